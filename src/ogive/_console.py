@@ -1,0 +1,68 @@
+"""Everything said while work is under way: notes, warnings and progress bars. All of it goes to stderr."""
+
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from ogive._errors import OgiveWarning
+
+_talkative: ContextVar[bool] = ContextVar("talkative", default=False)
+_records: ContextVar[tuple[list[str], ...]] = ContextVar("records", default=())
+_bar_is_open: ContextVar[bool] = ContextVar("bar_is_open", default=False)
+
+
+@contextmanager
+def _setting(variable: ContextVar, value: object) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
+
+
+@contextmanager
+def talkative(on: bool = True) -> Iterator[None]:
+    """Print notes inside the block. Commands do; the Python API is quiet."""
+    with _setting(_talkative, on):
+        yield
+
+
+@contextmanager
+def recording() -> Iterator[list[str]]:
+    """Collect the warnings given inside the block, for the report."""
+    record: list[str] = []
+    with _setting(_records, (*_records.get(), record)):
+        yield record
+
+
+def note(text: str) -> None:
+    """Tell a command's user what is going on."""
+    if _talkative.get():
+        print(text, file=sys.stderr, flush=True)
+
+
+def warn(text: str) -> None:
+    """Warn, once per recording."""
+    records = _records.get()
+    if records and text in records[-1]:
+        return
+    for record in records:
+        record.append(text)
+    warnings.warn(text, OgiveWarning, stacklevel=2)
+
+
+@contextmanager
+def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
+    """A bar on a terminal, and nothing elsewhere. Yields a function that takes the amount done so far."""
+    if total <= 1 or _bar_is_open.get() or not sys.stderr.isatty():
+        yield lambda done: None
+        return
+    from rich.console import Console
+    from rich.markup import escape
+    from rich.progress import Progress
+
+    with _setting(_bar_is_open, True), Progress(console=Console(stderr=True), transient=True) as bars:
+        task = bars.add_task(escape(label), total=total)
+        yield lambda done: bars.update(task, completed=done)
