@@ -1,0 +1,1 @@
+"""Roles, fitted encoders, splits, rows, windows and the DataModules."""

@@ -1,0 +1,66 @@
+"""The contract between a saved model and the data it is given later."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import polars as pl
+from torch import Tensor
+
+from ogive._contracts import Source, Spec
+from ogive.data.encoder import Encoder
+from ogive.files import Table
+
+
+@dataclass(frozen=True)
+class Examples:
+    """What to predict. The network's outputs for `index`, flattened and picked by `cells`, are the output rows."""
+
+    source: Source  # on the host
+    index: Tensor  # [E] int64
+    cells: np.ndarray | None = None  # [rows] positions in the flattened outputs; None keeps them all
+    keys: pl.DataFrame | None = None  # [rows] series id and time; None when output rows are the input's rows
+    truth: np.ndarray | None = None  # [rows] float64, never missing; this and the rest are for scoring
+    weight: np.ndarray | None = None  # [rows]
+    step: np.ndarray | None = None  # [rows] steps ahead, from 1
+    naive_error: np.ndarray | None = None  # [rows] the seasonal naive forecast's mean error in the history, for MASE
+
+
+class Codec(ABC):
+    """Everything learned from the training data apart from the weights: column names, encoders, conventions."""
+
+    kind: ClassVar[str]  # "table" or "series"
+    target: str
+    lower: float | None  # in the target's units
+    upper: float | None
+
+    @property
+    @abstractmethod
+    def spec(self) -> Spec: ...
+
+    @abstractmethod
+    def read(self, source: Any, **options: Any) -> Table:
+        """Read new data as the training data was read; `options` overrule the saved `ReadOptions`."""
+
+    @abstractmethod
+    def to_predict(self, table: Table) -> Examples: ...
+
+    @abstractmethod
+    def to_score(self, table: Table) -> Examples:
+        """Examples with `truth`."""
+
+    @abstractmethod
+    def encoders(self) -> dict[str, Encoder]:
+        """The encoder of each group of inputs: "" for a table; "static", "past" and "future" for series."""
+
+    @abstractmethod
+    def roles(self) -> dict[str, str]:
+        """Each column's role, in words."""
+
+    @abstractmethod
+    def to_json(self) -> dict[str, Any]: ...
+
+    @classmethod
+    @abstractmethod
+    def from_json(cls, saved: dict[str, Any]) -> Self: ...

@@ -1,0 +1,175 @@
+"""Fitted encoders for one column each: a number, a category or a point in time."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+import polars as pl
+
+from ogive import _console
+from ogive._errors import OgiveError, listing
+from ogive.files import Table
+
+_FARTHEST = 1e6  # in scaled units; keeps float32 arithmetic finite whatever the input
+_SAMPLE = 200_000
+_DAY = 86_400
+_YEAR = 365.2425 * _DAY
+
+
+def numbers(table: Table, name: str) -> np.ndarray:
+    """A column as float64, with NaN for missing values. An infinite value is an error."""
+    values = table.column(name, "number").cast(pl.Float64).to_numpy()
+    refuse(table, name, values, np.isinf(values), "must be finite", "Correct it, or leave the cell empty.")
+    return values
+
+
+def refuse(table: Table, name: str, values: np.ndarray, bad: np.ndarray, rule: str, fix: str) -> None:
+    """Raise an error that shows the first of the `bad` rows, if there is any."""
+    if bad.any():
+        row, count = int(bad.argmax()), int(bad.sum())
+        held = "nothing" if np.isnan(values[row]) else f"{values[row]:g}"
+        others = f" ({count:,} such rows)" if count > 1 else ""
+        raise OgiveError(f'column "{name}" of {table.name} {rule}: {table.where(row)} holds {held}{others}. {fix}')
+
+
+def center_and_scale(values: np.ndarray) -> tuple[float, float]:
+    """Mean and standard deviation after pulling in the outer 1% on each side, so that outliers flatten nothing."""
+    sample = values[:: max(1, len(values) // _SAMPLE)]
+    pulled = sample.clip(np.quantile(sample, 0.01, method="higher"), np.quantile(sample, 0.99, method="lower"))
+    for candidate in (pulled, values):
+        if candidate.min() < candidate.max():
+            unit = np.abs(candidate).max()  # squares of very large or small numbers must not leave float64
+            return float((candidate / unit).mean() * unit), float((candidate / unit).std() * unit)
+    return float(values[0]), 1.0
+
+
+def scaled(values: np.ndarray, center: float, scale: float) -> np.ndarray:
+    """Centred in float64, and cast once. Missing values become 0, the centre."""
+    result = values - center
+    result /= scale
+    result[np.isnan(result)] = 0.0
+    return result.clip(-_FARTHEST, _FARTHEST, out=result).astype(np.float32)
+
+
+@dataclass(frozen=True)
+class Number:
+    """Centred and scaled. If training had gaps, a second output says where they are."""
+
+    role: ClassVar[str] = "numeric"
+    name: str
+    center: float
+    scale: float
+    indicator: bool
+
+    @classmethod
+    def fit(cls, table: Table, name: str, scale: bool = True) -> "Number":
+        values = numbers(table, name)
+        present = values[~np.isnan(values)]
+        center, spread = center_and_scale(present) if scale else (0.0, 1.0)
+        return cls(name, center, spread, indicator=len(present) < len(values))
+
+    @property
+    def width(self) -> int:
+        return 1 + self.indicator
+
+    def encode(self, table: Table, name: str) -> list[np.ndarray]:
+        values = numbers(table, name)
+        outputs = [scaled(values, self.center, self.scale)]
+        return [*outputs, np.isnan(values)] if self.indicator else outputs
+
+
+@dataclass(frozen=True)
+class Category:
+    """Level i of `levels` has code i + 1. Code 0 stands for unknown and missing levels."""
+
+    role: ClassVar[str] = "categorical"
+    name: str
+    levels: list[str]
+    novelty: float  # the share of rows whose level occurs once, which estimates how often a new one will come
+
+    @classmethod
+    def fit(cls, table: Table, name: str) -> "Category":
+        values = _level_names(table.column(name, "text")).drop_nulls()
+        counts = values.alias("level").value_counts().sort("level")
+        return cls(name, counts["level"].to_list(), int((counts["count"] == 1).sum()) / table.height)
+
+    def encode(self, table: Table, name: str, warn: bool = True) -> np.ndarray:
+        values = _level_names(table.column(name, "text"))
+        codes = values.cast(self._type(), strict=False).to_physical().cast(pl.Int32)
+        if warn and (count := codes.null_count() - values.null_count()):
+            unseen = values.filter(codes.is_null()).drop_nulls().unique(maintain_order=True).head(4)
+            _console.warn(
+                f'column "{self.name}": {count:,} of {len(values):,} rows hold a level not seen in training '
+                f"(such as {listing(unseen)}); they are treated as unknown."
+            )
+        return codes.fill_null(-1).to_numpy() + 1
+
+    def _type(self) -> pl.Enum:
+        if "_enum" not in self.__dict__:
+            self.__dict__["_enum"] = pl.Enum(self.levels)
+        return self.__dict__["_enum"]
+
+
+def _level_names(values: pl.Series) -> pl.Series:
+    """10.0 names the level 10, since a column of ids turns into floats as soon as one is missing."""
+    values = values.cast(pl.String)
+    return values.str.replace(r"^(-?\d+)\.0+$", "${1}") if values.str.ends_with(".0").any() else values
+
+
+# name: (period in seconds, the span of data needed to learn it)
+_CYCLES = {"day": (_DAY, 0.0), "half day": (_DAY / 2, 0.0), "year": (_YEAR, 0.9 * _YEAR)}
+
+
+@dataclass(frozen=True)
+class Calendar:
+    """A point in time as a trend, sines and cosines of the cycles that the data shows, and weekday flags."""
+
+    role: ClassVar[str] = "calendar"
+    name: str
+    zone: str | None  # cycles follow the wall clock of this zone
+    cycles: list[str]
+    weekdays: bool
+    trend: list[float] | None  # centre and scale, in seconds
+    indicator: bool
+
+    @classmethod
+    def fit(cls, table: Table, name: str, trend: bool = True) -> "Calendar":
+        stamps = table.column(name, "time")
+        zone = getattr(stamps.dtype, "time_zone", None)
+        seconds = _wall_seconds(stamps.drop_nulls(), zone)
+        span = float(np.ptp(seconds))
+        moves = {"year": True} | dict.fromkeys(["day", "half day"], np.ptp(seconds % _DAY) > 0)
+        cycles = [cycle for cycle, (_, needed) in _CYCLES.items() if moves[cycle] and span >= needed]
+        days = np.unique(seconds // _DAY)
+        weekdays = len(days) >= 14 and np.diff(days).min() == 1
+        line = list(center_and_scale(seconds)) if trend else None
+        return cls(name, zone, cycles, bool(weekdays), line, stamps.has_nulls())
+
+    @property
+    def width(self) -> int:
+        return 2 * len(self.cycles) + 7 * self.weekdays + (self.trend is not None) + self.indicator
+
+    def encode(self, table: Table, name: str) -> list[np.ndarray]:
+        stamps = table.column(name, "time")
+        if stamps.dtype.is_numeric() and stamps.null_count() < len(stamps):
+            raise OgiveError(f'column "{name}" of {table.name} holds plain numbers, but held dates in training.')
+        seconds = _wall_seconds(stamps, self.zone)
+        outputs = [] if self.trend is None else [scaled(seconds, *self.trend)]
+        for cycle in self.cycles:
+            angle = 2 * math.pi * (seconds / _CYCLES[cycle][0] % 1)
+            outputs += [np.nan_to_num(np.sin(angle)), np.nan_to_num(np.cos(angle))]
+        if self.weekdays:
+            weekday = (seconds // _DAY + 3) % 7  # 1970 began on a Thursday
+            outputs += [weekday == day for day in range(7)]
+        return [*outputs, np.isnan(seconds)] if self.indicator else outputs
+
+
+def _wall_seconds(stamps: pl.Series, zone: str | None) -> np.ndarray:
+    """Seconds since 1970 on the wall clock, NaN where missing. Stamps with no zone are already on it."""
+    if getattr(stamps.dtype, "time_zone", None):
+        stamps = (stamps.dt.convert_time_zone(zone) if zone else stamps).dt.replace_time_zone(None)
+    return stamps.cast(pl.Datetime("ms")).to_physical().cast(pl.Float64).to_numpy() / 1000
+
+
+Column = Number | Category | Calendar

@@ -1,0 +1,146 @@
+"""Infers each column's role, and turns a table's columns into tensors."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+import polars as pl
+import torch
+from torch import Tensor
+
+from ogive import _console
+from ogive._contracts import Rows, Spec
+from ogive._errors import OgiveError
+from ogive.data.columns import Calendar, Category, Column, Number
+from ogive.files import Table
+
+_ROLES: dict[str, Any] = {column.role: column for column in (Number, Category, Calendar)}
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """The fitted encoders of a group of input columns."""
+
+    columns: list[Column]
+    left_out: dict[str, str] = field(default_factory=dict)  # column: why
+
+    @classmethod
+    def fit(
+        cls,
+        table: Table,
+        names: Sequence[str],
+        *,
+        categorical: Collection[str] = (),
+        numeric: Collection[str] = (),
+        scale: bool = True,
+    ) -> "Encoder":
+        """Fit on all of `table`, which must hold training rows only. Names are the table's own."""
+        columns: list[Column] = []
+        left_out = {}
+        with _console.progress("Reading columns", len(names)) as done:
+            for count, name in enumerate(names):
+                values = table.column(name, "text" if name in categorical else "number" if name in numeric else None)
+                if reason := _useless(values, declared=name in categorical):
+                    left_out[name] = reason
+                    _console.warn(f'column "{name}" is left out: {reason}.')
+                elif values.dtype.is_numeric():
+                    columns.append(Number.fit(table, name, scale))
+                else:
+                    columns.append((Calendar if values.dtype.is_temporal() else Category).fit(table, name))
+                done(count + 1)
+        return cls(columns, left_out)
+
+    @property
+    def categories(self) -> list[Category]:
+        return [column for column in self.columns if isinstance(column, Category)]
+
+    @property
+    def spec(self) -> Spec:
+        width = sum(column.width for column in self.columns if not isinstance(column, Category))
+        return Spec(numeric=width, levels=tuple(len(column.levels) + 1 for column in self.categories))
+
+    def encode(self, table: Table, warn: bool = True) -> Rows:
+        """Every row, on the host. Codes are stored as int32; `warn` reports levels that training did not see."""
+        spec = self.spec
+        numeric = np.empty((table.height, spec.numeric), np.float32)
+        categorical = np.empty((table.height, len(spec.levels)), np.int32)
+        numeric_slots, categorical_slots = iter(numeric.T), iter(categorical.T)
+        names = [table.require(column.name, "the model") for column in self.columns]
+        for column, name in zip(self.columns, names, strict=True):
+            if isinstance(column, Category):
+                next(categorical_slots)[:] = column.encode(table, name, warn)
+            else:
+                for values in column.encode(table, name):
+                    next(numeric_slots)[:] = values
+        return Rows(torch.from_numpy(numeric), torch.from_numpy(categorical))
+
+    def hiding_rates(self, floor: float) -> Tensor:
+        """[C] how often training hides each column's level, in 65,536ths: about as often as a new one will come."""
+        rates = [max(floor, min(column.novelty, 0.2)) if floor else 0 for column in self.categories]
+        return torch.tensor([round(rate * 65_536) for rate in rates], dtype=torch.int64)
+
+    def roles(self) -> dict[str, str]:
+        """Each column's role, in words."""
+        used = {
+            column.name: f"categorical, {len(column.levels):,} levels" if isinstance(column, Category) else column.role
+            for column in self.columns
+        }
+        return used | {name: f"left out: {reason}" for name, reason in self.left_out.items()}
+
+    def to_json(self) -> dict[str, Any]:
+        columns = [{"role": column.role, **_fields(column)} for column in self.columns]
+        return {"columns": columns, "left_out": self.left_out}
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> "Encoder":
+        columns = [
+            _ROLES[entry["role"]](**{key: value for key, value in entry.items() if key != "role"})
+            for entry in saved["columns"]
+        ]
+        return cls(columns, saved["left_out"])
+
+
+def _fields(column: Column) -> dict[str, Any]:
+    if isinstance(column, Category):  # asdict would copy a million levels one by one
+        return {"name": column.name, "levels": column.levels, "novelty": column.novelty}
+    return asdict(column)
+
+
+def _useless(values: pl.Series, declared: bool) -> str | None:
+    present = values.drop_nulls()
+    if present.is_empty():
+        return "it is empty"
+    if not values.has_nulls() and present.min() == present.max():
+        return "it is constant"
+    if values.dtype == pl.String and not declared and len(present) > 3 and present.n_unique() > 0.99 * len(present):
+        return "its text differs in every row, like an id (list it in data.categorical to keep it)"
+    return None
+
+
+def hide_levels(codes: Tensor, index: Tensor, salt: Tensor, rates: Tensor) -> Tensor:
+    """Send a few of the `codes` [B, C] to slot 0, so that the slot for unknown levels is trained.
+
+    The choice is a hash of example, column and `salt`, so every engine and device makes the same one.
+    """
+    column = torch.arange(codes.shape[-1], device=codes.device)
+    mixed = (index.unsqueeze(-1) * 1_103_515_245 + column * 40_503_001 + salt) & 0x7FFFFFFF
+    mixed = ((mixed ^ (mixed >> 15)) * 2_246_822_519) & 0x7FFFFFFF
+    mixed = ((mixed ^ (mixed >> 13)) * 3_266_489_917) >> 16
+    return torch.where((mixed & 0xFFFF) < rates, 0, codes)
+
+
+def resolve(table: Table, names: Sequence[str], key: str) -> list[str]:
+    """The table's own spelling of the columns that a config key lists."""
+    return list(dict.fromkeys(table.require(name, key) for name in names))
+
+
+def declared_roles(table: Table, categorical: Sequence[str], numeric: Sequence[str]) -> dict[str, Any]:
+    """The `categorical` and `numeric` arguments of `Encoder.fit`, from the config keys of those names."""
+    roles = {
+        "categorical": resolve(table, categorical, "data.categorical"),
+        "numeric": resolve(table, numeric, "data.numeric"),
+    }
+    if both := [name for name in roles["categorical"] if name in roles["numeric"]]:
+        raise OgiveError(f'column "{both[0]}" is in both data.categorical and data.numeric. Keep it in one.')
+    return roles

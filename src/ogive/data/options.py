@@ -1,0 +1,74 @@
+"""The `data.` keys that tables and series share, and the columns that they name."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Literal
+
+import numpy as np
+
+from ogive._arguments import Count, Positive, Share
+from ogive._errors import OgiveError
+from ogive.data.columns import numbers, refuse
+from ogive.data.encoder import resolve
+from ogive.files import ReadOptions, Table
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataOptions:
+    """See docs/config.md. `None` leaves the choice to the data."""
+
+    target: str | None = None
+    weight: str | None = None
+    time: str | None = None
+    features: Sequence[str] | None = None
+    drop: Sequence[str] = ()
+    categorical: Sequence[str] = ()
+    numeric: Sequence[str] = ()
+    lower: float | None = None
+    upper: float | None = None
+    test: Share | None = None
+    test_path: Any = None
+    val: Share | None = None
+    batch_size: Count | None = None
+    scale: bool = True
+    unknown: Share = 0.005
+    device_memory_mb: Positive | None = None
+    na_values: Sequence[str | float] = ()
+    date_format: str | None = None
+    decimal: Literal[".", ","] | None = None
+    separator: str | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+    header_row: Count | None = None
+
+    def __post_init__(self) -> None:
+        if self.lower is not None and self.upper is not None and self.lower >= self.upper:
+            raise OgiveError(f"data.lower={self.lower:g} must be below data.upper={self.upper:g}.")
+
+    @property
+    def reading(self) -> ReadOptions:
+        return ReadOptions(**{field.name: getattr(self, field.name) for field in fields(ReadOptions)})
+
+    def inputs(self, table: Table, taken: Collection[str | None]) -> list[str]:
+        """The input columns: `features`, or else all, less `drop` and those `taken` for another purpose."""
+        names = table.columns if self.features is None else resolve(table, self.features, "data.features")
+        dropped = resolve(table, self.drop, "data.drop")
+        return [name for name in names if name not in taken and name not in dropped]
+
+
+def targets(table: Table, name: str, lower: float | None, upper: float | None) -> np.ndarray:
+    """The target column as float64, NaN where missing, checked against its bounds."""
+    values = numbers(table, name)
+    if lower is not None:
+        refuse(table, name, values, values < lower, f"is below data.lower={lower:g}", "Correct it or the bound.")
+    if upper is not None:
+        refuse(table, name, values, values > upper, f"is above data.upper={upper:g}", "Correct it or the bound.")
+    return values
+
+
+def weights(table: Table, name: str, needed: np.ndarray) -> np.ndarray:
+    """The weight column as float64. It must be filled in the `needed` rows; other gaps become 0."""
+    values = numbers(table, name)
+    bad = (values < 0) | (np.isnan(values) & needed)
+    refuse(table, name, values, bad, "must hold weights of 0 or more", "Correct it, or use 0 to leave a row out.")
+    return np.nan_to_num(values)

@@ -1,0 +1,24 @@
+"""Remembers how the training file was read, so that later files are read the same way."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ogive import files
+from ogive.data.options import DataOptions
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What a value means carries over to later files. A file's layout (separator, sheet) is found anew."""
+
+    na_values: list[str | float]
+    habits: dict[str, str]
+
+    @classmethod
+    def of(cls, table: files.Table, options: DataOptions) -> "Reading":
+        """Call it once the table's columns have been read."""
+        return cls(list(options.na_values), table.habits())
+
+    def read(self, source: Any, **options: Any) -> files.Table:
+        missing = [*self.na_values, *options.pop("na_values", ())]
+        return files.read(source, files.ReadOptions(na_values=missing, **options), self.habits)

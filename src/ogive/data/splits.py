@@ -1,0 +1,86 @@
+"""Which rows of a table are for testing, which each member holds out, and the order in which it sees the rest."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ogive._contracts import Sampler
+from ogive._errors import OgiveError
+
+_MOST_HELD_OUT = 20_000  # rows per member, by default; more would not change when training stops
+
+
+def split(
+    rows: np.ndarray, times: np.ndarray | None, share: float, seed: int, fold: tuple[int, int] | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Training and test rows, shuffled or in time order. Rows of one time are never parted.
+
+    `fold` = (k, n) asks for the k-th of n backtest folds: equal random parts, or with `times`, consecutive
+    stretches of the later half of the rows, each predicted from all that came before.
+    """
+    count = len(rows)
+    if times is None:
+        rows = np.random.default_rng(seed).permutation(rows)
+        start, stop = count - round(share * count), count
+        if fold:
+            start, stop = count * fold[0] // fold[1], count * (fold[0] + 1) // fold[1]
+        train = np.concatenate([rows[:start], rows[stop:]])
+    else:
+        order = np.argsort(times, kind="stable")
+        rows, times = rows[order], times[order]
+        edges = [0.5 + 0.5 * (fold[0] + end) / fold[1] for end in (0, 1)] if fold else [1 - share, 1]
+        cuts = [round(edge * count) for edge in edges]
+        start, stop = (int(np.searchsorted(times, times[cut])) if cut < count else count for cut in cuts)
+        train = rows[:start]
+    if fold and start == stop:
+        raise OgiveError(f"folds={fold[1]} is too many for {count:,} rows: a fold would be empty. Use fewer.")
+    return train, rows[start:stop]
+
+
+def generator(*entropy: int) -> torch.Generator:
+    """A host generator of its own for each tuple, so that every device sees the same batches."""
+    return torch.Generator().manual_seed(int(np.random.SeedSequence(entropy).generate_state(1)[0]))
+
+
+class RowSampler(Sampler):
+    """Each member holds out one stretch of `rows`, and passes over all the others once an epoch.
+
+    The stretches are spread evenly, and the first member has the last. Think of `rows` as a ring: a member's
+    training rows start where its stretch ends, so one permutation serves every member. An epoch's last batch
+    is filled up from its first, which keeps every step the same shape and as steady as the others.
+    """
+
+    def __init__(
+        self, rows: Tensor, members: int, val: float | None, batch_size: int | None, seed: int, in_time: bool
+    ) -> None:
+        count = len(rows)
+        if val is None:
+            val = min(max(1 / max(members, 5), 0.1), _MOST_HELD_OUT / count)
+        held = min(round(val * count), count - 1)
+        self.members, self._seed, self._rows, self._kept = members, seed, rows, count - held
+        self.batch_size = min(batch_size or _batch_size(count), self._kept)
+        self.steps_per_epoch = math.ceil(self._kept / self.batch_size)
+        self._ends = torch.linspace(count, held, members, dtype=torch.float64).round().long().unsqueeze(1)
+        self.held_out = rows[self._ends - held + torch.arange(held)]
+        self._drawn: tuple[tuple[int, bool, torch.device], Tensor] | None = None
+
+    def batches(self, epoch: int, start: int, stop: int, *, everything: bool, device: torch.device) -> Tensor:
+        if self._drawn is None or self._drawn[0] != (epoch, everything, device):
+            self._rows, self._ends = self._rows.to(device), self._ends.to(device)
+            self._drawn = (epoch, everything, device), self._order(epoch, everything).to(device)
+        positions = self._drawn[1][start:stop].unsqueeze(1) + self._ends
+        count = len(self._rows)
+        return self._rows.take(torch.where(positions < count, positions, positions - count))
+
+    def _order(self, epoch: int, everything: bool) -> Tensor:
+        order = torch.randperm(len(self._rows) if everything else self._kept, generator=generator(self._seed, epoch))
+        needed = self.steps_per_epoch * self.batch_size
+        order = order[:needed] if needed <= len(order) else torch.cat([order, order[: needed - len(order)]])
+        return order.view(self.steps_per_epoch, self.batch_size)
+
+
+def _batch_size(rows: int) -> int:
+    """Small tables need many steps from few rows; large ones are served better by steadier steps."""
+    return 64 if rows < 2_000 else 128 if rows < 100_000 else 256
