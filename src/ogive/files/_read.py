@@ -1,20 +1,96 @@
-"""One reader behind every command."""
+"""The one reader behind every command. A file's format is told by its content, whatever its name."""
 
+import difflib
+import os
+import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
+from ogive._errors import OgiveError
+from ogive.files import _bytes, _frames, _limits, _sheets, _stored
+from ogive.files._delimited import read_delimited
 from ogive.files._options import ReadOptions
+from ogive.files._source import Source
 from ogive.files._table import Table
 
+_DEFAULTS = ReadOptions()
 
-def read(source: Any, options: ReadOptions = ReadOptions(), habits: dict[str, str] | None = None) -> Table:  # noqa: B008
+
+def read(source: Any, options: ReadOptions = _DEFAULTS, habits: Mapping[str, str] | None = None) -> Table:
+    """Open a file, a folder of Parquet files, a Polars or pandas frame, or a matrix.
+
+    `habits` are those of the table that a model was fitted on. They settle only what this source leaves open.
+    """
     if isinstance(source, Table):
         return source
-    if isinstance(source, str | Path):
-        path = Path(source).expanduser()
-        if path.suffix == ".parquet":
-            return Table(path.name, pl.read_parquet(path, glob=False))
-        return Table(path.name, pl.read_csv(path, glob=False, try_parse_dates=True, infer_schema_length=None))
-    return Table("the frame", source if isinstance(source, pl.DataFrame) else pl.from_pandas(source))
+    return Table(_open(source, options), options, habits or {})
+
+
+def _open(source: Any, options: ReadOptions) -> Source:
+    if isinstance(source, pl.DataFrame):
+        return _frames.from_polars(source)
+    if isinstance(source, pl.LazyFrame):
+        return _frames.from_polars(source.collect())
+    if _frames.is_pandas(source):
+        return _frames.from_pandas(source)
+    if isinstance(source, np.ndarray):
+        return _frames.from_array(source)
+    if not isinstance(source, str | os.PathLike):
+        raise OgiveError(
+            f"the data must be a path, a Polars or pandas frame or a NumPy matrix, not a {type(source).__name__}."
+        )
+    if re.match(r"[a-zA-Z][a-zA-Z0-9]+://", str(source)):
+        raise OgiveError(f"{source} is an address, and Ogive reads only local files. Download it first.")
+    path = Path(os.path.expanduser(source))  # noqa: PTH111 (the Path method raises for a file named "~x")
+    try:
+        return _open_path(path, options)
+    except FileNotFoundError:
+        raise OgiveError(f"{path} does not exist.{_nearest_file(path)}") from None
+    except OSError as error:
+        raise OgiveError(f"could not read {path}: {error.strerror or error}.") from error
+
+
+def _nearest_file(path: Path) -> str:
+    names = [file.name for file in path.parent.glob("*")]
+    near = difflib.get_close_matches(path.name, names, n=1, cutoff=0.75)
+    return f' Did you mean "{path.with_name(near[0])}"?' if near else ""
+
+
+def _open_path(path: Path, options: ReadOptions) -> Source:
+    name = path.name or str(path)
+    if path.is_dir():
+        return _stored.read_folder(name, path.absolute())
+    if path.is_file():
+        with path.open("rb") as stream:
+            magic = stream.read(8)
+        if magic.startswith(_stored.PARQUET) or (magic.startswith(b"PAR1") and path.suffix == ".parquet"):
+            return _stored.read_parquet(name, path.absolute())
+        if magic.startswith(_stored.NUMPY):
+            return _stored.read_numpy(name, path)
+        _limits.check_size(name, path.stat().st_size, path.stat().st_size)
+    elif path.is_char_device():
+        raise OgiveError(f"{path} is a device. Name a file or a pipe.")
+    return _open_content(name, _bytes.unpack(name, path.read_bytes()), options)
+
+
+def _open_content(name: str, content: bytes, options: ReadOptions) -> Source:
+    if content.startswith(_stored.PARQUET):
+        return _stored.read_parquet(name, content)
+    if content.startswith(_stored.NUMPY):
+        return _stored.read_numpy(name, content)
+    if content.startswith((_stored.ARROW, _stored.ARROW_STREAM)):
+        return _stored.read_arrow(name, content)
+    if content.startswith((_bytes.ZIP, _sheets.OLD_EXCEL)):
+        return _sheets.read_workbook(name, content, options)
+    if content[257:262] == b"ustar" and content[262:263] in b"\0 ":
+        raise OgiveError(f"{name} is a tar archive. Unpack it and name the table inside.")
+    content = _bytes.to_utf8(name, content, options.encoding)
+    if re.match(rb"(?i)\s*<(!doctype|html|\?xml|table)", content[:1000]):
+        raise OgiveError(f"{name} is a web page or XML, and not a table. Download or save it again as CSV or xlsx.")
+    if content.startswith(b"version https://git-lfs"):
+        raise OgiveError(f"{name} is only a Git LFS pointer to the data. Fetch the data with: git lfs pull")
+    return _stored.read_json(name, content) if _stored.is_json(content) else read_delimited(name, content, options)

@@ -1,44 +1,138 @@
-"""A table whose columns are typed on demand."""
+"""A table whose columns get their types one at a time, when they are asked for."""
+
+import copy
+import re
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
 import polars as pl
 
 from ogive._errors import OgiveError, suggestion
-from ogive.files._options import Kind
+from ogive.files._columns import Column, Context
+from ogive.files._options import Kind, ReadOptions
+from ogive.files._source import Source, loose_name, shown, tidy_name
 
 
 class Table:
-    def __init__(self, name: str, frame: pl.DataFrame, rows: np.ndarray | None = None) -> None:
-        self.name, self._frame, self._rows = name, frame, rows
-        self.columns = frame.columns
-        self.height = frame.height if rows is None else len(rows)
+    """What `read` returns. A fault in a column is reported only if that column is used."""
 
-    def find(self, name: str) -> str | None:
-        return name if name in self.columns else None
+    def __init__(self, source: Source, options: ReadOptions, habits: Mapping[str, str]) -> None:
+        self.name = source.name
+        self.columns = list(source.columns)
+        self.height = source.height
+        self._source = source
+        self._context = Context(source, options, habits)
+        self._places = {name: place for place, name in enumerate(source.columns)}
+        self._parsed: dict[tuple[str, Kind | None], pl.Series] = {}
+        self._rows: np.ndarray | None = None
 
-    def require(self, name: str, key: str) -> str:
-        if name not in self.columns:
-            raise OgiveError(f'{self.name} has no column "{name}" ({key}). {suggestion(name, self.columns)}')
-        return name
+    def find(self, name: object) -> str | None:
+        """The column of that name, or the only one that differs just in case, padding or Unicode form."""
+        for exact in (str(name), tidy_name(str(name))):
+            if exact in self._places:
+                return exact
+        matches = self._by_loose_name.get(loose_name(str(name)), [])
+        return matches[0] if len(matches) == 1 else None
 
-    def column(self, name: str, kind: Kind | None = None) -> pl.Series:
-        values = self._frame[name]
-        if values.dtype.is_float():
-            values = values.fill_nan(None)
-        if kind == "text" or values.dtype in (pl.Categorical, pl.Enum):
-            values = values.cast(pl.String)
-        elif values.dtype == pl.Boolean:
-            values = values.cast(pl.Int8)
-        return values if self._rows is None else values.gather(self._rows)
+    @cached_property
+    def _by_loose_name(self) -> dict[str, list[str]]:
+        names: dict[str, list[str]] = {}
+        for name in self.columns:
+            names.setdefault(loose_name(name), []).append(name)
+        return names
+
+    def require(self, name: object, key: str) -> str:
+        """As `find`, for a column that must be there. `key` is the config key or the reason that asks for it."""
+        if (found := self.find(name)) is not None:
+            return found
+        advice = suggestion(str(name), (shown(column)[1:-1] for column in self.columns))
+        for number, row in enumerate(self._source.top_rows, 1):
+            if str(name) in row and not advice.startswith("Did"):
+                advice += f" If row {number} is the header, add data.header_row={number}."
+                break
+        raise OgiveError(f"{self.name} has no column {shown(name)} ({key}). {advice}")
+
+    def column(self, name: str | Sequence[str], kind: Kind | None = None) -> pl.Series:
+        """A column as numbers, text or times, or as whichever of them it holds. Missing values are null.
+
+        A pair of names, a date and an hour or time of day, gives their sum as one column of times.
+        """
+        if not isinstance(name, str):
+            return self._date_and_hour(name)
+        name = self.require(name, "asked for by name")
+        values = self._parsed.get((name, kind))
+        if values is None:
+            column = Column(self._context, self._places[name])
+            is_parsed = column.values.dtype == pl.String
+            values = column.read(kind).alias(name)
+            if is_parsed and not self._source.on_disk:
+                self._parsed[name, kind] = values
+                self._parsed.setdefault((name, kind or _kind_of(values)), values)
+        return self._taken(values)
+
+    def _date_and_hour(self, names: Sequence[str]) -> pl.Series:
+        if len(names) == 1:
+            return self.column(names[0], "time")
+        if len(names) != 2:
+            raise OgiveError(f"data.time takes one column, or a date and an hour, but has {len(names)} columns.")
+        dates, hours = self.column(names[0], "time"), self.column(names[1], "number")
+        if not dates.dtype.is_temporal():
+            raise OgiveError(f"column {shown(dates.name)} of {self.name} must hold dates, to be joined with an hour.")
+        if len(wrong := (~hours.is_between(0, 24)).arg_true()):
+            raise OgiveError(
+                f"column {shown(hours.name)} of {self.name} must hold hours from 0 to 24, or times of day: "
+                f"{self.where(wrong[0])} holds {hours[wrong[0]]}."
+            )
+        zone = getattr(dates.dtype, "time_zone", None)
+        midnights = dates.dt.date().cast(pl.Datetime("us"))
+        times = midnights + ((hours.cast(pl.Float64) * 3.6e6).round().cast(pl.Int64) * 1000).cast(pl.Duration("us"))
+        return times.dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null") if zone else times
 
     def where(self, row: int) -> str:
-        return f"row {(row if self._rows is None else self._rows[row]) + 1:,}"
+        """A row (from 0) as the user would find it: as a spreadsheet numbers a file's rows, and from 1 in a frame."""
+        return self._source.where(int(row if self._rows is None else self._rows[row]))
 
     def take(self, rows: np.ndarray) -> "Table":
-        return Table(self.name, self._frame, rows if self._rows is None else self._rows[rows])
+        """The rows at these positions, or under this mask. Types are still those of the whole source."""
+        rows = np.asarray(rows)
+        rows = np.flatnonzero(rows) if rows.dtype == bool else rows.astype(np.int64, copy=False)
+        subset = copy.copy(self)
+        subset._rows = rows if self._rows is None else self._rows[rows]
+        subset.height = len(rows)
+        return subset
 
     def original(self) -> pl.DataFrame:
-        return self._frame if self._rows is None else self._frame[self._rows]
+        """The columns as given, to be repeated beside predictions. Text gets a type only where nothing is lost."""
+        columns = []
+        for name, place in self._places.items():
+            values = self._source.fetch(place).alias(name)
+            columns.append(self._taken(self._lossless(values) if self._source.untyped else values))
+        return pl.DataFrame(columns)
+
+    def _lossless(self, cells: pl.Series) -> pl.Series:
+        first = cells.drop_nulls().first()
+        if not isinstance(first, str):
+            return cells
+        if re.fullmatch(r"\d{4}-\d\d-\d\d", first):
+            candidates = [cells.str.to_date("%Y-%m-%d", strict=False)]
+        else:
+            candidates = [cells.cast(dtype, strict=False) for dtype in (pl.Int64, pl.Float64)]
+        for typed in candidates:
+            if typed.null_count() == cells.null_count() and typed.cast(pl.String).equals(cells):
+                return typed
+        numbers = self._parsed.get((cells.name, "number"))
+        if numbers is not None and numbers.dtype.is_float() and (cells.name, "text") not in self._parsed:
+            return numbers if numbers.equals(candidates[-1]) else cells
+        return cells
 
     def habits(self) -> dict[str, str]:
-        return {}
+        """How the columns read so far were written. Given to `read`, they settle what a later file leaves open."""
+        return dict(self._context.habits)
+
+    def _taken(self, values: pl.Series) -> pl.Series:
+        return values if self._rows is None else values.gather(self._rows)
+
+
+def _kind_of(values: pl.Series) -> Kind:
+    return "number" if values.dtype.is_numeric() else "text" if values.dtype == pl.String else "time"

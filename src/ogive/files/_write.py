@@ -1,16 +1,130 @@
-"""Frames to files."""
+"""Frames to files: CSV, TSV, Parquet and xlsx."""
 
+import datetime
+import math
+import os
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
 from ogive._atomic import replacing
+from ogive._errors import OgiveError
+from ogive.files._text import as_text
+
+_SEPARATORS = {".csv": ",", ".tsv": "\t"}
+_SUFFIXES = (*_SEPARATORS, ".parquet", ".xlsx")
+_FORMULA = r"^(?:\s*[-+=@\uff0b\uff0d\uff1d\uff20]|[\t\r])"
+_HARMLESS = r"^\s*(?:[-+][$€£]?[0-9.,][0-9.,' \xa0\u202f]*(?:[eE][-+]?[0-9]+)?[%€]?|-+)\s*$"
+_SHEET_ROWS, _SHEET_COLUMNS, _CELL_LETTERS, _CELL_DIGITS = 1_048_575, 16_384, 32_767, 15
 
 
-def check_writable(path: str | Path) -> None:
-    pass
+def check_writable(path: str | os.PathLike[str]) -> None:
+    """Refuse a path that `write` would, before the work is done."""
+    file = _expanded(path)
+    if os.path.isdir(file):  # noqa: PTH112 (the Path method raises for a name that is too long)
+        raise OgiveError(f"{file} is a folder. Name a file, such as {file / 'predictions.csv'}.")
+    if file.suffix.lower() not in _SUFFIXES:
+        raise OgiveError(f"cannot tell which format to write {file} in. End its name with {', '.join(_SUFFIXES)}.")
+    folder = next(parent for parent in file.absolute().parents if os.path.exists(parent))  # noqa: PTH110
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise OgiveError(f"cannot write {file}: {folder} is not a folder that you may write in.")
 
 
-def write(frame: pl.DataFrame, path: str | Path, escape: bool = True) -> None:
-    with replacing(Path(path)) as scratch:
-        frame.write_parquet(scratch) if scratch.suffix == ".parquet" else frame.write_csv(scratch)
+def write(frame: pl.DataFrame, path: str | os.PathLike[str], escape: bool = True) -> None:
+    """Write the whole file or nothing. With `escape`, CSV text that a spreadsheet would run gets an apostrophe."""
+    check_writable(path)
+    file = _expanded(path)
+    suffix = file.suffix.lower()
+    with replacing(file) as scratch, scratch.open("wb") as stream:
+        try:
+            if suffix == ".parquet":
+                pl.DataFrame([as_text(c) if c.dtype == pl.Object else c for c in frame]).write_parquet(stream)
+            elif suffix == ".xlsx":
+                _write_workbook(_flat(frame), stream)
+            else:
+                _write_text(_flat(frame), stream, _SEPARATORS[suffix], escape)
+        except pl.exceptions.PolarsError as error:  # which is how Polars can report a full disk
+            raise OSError(str(error).splitlines()[0]) from error
+
+
+def _expanded(path: str | os.PathLike[str]) -> Path:
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (the Path method raises for a file named "~x")
+
+
+def _flat(frame: pl.DataFrame) -> pl.DataFrame:
+    """Text in place of the types that a cell cannot hold."""
+    plain = (pl.Boolean, pl.Date, pl.Datetime, pl.String)
+    return pl.DataFrame([c if c.dtype.is_numeric() or c.dtype in plain else as_text(c) for c in frame])
+
+
+def _write_text(frame: pl.DataFrame, stream: Any, separator: str, escape: bool) -> None:
+    columns = [as_text(column) if column.dtype == pl.Datetime else column for column in frame]
+    names = pl.Series(frame.columns, dtype=pl.String)
+    if escape:
+        columns = [_escaped(column) if column.dtype == pl.String else column for column in columns]
+        names = _escaped(names)
+    # The header goes as a row of its own, since escaping can make two names the same.
+    pl.DataFrame([list(names)], orient="row").write_csv(stream, separator=separator, include_header=False)
+    pl.DataFrame(columns).write_csv(stream, separator=separator, include_header=False)
+
+
+def _escaped(cells: pl.Series) -> pl.Series:
+    runs = (cells.str.contains(_FORMULA) & ~cells.str.contains(_HARMLESS)).fill_null(False)
+    return ("'" + cells).zip_with(runs, cells).alias(cells.name) if runs.any() else cells
+
+
+def _write_workbook(frame: pl.DataFrame, stream: Any) -> None:
+    """Each cell is written with its type, so text is never taken for a formula or a link."""
+    import xlsxwriter
+
+    if frame.height > _SHEET_ROWS or frame.width > _SHEET_COLUMNS:
+        raise OgiveError(
+            f"a sheet holds {_SHEET_ROWS:,} rows and {_SHEET_COLUMNS:,} columns, but there are {frame.height:,} and "
+            f"{frame.width:,}. Write .csv or .parquet."
+        )
+    frame = pl.DataFrame([_for_sheet(column) for column in frame])
+    try:
+        with xlsxwriter.Workbook(stream, {"constant_memory": True}) as book:
+            sheet = book.add_worksheet()
+            styles = {
+                datetime.date: book.add_format({"num_format": "yyyy-mm-dd"}),
+                datetime.datetime: book.add_format({"num_format": "yyyy-mm-dd hh:mm:ss"}),
+            }
+            sheet.freeze_panes(1, 0)
+            for place, column in enumerate(frame):
+                sheet.set_column(place, place, 20 if column.dtype == pl.Datetime else 12)
+                _write_cell(sheet, 0, place, column.name, styles)
+            for number, row in enumerate(frame.iter_rows(), 1):
+                for place, value in enumerate(row):
+                    _write_cell(sheet, number, place, value, styles)
+    except xlsxwriter.exceptions.XlsxFileError as error:
+        raise OSError(str(error)) from error
+
+
+def _for_sheet(column: pl.Series) -> pl.Series:
+    """Text in place of what a sheet would change: long ids, zones, and dates before its calendar."""
+    dtype = column.dtype
+    if dtype == pl.String and (column.str.len_chars() > _CELL_LETTERS).any():
+        raise OgiveError(f'column "{column.name}" has text too long for a cell of a sheet. Write .csv or .parquet.')
+    is_long = dtype.is_integer() and (column.cast(pl.Float64).abs() >= 10**_CELL_DIGITS).any()
+    is_early = dtype.is_temporal() and (~column.dt.year().is_between(1901, 9999)).any()
+    if is_long or is_early or getattr(dtype, "time_zone", None):
+        return as_text(column)
+    return column.cast(pl.String).cast(pl.Float64) if dtype == pl.Float32 or dtype.is_decimal() else column
+
+
+def _write_cell(sheet: Any, row: int, place: int, value: Any, styles: dict[type, Any]) -> None:
+    if isinstance(value, str):
+        if value.startswith("<r>") and value.endswith("</r>"):  # XlsxWriter would copy this into the file as XML
+            sheet.write_rich_string(row, place, value[0], value[1], value[2:])
+        else:
+            sheet.write_string(row, place, value)
+    elif isinstance(value, bool):
+        sheet.write_boolean(row, place, value)
+    elif isinstance(value, datetime.date):
+        sheet.write_datetime(row, place, value, styles[type(value)])
+    elif value is not None and math.isfinite(value):
+        sheet.write_number(row, place, value)
+    elif value is not None and math.isinf(value):
+        sheet.write_string(row, place, str(value))
