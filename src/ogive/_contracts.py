@@ -62,6 +62,8 @@ class Windows(NamedTuple):
     static: Rows  # [B]
     lower: Tensor  # [B] the target's bounds on each window's scale; infinite where there is none
     upper: Tensor
+    center: Tensor  # [B] what was taken from the window's target, and what it was then divided by,
+    scale: Tensor  # both measured against all the training targets, whose own are 0 and 1
 
 
 class Batch(NamedTuple):

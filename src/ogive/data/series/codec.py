@@ -1,0 +1,265 @@
+"""What a series model keeps from its training data, and how it meets new data."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import polars as pl
+import torch
+
+from ogive import _console, files
+from ogive._contracts import Spec
+from ogive._errors import OgiveError, listing
+from ogive.data.codec import Codec, Examples
+from ogive.data.encoder import Encoder
+from ogive.data.reading import Reading
+from ogive.data.rows import TargetScale
+from ogive.data.series.covariates import KINDS, Covariates
+from ogive.data.series.frequency import Frequency
+from ogive.data.series.history import History, overlapping_windows, rolling_origins
+from ogive.data.series.panel import Panel
+from ogive.data.series.scaling import WindowScale
+from ogive.data.series.wide import Wide
+from ogive.data.series.windows import ForecastSource, SequenceSource, SeriesSource, Stage
+
+
+@dataclass(frozen=True, kw_only=True)
+class SeriesExamples(Examples):
+    history: History  # `history.frame(name)` is the observed target, to draw beside the forecasts
+    positions: np.ndarray  # [rows] on the history's grid
+
+
+@dataclass(frozen=True)
+class SeriesCodec(Codec):
+    kind: ClassVar[str] = "series"
+    target: str
+    series: list[str]
+    time: str | None
+    weight: str | None
+    lower: float | None
+    upper: float | None
+    lookback: int
+    gap: int
+    horizon: int
+    seasons: list[int]
+    examples: int
+    trained_until: int | None  # the tick of the last target that training could see, where there is a time
+    frequency: Frequency
+    covariates: Covariates
+    scaling: TargetScale  # of all the training targets
+    window_scale: WindowScale | None  # None when windows have no scales of their own
+    wide: Wide | None
+    reading: Reading
+
+    @property
+    def spec(self) -> Spec:
+        static, past, future = map(self.covariates.spec, KINDS)
+        return Spec(
+            examples=self.examples,
+            lower=self.lower,
+            upper=self.upper,
+            static=static,
+            past=past,
+            future=future,
+            lookback=self.lookback,
+            gap=self.gap,
+            horizon=self.horizon,
+            seasons=tuple(self.seasons),
+        )
+
+    def read(self, source: Any, **options: Any) -> files.Table:
+        if self.wide:
+            return self.wide.lengthen(source, lambda part: self.reading.read(part, **options))
+        return self.reading.read(source, **options)
+
+    def history(self, table: files.Table, *, labelled: bool = True, weighted: bool = False, room: int = 0) -> History:
+        series = [table.require(name, "the model's series id") for name in self.series]
+        time = self.time and table.require(self.time, "the model's time")
+        panel = Panel.of(table, series, time, self.frequency, room)
+        panel = panel.named(self.series, self.time or panel.time)
+        target = table.require(self.target, "the model's target") if labelled else None
+        weight = table.find(self.weight) if weighted and self.weight else None
+        if weighted and self.weight and not weight:
+            _console.warn(f'{table.name} has no column "{self.weight}", so its rows count equally in the scores.')
+        return History.of(table, panel, target, weight, (self.lower, self.upper))
+
+    def source(
+        self,
+        history: History,
+        cuts: tuple[np.ndarray, np.ndarray] | None = None,
+        hiding: float = 0.0,
+        warn: bool = True,
+    ) -> SeriesSource:
+        """`cuts` holds the positions at which each series' validation and test stretches begin."""
+        panel, weight = history.panel, history.counted.astype(np.float32)
+        start, end = panel.starts[:-1], panel.starts[1:]
+        held, tested = cuts or (end, end)
+        stages = {
+            Stage.TRAIN: (start, start, held),
+            Stage.VALIDATE: (start, held, tested),
+            Stage.REFIT: (start, start, tested),
+            Stage.ALL: (start, start, end),
+        }
+        if history.weights is not None and len(training := history.between(start, tested)):
+            weight *= history.weights / history.weights[training].mean()
+        limits = np.array([stages[stage] for stage in Stage]).transpose(2, 0, 1).reshape(-1, 3)
+        arrays = {"owner": panel.owner, "limits": limits, "weight": weight}
+        if self.horizon:
+            value, remainder = _in_two_parts(np.nan_to_num(history.values))
+            observed = history.observed.astype(np.float32)
+            arrays |= {"value": value, "remainder": remainder, "observed": observed, "frame": self._frames(history)}
+        else:
+            arrays |= {"value": self.scaling.encode(history.values), "observed": panel.has_row.astype(np.float32)}
+        tensors = {name: torch.from_numpy(np.ascontiguousarray(array)) for name, array in arrays.items()}
+        tensors |= self.covariates.tensors(history.table, panel, hiding, warn)
+        if self.horizon:
+            return ForecastSource(tensors, self.spec, self.scaling if self.window_scale else None)
+        return SequenceSource(tensors, self.spec, self.scaling)
+
+    def _frames(self, history: History) -> np.ndarray:
+        """[size, 3] the centre, in two parts, and the scale, as of the latest observation at each position."""
+        frames = np.tile(np.array([0, 0, 1], np.float32), (history.observed.sum() + 1, 1))
+        if self.window_scale:
+            known = history.observed
+            center, frames[1:, 2] = self.window_scale.at(history.values[known], history.panel.owner[known])
+            frames[1:, 0], frames[1:, 1] = _in_two_parts(center)
+        latest = np.cumsum(history.observed)
+        return frames[np.where(history.panel.before(history.extent[0]), 0, latest)]
+
+    def to_predict(self, table: files.Table) -> SeriesExamples:
+        if not self.horizon:
+            history = self.history(table, labelled=False)
+            return self._examples(history, self.source(history), history.panel.positions)
+        history = self.history(table, room=self.gap + self.horizon)
+        panel, (first, end) = history.panel, history.extent
+        if (end == first).all():
+            raise OgiveError(f'{table.name} has no value of "{self.target}" to forecast from. Include the history.')
+        if len(empty := np.flatnonzero(end == first)):
+            _console.warn(f'no forecast for {name_series(panel, empty)}: there is no value of "{self.target}".')
+        begins = end + self.gap
+        positions = (begins[end > first, None] + np.arange(self.horizon)).reshape(-1)
+        self._check_future(history, positions)
+        return self._examples(history, self.source(history), positions, begins)
+
+    def _check_future(self, history: History, positions: np.ndarray) -> None:
+        columns, table, panel = self.covariates.columns("future"), history.table, history.panel
+        missing = positions[~panel.has_row[positions]]
+        if columns and len(missing) == len(positions):
+            raise OgiveError(
+                f"the model needs the future covariates ({listing(columns)}) of the {self.horizon:,} steps to forecast, "
+                f'but {table.name} has no row for any of them. Add those rows, with "{self.target}" left empty; '
+                f"the first is {panel.place(missing[0])}."
+            )
+        if columns and len(missing):
+            places = listing(map(panel.place, missing[:4])) + (" and others" if len(missing) > 4 else "")
+            _console.warn(
+                f"{len(missing):,} of {len(positions):,} steps to forecast have no row in {table.name}, so their "
+                f"future covariates are taken as missing: {places}."
+            )
+
+    def to_score(self, table: files.Table) -> SeriesExamples:
+        """Scores what comes after the training period, or everything if nothing does."""
+        history = self.history(table, weighted=True)
+        panel, (first, end) = history.panel, history.extent
+        begins = first
+        if self.trained_until is not None:
+            later = np.maximum(panel.after(self.trained_until), first)
+            if (later < end).any():
+                begins = later
+            elif (end > first).any():
+                _console.warn(f"{table.name} ends within the training period, so its scores may flatter the model.")
+        examples = self.scored(history, self.source(history), begins, end)
+        if examples is None:
+            needs = " after some history" if self.horizon else ""
+            raise OgiveError(f'{table.name} has no value of "{self.target}" to score{needs}.')
+        return examples
+
+    def scored(
+        self, history: History, source: SeriesSource, begins: np.ndarray, ends: np.ndarray
+    ) -> SeriesExamples | None:
+        """Each series' stretch, once. A series with nothing before it gives up to half of itself as history."""
+        if self.horizon:
+            first, warm_up = history.extent[0], np.minimum(self.lookback, (ends - history.extent[0]) // 2)
+            begins = np.maximum(np.where(begins > first, begins, first + warm_up), first + 1 + self.gap)
+        positions = history.between(begins, ends)
+        if not len(positions):
+            return None
+        scoring = {"truth": history.values[positions]}
+        if history.weights is not None:
+            scoring["weight"] = history.weights[positions]
+        if self.horizon:
+            seasonal, plain = (history.naive_error(season, begins) for season in ([*self.seasons, 1][0], 1))
+            scoring["naive_error"] = np.where(seasonal > 0, seasonal, plain)[history.panel.owner[positions]]
+        return self._examples(history, source, positions, begins, **scoring)
+
+    def _examples(
+        self,
+        history: History,
+        source: SeriesSource,
+        positions: np.ndarray,
+        begins: np.ndarray | None = None,
+        **scoring: Any,
+    ) -> SeriesExamples:
+        panel, step = history.panel, None
+        if self.horizon and begins is not None:
+            anchors, cells, step = rolling_origins(positions, begins[panel.owner[positions]], self.gap, self.horizon)
+        else:
+            anchors, cells = overlapping_windows(positions, panel.starts[panel.owner[positions]], self.lookback)
+        index, keys = torch.from_numpy(4 * anchors + Stage.ALL), panel.keys(positions)
+        return SeriesExamples(source, index, cells, keys, step=step, history=history, positions=positions, **scoring)
+
+    def continued(self, history: History, later: files.Table) -> SeriesExamples | None:
+        """Scores `later`, which carries on from the last observed targets of `history`."""
+        earlier = history.table.take(np.flatnonzero(history.panel.before(history.extent[1])[history.panel.positions]))
+        parts = [self._needed(table) for table in (earlier, later)]
+        if self.time and parts[0][self.time].dtype.is_temporal() and parts[1][self.time].dtype.is_temporal():
+            stamps = self.frequency.stamps(self.frequency.ticks(parts[1][self.time]), parts[0][self.time].dtype)
+            parts[1] = parts[1].with_columns(stamps.alias(self.time))
+        self.history(later, weighted=True)  # so that a fault in it is shown with its own rows
+        joined = files.read(pl.concat(parts, how="vertical_relaxed"))
+        joined.name = f"{earlier.name} followed by {later.name}"
+        whole = self.history(joined, weighted=True)
+        is_later = whole.panel.spread(np.arange(joined.height) >= earlier.height, False)
+        first, end = whole.panel.extent(is_later)
+        if ((end > first) & (whole.panel.extent(whole.panel.has_row & ~is_later)[1] > first)).any():
+            raise OgiveError(f"data.test_path must come after the training data, but {later.name} goes back into it.")
+        return self.scored(whole, self.source(whole), first, end)
+
+    def _needed(self, table: files.Table) -> pl.DataFrame:
+        kinds: dict[Any, Any] = {self.time: "time", self.target: "number", self.weight: "number"}
+        kinds |= dict.fromkeys(self.series, "text")
+        columns = {name: table.column(table.require(name, "scoring"), kind) for name, kind in kinds.items() if name}
+        for group in KINDS:
+            pairs = zip(self.covariates.columns(group), self.covariates.kinds(table, group).items(), strict=True)
+            columns |= {name: table.column(*found) for name, found in pairs}
+        return pl.DataFrame(columns)
+
+    def encoders(self) -> dict[str, Encoder]:
+        return self.covariates.encoders
+
+    def roles(self) -> dict[str, str]:
+        roles = {self.target: "target"} | dict.fromkeys(self.series, "series id")
+        roles |= {self.time: f"time, in steps of {self.frequency}"} if self.time else {}
+        return roles | ({self.weight: "weight"} if self.weight else {}) | self.covariates.roles()
+
+    def to_json(self) -> dict[str, Any]:
+        parts = {name: getattr(self, name) and asdict(getattr(self, name)) for name in _PARTS}
+        return vars(self) | parts | {"covariates": self.covariates.to_json()}
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> "SeriesCodec":
+        parts = {name: saved[name] and part(**saved[name]) for name, part in _PARTS.items()}
+        return cls(**saved | parts | {"covariates": Covariates.from_json(saved["covariates"])})
+
+
+_PARTS = {"frequency": Frequency, "scaling": TargetScale, "window_scale": WindowScale, "wide": Wide, "reading": Reading}
+
+
+def name_series(panel: Panel, series: np.ndarray) -> str:
+    more = f" and {len(series) - 5:,} more" if len(series) > 5 else ""
+    return listing(map(panel.name, series[:5])) + more
+
+
+def _in_two_parts(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    rounded = values.astype(np.float32)
+    return rounded, (values - rounded).astype(np.float32)

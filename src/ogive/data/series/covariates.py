@@ -1,0 +1,143 @@
+"""The encoders of a series' covariates, and their tensors on the grid."""
+
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+import torch
+from torch import Tensor
+
+from ogive import files
+from ogive._contracts import Spec
+from ogive._errors import OgiveError
+from ogive.data.columns import Calendar, Category, Number
+from ogive.data.encoder import Encoder, declared_roles, resolve
+from ogive.data.series.options import SeriesOptions
+from ogive.data.series.panel import Panel
+
+KINDS = ("static", "past", "future")
+
+
+@dataclass(frozen=True)
+class Covariates:
+    """The calendar is known ahead, so its outputs follow the numeric `future` columns."""
+
+    encoders: dict[str, Encoder]  # by kind
+    calendar: Calendar | None
+
+    @classmethod
+    def fit(
+        cls, table: files.Table, panel: Panel, rows: np.ndarray, names: dict[str, list[str]], options: SeriesOptions
+    ) -> "Covariates":
+        """On the training `rows`, which are in the grid's order."""
+        roles = declared_roles(table, options.categorical, options.numeric)
+        training = table.take(rows)
+        encoders = {kind: Encoder.fit(training, names[kind], scale=options.scale, **roles) for kind in KINDS[1:]}
+        # A text that differs in every series is no id to be left out: it is what tells the series apart.
+        kinds = {name: "text" if name in roles["categorical"] else None for name in names["static"]}
+        static = _per_series(table, panel, kinds).take(np.unique(panel.owner[panel.positions[rows]]))
+        roles["categorical"] = [name for name in kinds if static.column(name).dtype == pl.String]
+        roles["categorical"] += [name for name, kind in kinds.items() if kind]
+        encoders["static"] = Encoder.fit(static, names["static"], scale=options.scale, **roles)
+        is_dated = panel.time_type.is_temporal() and panel.time not in resolve(table, options.drop, "data.drop")
+        return cls(encoders, Calendar.fit(training, panel.time, trend=False) if is_dated else None)
+
+    def spec(self, kind: str) -> Spec:
+        spec = self.encoders[kind].spec
+        return replace(spec, numeric=spec.numeric + self.calendar.width) if kind == "future" and self.calendar else spec
+
+    def columns(self, kind: str) -> list[str]:
+        return [column.name for column in self.encoders[kind].columns]
+
+    def kinds(self, table: files.Table, kind: str) -> dict[str, Any]:
+        """How to read each of the table's columns of one kind."""
+        types = {Number: "number", Category: "text", Calendar: "time"}
+        return {table.require(column.name, "the model"): types[type(column)] for column in self.encoders[kind].columns}
+
+    def tensors(self, table: files.Table, panel: Panel, hiding: float, warn: bool) -> dict[str, Tensor]:
+        """Only those that have columns. A step with no row holds what a missing value would."""
+        arrays = {}
+        for kind, encoder in self.encoders.items():
+            if kind == "static" and encoder.columns:
+                rows = encoder.encode(_per_series(table, panel, self.kinds(table, kind)), warn)
+                arrays |= {"static_numeric": rows.numeric.numpy(), "static_categorical": rows.categorical.numpy()}
+            elif encoder.columns:
+                rows = encoder.encode(table, warn)
+                numeric = panel.spread(rows.numeric.numpy())
+                numeric[np.ix_(~panel.has_row, _indicators(encoder))] = 1
+                arrays |= {f"{kind}_numeric": numeric, f"{kind}_categorical": panel.spread(rows.categorical.numpy())}
+            if hiding:
+                arrays[f"{kind}_hiding"] = encoder.hiding_rates(hiding).numpy()
+        if self.calendar:
+            before = arrays.get("future_numeric", np.empty((panel.size, 0), np.float32))
+            arrays["future_numeric"] = np.concatenate([before, _calendar(self.calendar, panel)], axis=1)
+        return {name: torch.from_numpy(array) for name, array in arrays.items() if array.size}
+
+    def roles(self) -> dict[str, str]:
+        return {
+            name: role if name in self.encoders[kind].left_out else f"{kind}, {role}"
+            for kind in KINDS
+            for name, role in self.encoders[kind].roles().items()
+        }
+
+    def to_json(self) -> dict[str, Any]:
+        encoders = {kind: encoder.to_json() for kind, encoder in self.encoders.items()}
+        return {"encoders": encoders, "calendar": self.calendar and asdict(self.calendar)}
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> "Covariates":
+        encoders = {kind: Encoder.from_json(saved["encoders"][kind]) for kind in KINDS}
+        return cls(encoders, saved["calendar"] and Calendar(**saved["calendar"]))
+
+
+def assign(table: files.Table, options: SeriesOptions, ids: list[str], taken: dict[str, Any]) -> dict[str, list[str]]:
+    """The columns of each kind. `taken` maps the other keys to their columns; an id may also be static."""
+    names = {kind: resolve(table, getattr(options, kind), f"data.{kind}") for kind in KINDS}
+    claims = [(key, name) for key, name in taken.items() if name]
+    claims += [("series", name) for name in ids if name not in names["static"]]
+    claims += [(kind, name) for kind in KINDS for name in names[kind]]
+    keys: dict[str, str] = {}
+    for key, name in claims:
+        if keys.setdefault(name, key) != key:
+            raise OgiveError(f'column "{name}" is in both data.{keys[name]} and data.{key}. Keep it in one.')
+    dropped = resolve(table, options.drop, "data.drop")
+    names = {kind: [name for name in listed if name not in dropped] for kind, listed in names.items()}
+    names["past"] += options.inputs(table, taken=keys)
+    return names
+
+
+def _per_series(table: files.Table, panel: Panel, kinds: dict[str, Any]) -> files.Table:
+    """One row for each series, with the one value that it has in each column. Other rows may leave it empty."""
+    owner = panel.owner[panel.positions]
+    columns = {}
+    for name, kind in kinds.items():
+        values = table.column(name, kind)
+        filled = np.flatnonzero(values.is_not_null().to_numpy())[::-1]
+        first = np.unique(owner, return_index=True)[1]
+        first[owner[filled]] = filled
+        columns[name] = values.gather(first)
+        if (differs := values != columns[name].gather(owner)).any():
+            row = int(differs.arg_true()[0])
+            raise OgiveError(
+                f'column "{name}" is in data.static, but {panel.name(owner[row])} has both '
+                f"{columns[name][int(owner[row])]!r} and {values[row]!r} ({table.where(row)} of {table.name}). "
+                "List it in data.past or data.future instead."
+            )
+    return files.read(pl.DataFrame(columns)) if columns else table
+
+
+def _indicators(encoder: Encoder) -> np.ndarray:
+    """Which numeric outputs say that a value is missing: the last of each column that has one."""
+    columns = [column for column in encoder.columns if not isinstance(column, Category)]
+    ends = np.cumsum([column.width for column in columns], dtype=np.int64)
+    return ends[[column.indicator for column in columns]] - 1
+
+
+def _calendar(calendar: Calendar, panel: Panel) -> np.ndarray:
+    ticks, which = np.unique(panel.ticks(np.arange(1, panel.size)), return_inverse=True)
+    stamps = files.read(panel.frequency.stamps(ticks, panel.time_type).alias("time").to_frame())
+    outputs = np.zeros((len(ticks) + 1, calendar.width), np.float32)
+    for slot, values in zip(outputs[1:].T, calendar.encode(stamps, "time"), strict=True):
+        slot[:] = values
+    return outputs[np.r_[0, which + 1]]

@@ -1,0 +1,178 @@
+"""How often a series is observed: stamps to whole numbers of steps, and back."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+import polars as pl
+
+from ogive._errors import OgiveError
+
+_SECOND = 1_000_000
+_DAY = 86_400 * _SECOND
+_SPANS = {"week": 7 * _DAY, "day": _DAY, "hour": 3_600 * _SECOND, "minute": 60 * _SECOND, "second": _SECOND}
+_MONDAY = np.datetime64("1970-01-05")
+_FIRST_BUSINESS_DAY, _LAST_BUSINESS_DAY = 0, -1
+_RAREST_STEP = 0.05  # a shorter step than the usual one is a stray stamp, unless this share of all steps is as short
+
+
+@dataclass(frozen=True)
+class Frequency:
+    """A stamp is a whole number of ticks, and a step is `stride` ticks. Each series may have its own phase.
+
+    A tick is a microsecond of elapsed time or of the wall clock, a business day, a month, or a plain number's unit.
+    """
+
+    tick: Literal["number", "elapsed", "wall", "business day", "month"] = "number"
+    stride: int = 1
+    zone: str | None = None
+    unit: float = 1.0  # the size of a number's tick
+    origin: float = 0.0  # a number's tick 0; for business days and months, the time of day in microseconds
+    day: int = 1  # of the month; 31 is any month's last
+
+    @classmethod
+    def infer(cls, stamps: pl.Series, follows: np.ndarray) -> "Frequency":
+        """From stamps in order within each series; `follows[i]` says that stamp i + 1 is of the same series as i."""
+        if not stamps.dtype.is_temporal():
+            return _for_numbers(stamps, follows)
+        zone = getattr(stamps.dtype, "time_zone", None)
+        elapsed, wall = (cls(tick, zone=zone)._strided(stamps, follows) for tick in ("elapsed", "wall"))
+        if wall.stride % _DAY:
+            return wall if wall.stride > elapsed.stride and wall._fits(stamps, follows) else elapsed
+        if wall.stride < elapsed.stride or (elapsed._fits(stamps, follows) and not wall._fits(stamps, follows)):
+            return elapsed if elapsed._fits(stamps, follows) else wall
+        return _on_calendar(wall, stamps, follows)
+
+    def ticks(self, stamps: pl.Series) -> np.ndarray:
+        """The nearest tick of each stamp. `stamps(ticks)` differs from a stamp that lies off the calendar."""
+        if stamps.dtype.is_temporal() == (self.tick == "number"):
+            now, then = ("dates", "plain numbers")[:: 1 if self.tick == "number" else -1]
+            raise OgiveError(f'column "{stamps.name}" holds {now}, but held {then} in training.')
+        if self.tick == "number":
+            if stamps.dtype.is_integer() and (self.unit, self.origin) == (1, 0):
+                return stamps.cast(pl.Int64).to_numpy()
+            return np.rint((stamps.cast(pl.Float64).to_numpy() - self.origin) / self.unit).astype(np.int64)
+        micros = self._microseconds(stamps)
+        if self.tick in ("elapsed", "wall"):
+            return micros
+        days = (micros // _DAY).astype("datetime64[D]")
+        return days.astype("datetime64[M]").astype(np.int64) if self.tick == "month" else np.busday_count(_MONDAY, days)
+
+    def stamps(self, ticks: np.ndarray, dtype: pl.DataType) -> pl.Series:
+        """The stamps of `ticks`, of the type and in the zone of `dtype`."""
+        if self.tick == "number":
+            whole = (self.unit, self.origin) == (1, 0)
+            numbers = pl.Series(ticks if whole else (ticks * self.unit + self.origin).round(9))
+            fitted = numbers.cast(dtype, strict=False)  # the steps ahead may not fit a narrow type
+            return fitted if not fitted.has_nulls() and (whole or dtype.is_float()) else numbers
+        stamps = pl.Series(self._to_microseconds(ticks)).cast(pl.Datetime("us"))
+        zone = getattr(dtype, "time_zone", None)
+        if self.tick == "elapsed" and self.zone:
+            stamps = stamps.dt.replace_time_zone("UTC").dt.convert_time_zone(zone or self.zone)
+            stamps = stamps if zone else stamps.dt.replace_time_zone(None)
+        elif zone:
+            stamps = _in_zone(stamps, self.zone or zone).dt.convert_time_zone(zone)
+        return stamps if dtype == pl.Date and self.tick == "elapsed" else stamps.cast(dtype)
+
+    def off_calendar(self, stamps: pl.Series, ticks: np.ndarray) -> np.ndarray:
+        """Which stamps fall between two ticks."""
+        if self.tick == "number":
+            exact = (stamps.cast(pl.Float64).to_numpy() - self.origin) / self.unit
+            return np.abs(exact - ticks) > 0.05
+        return self._microseconds(stamps) != self._to_microseconds(ticks)
+
+    def seasons(self) -> tuple[int, ...]:
+        """The calendar's cycles that are whole numbers of steps, shortest first."""
+        if self.tick == "number":
+            return ()
+        cycles = {"month": [12], "business day": [5, 260]}.get(self.tick)
+        if cycles is None:  # a year is taken as 52 weeks, which keeps the weekday
+            cycles = [7 * _DAY, 364 * _DAY] if self.stride >= _DAY else [_DAY, 7 * _DAY]
+        return tuple(cycle // self.stride for cycle in cycles if cycle > self.stride and cycle % self.stride == 0)
+
+    def __str__(self) -> str:
+        if self.tick == "number":
+            return f"{self.stride * self.unit:.10g}"
+        count, name = float(self.stride), str(self.tick)
+        if self.tick in ("elapsed", "wall"):
+            name = next((name for name, span in _SPANS.items() if self.stride % span == 0), "second")
+            count = self.stride / _SPANS[name]
+        return f"{count:.10g} {name}{'' if count == 1 else 's'}"
+
+    def _microseconds(self, stamps: pl.Series) -> np.ndarray:
+        """Since 1970, in UTC or on the wall clock. Stamps with no zone are taken to be in the training data's."""
+        zone = getattr(stamps.dtype, "time_zone", None)
+        if self.tick == "elapsed" and self.zone:
+            stamps = stamps if zone else _in_zone(stamps.cast(pl.Datetime("us")), self.zone)
+        elif zone:
+            stamps = stamps.dt.convert_time_zone(self.zone or zone).dt.replace_time_zone(None)
+        return stamps.dt.epoch("us").to_numpy()
+
+    def _to_microseconds(self, ticks: np.ndarray) -> np.ndarray:
+        if self.tick in ("elapsed", "wall"):
+            return ticks
+        if self.tick == "business day":
+            days = np.busday_offset(_MONDAY, ticks)
+        else:
+            first, after = ((ticks + ahead).astype("datetime64[M]").astype("datetime64[D]") for ahead in (0, 1))
+            if self.day == _FIRST_BUSINESS_DAY:
+                days = np.busday_offset(first, 0, roll="forward")
+            elif self.day == _LAST_BUSINESS_DAY:
+                days = np.busday_offset(after - 1, 0, roll="backward")
+            else:
+                days = np.minimum(first + (self.day - 1), after - 1)
+        return days.astype(np.int64) * _DAY + int(self.origin)
+
+    def _strided(self, stamps: pl.Series, follows: np.ndarray) -> "Frequency":
+        steps = np.diff(self.ticks(stamps))[follows]
+        sizes, counts = np.unique(steps[steps > 0], return_counts=True)
+        if not len(sizes):
+            return self
+        common = sizes[counts >= min(_RAREST_STEP * counts.sum(), counts.max())]
+        stride = int(np.gcd.reduce(common))
+        # Steps of 2 and 3 lie on a grid of 1, but steps of 3,599 and 3,600 seconds do not lie on a grid of seconds.
+        return replace(self, stride=stride if 4 * stride >= common[0] else int(sizes[counts.argmax()]))
+
+    def _fits(self, stamps: pl.Series, follows: np.ndarray) -> bool:
+        ticks = self.ticks(stamps)
+        steps = np.diff(ticks)[follows]
+        return not ((steps % self.stride != 0) | (steps <= 0)).any() and not self.off_calendar(stamps, ticks).any()
+
+
+def _in_zone(stamps: pl.Series, zone: str) -> pl.Series:
+    """A wall clock's stamps in a zone. One that the clock skipped moves on by an hour."""
+    placed, later = (
+        naive.dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null")
+        for naive in (stamps, stamps.dt.offset_by("1h"))
+    )
+    return placed.zip_with(placed.is_not_null(), later)
+
+
+def _for_numbers(stamps: pl.Series, follows: np.ndarray) -> Frequency:
+    values = stamps.cast(pl.Float64).to_numpy()
+    steps = np.diff(values)[follows]
+    steps = steps[steps > 0]
+    if (values == values.round()).all() or not len(steps):
+        return Frequency()._strided(stamps, follows)
+    rough = np.quantile(steps, _RAREST_STEP, method="lower")
+    rough = steps[steps < 1.5 * rough].mean()
+    unit = steps.sum() / np.rint(steps / rough).sum()  # averages away the rounding of, say, twelfths of a year
+    return Frequency(unit=float(f"{unit:.12g}"), origin=float(values.min()))
+
+
+def _on_calendar(wall: Frequency, stamps: pl.Series, follows: np.ndarray) -> Frequency:
+    """Months or business days where they explain stamps that are whole days apart; otherwise `wall` itself."""
+    micros = wall.ticks(stamps)
+    days = (micros // _DAY).astype("datetime64[D]")
+    base = replace(wall, origin=int(micros[0] % _DAY))
+    if np.median(np.diff(days)[follows].astype(np.int64)) >= 28:
+        of_month = (days - days.astype("datetime64[M]")).astype(np.int64) + 1
+        for day in (31, int(of_month.max()), _FIRST_BUSINESS_DAY, _LAST_BUSINESS_DAY):
+            monthly = replace(base, tick="month", day=day)._strided(stamps, follows)
+            if not monthly.off_calendar(stamps, monthly.ticks(stamps)).any():
+                return monthly
+        if not wall._fits(stamps, follows):  # so that the error shows the stray stamp
+            return replace(base, tick="month", day=int(np.bincount(of_month).argmax()))._strided(stamps, follows)
+    elif wall.stride == _DAY and np.is_busday(days).all() and np.ptp(days) >= np.timedelta64(7, "D"):
+        return replace(base, tick="business day", stride=1)
+    return wall

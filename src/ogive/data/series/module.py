@@ -1,0 +1,243 @@
+"""The series DataModule: read, lay on a grid, cut in time, fit the encoders on what comes first, store once."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from ogive import _console, files
+from ogive._arguments import checked
+from ogive._contracts import Sampler
+from ogive._errors import OgiveError, listing
+from ogive.data.encoder import resolve
+from ogive.data.module import DataModule
+from ogive.data.reading import Reading
+from ogive.data.rows import TargetScale
+from ogive.data.series import covariates, sampling, seasons, splits, wide
+from ogive.data.series.codec import SeriesCodec, SeriesExamples, name_series
+from ogive.data.series.history import History
+from ogive.data.series.options import SeriesOptions
+from ogive.data.series.panel import Panel
+from ogive.data.series.scaling import WindowScale
+from ogive.data.series.windows import MatrixSource, SeriesSource, Stage
+from ogive.data.splits import RowSampler
+
+_REFIT = 0.3
+
+
+class SeriesDataModule(DataModule):
+    """Series whose windows are examples. `source` is a file, a frame or a matrix; `keys` are the `data.` keys."""
+
+    _options: SeriesOptions
+    _codec: SeriesCodec
+    _source: SeriesSource
+    _test: SeriesExamples | None
+
+    def __init__(
+        self,
+        source: Any,
+        *,
+        seed: int = 0,
+        _codec: SeriesCodec | None = None,  # fitted earlier, by the model that training starts from
+        _fold: tuple[int, int] | None = None,  # which of how many backtest folds is the test set
+        **keys: Any,
+    ) -> None:
+        super().__init__()
+        self._options, self._seed = SeriesOptions(**checked(SeriesOptions, keys, "data.")), seed
+        self._reading = Reading(list(self._options.na_values), {})
+        if _codec:
+            self._wide = _codec.wide
+            self._history = _codec.history(self._read(source, self._options.labels), weighted=True)
+            self._cut(_codec.time is not None, _codec.gap, _codec.horizon, _codec.lookback, _fold)
+            self._codec = replace(_codec, trained_until=self._last_tick() if _codec.time else None)
+        else:
+            self._codec = self._fit(source, _fold)
+        history, cuts, codec = self._history, self._cuts, self._codec
+        self._source = codec.source(history, (cuts.held, cuts.tested), self._options.unknown, warn=bool(_codec))
+        self._prepare_training()
+        self._test = codec.scored(history, self._source, cuts.tested, cuts.end)
+        if self._is_sequences:
+            self._store_as_rows()
+        if self._options.test_path is not None and not _fold:
+            later = self._read(self._options.test_path)
+            self._test = codec.to_score(later) if self._is_sequences else codec.continued(history, later)
+            if self._test is None:
+                raise OgiveError(f'{later.name} (data.test_path) has no value of "{codec.target}" to score.')
+
+    def _read(self, source: Any, labels: Any = None) -> files.Table:
+        def read(part: Any) -> files.Table:
+            table = files.read(part, self._options.reading, self._reading.habits)
+            tables.append(table)
+            return table
+
+        tables = self._tables = getattr(self, "_tables", [])
+        if not self._wide:
+            return read(source)
+        if labels is not None:
+            source = {self._wide.sole: source, self._options.target or "label": labels}
+        return self._wide.lengthen(source, read)
+
+    def _fit(self, source: Any, fold: tuple[int, int] | None) -> SeriesCodec:
+        options, is_wide = self._options, self._options.layout == "wide"
+        horizon = int(options.labels is None) if options.horizon is None else options.horizon
+        target = options.target or (None if not is_wide else "value" if horizon else "label")
+        self._wide = None
+        if is_wide and target:
+            shared = [*options.past, *options.future, *filter(None, [options.weight])]
+            features = None if options.features is None else list(options.features)
+            self._wide = wide.Wide(target if horizon else "input", options.time, shared, features, list(options.drop))
+        table = self._read(source, options.labels)
+        if is_wide:
+            options = replace(options, series=[wide.SERIES], features=None, drop=())
+            if not horizon and not table.find(str(target)):
+                raise OgiveError("data.horizon=0 needs labels beside the inputs. Give their matrix as data.labels.")
+        if target is None:
+            raise OgiveError(f"data.target must name the column to predict. {table.name} has {listing(table.columns)}.")
+        target = table.require(target, "data.target")
+        series = resolve(table, options.series, "data.series")
+        time = options.time and table.require(options.time, "data.time")
+        weight = options.weight and table.require(options.weight, "data.weight")
+        names = covariates.assign(table, options, series, {"target": target, "time": time, "weight": weight})
+        if not time:
+            _note_missing_time(table, names["past"])
+
+        panel = Panel.of(table, series, time, None)
+        history = self._history = History.of(table, panel, target, weight, (options.lower, options.upper))
+        ahead = options.gap + horizon
+        lookback = options.lookback or seasons.default_lookback((), ahead, int(np.diff(panel.starts).max()))
+        self._cut(bool(time), options.gap, horizon, lookback, fold)
+        first, known = history.extent[0], panel.before(self._cuts.tested)
+        longest = int((self._cuts.tested - first).max())
+        cycles = self._seasons(longest) if horizon else ()
+        if horizon and not options.lookback:
+            lookback = seasons.default_lookback(cycles, ahead, longest)
+        if lookback > max(100 * longest, 10_000):
+            raise OgiveError(f"data.lookback={lookback:,} is far beyond the longest series, of {longest:,} steps.")
+
+        rows = np.flatnonzero(known[panel.positions])
+        rows, known = rows[np.argsort(panel.positions[rows], kind="stable")], known & history.observed
+        values = history.values[known]
+        if values.min() == values.max():
+            _console.warn(f'the target "{target}" is constant: every training step holds {values[0]:g}.')
+        span = min(lookback, seasons.scaling_span(cycles, ahead))
+        fitted = covariates.Covariates.fit(table, panel, rows, names, options)
+        self._reading = Reading.of(self._tables[0] if self._tables else table, options)
+        return SeriesCodec(
+            target=target,
+            series=series,
+            time=time,
+            weight=weight,
+            lower=options.lower,
+            upper=options.upper,
+            lookback=lookback,
+            gap=options.gap,
+            horizon=horizon,
+            seasons=list(cycles),
+            examples=len(values),
+            trained_until=self._last_tick() if time else None,
+            frequency=panel.frequency,
+            covariates=fitted,
+            scaling=TargetScale.fit(values) if options.scale else TargetScale(),
+            window_scale=WindowScale.fit(values, panel.owner[known], span) if options.scale and horizon else None,
+            wide=self._wide,
+            reading=self._reading,
+        )
+
+    def _cut(self, timed: bool, gap: int, horizon: int, lookback: int, fold: tuple[int, int] | None) -> None:
+        options, history = self._options, self._history
+        if not history.counted.any():
+            raise OgiveError(f"{history.table.name} has no value of the target to train on.")
+        test = 0.0 if options.test_path is not None else options.test
+        self._is_sequences = splits.is_sequences(history, horizon, lookback)
+        if self._is_sequences:
+            self._cuts = splits.by_series(history, test, self._seed, fold)
+        else:
+            self._cuts = splits.in_time(history, timed, gap + horizon, options.val, test, fold)
+        first, end = history.extent
+        available, needed = int((self._cuts.held - first).max()), gap + horizon + 1
+        if available < needed:
+            purpose = f"{gap + horizon:,} ahead and 1 to look back on" if horizon else "with a label"
+            raise OgiveError(
+                f"training needs a series of at least {needed:,} steps ({purpose}). The longest in "
+                f"{history.table.name} has {int((end - first).max()):,}, of which {max(available, 0):,} are left after "
+                "validation and testing. Add history, or lower data.horizon, data.val or data.test."
+            )
+
+    def _last_tick(self) -> int | None:
+        """Of the training targets; `None` where the test is whole series rather than a later time."""
+        positions = self._history.between(self._history.panel.starts[:-1], self._cuts.tested)
+        return None if self._is_sequences else int(self._history.panel.ticks(positions).max())
+
+    def _seasons(self, longest: int) -> tuple[int, ...]:
+        history = self._history
+        if self._options.seasons is not None:
+            return tuple(sorted(set(self._options.seasons) - {1}))
+        if history.panel.time_type.is_temporal():
+            return seasons.usable(history.panel.frequency.seasons(), longest)
+        return seasons.detect(history.values, history.extent[0], self._cuts.tested)
+
+    def _prepare_training(self) -> None:
+        history, cuts, codec = self._history, self._cuts, self._codec
+        panel, (first, end) = history.panel, history.extent
+        self._training = sampling.pool(history, self._source, cuts.held, Stage.TRAIN)
+        if not len(self._training.index):
+            raise OgiveError(
+                f"no target of {history.table.name} has another within reach of data.lookback={codec.lookback:,} and "
+                f"data.horizon={codec.horizon:,}, in steps of {codec.frequency}. Raise them, or add data."
+            )
+        self._held_out = sampling.held_out(history, self._source, cuts)
+        is_split = bool((cuts.held < cuts.tested).any())
+        self._everything = sampling.pool(history, self._source, cuts.tested, Stage.REFIT) if is_split else self._training
+        missing = np.flatnonzero(panel.before(end) & ~panel.before(first) & ~history.observed)
+        missing = missing[missing > 0]
+        if len(missing):
+            _console.warn(
+                f'{len(missing):,} of {int((end - first).sum()):,} steps have no value of "{codec.target}" and are '
+                f"masked; the first gap is in {panel.place(missing[0])}."
+            )
+        if codec.horizon and len(short := np.flatnonzero(end - first < codec.lookback)):
+            _console.warn(
+                f"shorter than the lookback of {codec.lookback:,} steps, and so padded and masked: "
+                f"{name_series(panel, short)}."
+            )
+
+    def _store_as_rows(self) -> None:
+        """Each series is one window, so cut them all now, unless padding them would multiply the data."""
+        panel, source = self._history.panel, self._source
+        self._sequences = torch.from_numpy(4 * panel.starts[:-1] + Stage.ALL)
+        if panel.count * self._codec.lookback > 2 * panel.size:
+            return
+        self._source = MatrixSource.of(source, self._sequences, self._codec.scaling)
+        self._sequences = torch.arange(panel.count)
+        if self._test:
+            index = torch.from_numpy(panel.owner[self._test.index.numpy() >> 2]).long()
+            self._test = replace(self._test, source=self._source, index=index)
+
+    def _sampler(self, members: int) -> Sampler:
+        options = self._options
+        batch_size = options.batch_size or sampling.batch_size(self.spec)
+        if self._is_sequences:
+            labelled = np.unique(self._history.panel.owner[self._training.index.numpy() >> 2])
+            rows = self._sequences[np.random.default_rng(self._seed).permutation(labelled)]
+            return RowSampler(rows, members, options.val, batch_size, self._seed, False)
+        refit = _REFIT if len(self._held_out) else 0.0
+        return splits.WindowSampler(
+            self._training, self._everything, self._held_out, members, batch_size, self._seed, refit
+        )
+
+    def _summary(self) -> str:
+        codec, tested = self._codec, 0 if self._test is None else len(self._test.positions)
+        task = f"{codec.horizon:,} ahead" if codec.horizon else "a label at every step"
+        cycles = f", cycles of {listing(codec.seasons)}" if codec.seasons else ""
+        return (
+            f"{self._history.table.name}: {self._history.panel.count:,} series, {codec.examples:,} steps to train on, "
+            f"{tested:,} to test on; {codec.lookback:,} back, {task}{cycles}"
+        )
+
+
+def _note_missing_time(table: files.Table, names: list[str]) -> None:
+    for name in names:
+        if table.column(name).dtype.is_temporal():
+            _console.warn(f'data.time is not set, so rows are taken as steps, in order. Should it be "{name}"?')
+            return

@@ -1,0 +1,83 @@
+"""The baseline for series: the seasonal naive forecast, with the quantiles of its own past errors."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ogive.data.series import SeriesDataModule
+from ogive.data.series.codec import SeriesExamples
+from ogive.data.series.history import History
+
+_MOST_ROWS = 100_000  # to fit on
+_MOST_CYCLES = 8  # how far back to look for the same point of a cycle, past gaps
+
+
+def seasonal_naive(data: SeriesDataModule, levels: Tensor) -> Tensor:
+    """[test rows, K] float64 quantiles in the target's units.
+
+    It repeats the cycle that did best in training. With a label at every step there is no cycle to repeat, and
+    the baseline is a linear fit to the step's own covariates.
+    """
+    if data._test is None:
+        return torch.empty(0, len(levels), dtype=torch.float64)
+    forecast = _repeated if data.spec.horizon else _linear
+    quantiles = forecast(data, data._test, levels.double().numpy())
+    return torch.from_numpy(quantiles.clip(data._codec.lower, data._codec.upper))
+
+
+def _repeated(data: SeriesDataModule, test: SeriesExamples, levels: np.ndarray) -> np.ndarray:
+    history, known = data._history, data._cuts.tested
+    errors = {season: history.naive_error(season, known) for season in (*data.spec.seasons, 1)}
+    seasonal = [season for season in data.spec.seasons if not np.isnan(errors[season]).all()]
+    season = min(seasonal, key=lambda season: np.nanmean(errors[season]), default=1)
+
+    # Errors are pooled over series in units of each one's mean error, and widen as a random walk's do.
+    training = _thinned(history.between(history.extent[0] + season, known))
+    unit = errors[season][history.panel.owner[training]]
+    residuals = (history.values[training] - history.values[training - season]) / np.where(unit > 0, unit, np.nan)
+    residuals = residuals[np.isfinite(residuals)]
+    shape = np.quantile(np.r_[residuals, -residuals], levels) if len(residuals) else np.zeros_like(levels)
+
+    owner = test.history.panel.owner[test.positions]
+    origins = test.index.numpy()[np.asarray(test.cells) // data.spec.horizon] >> 2
+    point = _same_point(test.history, test.positions, origins, season)
+    begins = np.full(test.history.panel.count, test.history.panel.size)
+    np.minimum.at(begins, owner, origins + 1)
+    unit = test.history.naive_error(season, begins)
+    unit = np.nan_to_num(np.where(np.isnan(unit), test.history.naive_error(1, begins), unit))
+    width = unit[owner] * np.sqrt(np.ceil((test.positions - origins) / season))
+    return point[:, None] + width[:, None] * shape
+
+
+def _same_point(history: History, positions: np.ndarray, origins: np.ndarray, season: int) -> np.ndarray:
+    """The latest value at the same point of the cycle, up to each origin; failing that, the latest of all."""
+    latest = np.maximum.accumulate(np.where(history.observed, np.arange(history.panel.size), 0))
+    point = history.values[latest[origins]]
+    nearest = positions + (origins - positions) // season * season
+    starts = history.panel.starts[history.panel.owner[positions]]
+    for cycles in reversed(range(_MOST_CYCLES)):
+        at = nearest - cycles * season
+        at = np.where(at >= starts, at, 0)
+        point = np.where(history.observed[at], history.values[at], point)
+    return point
+
+
+def _linear(data: SeriesDataModule, test: SeriesExamples, levels: np.ndarray) -> np.ndarray:
+    def inputs(history: History, positions: np.ndarray) -> np.ndarray:
+        tensors = data._codec.covariates.tensors(history.table, history.panel, hiding=0, warn=False)
+        places = {"static": history.panel.owner[positions], "past": positions, "future": positions}
+        parts = [tensors[f"{kind}_numeric"].numpy()[at] for kind, at in places.items() if f"{kind}_numeric" in tensors]
+        return np.column_stack([np.ones(len(positions)), *parts])
+
+    history = data._history
+    training = _thinned(history.between(history.panel.starts[:-1], data._cuts.tested))
+    known, truth = inputs(history, training), history.values[training]
+    coefficients = np.linalg.lstsq(known, truth - truth.mean())[0]
+    residuals = np.quantile(truth - known @ coefficients, levels)
+    return (inputs(test.history, test.positions) @ coefficients)[:, None] + residuals
+
+
+def _thinned(positions: np.ndarray) -> np.ndarray:
+    if len(positions) <= _MOST_ROWS:
+        return positions
+    return np.random.default_rng(0).choice(positions, _MOST_ROWS, replace=False)
