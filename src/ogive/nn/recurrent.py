@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -18,7 +19,7 @@ class LSTM(nn.LSTM):
     """`torch.nn.LSTM`, with the same arguments, outputs and weights. On the CPU it is differentiable only once."""
 
     def forward(self, input: Any, hx: Any = None) -> Any:
-        with OwnKernel():
+        with OwnKernel() if self.hidden_size <= _WIDEST else nullcontext():
             return super().forward(input, hx)
 
 
@@ -26,14 +27,14 @@ class GRU(nn.GRU):
     """`torch.nn.GRU`, with the same arguments, outputs and weights. On the CPU it is differentiable only once."""
 
     def forward(self, input: Any, hx: Any = None) -> Any:
-        with OwnKernel():
+        with OwnKernel() if self.hidden_size <= _WIDEST else nullcontext():
             return super().forward(input, hx)
 
 
 class OwnKernel(TorchFunctionMode):
-    """Inside this block every LSTM and GRU, torch's own included, runs on Ogive's kernel where that applies.
+    """Inside this block every LSTM and GRU on the CPU, torch's own included, runs on Ogive's kernel at any width.
 
-    That makes them traceable by `make_fx` and mappable by `vmap`.
+    That lets the fused engine trace them, and `vmap` map them.
     """
 
     def __torch_function__(
@@ -55,20 +56,12 @@ def _applies(x: Tensor, state: Tensor | Sequence[Tensor], weights: Sequence[Tens
     hidden = states[0].shape[-1]
     if hidden != states[-1].shape[-1] or x.numel() == 0:  # projections
         return False
-    if hidden > _WIDEST and not _is_transformed():
-        return False
     each = 4 if biased else 2
     for w_x, w_h in zip(weights[::each], weights[1::each], strict=True):
         if reason := recurrent.why_unavailable(w_x, w_h):
             _say_once(reason)
             return False
     return True
-
-
-def _is_transformed() -> bool:
-    """Whether `vmap` or `make_fx` is at work, where torch's kernel fails."""
-    tracer = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY)
-    return tracer is not None or torch._C._are_functorch_transforms_active()
 
 
 @functools.cache

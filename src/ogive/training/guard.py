@@ -1,0 +1,71 @@
+"""Finds, on any machine, the lines of a plugin that would stall or fail on a GPU."""
+
+import copy
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from torch.autograd.graph import get_gradient_edge
+from torch.utils import _pytree as pytree
+
+from ogive import _console
+from ogive._contracts import Batch
+from ogive._errors import OgiveError
+from ogive.training.module import Module
+from ogive.training.placement import DEVICE, Placement
+
+_MOST_LISTED = 8
+
+
+def guard(member: Module, batch: Batch, mode: str) -> None:
+    """Warn about the member's device faults; with `mode="strict"`, refuse them."""
+    try:
+        faults = [] if mode == "off" else device_faults(member, batch)
+    except Exception as error:  # if the plugin is broken, training will say so better
+        if mode == "strict":
+            _console.warn(f"the guard could not check {type(member).__name__}: {error!r}")
+        return
+    if not faults:
+        return
+    lines = [f"\n  {fault}" for fault in faults[:_MOST_LISTED]]
+    lines += [f"\n  and {len(faults) - _MOST_LISTED} more"] * (len(faults) > _MOST_LISTED)
+    message = f"{type(member).__name__} would stall or fail on a GPU:{''.join(lines)}\n"
+    if mode == "strict":
+        raise OgiveError(f"{message}Change these lines, or set guard=warn to train anyway.")
+    _console.warn(f"{message}guard=off skips this check.")
+
+
+def device_faults(member: Module, batch: Batch) -> list[str]:
+    """One line for each fault in the loss and its backward pass. Works on a copy, on the CPU."""
+    placement = Placement()
+    with _same_random_state():
+        twin = copy.deepcopy(member).cpu().train()
+        batch = pytree.tree_map(lambda tensor: tensor.cpu(), batch)
+        with placement.watching(), torch.enable_grad():
+            twin.to(DEVICE)
+            batch = pytree.tree_map(lambda tensor: tensor.to(DEVICE), batch)
+            for _ in range(2):  # what a plugin does on its first call alone costs nothing
+                placement.begin(twin)
+                _forward_and_backward(twin, batch)
+    return placement.faults()
+
+
+def _forward_and_backward(member: Module, batch: Batch) -> None:
+    loss = member._weighted_losses(batch).mean()
+    weights = [get_gradient_edge(weight) for weight in member.parameters() if weight.requires_grad]
+    if loss.requires_grad and weights:
+        # Given tensors rather than edges, torch would switch the watcher off for the whole backward pass.
+        torch.autograd.grad([get_gradient_edge(loss)], weights, [torch.ones_like(loss)], allow_unused=True)
+
+
+@contextmanager
+def _same_random_state() -> Iterator[None]:
+    python, numpy = random.getstate(), np.random.get_state()
+    try:
+        with torch.random.fork_rng(devices=[]):
+            yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)

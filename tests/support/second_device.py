@@ -1,0 +1,150 @@
+"""A second device for a machine that has only a CPU. It computes real values and is as strict as CUDA.
+
+Its tensors are ordinary tensors whose storage is host memory under another label. Each operator swaps the labels,
+runs on the CPU and swaps them back. Importing this module changes torch for good, so it is only ever imported in a
+process of its own.
+"""
+
+import threading
+import traceback
+from functools import partial
+
+import torch
+from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
+
+_setup_privateuseone_for_python_backend("second")
+DEVICE = torch.device("second", 0)
+aten = torch.ops.aten
+
+crossings = []  # (kind, bytes, place) of each "upload", "download" and "wait"
+operators = 0  # how many have run on the device
+
+_CPU_KERNEL = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
+_TAKE_HOST_INDICES = {aten.index, aten.index_put_, aten._index_put_impl_}
+_SIZED_BY_VALUES = {aten.nonzero, aten.masked_select, aten._unique2, aten.unique_consecutive, aten.bincount}
+
+
+def _record(kind, size=0):
+    frames = [frame for frame in traceback.extract_stack() if "/torch/" not in frame.filename]
+    frames = [frame for frame in frames if frame.filename != __file__]
+    place = f"{frames[-1].filename}:{frames[-1].lineno}" if frames else threading.current_thread().name
+    crossings.append((kind, size, place))
+
+
+def _on_device(value):
+    return isinstance(value, torch.Tensor) and value.device.type == DEVICE.type
+
+
+def _point(tensor, storage, like):
+    aten.set_.source_Storage_storage_offset.redispatch(
+        _CPU_KERNEL, tensor, storage, like.storage_offset(), like.shape, like.stride()
+    )
+    return tensor
+
+
+def _host_view(value):
+    if isinstance(value, torch.device):
+        return torch.device("cpu")
+    if not _on_device(value):
+        return value
+    return _point(torch.empty(0, dtype=value.dtype), value.untyped_storage().host, value)
+
+
+def _device_storage(host):
+    storage = torch._C._construct_storage_from_data_pointer(host.data_ptr(), DEVICE, host.nbytes())
+    storage.host = host
+    return storage
+
+
+def _device_view(value, storages):
+    host = value.untyped_storage()
+    storage = storages[host._cdata] if host._cdata in storages else _device_storage(host)
+    return _point(torch._C._acc.create_empty_tensor((0,), value.dtype), storage, value)
+
+
+def _check(op, args, tensors):
+    packet = op.overloadpacket
+    indices = [index for index in args[1] if index is not None] if packet in _TAKE_HOST_INDICES else []
+    for tensor in tensors:
+        if not _on_device(tensor) and tensor.dim():
+            if not any(tensor is index for index in indices):
+                raise RuntimeError(f"Expected all tensors to be on the same device in {op}, but found cpu and second")
+            _record("upload", tensor.nbytes)
+    masked = any(index.dtype == torch.bool for index in indices)
+    if masked and packet is not aten.index:  # filling with one number needs no count
+        masked = args[2].numel() > 1 or _on_device(args[2])
+    if masked or packet in _SIZED_BY_VALUES or torch.Tag.data_dependent_output in op.tags:
+        _record("wait")
+
+
+def _run(op, *args, **kwargs):
+    global operators
+    operators += 1
+    tensors = [value for value in tree_leaves((args, kwargs)) if isinstance(value, torch.Tensor)]
+    _check(op, args, tensors)
+    views = {id(tensor): _host_view(tensor) for tensor in tensors}
+    host_args, host_kwargs = tree_map(lambda v: views[id(v)] if id(v) in views else _host_view(v), (args, kwargs))
+    results = op(*host_args, **host_kwargs)
+    storages, originals = {}, {}
+    for tensor in filter(_on_device, tensors):
+        view, storage = views[id(tensor)], tensor.untyped_storage()
+        if view.shape != tensor.shape or view.data_ptr() != tensor.data_ptr():  # an output that was resized
+            _point(tensor, storage := _device_storage(view.untyped_storage()), view)
+        storages[view.untyped_storage()._cdata], originals[id(view)] = storage, tensor
+
+    def back(value):
+        if not isinstance(value, torch.Tensor):
+            return value
+        return originals[id(value)] if id(value) in originals else _device_view(value, storages)
+
+    return tree_map(back, results)
+
+
+def _copy(source, destination, non_blocking=False):
+    if _on_device(source) != _on_device(destination):
+        _record("download" if _on_device(source) else "upload", source.nbytes)
+    _host_view(destination).copy_(_host_view(source))
+    return destination
+
+
+def _lstm_cell(from_x, from_h, c, b_x=None, b_h=None):
+    i, f, g, o = (from_x + from_h + (0 if b_x is None else b_x + b_h)).chunk(4, 1)
+    c = f.sigmoid() * c + i.sigmoid() * g.tanh()
+    return o.sigmoid() * c.tanh(), c, from_x
+
+
+def _gru_cell(from_x, from_h, h, b_x=None, b_h=None):
+    (xr, xz, xn), (hr, hz, hn) = ((s if b is None else s + b).chunk(3, 1) for s, b in ((from_x, b_x), (from_h, b_h)))
+    return torch.lerp((xn + (xr + hr).sigmoid() * hn).tanh(), h, (xz + hz).sigmoid()), from_x
+
+
+def _storage_to_host(storage):
+    if storage.device.type != DEVICE.type:
+        return storage
+    _record("download", storage.nbytes())
+    return storage.host.clone()
+
+
+def _clone_storage(storage, clone=torch.UntypedStorage.clone):
+    return _device_storage(storage.host.clone()) if storage.device.type == DEVICE.type else clone(storage)
+
+
+def _set(tensor, storage, offset, size, stride=()):
+    return aten.set_.source_Storage_storage_offset.redispatch(_CPU_KERNEL, tensor, storage, offset, size, stride)
+
+
+_fallback, _kernels = torch.library.Library("_", "IMPL"), torch.library.Library("aten", "IMPL")
+_fallback.fallback(_run, "PrivateUse1")
+for _op in (
+    aten.empty.memory_format,
+    aten.empty_strided.default,
+    aten.convolution.default,
+    aten.convolution_backward.default,
+):
+    _kernels.impl(_op, partial(_run, _op), "PrivateUse1")
+_kernels.impl("_copy_from", _copy, "PrivateUse1")
+_kernels.impl(aten.set_.source_Storage_storage_offset, _set, "PrivateUse1")
+_kernels.impl("_thnn_fused_lstm_cell", _lstm_cell, "AutogradPrivateUse1")
+_kernels.impl("_thnn_fused_gru_cell", _gru_cell, "AutogradPrivateUse1")
+torch.UntypedStorage.cpu, torch.UntypedStorage.clone = _storage_to_host, _clone_storage  # there is no allocator
