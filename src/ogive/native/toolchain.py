@@ -13,6 +13,7 @@ from pathlib import Path
 
 HEADERS = Path(__file__).parent
 _FLAGS = ["-std=c++17", "-O2", "-shared", "-fPIC", "-fopenmp-simd", "-fno-math-errno", "-fno-trapping-math"]
+_FLAGS += ["-ffp-contract=fast", "-fno-strict-aliasing", "-fwrapv", "-pipe"]
 
 
 class NotCompilable(Exception):

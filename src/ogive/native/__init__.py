@@ -1,0 +1,7 @@
+"""Compiles a training step, written in plain torch, to native code for the CPU. See docs/compiler.md."""
+
+from ogive.native.program import Program, compile_step
+from ogive.native.randomness import keyed_randomness
+from ogive.native.toolchain import NotCompilable
+
+__all__ = ["NotCompilable", "Program", "compile_step", "keyed_randomness"]

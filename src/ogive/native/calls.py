@@ -1,0 +1,115 @@
+"""The operators that become calls: matrix products, registered C++ kernels, and torch itself for the rest."""
+
+import math
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves
+
+from ogive.native.direct import DIRECT, Call, Pointer
+from ogive.native.expressions import C_TYPES, FLOAT, Buffer, Expr
+from ogive.native.graph import Op, View
+from ogive.native.memory import Memory
+from ogive.native.randomness import seed_of, seeded
+from ogive.native.statements import Code, Strided
+
+
+def _transposed(matrix: Strided) -> Strided:
+    shape, strides = ((*values[:-2], values[-1], values[-2]) for values in (matrix.shape, matrix.strides))
+    return replace(matrix, shape=shape, strides=strides)
+
+
+def _product_cost(left: Strided, right: Strided) -> float:
+    """The kernel works on vectors along the rows of `right`, and must first gather them if they are not contiguous."""
+    vectors = right.shape[-2] * math.ceil(right.shape[-1] / 16)
+    packing = 1.5 if right.strides[-1] == 1 else 6 if right.strides[-2] == 1 else 24
+    return vectors * (left.shape[-2] * 0.55 + packing)
+
+
+def matrix_product(memory: Memory, left: View, right: View) -> Expr:
+    """Computes the product or its transpose, whichever fills the vectors better."""
+    a, b = memory.strided(left), memory.strided(right)
+    reading_transposed = math.prod(a.shape[-2:-1]) * b.shape[-1] * 1.5
+    swap = _product_cost(_transposed(b), _transposed(a)) + reading_transposed < _product_cost(a, b)
+    if swap:
+        a, b = _transposed(b), _transposed(a)
+    result = memory.allocate((*a.shape[:-1], b.shape[-1]), left)
+    sizes = (1, *a.shape, b.shape[-1])[-4:]
+    a_strides, b_strides = (", ".join(map(str, (0, *matrix.strides)[-3:])) for matrix in (a, b))
+    text = f"gemm({', '.join(map(str, sizes))}, {{@0@, {a_strides}}}, {{@1@, {b_strides}}}, @2@);"
+    memory.statements.append(Code(text, [a, b], [result]))
+    return (_transposed(result) if swap else result).element()
+
+
+def _mapped(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
+    if isinstance(value, list):
+        return [_mapped(item, kind, change) for item in value]
+    return change(value) if isinstance(value, kind) else value
+
+
+def call_directly(memory: Memory, op: Op) -> bool:
+    """Emit the C++ that was registered for an operator, if there is any and it takes this call."""
+    if op.func._schema.name not in DIRECT or op.mutated or any(v.dtype not in C_TYPES for v in op.inputs + op.targets):
+        return False
+    header, writer = DIRECT[op.func._schema.name]
+    tensors: list[Strided] = []
+
+    def pointer(tensor: Strided) -> Pointer:
+        tensors.append(tensor)
+        return Pointer(f"@{len(tensors) - 1}@", tensor.shape)
+
+    def scratch(size: int) -> Pointer:
+        return pointer(Strided(Buffer(size, FLOAT), FLOAT, (size,), (1,)))
+
+    args = _mapped([*op.args, *op.kwargs.values()], View, lambda view: pointer(memory.strided(view, dense=True)))
+    inputs = len(tensors)
+    results = [memory.allocate(view.shape, view) for view in op.targets]
+    text = writer(Call(args, [pointer(result) for result in results], scratch))
+    if text is None:
+        return False
+    memory.statements.append(Code(f"{{ {text}; }}", tensors[:inputs], tensors[inputs:], header))
+    for view, result in zip(op.targets, results, strict=True):
+        if view.size:
+            memory.write(view, result.element())
+    return True
+
+
+@dataclass(frozen=True)
+class Fallback:
+    """A call of torch's own kernel, on tensors that the compiled step points to."""
+
+    op: Op
+    views: list[View]
+    places: list[Strided]
+    key: View | None
+
+    def __call__(self, tensors: list[Tensor]) -> None:
+        op, found = self.op, dict(zip(self.views, tensors, strict=True))
+        args, values = _mapped([op.args, list(op.kwargs.values())], View, found.__getitem__)
+        random = seeded(seed_of(int(found[self.key]), op.draw or 0)) if self.key else nullcontext()
+        with random, torch.set_grad_enabled(op.grad_enabled):
+            results = op.func(*args, **dict(zip(op.kwargs, values, strict=True)))
+        for view, result in zip(op.outputs, tree_leaves(results), strict=True):
+            if view and view.size and view not in op.inputs:
+                found[view].copy_(result)
+
+
+def call_torch(memory: Memory, op: Op) -> None:
+    key = None if op.draw is None else memory.graph.arguments["each", "key"]
+    changed = {view.storage for view in op.mutated}
+    for view in op.mutated:
+        memory.writable(view.storage)
+    inputs = {
+        view: memory.place(view) if view.storage in changed else memory.laid_out(view)
+        for view in [*op.inputs, *([key] if key else [])]
+    }
+    outputs = {view: memory.place(view) for view in op.targets}
+    views, places = [*inputs, *outputs], [*inputs.values(), *outputs.values()]
+    pointers = ", ".join(f"@{number}@" for number in range(len(views)))
+    text = f"{{ void* tensors[] = {{{pointers}}}; if (call_torch({len(memory.fallbacks)}, tensors)) return TORCH_FAILED; }}"
+    memory.fallbacks.append(Fallback(op, views, places, key))
+    memory.statements.append(Code(text, list(inputs.values()), list(outputs.values())))

@@ -1,0 +1,210 @@
+"""Operators written in terms of simpler ones. Ours come first, then torch's own table."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._decomp import decomposition_table
+from torch._ops import OpOverload
+
+from ogive.native.graph import name_of
+
+Function = Callable[..., Any]
+_OURS: dict[str, Function] = {}
+# Torch's table would turn these into something slower than its own kernel, or something that reads values.
+_LEFT_TO_TORCH = ("mkldnn_rnn", "scaled_dot_product", "local_scalar", "embedding_bag", "cudnn", "miopen", "fft")
+
+
+def decomposition(func: OpOverload) -> Function | None:
+    name = name_of(func)
+    if func.namespace == "prims":
+        return getattr(func, "impl_aten", None)
+    if name.startswith("foreach_"):
+        return functools.partial(_foreach, func)
+    if not func._schema.is_mutable and (ours := _OURS.get(f"{name}.{func._overloadname}") or _OURS.get(name)):
+        return ours
+    return None if any(part in name for part in _LEFT_TO_TORCH) else decomposition_table.get(func)
+
+
+def _decomposes(*names: str) -> Callable[[Function], Function]:
+    def register(function: Function) -> Function:
+        _OURS.update(dict.fromkeys(names, function))
+        return function
+
+    return register
+
+
+def _foreach(func: OpOverload, *args: Any, **kwargs: Any) -> Any:
+    name = func._schema.name.removeprefix("aten::_foreach_")
+    single = torch.linalg.vector_norm if name == "norm" else getattr(Tensor, name, None)
+    if name in ("addcmul_", "addcdiv_", "addcmul", "addcdiv") and len(args) == 4:
+        args, kwargs = args[:3], {"value": args[3]}
+    if single is None or not isinstance(args[0], list) or isinstance(kwargs.get("value"), list | Tensor):
+        return NotImplemented
+    results = [single(*[a[i] if isinstance(a, list) else a for a in args], **kwargs) for i in range(len(args[0]))]
+    return None if name.endswith("_") else results
+
+
+@_decomposes("addmm", "baddbmm")
+def _biased_product(bias: Tensor, left: Tensor, right: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
+    product = torch.bmm(left, right) if left.ndim == 3 else torch.mm(left, right)
+    product = product if alpha == 1 else product * alpha
+    return torch.add(product, bias, alpha=beta) if beta else product
+
+
+@_decomposes("mv", "dot")
+def _product_with_vector(left: Tensor, vector: Tensor) -> Tensor:
+    return (left * vector).sum(-1)
+
+
+@_decomposes("linalg_vector_norm")
+def _norm(x: Tensor, order: float = 2, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
+    size = x.to(dtype or x.dtype).abs()
+    if order == 0:
+        return (size != 0).sum(dim, keepdim, dtype=size.dtype)
+    if math.isinf(order):
+        return (torch.amax if order > 0 else torch.amin)(size, dim or (), keepdim)
+    return size.pow(order).sum(dim, keepdim).pow(1 / order)
+
+
+@_decomposes("var_mean.correction")
+def _variance_and_mean(x: Tensor, dim: Any = None, *, correction: Any = None, keepdim: bool = False) -> Any:
+    mean = x.mean(dim, keepdim=True)
+    count = x.numel() // max(mean.numel(), 1) - (1 if correction is None else correction)
+    variance = (x - mean).square().sum(dim, keepdim) / max(count, 0)
+    return variance, mean.view(variance.shape)
+
+
+_OURS["var.correction"] = lambda *args, **kwargs: _variance_and_mean(*args, **kwargs)[0]
+_OURS["std.correction"] = lambda *args, **kwargs: _variance_and_mean(*args, **kwargs)[0].sqrt()
+
+
+def _extreme(pick: Function, x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    if dim is None or not x.ndim:
+        return NotImplemented, NotImplemented
+    best = pick(x, dim, True)
+    positions = torch.arange(x.shape[dim], dtype=torch.float32 if x.shape[dim] < 2**24 else torch.int64)
+    positions = positions.view(-1, *[1] * (x.ndim - 1 - dim % x.ndim))
+    first = torch.where((x == best) | (x != x), positions, x.shape[dim]).amin(dim, keepdim).long()
+    return best.view(first.shape), first
+
+
+for _name, _pick in (("max", torch.amax), ("min", torch.amin)):
+    _OURS[f"{_name}.dim"] = lambda x, *args, pick=_pick: _extreme(pick, x, *args) if x.ndim else NotImplemented
+    _OURS[f"arg{_name}"] = lambda *args, pick=_pick: _extreme(pick, *args)[1]
+
+
+@_decomposes("softmax")
+def _softmax(x: Tensor, dim: int, half_to_float: bool) -> Tensor:
+    weights = (x - x.amax(dim, True)).exp()
+    return weights * weights.sum(dim, True).reciprocal()
+
+
+@_decomposes("softmax_backward_data")
+def _softmax_backward(gradient: Tensor, weights: Tensor, dim: int, dtype: torch.dtype) -> Tensor:
+    return weights * (gradient - (gradient * weights).sum(dim, True))
+
+
+def _normalise_backward(gradient: Tensor, normal: Tensor, scale: Tensor, dims: list[int]) -> Tensor:
+    return (gradient - gradient.mean(dims, True) - normal * (gradient * normal).mean(dims, True)) * scale
+
+
+def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None, shape: Sequence[int]) -> Tensor:
+    x = x if weight is None else x * weight.view(shape)
+    return x if bias is None else x + bias.view(shape)
+
+
+@_decomposes("native_layer_norm")
+def _layer_norm(x: Tensor, shape: list[int], weight: Tensor | None, bias: Tensor | None, eps: float) -> Any:
+    variance, mean = _variance_and_mean(x, list(range(-len(shape), 0)), correction=0, keepdim=True)
+    scale = (variance + eps).rsqrt()
+    return _affine((x - mean) * scale, weight, bias, shape), mean, scale
+
+
+@_decomposes("native_layer_norm_backward")
+def _layer_norm_backward(
+    gradient: Tensor, x: Tensor, shape: list[int], mean: Tensor, scale: Tensor, weight: Any, bias: Any, needed: Any
+) -> Any:
+    normal = (x - mean) * scale
+    inward = _normalise_backward(_affine(gradient, weight, None, shape), normal, scale, list(range(-len(shape), 0)))
+    gradients = inward, (gradient * normal).reshape(-1, *shape).sum(0), gradient.reshape(-1, *shape).sum(0)
+    return tuple(g if wanted else None for g, wanted in zip(gradients, needed, strict=True))
+
+
+def _channels(x: Tensor) -> tuple[list[int], list[int]]:
+    """The dimensions that batch normalisation averages over, and the shape of a value for each channel."""
+    return [0, *range(2, x.ndim)], [-1] + [1] * (x.ndim - 2)
+
+
+@_decomposes("native_batch_norm")
+def _batch_norm(
+    x: Tensor, weight: Any, bias: Any, running_mean: Any, running_var: Any, training: bool, momentum: float, eps: float
+) -> Any:
+    dims, shape = _channels(x)
+    variance, mean = _variance_and_mean(x, dims, correction=0) if training else (running_var, running_mean)
+    if training and running_mean is not None:  # the operator's schema does not declare this change
+        count = x.numel() // x.shape[1]
+        running_mean.lerp_(mean, momentum)
+        running_var.lerp_(variance * (count / (count - 1)), momentum)
+    scale = (variance + eps).rsqrt()
+    return _affine((x - mean.view(shape)) * scale.view(shape), weight, bias, shape), mean.clone(), scale
+
+
+@_decomposes("native_batch_norm_backward")
+def _batch_norm_backward(gradient: Tensor, x: Tensor, weight: Any, _mean: Any, _var: Any, *saved: Any) -> Any:
+    mean, scale, training, _, needed = saved
+    dims, shape = _channels(x)
+    normal = (x - mean.view(shape)) * scale.view(shape)
+    scale = _affine(scale.view(shape), weight, None, shape)
+    inward = _normalise_backward(gradient, normal, scale, dims) if training else gradient * scale
+    gradients = inward, (gradient * normal).sum(dims), gradient.sum(dims)
+    return tuple(g if wanted else None for g, wanted in zip(gradients, needed, strict=True))
+
+
+@_decomposes("embedding_dense_backward")
+def _embedding_backward(gradient: Tensor, index: Tensor, rows: int, padding: int, by_frequency: bool) -> Any:
+    if by_frequency:
+        return NotImplemented
+    if padding >= 0:
+        gradient = gradient.masked_fill((index == padding).unsqueeze(-1), 0)
+    return gradient.new_zeros(rows, gradient.shape[-1]).index_put_((index,), gradient, accumulate=True)
+
+
+def _taps(x: Tensor, taps: int, stride: int, padding: int, dilation: int) -> Tensor:
+    """[B, C, L] to [B * steps, taps * C]: what a convolution sees at each step."""
+    padded = torch.constant_pad_nd(x.transpose(1, 2), (0, 0, padding, padding)).contiguous()
+    seen = padded.unfold(1, dilation * (taps - 1) + 1, stride)[..., ::dilation]
+    return seen.transpose(2, 3).reshape(-1, taps * x.shape[1])
+
+
+@_decomposes("convolution")
+def _convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *layout: Any) -> Any:
+    stride, padding, dilation, transposed, _, groups = layout
+    if x.ndim != 3 or transposed or groups != 1:
+        return NotImplemented
+    seen = _taps(x, weight.shape[2], stride[0], padding[0], dilation[0])
+    result = _affine(seen.mm(weight.transpose(1, 2).flatten(1).t()), None, bias, [-1])
+    return result.view(len(x), -1, len(weight)).transpose(1, 2).contiguous()
+
+
+@_decomposes("convolution_backward")
+def _convolution_backward(gradient: Tensor, x: Tensor, weight: Tensor, _sizes: Any, *layout: Any) -> Any:
+    stride, padding, dilation, transposed, _, groups, needed = layout
+    if x.ndim != 3 or transposed or groups != 1:
+        return NotImplemented
+    (batch, channels, length), taps, steps = x.shape, weight.shape[2], gradient.shape[2]
+    flat = gradient.transpose(1, 2).reshape(-1, len(weight))
+    seen = _taps(x, taps, stride[0], padding[0], dilation[0])
+    by_tap = flat.mm(weight.transpose(1, 2).flatten(1)).view(batch, steps, taps, channels)
+    inward = x.new_zeros(batch, length + 2 * padding[0], channels)
+    for tap in range(taps):
+        inward[:, tap * dilation[0] :: stride[0]][:, :steps].add_(by_tap[:, :, tap])
+    gradients = (
+        inward[:, padding[0] : padding[0] + length].transpose(1, 2).contiguous(),
+        flat.t().mm(seen).view(-1, taps, channels).transpose(1, 2).contiguous(),
+        flat.sum(0),
+    )
+    return tuple(g if wanted else None for g, wanted in zip(gradients, needed, strict=True))

@@ -1,0 +1,134 @@
+// The matrix product. A panel of b, a few vectors wide, is copied so that it is aligned and stays in the first-level
+// cache. A tile of c then accumulates in registers, from the panel's rows and single elements of a.
+#pragma once
+#include "matrix.h"
+#include "simd.h"
+
+#define UNROLLED _Pragma("GCC unroll 16")
+
+namespace ogive::compiled {
+
+#if defined(OGIVE_AVX512) || defined(__aarch64__)
+constexpr int WIDEST = 4;  // vectors in a row of a tile; these machines have 32 registers
+#else
+constexpr int WIDEST = 2;
+#endif
+constexpr int PANEL_VECTORS = (WIDEST == 4 ? 32768 : 16384) / sizeof(Floats);
+
+INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
+
+struct Block {
+  const float* a;
+  int64_t row_stride, inner_stride, inner;
+  const Floats* panel;
+  float* c;
+  int64_t c_stride;
+  int last_lanes;
+  bool add;
+};
+
+// Rows past the last repeat it, and are not stored.
+template <int ROWS, int WIDTH>
+static __attribute__((noinline)) void tiles(const Block& block, int64_t first, int64_t end) {
+  for (; first < end; first += ROWS) {
+    Floats sums[ROWS][WIDTH] = {};
+    const float* a[ROWS];
+    UNROLLED for (int i = 0; i < ROWS; ++i) a[i] = block.a + least(first + i, end - 1) * block.row_stride;
+    const Floats *b = block.panel, *stop = b + block.inner * WIDTH;
+    int64_t along = 0;
+    do {
+      UNROLLED for (int i = 0; i < ROWS; ++i) {
+        Floats factor = splat(a[i][along]);
+        UNROLLED for (int j = 0; j < WIDTH; ++j) sums[i][j] += factor * b[j];
+      }
+      along += block.inner_stride;
+    } while ((b += WIDTH) < stop);
+    const Block copy = block;
+    UNROLLED for (int i = 0; i < ROWS; ++i) {
+      if (first + i >= end) break;
+      float *c = copy.c + (first + i) * copy.c_stride, *last = c + (WIDTH - 1) * LANES;
+      if (copy.add) {
+        UNROLLED for (int j = 0; j < WIDTH - 1; ++j) sums[i][j] += load(c + j * LANES);
+        sums[i][WIDTH - 1] += load(last, copy.last_lanes);
+      }
+      UNROLLED for (int j = 0; j < WIDTH - 1; ++j) store(sums[i][j], c + j * LANES);
+      store(sums[i][WIDTH - 1], last, copy.last_lanes);
+    }
+  }
+}
+
+template <int WIDTH>
+INLINE void multiply(const Block& block, int64_t rows, int width) {
+  if constexpr (WIDTH > 1)
+    if (width < WIDTH) return multiply<WIDTH - 1>(block, rows, width);
+  constexpr int TALL = WIDTH == WIDEST ? 6 : 8;
+  int64_t rest = rows % TALL;
+  if (rest == 2 && TALL == 6 && rows > TALL) rest = 8;
+  else if (rest > 4) rest = 0;
+  tiles<TALL, WIDTH>(block, 0, rows - rest);
+  if (rest) tiles<4, WIDTH>(block, rows - rest, rows);
+}
+
+#define ZIP_LOW(lane) (lane / 2 + lane % 2 * LANES)
+#define ZIP_HIGH(lane) (ZIP_LOW(lane) + LANES / 2)
+
+// Up to LANES x LANES elements, from columns that are contiguous.
+INLINE void pack_transposed(const float* b, int64_t stride, int rows, int lanes, Floats* panel, int width) {
+  Floats square[LANES], zipped[LANES];
+  UNROLLED for (int j = 0; j < LANES; ++j) square[j] = load(b + least(j, lanes - 1) * stride, rows);
+  UNROLLED for (int round = 1; round < LANES; round *= 2) {
+    UNROLLED for (int j = 0; j < LANES / 2; ++j) {
+      zipped[2 * j] = SHUFFLE(square[j], square[j + LANES / 2], ZIP_LOW);
+      zipped[2 * j + 1] = SHUFFLE(square[j], square[j + LANES / 2], ZIP_HIGH);
+    }
+    UNROLLED for (int j = 0; j < LANES; ++j) square[j] = zipped[j];
+  }
+  UNROLLED for (int k = 0; k < LANES; ++k) panel[k * width] = square[k];
+}
+
+static __attribute__((noinline)) void pack(const float* from, const Matrix b, int inner, int columns, Floats* panel) {
+  const int width = (columns + LANES - 1) / LANES;
+  if (b.column_stride == 1) {
+    for (int k = 0; k < inner; ++k, from += b.row_stride) {
+      for (int j = 0; j < width - 1; ++j) *panel++ = load(from + j * LANES);
+      *panel++ = load(from + (width - 1) * LANES, columns - (width - 1) * LANES);
+    }
+    return;
+  }
+  for (int j = 0; j < width; ++j, from += LANES * b.column_stride) {
+    const int lanes = least(LANES, columns - j * LANES);
+    if (b.row_stride == 1)
+      for (int k = 0; k < inner; k += LANES)
+        pack_transposed(from + k, b.column_stride, least(LANES, inner - k), lanes, panel + k * width + j, width);
+    else
+      for (int k = 0; k < inner; ++k) panel[k * width + j] = load(from + k * b.row_stride, lanes, b.column_stride);
+  }
+}
+
+// The size of equal parts of `total` that are no larger than `most`.
+INLINE int even_part(uint32_t total, uint32_t most) {
+  if (total <= most) return total;
+  uint32_t parts = (total + most - 1) / most;
+  return (total + parts - 1) / parts;
+}
+
+extern "C" void ogive_gemm(int64_t batch, int64_t rows, int64_t inner, int64_t columns, const Matrix& a, const Matrix& b,
+                           float* c) {
+  Floats panel[PANEL_VECTORS + LANES * WIDEST];
+  const int widest = even_part((columns + LANES - 1) / LANES, WIDEST);
+  const int deepest = even_part(inner, PANEL_VECTORS / widest);
+  for (int64_t n = 0; n < batch; ++n, c += rows * columns) {
+    for (int64_t k = 0; k < inner; k += deepest) {
+      for (int64_t j = 0; j < columns; j += widest * LANES) {
+        const int depth = least(deepest, inner - k), taken = least(widest * LANES, columns - j);
+        const int width = (taken + LANES - 1) / LANES;
+        pack(b.data + n * b.batch_stride + k * b.row_stride + j * b.column_stride, b, depth, taken, panel);
+        const float* left = a.data + n * a.batch_stride + k * a.column_stride;
+        const int last_lanes = taken - (width - 1) * LANES;
+        multiply<WIDEST>({left, a.row_stride, a.column_stride, depth, panel, c + j, columns, last_lanes, k > 0}, rows, width);
+      }
+    }
+  }
+}
+
+}  // namespace ogive::compiled

@@ -1,0 +1,174 @@
+"""Writes one loop nest as a C++ function. Each value is computed in the outermost loop that it can be."""
+
+import math
+import struct
+
+import torch
+
+from ogive.native.expressions import BOOL, C_TYPES, FLOAT, INT, Buffer, Expr, stride_along, terms
+from ogive.native.loops import Nest, identity, is_vector
+from ogive.native.statements import Store, Strided
+
+_INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^"}
+_INFIX |= {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
+_VECTOR_TYPES = {FLOAT: "Floats", BOOL: "Mask"}
+
+
+def _literal(value: float, dtype: torch.dtype) -> str:
+    if dtype is BOOL:
+        return "true" if value else "false"
+    if not dtype.is_floating_point:
+        return str(value) if dtype is INT and abs(value) < 2**31 else f"{C_TYPES[dtype]}({value % 2**64}ull)"
+    if dtype is FLOAT and abs(value) >= 2**128 - 2**103:
+        value *= math.inf
+    if math.isfinite(value):
+        return f"{struct.unpack('f', struct.pack('f', value))[0]!r}f" if dtype is FLOAT else repr(value)
+    text = '__builtin_nan("")' if math.isnan(value) else "__builtin_inf()" if value > 0 else "-__builtin_inf()"
+    return f"{C_TYPES[dtype]}({text})"
+
+
+def _operation(op: str, args: list[str]) -> str:
+    if op in _INFIX:
+        return f"{args[0]} {_INFIX[op]} {args[1]}"
+    if op == "where":
+        return f"{args[0]} ? {args[1]} : {args[2]}"
+    return f"{args[0]} == 0" if op == "not" else f"math::{op}({', '.join(args)})"
+
+
+class Kernel:
+    """`text` is the function's parameters and body. It returns true if an index is out of range."""
+
+    def __init__(self, nest: Nest) -> None:
+        self.loop, self.vector = nest.loop, nest.vector
+        self.depths = {axis: depth + 1 for depth, axis in enumerate(self.loop.axes)}
+        self.before: list[list[str]] = [[] for _ in range(len(self.depths) + 1)]
+        self.after: list[list[str]] = [[] for _ in self.before]
+        self.names: dict[Expr, str] = {axis: f"i{depth}" for axis, depth in self.depths.items()}
+        self.pointers: dict[tuple[Buffer, torch.dtype], tuple[str, int]] = {}
+        self.count = 0
+        if self.loop.combine:
+            self._accumulate(self.loop.stores[0], self.loop.combine)
+        else:
+            values = [self._operand(store.value, self.vector is not None) for store in self.loop.stores]
+            self.after[-1] += map(self._store, self.loop.stores, values)
+        self.arguments = [Strided(b, dtype, (), (), offset) for (b, dtype), (_, offset) in self.pointers.items()]
+        parameters = ", ".join(f"{C_TYPES[dtype]}* {name}" for (_, dtype), (name, _) in self.pointers.items())
+        self.text = "\n".join([f"({parameters}) {{", *self._lines(0), "  return false;", "}"])
+
+    def _lines(self, depth: int) -> list[str]:
+        inner = []
+        if depth < len(self.depths):
+            axis, name = self.loop.axes[depth], f"i{depth + 1}"
+            size, vector = axis.data[1], axis is self.vector
+            inner.append(f"for (int64_t {name} = 0; {name} < {size}; {name} += {'LANES' if vector else 1}) {{")
+            inner += [f"  const int lanes = lanes_from<{size}>({name});"] * vector + [*self._lines(depth + 1), "}"]
+        return [f"  {line}" for line in self.before[depth] + inner + self.after[depth]]
+
+    def _define(self, kind: str, code: str, lines: list[str]) -> str:
+        self.count += 1
+        lines.append(f"{kind} v{self.count} = {code};")
+        return f"v{self.count}"
+
+    def _lines_for(self, e: Expr) -> list[str]:
+        return self.before[max((self.depths[axis] for axis in e.axes), default=0)]
+
+    def _sum(self, factors: dict[Expr, int], offset: int, lane: "_Lane | None") -> str:
+        parts = [self._scalar(term, lane) + (f" * {_literal(f, INT)}" if f != 1 else "") for term, f in factors.items()]
+        return " + ".join(parts + [_literal(offset, INT)] * (bool(offset) or not parts))
+
+    def _address(self, buffer: Buffer, dtype: torch.dtype, offset: Expr, lane: "_Lane | None" = None) -> str:
+        """Constant offsets go to the caller, so that layers of one shape share their functions."""
+        factors, constant = terms(offset)
+        name, start = self.pointers.setdefault((buffer, dtype), (f"p{len(self.pointers)}", constant))
+        return f"{name} + ({self._sum(factors, constant - start, lane)})"
+
+    def _scalar(self, e: Expr, lane: "_Lane | None" = None) -> str:
+        """A node's value. Where it varies along the vector axis, that is in `lane`, or else in the first lane."""
+        if e.op == "const":
+            return _literal(e.data, e.dtype)
+        lane = lane if self.vector in e.axes else None
+        names, lines = (lane.names, lane.lines) if lane else (self.names, self._lines_for(e))
+        if e in names:
+            return names[e]
+        if e.op == "load":
+            code = f"*({self._address(e.data, e.dtype, e.args[0], lane)})"
+        elif e.op == "sum":
+            code = self._sum(*terms(e), lane)
+        else:
+            code = _scalar_code(e, [self._scalar(arg, lane) for arg in e.args])
+        name = names[e] = self._define(C_TYPES[e.dtype], code, lines)
+        if e.op in ("checked", "window"):
+            lines.append(f"if (outside({name}, {e.data or 0}, {self._scalar(e.args[1])})) return true;")
+        return name
+
+    def _operand(self, e: Expr, vector: bool) -> str:
+        if not vector:
+            return self._scalar(e)
+        if self.vector is None or self.vector not in e.axes:
+            return f"splat({self._scalar(e)})"
+        if e not in self.names:
+            lines, kind = self._lines_for(e), _VECTOR_TYPES[e.dtype]
+            if is_vector(e, self.vector):
+                self.names[e] = self._define(kind, self._vector_code(e, self.vector), lines)
+            else:
+                lane = _Lane(self.vector, self.names[self.vector])
+                value = self._scalar(e, lane)
+                name = self.names[e] = self._define(kind, "{}", lines)
+                lane.lines.append(f"{name}[lane] = {'-' * (e.dtype is BOOL)}{value};")
+                lines += ["for (int lane = 0; lane < lanes; ++lane) {", *(f"  {line}" for line in lane.lines), "}"]
+        return self.names[e]
+
+    def _vector_code(self, e: Expr, along: Expr) -> str:
+        if e.op == "load":
+            return f"load({self._address(e.data, e.dtype, e.args[0])}, lanes)"
+        if e.op in ("uniform", "negative"):
+            return f"math::{e.op}({', '.join(map(self._scalar, e.args))}, {stride_along(e.args[-1], along)})"
+        return _operation(e.op, [self._operand(arg, True) for arg in e.args])
+
+    def _store(self, store: Store, value: str, combine: str | None = None) -> str:
+        address = self._address(store.buffer, store.value.dtype, store.offset)
+        stride = stride_along(store.offset, self.vector) if self.vector else 0
+        if not stride:
+            return f"*({address}) = {_operation(combine, [f'*({address})', value]) if combine else value};"
+        where = f"{address}, lanes" + (f", {stride}" if stride != 1 else "")
+        return f"store({_operation(combine, [f'load({where})', value]) if combine else value}, {where});"
+
+    def _accumulate(self, store: Store, combine: str) -> None:
+        """Inner loops that do not move the offset add to a variable, which is stored after them."""
+        depth = max((self.depths[axis] for axis in store.offset.axes), default=0)
+        vector, dtype = self.vector is not None, store.value.dtype
+        value, start = self._operand(store.value, vector), self._operand(identity(combine, dtype), vector)
+        across = vector and self.vector not in store.offset.axes
+        if depth < len(self.depths):
+            total = self._define(_VECTOR_TYPES[dtype] if vector else C_TYPES[dtype], start, self.before[depth])
+            value = f"first_lanes(lanes, {value}, {start})" if across else value
+            self.after[-1].append(f"{total} = {_operation(combine, [total, value])};")
+            value = (
+                f"across_lanes({total}, [](auto a, auto b) {{ return {_operation(combine, ['a', 'b'])}; }})"
+                if across
+                else total
+            )
+        self.after[depth].append(self._store(store, value, None if self.loop.fresh else combine))
+
+
+class _Lane:
+    """The body of a loop over the lanes of a vector, for what has no vector form."""
+
+    def __init__(self, along: Expr, first: str) -> None:
+        self.names = {along: f"({first} + lane)"}
+        self.lines: list[str] = []
+
+
+def _scalar_code(e: Expr, args: list[str]) -> str:
+    match e.op:
+        case "cast" | "window":
+            return args[0]
+        case "checked":
+            return f"{args[0]} < 0 ? {args[0]} + {args[1]} : {args[0]}"
+        case "negative":
+            return f"{args[0]} < 0"
+        case "quotient":
+            return f"{args[0]} / {e.data}" + ("" if e.args[0].low >= 0 else f" - ({args[0]} % {e.data} < 0)")
+        case "maximum" | "minimum":
+            return f"math::{e.op}<{C_TYPES[e.dtype]}>({', '.join(args)})"
+    return _operation(e.op, args)

@@ -1,0 +1,137 @@
+// Vectors as wide as the machine's, through the extensions that GCC and Clang share. A `lanes` argument says how
+// many leading lanes are in use; the others are never read from or written to memory.
+#pragma once
+#include <stdint.h>
+
+#define INLINE static inline __attribute__((always_inline))
+
+#if defined(__AVX512F__) && defined(__AVX512BW__) && defined(__AVX512VL__)
+#define OGIVE_AVX512
+#define EACH_LANE(F) F(0), F(1), F(2), F(3), F(4), F(5), F(6), F(7), F(8), F(9), F(10), F(11), F(12), F(13), F(14), F(15)
+#elif defined(__AVX2__)
+#define OGIVE_AVX2
+#define EACH_LANE(F) F(0), F(1), F(2), F(3), F(4), F(5), F(6), F(7)
+#else
+#define EACH_LANE(F) F(0), F(1), F(2), F(3)
+#endif
+
+#ifdef __clang__
+#define SHUFFLE(a, b, F) __builtin_shufflevector(a, b, EACH_LANE(F))
+#else
+#define SHUFFLE(a, b, F) __builtin_shuffle(a, b, Ints{EACH_LANE(F)})
+#endif
+
+namespace ogive::compiled {
+
+#define LANE_NUMBER(lane) lane
+constexpr int LANE_NUMBERS[] = {EACH_LANE(LANE_NUMBER)};
+constexpr int LANES = sizeof LANE_NUMBERS / sizeof(int);
+
+typedef float Floats __attribute__((vector_size(4 * LANES)));
+typedef int32_t Ints __attribute__((vector_size(4 * LANES)));
+typedef uint32_t Bits __attribute__((vector_size(4 * LANES)));
+typedef char Bytes __attribute__((vector_size(LANES)));
+typedef Ints Mask;  // -1 for true, 0 for false
+
+INLINE Ints lane_numbers() { return Ints{EACH_LANE(LANE_NUMBER)}; }
+INLINE Floats splat(float x) { return x - Floats{}; }
+INLINE Mask splat(bool x) { return Mask{} - int(x); }
+
+template <int64_t SIZE>
+INLINE int lanes_from(int64_t start) {
+  if (SIZE % LANES == 0) return LANES;
+  if (SIZE < LANES) return SIZE;
+  return SIZE - start < LANES ? SIZE - start : LANES;
+}
+
+template <class Vector>
+INLINE Vector first_lanes(int lanes, Vector chosen, Vector other) {
+  return lane_numbers() < lanes ? chosen : other;
+}
+
+INLINE Floats load(const float* from, int lanes, int64_t stride) {
+  Floats x = {};
+  for (int lane = 0; lane < lanes; ++lane) x[lane] = from[lane * stride];
+  return x;
+}
+
+INLINE Mask load(const bool* from, int lanes, int64_t stride) {
+  Mask x = {};
+  for (int lane = 0; lane < lanes; ++lane) x[lane] = -from[lane * stride];
+  return x;
+}
+
+template <class Vector, class Element>
+INLINE void store(Vector x, Element* to, int lanes, int64_t stride) {
+  for (int lane = 0; lane < lanes; ++lane) to[lane * stride] = x[lane];
+}
+
+#ifdef OGIVE_AVX512
+#define IS_FULL(lanes) (__builtin_constant_p(lanes) && lanes == LANES)  // a mask costs less than a branch
+#else
+#define IS_FULL(lanes) (lanes == LANES)
+#endif
+
+INLINE Floats load(const float* from, int lanes = LANES) {
+  Floats x;
+  if (IS_FULL(lanes)) return __builtin_memcpy(&x, from, sizeof x), x;
+#if defined(OGIVE_AVX512)
+  return __builtin_ia32_loadups512_mask(from, Floats{}, (1 << lanes) - 1);
+#elif defined(OGIVE_AVX2)
+  return __builtin_ia32_maskloadps256((const Floats*)from, lane_numbers() < lanes);
+#else
+  return load(from, lanes, 1);
+#endif
+}
+
+INLINE void store(Floats x, float* to, int lanes = LANES) {
+  if (IS_FULL(lanes)) return (void)__builtin_memcpy(to, &x, sizeof x);
+#if defined(OGIVE_AVX512)
+  __builtin_ia32_storeups512_mask(to, x, (1 << lanes) - 1);
+#elif defined(OGIVE_AVX2)
+  __builtin_ia32_maskstoreps256((Floats*)to, lane_numbers() < lanes, x);
+#else
+  store(x, to, lanes, 1);
+#endif
+}
+
+INLINE Mask load(const bool* from, int lanes) {
+#if defined(OGIVE_AVX512) && !defined(__clang__)
+  return -__builtin_ia32_pmovzxbd512_mask(__builtin_ia32_loaddquqi128_mask((const char*)from, Bytes{}, (1 << lanes) - 1),
+                                          Ints{}, -1);
+#else
+  Bytes x;
+  if (lanes < LANES) return load(from, lanes, 1);
+  __builtin_memcpy(&x, from, sizeof x);
+  return -__builtin_convertvector(x, Mask);
+#endif
+}
+
+INLINE void store(Mask x, bool* to, int lanes) {
+#ifdef OGIVE_AVX512
+  __builtin_ia32_pmovdb512mem_mask((Bytes*)to, -x, (1 << lanes) - 1);
+#else
+  Bytes bytes = __builtin_convertvector(-x, Bytes);
+  if (lanes < LANES) return store(x, to, lanes, 1);
+  __builtin_memcpy(to, &bytes, sizeof bytes);
+#endif
+}
+
+#define PARTNER(lane) (lane ^ DISTANCE)
+template <int DISTANCE = LANES / 2, class Vector, class Combine>
+INLINE auto across_lanes(Vector x, Combine combine) {
+  if constexpr (DISTANCE == 0) return +x[0];
+  else return across_lanes<DISTANCE / 2>(combine(x, SHUFFLE(x, x, PARTNER)), combine);
+}
+
+INLINE bool any(Mask x) {
+#if defined(OGIVE_AVX512)
+  return __builtin_ia32_cmpd512_mask(x, Ints{}, 4, -1);
+#elif defined(OGIVE_AVX2)
+  return __builtin_ia32_movmskps256((Floats)x);
+#else
+  return x[0] | x[1] | x[2] | x[3];
+#endif
+}
+
+}  // namespace ogive::compiled

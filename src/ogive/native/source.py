@@ -1,0 +1,82 @@
+"""Lays out the arena and writes the C++ file for a lowered step."""
+
+import re
+from dataclasses import dataclass
+
+from ogive.native.expressions import C_TYPES, Buffer
+from ogive.native.kernels import Kernel
+from ogive.native.loops import Nest, plan
+from ogive.native.statements import Code, Statement, Strided
+
+
+@dataclass(frozen=True)
+class Source:
+    text: str
+    arguments: list[Buffer]
+    arena_bytes: int
+
+
+def _lay_out(statements: list[Statement]) -> tuple[dict[Buffer, int], int]:
+    """Give each temporary buffer the lowest offset that is free while it is in use."""
+    spans: dict[Buffer, list[int]] = {}
+    for moment, statement in enumerate(statements):
+        for buffer in statement.writes + statement.reads:
+            if (root := buffer.root()[0]).group == "arena":
+                spans.setdefault(root, [moment, moment])[1] = moment
+    offsets: dict[Buffer, int] = {}
+    taken: list[tuple[int, int, int]] = []  # start, end, last moment of use
+    total = 0
+    for buffer, (first, last) in spans.items():
+        taken = sorted(block for block in taken if block[2] >= first)
+        start, size = 0, (buffer.size * buffer.dtype.itemsize // 64 + 1) * 64
+        for other_start, other_end, _ in taken:
+            if start + size <= other_start:
+                break
+            start = other_end
+        offsets[buffer], total = start, max(total, start + size)
+        taken.append((start, start + size, last))
+    return offsets, total
+
+
+def write_source(statements: list[Statement]) -> Source:
+    offsets, arena_bytes = _lay_out(statements)
+    arguments: dict[Buffer, int] = {}
+    functions: dict[str, str] = {}
+
+    def pointer(tensor: Strided) -> str:
+        root, start = tensor.buffer.root()
+        if root.group == "arena":
+            base = f"arena + {offsets[root] + start * root.dtype.itemsize}"
+        else:
+            base = f"arguments[{arguments.setdefault(root, len(arguments))}]"
+        return f"({C_TYPES.get(tensor.dtype, 'char')}*)({base} + {tensor.offset * tensor.dtype.itemsize})"
+
+    def calls(nests: list[Nest]) -> str:
+        texts = []
+        for kernel in map(Kernel, nests):
+            name = functions.setdefault(kernel.text, f"loop{len(functions)}")
+            texts.append(f"{name}({', '.join(map(pointer, kernel.arguments))})")
+        return " || ".join(texts)
+
+    body = []
+    for statement in statements:
+        if isinstance(statement, Code):
+            parts = re.split(r"@(\d+)@", statement.text)
+            parts[1::2] = [f"({pointer([*statement.inputs, *statement.outputs][int(n)])})" for n in parts[1::2]]
+            body.append("".join(parts))
+        else:
+            quick, careful = plan(statement)
+            failed = f"({calls(quick)}) && ({calls(careful)})" if careful else calls(quick)
+            body.append(f"if ({failed}) return BAD_INDEX;")
+    headers = dict.fromkeys(s.header for s in statements if isinstance(s, Code) and s.header)
+    lines = [
+        *(f'#include "{header}"' for header in [*headers, "step.h"]),
+        "namespace ogive::compiled {",
+        *(f"KERNEL {name}{text}" for text, name in functions.items()),
+        "static Status step(char* const* arguments, char* arena, Gemm gemm, CallTorch call_torch) {",
+        *(f"  {line}" for line in body),
+        "  return DONE;",
+        "}",
+        "}",
+    ]
+    return Source("\n".join(lines) + "\n", list(arguments), arena_bytes)

@@ -1,0 +1,97 @@
+"""What a lowered step consists of: loops over formulas, and calls."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+
+from ogive.native.expressions import Buffer, Expr, Shape, axes_of, linear, load, substitute, walk
+from ogive.native.pointwise import SCALAR_FUNCTIONS
+
+# Rough cycles for one vector of each operation; the rest count as a half.
+_COSTS = {"const": 0, "axis": 0, "sum": 0, "load": 1, "checked": 1, "div": 8, "sqrt": 10, "uniform": 8, "log1p": 24}
+_COSTS |= dict.fromkeys(("exp", "expm1", "log", "sin", "cos"), 12) | {"tanh": 24, "erf": 24}
+_COSTS |= dict.fromkeys((*SCALAR_FUNCTIONS, "pow", "fmod"), 40)
+
+
+def own_cost(e: Expr) -> float:
+    return _COSTS.get(e.op, 0.5)
+
+
+def cost(e: Expr) -> float:
+    """Of computing the whole formula once."""
+    return sum(map(own_cost, walk(e)))
+
+
+@dataclass(frozen=True)
+class Strided:
+    """A tensor that exists in memory."""
+
+    buffer: Buffer
+    dtype: torch.dtype
+    shape: Shape
+    strides: Shape
+    offset: int = 0
+
+    def position(self, index: Sequence[Expr] | None = None) -> Expr:
+        return linear(zip(axes_of(self.shape) if index is None else index, self.strides, strict=True), self.offset)
+
+    def element(self) -> Expr:
+        return load(self.buffer, self.position(), self.dtype)
+
+
+@dataclass(frozen=True)
+class Store:
+    buffer: Buffer
+    offset: Expr
+    value: Expr
+
+    def substitute(self, replacements: dict[Expr, Expr]) -> "Store":
+        return Store(self.buffer, substitute(self.offset, replacements), substitute(self.value, replacements))
+
+
+@dataclass(frozen=True)
+class Loop:
+    """Does its stores at each point of `axes`, after computing all their values there.
+
+    With `combine`, values that meet at one offset are merged by that operation: a reduction if the loop is `fresh`,
+    and an accumulation into what the buffer holds if it is not.
+    """
+
+    axes: tuple[Expr, ...]
+    stores: tuple[Store, ...]
+    combine: str | None = None
+    fresh: bool = True
+
+    @property
+    def formulas(self) -> list[Expr]:
+        return [e for store in self.stores for e in (store.offset, store.value)]
+
+    @property
+    def reads(self) -> list[Buffer]:
+        return [buffer for e in self.formulas for buffer in e.buffers]
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return [store.buffer for store in self.stores]
+
+
+@dataclass(frozen=True)
+class Code:
+    """A C++ statement, in which `@0@`, `@1@` and so on stand for pointers to the inputs and then the outputs."""
+
+    text: str
+    inputs: Sequence[Strided]
+    outputs: Sequence[Strided]
+    header: str | None = None
+
+    @property
+    def reads(self) -> list[Buffer]:
+        return [tensor.buffer for tensor in self.inputs]
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return [tensor.buffer for tensor in self.outputs]
+
+
+Statement = Loop | Code

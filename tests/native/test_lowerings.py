@@ -1,0 +1,191 @@
+"""Each operator's value and gradients against eager torch. A group of cases shares one compilation."""
+
+import functools
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ogive.native import compile_step, keyed_randomness
+
+ROWS = torch.tensor([4, 0, 0, -1, 2])
+LEVELS = torch.linspace(0.1, 0.9, 19)
+
+
+def changed(x, change):
+    x = x.clone()
+    change(x)
+    return x
+
+
+def ranks(x):
+    return (x.detach() * 3).long()
+
+
+def batch_norm(x, y, training):
+    mean, variance = y[0].detach().clone(), y[1].detach().square() + 1
+    return F.batch_norm(x, mean, variance, y[2], y[3], training) + mean + variance
+
+
+# x and y are [6, 19].
+GROUPS = {
+    "elementwise": {
+        **{
+            function.__name__: lambda x, y, function=function: function(x * 3)
+            for function in [
+                *(torch.exp, torch.expm1, torch.sin, torch.cos, torch.tanh, torch.erf, torch.abs, torch.atan),
+                *(torch.floor, torch.ceil, torch.trunc, torch.round, torch.sign, torch.asinh, torch.sigmoid),
+                *(F.relu, F.gelu, F.silu, F.mish, F.softplus, F.elu, F.selu, F.leaky_relu, F.hardtanh, F.hardswish),
+            ]
+        },
+        "log_sigmoid": lambda x, y: F.logsigmoid(x),
+        "gelu_tanh": lambda x, y: F.gelu(x, approximate="tanh"),
+        "logs": lambda x, y: x.abs().log() + y.abs().log1p() + x.abs().log2(),
+        "roots": lambda x, y: x.abs().sqrt() + (y * y + 1).rsqrt() + (y * y + 1).reciprocal(),
+        "powers": lambda x, y: x**2 + x**3 + (x.abs() + 1) ** y + 2**y + (y * y + 1) ** -2,
+        "arithmetic": lambda x, y: (2 - x).add(y, alpha=3).sub(x[0], alpha=0.5) / (y[:, :1].abs() + 1),
+        "extremes": lambda x, y: torch.maximum(x, y) + x.clamp(-0.5, 0.3) + x.clamp(min=y) + torch.minimum(x, y * 2),
+        "fused": lambda x, y: x.lerp(y, 0.1) + x.lerp(y, y) + x.addcmul(x, y, value=2) + x.addcdiv(y, x * x + 1),
+        "masks": lambda x, y: torch.where((x > y) & ~(x > 1) | (y == y.floor()), x, y).masked_fill(x <= -1, 7),
+        "remainders": lambda x, y: x % 0.7 + ranks(x) % 3 + ranks(y) // 2 + x.detach() // 0.3,
+        "casts": lambda x, y: (x.double() * y).float() + ranks(x).int() * 2 + ranks(y).bool() + x.half().float(),
+        "losses": lambda x, y: F.mse_loss(x, y) + F.huber_loss(x, y) + F.l1_loss(x, y) + F.smooth_l1_loss(x, y),
+        "not_a_number": lambda x, y: torch.nan_to_num(x.detach().log(), 2.0) + x.detach().sqrt().isfinite() * y,
+    },
+    "layout": {
+        "views": lambda x, y: x.t().reshape(2, 3, 19).permute(2, 0, 1).flatten()[3::2] * y.flatten()[:56],
+        "slices": lambda x, y: x[1:4, 2:9] * y[-3:, -7:] + x[2, :7] + y[::2, 1:15:2],
+        "cat": lambda x, y: torch.cat([x, y[:, :3].exp(), x[:, :0], y], 1),
+        "cat_in_part": lambda x, y: torch.cat([x, y.sin(), x], 1)[:, 17:22].sum(1),
+        "cat_reshaped": lambda x, y: torch.cat([x, y], 1).flatten()[5:50],
+        "stack": lambda x, y: torch.stack([x, y, x * y], -1),
+        "split": lambda x, y: x.split([4, 15], 1)[1] * y.chunk(3)[2].unbind()[1][4:],
+        "pad": lambda x, y: F.pad(x, (3, -2, 1, 1), value=2.0)[1:, :19] * F.pad(y, (0, 0, 0, 1)),
+        "flip_roll_repeat": lambda x, y: x.flip(1).roll(2, 0).repeat(2, 1) * y.repeat_interleave(2, 0),
+        "unfold": lambda x, y: x.unfold(1, 4, 2) * y[:, :8, None],
+        "triangles": lambda x, y: x.tril(2) + y.triu() + torch.eye(6, 19),
+        "diagonal": lambda x, y: x.diagonal(1) * y[:, 0],
+        "index": lambda x, y: x[ROWS] + y[:5, ranks(y[0]).abs() % 19] + x[ROWS, ROWS][:, None],
+        "index_apart": lambda x, y: x.view(6, 1, 19).expand(6, 2, 19)[ROWS, :, ROWS],
+        "window": lambda x, y: x.flatten()[ROWS[:3, None] + torch.arange(30)],
+        "window_across_zero": lambda x, y: x.flatten()[ROWS[:, None] + torch.arange(-3, 30)],
+        "gather": lambda x, y: x.gather(1, ranks(y).abs()) + y.index_select(0, ROWS.abs())[1],
+        "embedding": lambda x, y: F.embedding(ranks(y).abs() % 6, x, padding_idx=1),
+        "one_hot": lambda x, y: F.one_hot(ranks(y[:, 0]).abs(), 19) * x,
+        "index_add": lambda x, y: x.index_add(0, ROWS.abs(), y[:5], alpha=2),
+        "index_put": lambda x, y: x.index_put((ROWS,), y[:5], accumulate=True).index_put((ROWS[2:],), y[0]),
+        "scatter": lambda x, y: x.scatter_add(1, ranks(y).abs(), y).scatter(1, ROWS[:2, None], 3.0),
+        "assigned": lambda x, y: changed(x, lambda z: z[1:3, ::2].mul_(y[0, :10])) + x,
+        "assigned_by_mask": lambda x, y: changed(x.detach(), lambda z: z.__setitem__(y > 0, 1.0)) * y,
+        "read_then_changed": lambda x, y: (z := x.exp().clone()).flip(0) + z[0].zero_() + z,
+        "constants": lambda x, y: x * LEVELS.log() + torch.tensor(2.0).add_(y[0, 0]) + torch.arange(0.5, 10, 0.5),
+        "conditions_on_axes": lambda x, y: x * (torch.arange(19) >= ROWS[:1] + torch.arange(6)[:, None]),
+    },
+    "reductions": {
+        "sums": lambda x, y: x.sum() + x.sum(0) + y.mean(1, keepdim=True) + (x > 0).sum(1)[:, None],
+        "large_sum": lambda x, y: (x.flatten()[:, None, None] * y.flatten()[:6, None] * y.flatten()).mean((0, 1)),
+        "extremes": lambda x, y: x.exp().amax(1)[:, None] + y.amin(0) + x.max() + x.max(0).values + y.argmin(0),
+        "any_all": lambda x, y: x * (x > 1).any(0) + y * (y > -2).all(1, keepdim=True),
+        "spread": lambda x, y: x.var(0) + y.std(1, correction=0, keepdim=True) + x.norm() + y.norm(1, 0),
+        "softmax": lambda x, y: x.softmax(1) + y.log_softmax(0) + x.logsumexp(0),
+        "cumsum": lambda x, y: x.cumsum(1) + y.cumsum(0),
+        "layer_norm": lambda x, y: F.layer_norm(x, [19], y[0], y[1]) + F.rms_norm(x, [19], y[2]),
+        "batch_norm": lambda x, y: batch_norm(x, y, True) + batch_norm(y, x, False),
+        "linear": lambda x, y: F.linear(x, y, y[:, 0]) @ x,
+        "vectors": lambda x, y: (x @ y[0])[:, None] @ y[:1] + F.linear(x, y[:1]) + x[0] @ y[1],
+        "batched": lambda x, y: torch.einsum("bnk,nkd->bnd", x[:, :18].view(6, 3, 6), y[:, :12].reshape(3, 6, 4)),
+        "convolution": lambda x, y: F.conv1d(x.view(2, 3, 19), y[:4, :9].reshape(4, 3, 3), y[5, :4], 2, 1, 2),
+        "empty": lambda x, y: x[:, :0] @ y[:0] + x[:, :0].sum(1, keepdim=True) + y,
+        "dropout": lambda x, y: F.dropout(x, 0.3) + F.dropout(y, 0.3),
+        "samplers": lambda x, y: x * torch.rand(19) + y * torch.randn_like(y) + torch.bernoulli(x.detach().sigmoid()),
+    },
+    "fallbacks": {
+        "sort": lambda x, y: (x * 2).sort(1).values + y.topk(3).values.sum(),
+        "cumprod": lambda x, y: x[:, 3:9].detach().cumprod(1) * y[:, :6],
+        "searchsorted": lambda x, y: torch.searchsorted(LEVELS, x.detach()) * y,
+        "attention": lambda x, y: F.scaled_dot_product_attention(*[t.view(1, 2, 3, 19) for t in (x, y, y)]),
+        "conv2d": lambda x, y: F.conv2d(x[None, None], y[None, None, :2, :3]),
+        "in_place": lambda x, y: changed(x.detach(), lambda z: z[1:].cumprod_(0)) * y,
+        "other_samplers": lambda x, y: x * torch.randint(9, (19,)) + y[torch.randperm(6)],
+    },
+}
+
+
+def with_gradients(case, shared):
+    x, y = (shared[name].detach().requires_grad_() for name in "xy")
+    result = case(x, y)
+    weights = torch.arange(result.numel()).view(result.shape).add(1).cos()
+    gradients = torch.autograd.grad((result * weights).sum(), [x, y], materialize_grads=True)
+    return [result.detach(), *gradients]
+
+
+def both_ways(compute, shared):
+    """The tensors that `compute(shared)` names, from eager torch and from a compiled step, and the program."""
+    with keyed_randomness(7):
+        expected = compute(shared)
+
+    def step(own, shared, each):
+        for name, value in compute(shared).items():
+            own[name].copy_(value)
+
+    own = {name: torch.zeros(1, *value.shape, dtype=value.dtype) for name, value in expected.items()}
+    each = {"key": torch.tensor([[7]])}
+    program = compile_step(step, own, shared, each)
+    program.run(own, shared, each)
+    return expected, {name: value[0] for name, value in own.items()}, program
+
+
+@functools.cache
+def results(group):
+    def compute(shared):
+        return {f"{n}/{i}": t for n, case in GROUPS[group].items() for i, t in enumerate(with_gradients(case, shared))}
+
+    x, y = torch.randn(2, 6, 19, generator=torch.Generator().manual_seed(0))
+    return both_ways(compute, {"x": x, "y": y})
+
+
+@pytest.mark.parametrize("group", GROUPS)
+def test_values_and_gradients_match_eager_torch(group):
+    expected, found, _ = results(group)
+    wrong = [name for name in expected if not torch.allclose(found[name], expected[name], rtol=2e-5, atol=2e-5)]
+    assert not wrong
+
+
+def test_only_unusual_operators_are_left_to_torch():
+    assert results("elementwise")[2].fallbacks == ["aten._to_copy.default"]  # half precision
+    assert results("layout")[2].fallbacks == results("reductions")[2].fallbacks == []
+    assert "aten.sort.default" in results("fallbacks")[2].fallbacks
+
+
+def test_vector_functions_are_accurate_and_pass_on_special_values():
+    sizes = torch.cat([torch.logspace(-30, 30, 2001), torch.linspace(0, 90, 4001), torch.tensor([math.inf, math.nan])])
+    x = torch.cat([sizes, -sizes])
+    functions = [Tensor.exp, Tensor.expm1, Tensor.log, Tensor.log1p, Tensor.sin, Tensor.cos, Tensor.tanh, Tensor.erf]
+    functions += [Tensor.sqrt, Tensor.floor, Tensor.round, Tensor.relu, Tensor.sigmoid]
+    functions += [functools.partial(Tensor.clamp, min=-1, max=1), Tensor.amax]
+    _, found, _ = both_ways(lambda shared: {str(i): f(shared["x"]) for i, f in enumerate(functions)}, {"x": x})
+    for i, function in enumerate(functions):
+        exact = function(x.double()).float()
+        torch.testing.assert_close(found[str(i)], exact, rtol=4e-7, atol=2e-38, equal_nan=True, msg=str(function))
+
+
+def test_matrix_products_of_any_size_and_layout():
+    sizes = [(2, 2, 2), (7, 56, 9), (13, 15, 33), (100, 17, 3), (26, 300, 70), (9, 600, 16), (50, 20, 130)]
+    numbers = torch.randn(600, 600, generator=torch.Generator().manual_seed(0))
+
+    def layouts(x, rows, columns):
+        return [x[:rows, :columns], x[:columns, :rows].t(), x.as_strided((rows, columns), (211, 3))]
+
+    def compute(shared):
+        return {
+            f"{rows}x{inner}x{columns}/{i}{j}": a @ b
+            for rows, inner, columns in sizes
+            for i, a in enumerate(layouts(shared["x"], rows, inner))
+            for j, b in enumerate(layouts(shared["x"], inner, columns))
+        }
+
+    _, found, _ = both_ways(compute, {"x": numbers})
+    exact = {name: value.float() for name, value in compute({"x": numbers.double()}).items()}
+    torch.testing.assert_close(found, exact, rtol=1e-5, atol=2e-4)
