@@ -20,28 +20,28 @@ _RAREST_STEP = 0.05  # a shorter step than the usual one is a stray stamp, unles
 class Frequency:
     """A stamp is a whole number of ticks, and a step is `stride` ticks. Each series may have its own phase.
 
-    A tick is a microsecond of elapsed time or of the wall clock, a business day, a month, or a plain number's unit.
+    A tick is a microsecond of elapsed time or of the wall clock, a business day, a month, or 1 for plain numbers.
     """
 
     tick: Literal["number", "elapsed", "wall", "business day", "month"] = "number"
     stride: int = 1
     zone: str | None = None
-    unit: float = 1.0  # the size of a number's tick
-    origin: float = 0.0  # a number's tick 0; for business days and months, the time of day in microseconds
+    time_of_day: int = 0  # in microseconds, for business days and months
     day: int = 1  # of the month; 31 is any month's last
 
     @classmethod
     def infer(cls, stamps: pl.Series, follows: np.ndarray) -> "Frequency":
         """From stamps in order within each series; `follows[i]` says that stamp i + 1 is of the same series as i."""
         if not stamps.dtype.is_temporal():
-            return _for_numbers(stamps, follows)
+            return cls()._strided(stamps, follows)
         zone = getattr(stamps.dtype, "time_zone", None)
         elapsed, wall = (cls(tick, zone=zone)._strided(stamps, follows) for tick in ("elapsed", "wall"))
-        if wall.stride % _DAY:
-            return wall if wall.stride > elapsed.stride and wall._fits(stamps, follows) else elapsed
-        if wall.stride < elapsed.stride or (elapsed._fits(stamps, follows) and not wall._fits(stamps, follows)):
-            return elapsed if elapsed._fits(stamps, follows) else wall
-        return _on_calendar(wall, stamps, follows)
+        if elapsed._fits(stamps, follows) and not wall._fits(stamps, follows):
+            return elapsed
+        if wall.stride % _DAY == 0:
+            return _on_calendar(wall, stamps, follows)
+        is_better = wall.stride > elapsed.stride or not elapsed._fits(stamps, follows)
+        return wall if is_better and wall._fits(stamps, follows) else elapsed
 
     def ticks(self, stamps: pl.Series) -> np.ndarray:
         """The nearest tick of each stamp. `stamps(ticks)` differs from a stamp that lies off the calendar."""
@@ -49,9 +49,7 @@ class Frequency:
             now, then = ("dates", "plain numbers")[:: 1 if self.tick == "number" else -1]
             raise OgiveError(f'column "{stamps.name}" holds {now}, but held {then} in training.')
         if self.tick == "number":
-            if stamps.dtype.is_integer() and (self.unit, self.origin) == (1, 0):
-                return stamps.cast(pl.Int64).to_numpy()
-            return np.rint((stamps.cast(pl.Float64).to_numpy() - self.origin) / self.unit).astype(np.int64)
+            return stamps.cast(pl.Int64).to_numpy()
         micros = self._microseconds(stamps)
         if self.tick in ("elapsed", "wall"):
             return micros
@@ -61,10 +59,7 @@ class Frequency:
     def stamps(self, ticks: np.ndarray, dtype: pl.DataType) -> pl.Series:
         """The stamps of `ticks`, of the type and in the zone of `dtype`."""
         if self.tick == "number":
-            whole = (self.unit, self.origin) == (1, 0)
-            numbers = pl.Series(ticks if whole else (ticks * self.unit + self.origin).round(9))
-            fitted = numbers.cast(dtype, strict=False)  # the steps ahead may not fit a narrow type
-            return fitted if not fitted.has_nulls() and (whole or dtype.is_float()) else numbers
+            return pl.Series(ticks)
         stamps = pl.Series(self._to_microseconds(ticks)).cast(pl.Datetime("us"))
         zone = getattr(dtype, "time_zone", None)
         if self.tick == "elapsed" and self.zone:
@@ -77,8 +72,7 @@ class Frequency:
     def off_calendar(self, stamps: pl.Series, ticks: np.ndarray) -> np.ndarray:
         """Which stamps fall between two ticks."""
         if self.tick == "number":
-            exact = (stamps.cast(pl.Float64).to_numpy() - self.origin) / self.unit
-            return np.abs(exact - ticks) > 0.05
+            return np.zeros(len(ticks), bool)
         return self._microseconds(stamps) != self._to_microseconds(ticks)
 
     def seasons(self) -> tuple[int, ...]:
@@ -92,7 +86,7 @@ class Frequency:
 
     def __str__(self) -> str:
         if self.tick == "number":
-            return f"{self.stride * self.unit:.10g}"
+            return f"{self.stride:,}"
         count, name = float(self.stride), str(self.tick)
         if self.tick in ("elapsed", "wall"):
             name = next((name for name, span in _SPANS.items() if self.stride % span == 0), "second")
@@ -121,7 +115,7 @@ class Frequency:
                 days = np.busday_offset(after - 1, 0, roll="backward")
             else:
                 days = np.minimum(first + (self.day - 1), after - 1)
-        return days.astype(np.int64) * _DAY + int(self.origin)
+        return days.astype(np.int64) * _DAY + self.time_of_day
 
     def _strided(self, stamps: pl.Series, follows: np.ndarray) -> "Frequency":
         steps = np.diff(self.ticks(stamps))[follows]
@@ -148,23 +142,11 @@ def _in_zone(stamps: pl.Series, zone: str) -> pl.Series:
     return placed.zip_with(placed.is_not_null(), later)
 
 
-def _for_numbers(stamps: pl.Series, follows: np.ndarray) -> Frequency:
-    values = stamps.cast(pl.Float64).to_numpy()
-    steps = np.diff(values)[follows]
-    steps = steps[steps > 0]
-    if (values == values.round()).all() or not len(steps):
-        return Frequency()._strided(stamps, follows)
-    rough = np.quantile(steps, _RAREST_STEP, method="lower")
-    rough = steps[steps < 1.5 * rough].mean()
-    unit = steps.sum() / np.rint(steps / rough).sum()  # averages away the rounding of, say, twelfths of a year
-    return Frequency(unit=float(f"{unit:.12g}"), origin=float(values.min()))
-
-
 def _on_calendar(wall: Frequency, stamps: pl.Series, follows: np.ndarray) -> Frequency:
     """Months or business days where they explain stamps that are whole days apart; otherwise `wall` itself."""
     micros = wall.ticks(stamps)
     days = (micros // _DAY).astype("datetime64[D]")
-    base = replace(wall, origin=int(micros[0] % _DAY))
+    base = replace(wall, time_of_day=int(micros[0] % _DAY))
     if np.median(np.diff(days)[follows].astype(np.int64)) >= 28:
         of_month = (days - days.astype("datetime64[M]")).astype(np.int64) + 1
         for day in (31, int(of_month.max()), _FIRST_BUSINESS_DAY, _LAST_BUSINESS_DAY):

@@ -89,7 +89,7 @@ class SeriesDataModule(DataModule):
             self._wide = wide.Wide(target if horizon else "input", options.time, shared, features, list(options.drop))
         table = self._read(source, options.labels)
         if is_wide:
-            options = replace(options, series=[wide.SERIES], features=None, drop=())
+            options = replace(options, layout="long", labels=None, series=[wide.SERIES], features=None, drop=())
             if not horizon and not table.find(str(target)):
                 raise OgiveError("data.horizon=0 needs labels beside the inputs. Give their matrix as data.labels.")
         if target is None:

@@ -119,8 +119,7 @@ class Panel:
 
 def _filled(table: Table, name: str, purpose: str) -> pl.Series:
     values = table.column(name, "time" if purpose == "time" else "text").alias(name)
-    empty = values.is_null() | values.is_infinite() if values.dtype.is_float() else values.is_null()
-    if empty.any():
+    if (empty := values.is_null()).any():
         raise OgiveError(
             f'column "{name}" of {table.name} is data.{purpose}, but {table.where(int(empty.arg_true()[0]))} has '
             f"no value ({empty.sum():,} such rows). Fill them in, or remove them."

@@ -14,42 +14,48 @@ def detect(values: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> tuple[in
     """At most two cycles of undated series, the second a multiple of the first. `values` is NaN where missing."""
     chosen = np.argsort(starts - ends, kind="stable")[:_MOST_SERIES]
     pieces = [values[max(starts[series], ends[series] - _LATEST) : ends[series]] for series in chosen]
-    reach = min(max(map(len, pieces)) // 3, _LONGEST_CYCLE)
-    if reach < 2:
+    reach = min(max(map(len, pieces)) // 3, _LONGEST_CYCLE) + 2
+    if reach < 4:
         return ()
-    # Differences show a cycle under a trend; the values themselves show a long, smooth one under noise.
-    for views in ([np.diff(piece) for piece in pieces], pieces):
-        correlation, noise = _autocorrelation(views, reach + 2)
-        lags = np.arange(2, reach + 1)
-        height = correlation[lags] - np.maximum(np.minimum.accumulate(correlation)[lags], 0)
-        is_peak = (correlation[lags] > correlation[lags - 1]) & (correlation[lags] >= correlation[lags + 1])
-        strength = np.where(is_peak & (height > max(0.15, 4 * noise)), height, 0)
-        if strength.any():
-            first = int(lags[np.argmax(strength >= 0.7 * strength.max())])
-            return (first, *_longer_cycle(correlation, first, noise))
-    return ()
+    change, pairs = _variogram(pieces, reach)
+    lags = np.arange(reach)
+    dip = 1 - change / np.maximum.accumulate(change).clip(1e-12)
+    chance = 0.1 + (5 + 4 * np.sqrt(lags)) / np.sqrt(pairs)  # what noise or a random walk could show
+    dip[(dip < chance) | (lags < 2)] = 0
+    if not dip.any():
+        return ()
+    first = int(np.argmax(dip >= 0.6 * dip.max()))
+    first += int(change[first : first + first // 2 + 1].argmin())
+    # Being a step off hardly shows in one smooth cycle, but adds up over several.
+    multiples = np.arange(1, np.clip((reach - 1) // (first + 2), 1, 6) + 1)
+    nearby = [lag for lag in range(first - 2, first + 3) if abs(lag - first) < 0.1 * first and lag < reach]
+    first = min(nearby, key=lambda lag: change[lag * multiples].sum())
+    # A longer cycle shows as a multiple that stands out from its neighbours, as a week does among days.
+    echoes = change[first::first][:14]
+    depth = 1 - echoes[1:-1] / np.minimum(echoes[:-2], echoes[2:]).clip(1e-12)
+    depth[depth < 0.03 + 5 / np.sqrt(pairs[first])] = 0
+    if not depth.any() or echoes[0] < 1e-3 * change.max():
+        return (first,)
+    return first, first * (2 + int(np.argmax(depth >= 0.6 * depth.max())))
 
 
-def _longer_cycle(correlation: np.ndarray, first: int, noise: float) -> tuple[int, ...]:
-    """A multiple of `first` that stands out from the multiples before it, as a week does among days."""
-    echoes = correlation[first::first][:12]
-    rise = echoes - np.minimum.accumulate(echoes)
-    return (first * (int(rise.argmax()) + 1),) if rise.max() > max(0.02, 4 * noise) else ()
-
-
-def _autocorrelation(pieces: list[np.ndarray], lags: int) -> tuple[np.ndarray, float]:
-    """Pooled over the pieces, with its standard error for white noise."""
-    products, pairs = np.zeros(lags), np.zeros(lags)
+def _variogram(pieces: list[np.ndarray], lags: int) -> tuple[np.ndarray, np.ndarray]:
+    """The mean squared change over each lag, with every piece detrended and counting alike, and its pairs."""
+    squares, pairs = np.zeros(lags), np.zeros(lags)
     for piece in pieces:
         known = ~np.isnan(piece)
-        if known.sum() < 4:
+        if known.sum() < 6:
             continue
-        pulled = piece.clip(*np.quantile(piece[known], [0.005, 0.995]))
-        if spread := pulled[known].std():
-            standard = np.where(known, (pulled - pulled[known].mean()) / spread, 0)
-            for total, signal in ((products, standard), (pairs, known)):
-                total += np.fft.irfft(np.abs(np.fft.rfft(signal, 2 * (len(signal) + lags))) ** 2)[:lags]
-    return products / np.maximum(pairs, 1), float(max(pairs[0], 1) ** -0.5)
+        steps, pulled = np.flatnonzero(known), piece[known].clip(*np.quantile(piece[known], [0.002, 0.998]))
+        signal = np.zeros(len(piece))
+        signal[known] = pulled - np.polynomial.Polynomial.fit(steps, pulled, 1)(steps)
+        if signal.std() > 1e-12 * np.abs(pulled).max():
+            signal /= signal.std()
+            value, square, mask = (np.fft.rfft(part, 2 * (len(piece) + lags)) for part in (signal, signal**2, known))
+            squares += 2 * np.fft.irfft((square * mask.conj()).real - np.abs(value) ** 2)[:lags]
+            pairs += np.fft.irfft(np.abs(mask) ** 2)[:lags]
+    pairs = np.maximum(pairs, 1)
+    return np.maximum(squares / pairs, 0), pairs
 
 
 def usable(seasons: tuple[int, ...], longest: int) -> tuple[int, ...]:
@@ -63,7 +69,7 @@ def default_lookback(seasons: tuple[int, ...], ahead: int, longest: int) -> int:
         return min(longest, _LONGEST_SEQUENCE)
     cycle = max(seasons, default=1)
     cycles = min(_CYCLES_SEEN, max(_LONGEST_LOOKBACK // cycle, 1), max(longest // (2 * cycle), 1))
-    return max(cycles * cycle, min(max(3 * ahead, 32), max(longest - ahead, 1)))
+    return max(cycles * cycle + min(seasons, default=0), min(max(3 * ahead, 32), max(longest - ahead, 1)))
 
 
 def scaling_span(seasons: tuple[int, ...], ahead: int) -> int:
