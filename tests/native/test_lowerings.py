@@ -11,6 +11,7 @@ from torch import Tensor
 from ogive.native import compile_step, keyed_randomness
 
 ROWS = torch.tensor([4, 0, 0, -1, 2])
+RUNS = torch.cat([torch.arange(24), torch.arange(40, 64), torch.tensor([5, 3, 9])])
 LEVELS = torch.linspace(0.1, 0.9, 19)
 
 
@@ -52,6 +53,7 @@ GROUPS = {
         "remainders": lambda x, y: x % 0.7 + ranks(x) % 3 + ranks(y) // 2 + x.detach() // 0.3,
         "casts": lambda x, y: (x.double() * y).float() + ranks(x).int() * 2 + ranks(y).bool() + x.half().float(),
         "losses": lambda x, y: F.mse_loss(x, y) + F.huber_loss(x, y) + F.l1_loss(x, y) + F.smooth_l1_loss(x, y),
+        "hash": lambda x, y: x * (((ranks(x) * 2**61 + ranks(y) * 12345 ^ ranks(y) << 7) >> 58) & 15).clamp(2, 13),
         "not_a_number": lambda x, y: torch.nan_to_num(x.detach().log(), 2.0) + x.detach().sqrt().isfinite() * y,
     },
     "layout": {
@@ -71,6 +73,7 @@ GROUPS = {
         "index_apart": lambda x, y: x.view(6, 1, 19).expand(6, 2, 19)[ROWS, :, ROWS],
         "window": lambda x, y: x.flatten()[ROWS[:3, None] + torch.arange(30)],
         "window_across_zero": lambda x, y: x.flatten()[ROWS[:, None] + torch.arange(-3, 30)],
+        "window_with_blanks": lambda x, y: x.flatten()[torch.where((at := ROWS[:, None] * 9 + RUNS) >= 12, at, 0)],
         "gather": lambda x, y: x.gather(1, ranks(y).abs()) + y.index_select(0, ROWS.abs())[1],
         "embedding": lambda x, y: F.embedding(ranks(y).abs() % 6, x, padding_idx=1),
         "one_hot": lambda x, y: F.one_hot(ranks(y[:, 0]).abs(), 19) * x,

@@ -107,6 +107,7 @@ class Expr:
 
 Operand = Expr | float
 _KNOWN: dict[tuple[Any, ...], Expr] = {}
+_MOST_ROWS = 2**40
 _COMPARISONS = ("lt", "le", "eq", "ne")
 _FOLDS: dict[str, Callable[..., Any]] = {
     name: getattr(operator, name) for name in ("add", "sub", "mul", *_COMPARISONS)
@@ -135,15 +136,19 @@ def _bounds(e: Expr) -> tuple[float, float]:
         case "sum":
             factors, offset = e.data
             ends = [sorted((f * low, f * high)) for f, low, high in zip(factors, lows, highs, strict=True)]
-            return offset + sum(end[0] for end in ends), offset + sum(end[1] for end in ends)
+            low, high = offset + sum(end[0] for end in ends), offset + sum(end[1] for end in ends)
+            if -(2**63) <= low <= high < 2**63:
+                return low, high
         case "quotient" if math.isfinite(highs[0] - lows[0]):
             return lows[0] // e.data, highs[0] // e.data
         case "minimum":
             return min(lows), min(highs)
         case "maximum":
             return max(lows), max(highs)
+        case "and" if max(lows) >= 0:
+            return 0, min(high for low, high in zip(lows, highs, strict=True) if low >= 0)
         case "checked" | "window":
-            return 0, highs[1] - 1
+            return 0, min(highs[1], _MOST_ROWS) - 1
     return -math.inf, math.inf
 
 
@@ -191,6 +196,10 @@ def linear(parts: Iterable[tuple[Expr, int]], offset: int = 0) -> Expr:
 
 def _quotient(e: Expr, divisor: int) -> Expr:
     factors, offset = terms(e)
+    if divisor == 1:
+        return e
+    if math.isinf(e.high - e.low):  # it may wrap around, so its terms cannot be divided one by one
+        return node("quotient", (e,), INT, divisor)
     whole = linear([(t, f // divisor) for t, f in factors.items() if f % divisor == 0], offset // divisor)
     rest = linear([(t, f) for t, f in factors.items() if f % divisor], offset % divisor)
     if math.isfinite(rest.high - rest.low) and rest.low // divisor == rest.high // divisor:
@@ -258,7 +267,7 @@ def _on_integers(op: str, a: Expr, b: Expr) -> Expr | None:
         return linear([(a, 1), (b, 1 if op == "add" else -1)])
     if op == "mul" and "const" in (a.op, b.op):
         return linear([(a, b.data) if b.op == "const" else (b, a.data)])
-    if op in ("lt", "le") and all(abs(terms(x)[1]) < 2**60 for x in (a, b)):
+    if op in ("lt", "le") and all(max(-x.low, x.high) < 2**62 for x in (a, b)):
         gap = a - b - int(op == "le")
         return const(gap.high < 0, BOOL) if gap.high < 0 or gap.low >= 0 else node("negative", (gap,), BOOL)
     if op in ("minimum", "maximum") and (a.high <= b.low or b.high <= a.low):

@@ -1,7 +1,7 @@
 // Elementwise functions. Vector forms are accurate to a few units in the last place, and pass on NaN and infinity.
 // The polynomials are those of Cephes (log, tanh), SLEEF (exp, sin) and Norbert Juffa (erf).
 #pragma once
-#include "simd.h"
+#include "indices.h"
 
 namespace ogive::compiled::math {
 
@@ -22,6 +22,9 @@ constexpr float INFINITE = __builtin_inff();
 template <class T> INLINE T abs(T x) { return x < 0 ? -x : x; }
 template <class T> INLINE T maximum(T a, T b) { return b != b ? b : a < b ? b : a; }
 template <class T> INLINE T minimum(T a, T b) { return b != b ? b : a > b ? b : a; }
+
+INLINE Longs maximum(Longs a, Longs b) { return {maximum(a.low, b.low), maximum(a.high, b.high)}; }
+INLINE Longs minimum(Longs a, Longs b) { return {minimum(a.low, b.low), minimum(a.high, b.high)}; }
 
 INLINE Floats abs(Floats x) { return (Floats)((Ints)x & 0x7fffffff); }
 INLINE Floats with_sign(Floats size, Floats of) { return (Floats)((Bits)size | ((Bits)of & 0x80000000u)); }

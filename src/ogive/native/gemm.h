@@ -69,9 +69,6 @@ INLINE void multiply(const Block& block, int64_t rows, int width) {
   if (rest) tiles<4, WIDTH>(block, rows - rest, rows);
 }
 
-#define ZIP_LOW(lane) (lane / 2 + lane % 2 * LANES)
-#define ZIP_HIGH(lane) (ZIP_LOW(lane) + LANES / 2)
-
 // Up to LANES x LANES elements, from columns that are contiguous.
 INLINE void pack_transposed(const float* b, int64_t stride, int rows, int lanes, Floats* panel, int width) {
   Floats square[LANES], zipped[LANES];

@@ -5,13 +5,13 @@ import struct
 
 import torch
 
-from ogive.native.expressions import BOOL, C_TYPES, FLOAT, INT, Buffer, Expr, stride_along, terms
+from ogive.native.expressions import BOOL, C_TYPES, FLOAT, INT, Buffer, Expr, linear, stride_along, terms
 from ogive.native.loops import Nest, identity, is_vector
 from ogive.native.statements import Store, Strided
 
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^"}
 _INFIX |= {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
-_VECTOR_TYPES = {FLOAT: "Floats", BOOL: "Mask"}
+_VECTOR_TYPES = {FLOAT: "Floats", BOOL: "Mask", INT: "Longs"}
 
 
 def _literal(value: float, dtype: torch.dtype) -> str:
@@ -45,6 +45,8 @@ class Kernel:
         self.after: list[list[str]] = [[] for _ in self.before]
         self.names: dict[Expr, str] = {axis: f"i{depth}" for axis, depth in self.depths.items()}
         self.pointers: dict[tuple[Buffer, torch.dtype], tuple[str, int]] = {}
+        self.vectors: dict[Expr, str] = {}
+        self.positions: dict[Expr, str] = {}
         self.count = 0
         if self.loop.combine:
             self._accumulate(self.loop.stores[0], self.loop.combine)
@@ -101,29 +103,49 @@ class Kernel:
             lines.append(f"if (outside({name}, {e.data or 0}, {self._scalar(e.args[1])})) return true;")
         return name
 
-    def _operand(self, e: Expr, vector: bool) -> str:
+    def _operand(self, e: Expr, vector: bool = True) -> str:
         if not vector:
             return self._scalar(e)
         if self.vector is None or self.vector not in e.axes:
-            return f"splat({self._scalar(e)})"
-        if e not in self.names:
+            return f"{'longs' if e.dtype is INT else 'splat'}({self._scalar(e)})"
+        if e not in self.vectors:
             lines, kind = self._lines_for(e), _VECTOR_TYPES[e.dtype]
             if is_vector(e, self.vector):
-                self.names[e] = self._define(kind, self._vector_code(e, self.vector), lines)
+                name = self.vectors[e] = self._define(kind, self._vector_code(e, self.vector), lines)
+                if e.op == "checked":
+                    lines.append(f"if (outside({name}, lanes, {self._scalar(e.args[1])})) return true;")
             else:
                 lane = _Lane(self.vector, self.names[self.vector])
-                value = self._scalar(e, lane)
-                name = self.names[e] = self._define(kind, "{}", lines)
-                lane.lines.append(f"{name}[lane] = {'-' * (e.dtype is BOOL)}{value};")
+                value = "-" * (e.dtype is BOOL) + self._scalar(e, lane)
+                name = self.vectors[e] = self._define(kind, "{}", lines)
+                lane.lines.append(f"lane_of({name}, lane) = {value};" if e.dtype is INT else f"{name}[lane] = {value};")
                 lines += ["for (int lane = 0; lane < lanes; ++lane) {", *(f"  {line}" for line in lane.lines), "}"]
-        return self.names[e]
+        return self.vectors[e]
 
     def _vector_code(self, e: Expr, along: Expr) -> str:
-        if e.op == "load":
-            return f"load({self._address(e.data, e.dtype, e.args[0])}, lanes)"
-        if e.op in ("uniform", "negative"):
-            return f"math::{e.op}({', '.join(map(self._scalar, e.args))}, {stride_along(e.args[-1], along)})"
-        return _operation(e.op, [self._operand(arg, True) for arg in e.args])
+        match e.op:
+            case "load" if stride_along(e.args[0], along) == 1:
+                return f"load({self._address(e.data, e.dtype, e.args[0])}, lanes)"
+            case "load":
+                varying = linear((term, f) for term, f in terms(e.args[0])[0].items() if along in term.axes)
+                if varying not in self.positions:
+                    code = f"positions({self._operand(varying)}, lanes)"
+                    self.positions[varying] = self._define("Positions", code, self._lines_for(varying))
+                return f"gather({self._address(e.data, e.dtype, e.args[0] - varying)}, {self.positions[varying]})"
+            case "uniform" | "negative":
+                return f"math::{e.op}({', '.join(map(self._scalar, e.args))}, {stride_along(e.args[-1], along)})"
+            case "axis" | "sum":
+                uneven = {term: f for term, f in terms(e)[0].items() if along in term.axes and term is not along}
+                even = e - linear(uneven.items())
+                scaled = [f" + {self._operand(term)} * longs({_literal(f, INT)})" for term, f in uneven.items()]
+                return f"ramp({self._scalar(even)}, {stride_along(even, along)})" + "".join(scaled)
+            case "quotient":
+                return f"{self._operand(e.args[0])} >> longs({e.data.bit_length() - 1})"
+            case "checked":
+                return f"wrapped({self._operand(e.args[0])}, {self._scalar(e.args[1])})"
+            case "where":
+                return f"choose({', '.join(map(self._operand, e.args))})"
+        return _operation(e.op, [self._operand(arg) for arg in e.args])
 
     def _store(self, store: Store, value: str, combine: str | None = None) -> str:
         address = self._address(store.buffer, store.value.dtype, store.offset)
@@ -167,6 +189,8 @@ def _scalar_code(e: Expr, args: list[str]) -> str:
             return f"{args[0]} < 0 ? {args[0]} + {args[1]} : {args[0]}"
         case "negative":
             return f"{args[0]} < 0"
+        case "quotient" if e.data.bit_count() == 1:
+            return f"{args[0]} >> {e.data.bit_length() - 1}"
         case "quotient":
             return f"{args[0]} / {e.data}" + ("" if e.args[0].low >= 0 else f" - ({args[0]} % {e.data} < 0)")
         case "maximum" | "minimum":

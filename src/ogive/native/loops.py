@@ -1,4 +1,4 @@
-"""Reshapes a loop into nests that run well: no conditions or divisions on axes, long axes, and one of them in vectors."""
+"""Reshapes a loop into nests that run well: no conditions or divisions on axes, long axes, one of them in vectors."""
 
 import functools
 import math
@@ -14,7 +14,8 @@ from ogive.native.statements import Loop, Store, own_cost
 LANES = 16  # for estimates only; the C++ uses the machine's own number
 _MOST_PIECES = 48
 _VECTOR_OPS = {*VECTOR_FUNCTIONS, "add", "sub", "mul", "div", "maximum", "minimum", "where", "and", "or", "not"}
-_VECTOR_OPS |= {"lt", "le", "eq", "ne"}
+_VECTOR_OPS |= {"lt", "le", "eq", "ne", "xor", "axis", "sum", "checked"}
+_VECTOR_TYPES = (FLOAT, BOOL, INT)
 
 
 @dataclass(frozen=True)
@@ -108,14 +109,20 @@ def _merged(loop: Loop) -> Loop:
 
 def is_vector(e: Expr, along: Expr) -> bool:
     """Whether a node that varies along an axis can be computed from whole vectors, rather than lane by lane."""
-    if e.dtype not in (FLOAT, BOOL):
+    if e.dtype not in _VECTOR_TYPES:
         return False
-    if e.op == "load":
-        return stride_along(e.args[0], along) == 1
-    if e.op in ("uniform", "negative"):
-        step = stride_along(e.args[-1], along)
-        return step is not None and abs(step) < 2**24 and all(along not in a.axes for a in e.args[:-1])
-    return e.op in _VECTOR_OPS and all(a.dtype in (FLOAT, BOOL) for a in e.args)
+    match e.op:
+        case "load":
+            factors = [factor for term, factor in terms(e.args[0])[0].items() if along in term.axes]
+            return factors == [1] and (e.dtype is FLOAT or stride_along(e.args[0], along) == 1)
+        case "uniform" | "negative":
+            step = stride_along(e.args[-1], along)
+            return step is not None and abs(step) < 2**24 and all(along not in a.axes for a in e.args[:-1])
+        case "quotient":
+            return e.data.bit_count() == 1
+        case "abs" | "not" if e.args[0].dtype is INT:
+            return False
+    return e.op in _VECTOR_OPS and all(a.dtype in _VECTOR_TYPES for a in e.args)
 
 
 def _scalar_cost(nodes: list[Expr]) -> float:
@@ -131,7 +138,8 @@ def _cost(loop: Loop, along: Expr | None) -> float:
             + 2 * bool(loop.combine)
         )
     strides = [stride_along(store.offset, along) for store in loop.stores]
-    if None in strides or any(store.value.dtype not in (FLOAT, BOOL) for store in loop.stores):
+    storable = (FLOAT, BOOL) if loop.combine else _VECTOR_TYPES
+    if None in strides or any(store.value.dtype not in storable for store in loop.stores):
         return math.inf
     if 0 in strides and not loop.combine:
         return math.inf
@@ -147,8 +155,9 @@ def _cost(loop: Loop, along: Expr | None) -> float:
         if along not in e.axes:
             total += _scalar_cost([inner for inner in walk(e) if inner.axes]) / _size(along)
         elif is_vector(e, along):
-            total += own_cost(e) / filled
-            waiting += e.args if e.op in _VECTOR_OPS else []
+            gathers = e.op == "load" and stride_along(e.args[0], along) is None
+            total += (12 if gathers else 2 if e.dtype is INT else own_cost(e)) / filled
+            waiting += e.args if gathers or e.op not in ("load", "uniform", "negative") else []
         else:
             total += 1 + _scalar_cost([inner for inner in walk(e) if along in inner.axes])
     return total

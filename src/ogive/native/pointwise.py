@@ -67,6 +67,12 @@ def _signed_remainder(x: Expr, y: Expr) -> Any:
     return rest if rest is NotImplemented else where((x < 0) & (rest > 0), rest - y, rest)
 
 
+def _shifted(x: Expr, places: Expr, scale: Callable[[Expr, int], Expr]) -> Any:
+    if places.op != "const" or not 0 <= places.data < 63:
+        return NotImplemented
+    return cast(scale(cast(x, INT), 2**places.data), x.dtype)
+
+
 def _lerp(start: Expr, end: Expr, weight: Expr) -> Expr:
     return where(magnitude(weight) < 0.5, start + weight * (end - start), end - (end - start) * (1 - weight))
 
@@ -146,6 +152,8 @@ FORMULAS: dict[str, Formula] = {op: _function(op) for op in VECTOR_FUNCTIONS + S
     "bitwise_and": lambda x, y: x & y,
     "bitwise_or": lambda x, y: x | y,
     "bitwise_xor": lambda x, y: apply("ne" if x.dtype is BOOL else "xor", x, y),
+    **dict.fromkeys(("rshift", "bitwise_right_shift"), lambda x, y: _shifted(x, y, Expr.__floordiv__)),
+    **dict.fromkeys(("lshift", "bitwise_left_shift"), lambda x, y: _shifted(x, y, Expr.__mul__)),
     "bitwise_not": lambda x: _not(x) if x.dtype is BOOL else -1 - x,
     "logical_and": lambda x, y: cast(x, BOOL) & cast(y, BOOL),
     "logical_or": lambda x, y: cast(x, BOOL) | cast(y, BOOL),

@@ -21,6 +21,9 @@
 #define SHUFFLE(a, b, F) __builtin_shuffle(a, b, Ints{EACH_LANE(F)})
 #endif
 
+#define ZIP_LOW(lane) (lane / 2 + lane % 2 * LANES)
+#define ZIP_HIGH(lane) (ZIP_LOW(lane) + LANES / 2)
+
 namespace ogive::compiled {
 
 #define LANE_NUMBER(lane) lane
@@ -47,6 +50,11 @@ INLINE int lanes_from(int64_t start) {
 template <class Vector>
 INLINE Vector first_lanes(int lanes, Vector chosen, Vector other) {
   return lane_numbers() < lanes ? chosen : other;
+}
+
+template <class Vector>
+INLINE Vector choose(Mask condition, Vector chosen, Vector other) {
+  return condition ? chosen : other;
 }
 
 INLINE Floats load(const float* from, int lanes, int64_t stride) {
@@ -124,14 +132,16 @@ INLINE auto across_lanes(Vector x, Combine combine) {
   else return across_lanes<DISTANCE / 2>(combine(x, SHUFFLE(x, x, PARTNER)), combine);
 }
 
-INLINE bool any(Mask x) {
+INLINE unsigned lane_bits(Mask x) {
 #if defined(OGIVE_AVX512)
   return __builtin_ia32_cmpd512_mask(x, Ints{}, 4, -1);
 #elif defined(OGIVE_AVX2)
   return __builtin_ia32_movmskps256((Floats)x);
 #else
-  return x[0] | x[1] | x[2] | x[3];
+  return (x[0] & 1) | (x[1] & 2) | (x[2] & 4) | (x[3] & 8);
 #endif
 }
+
+INLINE bool any(Mask x) { return lane_bits(x); }
 
 }  // namespace ogive::compiled
