@@ -141,10 +141,26 @@ def test_text_and_typed_sources_agree_on_missing_levels(table, cells, levels):
     [
         *[
             (cell, date(2024, 1, 31))
-            for cell in "2024-01-31|2024/1/31|31/01/2024|1/31/24|31.01.24|31.1.2024|31 Jan 2024|31-JAN-24|31JAN2024|"
-            "January 31st, 2024|Wed, 31 Jan 2024|31. Januar 2024|2024年1月31日".split("|")
+            for cell in [
+                "2024-01-31",
+                "2024/1/31",
+                "31/01/2024",
+                "1/31/24",
+                "31.01.24",
+                "31.1.2024",
+                "31 Jan 2024",
+                "31-JAN-24",
+                "31JAN2024",
+                "January 31st, 2024",
+                "Wed, 31 Jan 2024",
+                "31. Januar 2024",
+                "2024年1月31日",
+            ]
         ],
-        *[(cell, date(2024, 4, 1)) for cell in "2024-04|2024M04|04/2024|Apr 2024|2024 Q2|Q2-2024|2024-W14".split("|")],
+        *[
+            (cell, date(2024, 4, 1))
+            for cell in ["2024-04", "2024M04", "04/2024", "Apr 2024", "2024 Q2", "Q2-2024", "2024-W14"]
+        ],
         ("2024-01-31T13:05:09.25", datetime(2024, 1, 31, 13, 5, 9, 250_000)),
         ("1/31/2024 1:05 PM", datetime(2024, 1, 31, 13, 5)),
         ("31.01.2024 24:00", datetime(2024, 2, 1)),
@@ -231,3 +247,17 @@ def test_stored_types():
     assert [table.column(name)[0] for name in frame.columns[:-1]] == [None, 1, 120, 6.5, 1.25, "7", None]
     with pytest.raises(OgiveError, match=r"data\.drop"):
         table.column("list")
+
+
+def test_day_numbers_are_pointed_out():
+    frame = pl.DataFrame({"Sale date": [45322, 45323], "price": [45322, 45323]})
+    with pytest.warns(OgiveWarning, match="date_format=excel"):
+        read(frame).column("Sale date")
+    table = read(frame, ReadOptions(date_format="excel"))
+    assert [table.column(name)[0] for name in frame.columns] == [date(2024, 1, 31), 45322]
+
+
+def test_codes_of_which_one_is_a_number_are_levels(table):
+    with pytest.warns(OgiveWarning, match="read as categories"):
+        assert table([*["0"] * 2000, "a", "b"]).column("x").n_unique() == 3
+    assert table([*["true", "false"] * 10, "unsure"]).column("x").n_unique() == 3

@@ -104,7 +104,7 @@ def test_a_partitioned_folder(tmp_path):
 def test_json_lines(tmp_path):
     path = tmp_path / "t.jsonl"
     records = [{"a": 1, "in": {"b": "x"}}, {"a": float("nan")}, {"a": "2.5", "late": True}]
-    path.write_text("\n\n".join(map(json.dumps, records)))
+    path.write_text("# export\n" + "\n\n".join(map(json.dumps, records)))
     assert values(read(path)) == {"a": [1, None, 2.5], "in.b": ["x", None, None], "late": [None, None, 1]}
     path.write_text('{"a": 1}\n{"a": }\n')
     with pytest.raises(OgiveError, match="line 2"):

@@ -226,3 +226,9 @@ def test_paths_work_as_typed(tmp_path, monkeypatch):
         table.require("Sale Prize", "data.target")
     with pytest.raises(OgiveError, match=r"does not exist. Did you mean"):
         read("~/year=2019/größe [m²].csv")
+
+
+def test_rows_of_data_that_resemble_units_or_totals_are_kept(opened):
+    assert opened("a,b\nunk,unk\n1,2\n3,4\n5,6\n", na_values=["unk"]).height == 4
+    assert opened("a,b\nlow,low\n" + "1,2\n" * 5 + "low,low\n" + "3,4\n" * 5).height == 12
+    assert opened("brand,city,y\nEsso,a,1\nShell,b,2\nTotal,c,3\n").height == 3

@@ -33,9 +33,9 @@ def read_delimited(name: str, content: bytes, options: ReadOptions) -> Source:
         separator, content = separator or hint[1].decode(), content[hint.end() :]
     with _long_fields(name):
         lines = _top_lines(name, content, options.header_row or 0)
-        separator = separator or _find_separator(name, lines, options.header_row)
+        separator = separator or _find_separator(name, lines, options)
         rows, ends = _split_sample(lines, separator)
-        layout = find_layout(name, rows, options.header_row)
+        layout = find_layout(name, rows, options)
         offset = sum(len(line.encode()) for line in lines[: ends[layout.start - 1]]) if layout.start else 0
         header = list(rows[layout.start if layout.header is None else layout.header])
         width = max(len(header), _usual_width(rows[layout.start :]))
@@ -100,11 +100,11 @@ def _usual_width(rows: Sequence[Row]) -> int:
     return max(widths, key=lambda width: (widths[width], width), default=0)
 
 
-def _find_separator(name: str, lines: Sequence[str], header_row: int | None) -> str:
+def _find_separator(name: str, lines: Sequence[str], options: ReadOptions) -> str:
     """The separator under which most rows fit below a header."""
     text = "".join(lines)
     splits = {mark: _split_sample(lines, mark)[0] for mark in _SEPARATORS if mark in text}
-    scores = {mark: _fit(name, rows, header_row) for mark, rows in splits.items()}
+    scores = {mark: _fit(name, rows, options) for mark, rows in splits.items()}
     best = max(scores, key=scores.__getitem__, default=None)
     filled = [line.strip() for line in lines if line.strip()]
     commas_are_decimal = (
@@ -121,12 +121,12 @@ def _find_separator(name: str, lines: Sequence[str], header_row: int | None) -> 
     return next((mark for mark, rows in splits.items() if len(next(filter(any, rows), [])) > 1), _NO_SEPARATOR)
 
 
-def _fit(name: str, rows: Sequence[Row], header_row: int | None) -> float:
+def _fit(name: str, rows: Sequence[Row], options: ReadOptions) -> float:
     filled = [row for row in rows if any(row)]
     if _usual_width(filled[len(filled) // 2 :]) < 2:
         return 0
     try:
-        layout = find_layout(name, rows, header_row)
+        layout = find_layout(name, rows, options)
     except OgiveError:
         return 0
     table = [row for row in rows[layout.start if layout.header is None else layout.header :] if any(row)]

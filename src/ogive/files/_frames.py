@@ -30,7 +30,7 @@ def from_array(array: np.ndarray, name: str = "the array") -> Source:
         raise OgiveError(f"{name} must be a matrix of real numbers, but is {array.dtype} of shape {array.shape}.")
     matrix = array[:, None] if array.ndim == 1 else array
     if isinstance(matrix, np.ma.MaskedArray):
-        matrix = matrix.astype(float).filled(np.nan)
+        matrix = np.ma.filled(matrix.astype(float), np.nan)
     matrix = np.asarray(matrix)
     return Source(name, column_names(name, range(matrix.shape[1])), len(matrix), lambda at: _from_numpy(matrix[:, at]))
 
@@ -73,7 +73,7 @@ def _from_pandas(column: Any) -> pl.Series:
             times = times.dt.convert_time_zone(str(dtype.tz))
         return times
     if len(column) > 1000 and getattr(dtype, "storage", None) == "pyarrow":
-        return pl.from_pandas(column)
+        return pl.Series(column)
     values = column.to_numpy(dtype=object, copy=True)
     values[pandas.isna(values)] = None
     return _from_objects(values.tolist())

@@ -12,6 +12,7 @@ import polars as pl
 
 from ogive import _console
 from ogive._errors import OgiveError
+from ogive.files._options import ReadOptions
 from ogive.files._source import Source, column_names, shown
 from ogive.files._text import MISSING
 
@@ -24,7 +25,7 @@ _NUMBER = re.compile(r"[-+\u2212($€£]{0,2}(\d[\d,' \xa0\u202f]*\.?\d*|\d[\d.]
 _TIME = re.compile(r"\d{1,4}[-/.:]\d{1,2}([-/.:]\d{1,4})?([T ][\d:.+\-Z APM]*)?|\d{1,2}[- ][A-Za-z]{3}[- ]\d{2,4}.*")
 _MISSING = re.compile(MISSING)
 _UNIT = re.compile(r"[(\[].*[)\]]|[%€$£]|°.?|[kcm]?m[²³23]?|[km]?g|[kM]?Wh?|\w+/[a-z]\w?|EUR|USD|GBP")
-_TOTAL = re.compile(r"(?i)(grand )?(totals?|sum|summe|gesamt|insgesamt|totaal|totale|average|mean|合计|合計|итого):?")
+_TOTAL = re.compile(r"(?i)(grand )?(totals?|sum|summe|gesamt|insgesamt|totaal|totale|合计|合計|итого):?")
 _NOTE = re.compile(r"(?i)#\s|```|\*|©|(source|notes?|quelle)\s*:|\(\d+ rows?\b|end of ")
 
 
@@ -48,8 +49,11 @@ class Layout:
     doubt: str = ""  # what the user should know of the choice
 
 
-def find_layout(name: str, rows: Sequence[Row], header_row: int | None = None) -> Layout:
-    """Find the header and the first row of data among the top rows. `header_row` counts from 1; 0 means none."""
+def find_layout(name: str, rows: Sequence[Row], options: ReadOptions) -> Layout:
+    """Find the header and the first row of data among the top rows."""
+    header_row = options.header_row
+    if codes := {code for code in options.na_values if isinstance(code, str) and code}:
+        rows = [["NA" if cell in codes else cell for cell in row] for row in rows]
     if header_row and (header_row > len(rows) or not any(rows[header_row - 1])):
         raise OgiveError(f"data.header_row={header_row}, but that row of {name} is empty or past its end.")
     filled = [index for index in range(max(0, (header_row or 0) - 1), len(rows)) if any(rows[index])]
@@ -65,7 +69,7 @@ def find_layout(name: str, rows: Sequence[Row], header_row: int | None = None) -
             doubt = f'has no header, so its columns are named "0", "1"... If it has, add data.header_row={header + 1}.'
             return Layout(None, header, typed, doubt)
     start = header + 1
-    while start < min(header + 4, filled[-1]) and _is_subheader(rows[start], typed):
+    while start < min(header + 4, filled[-1]) and _is_subheader(rows[start], typed, rows[header + 4 : header + 100]):
         start += 1
     if start > header + 1:
         doubt = (
@@ -137,10 +141,11 @@ def _is_units(row: Row, typed: dict[int, str]) -> bool:
     return set(_kinds(row, typed)) == {"word"} and 2 * sum(bool(_UNIT.fullmatch(c[:50])) for c in cells) > len(cells)
 
 
-def _is_subheader(row: Row, typed: dict[int, str]) -> bool:
-    """Units, a rule of dashes, or the names in another language."""
+def _is_subheader(row: Row, typed: dict[int, str], later: Sequence[Row]) -> bool:
+    """Units, a rule of dashes, or the names in another language. Words count only above a column that has none."""
     kinds = _kinds(row, typed)
-    words = kinds.count("word")
+    worded = [place for place in typed if place < len(row) and cell_kind(row[place]) == "word"]
+    words = sum(not any(cell_kind("".join(other[place : place + 1])) == "word" for other in later) for place in worded)
     is_rule = any(row) and all(re.fullmatch(r":?[-=]{4,}:?|", cell) for cell in row)
     return is_rule or _is_units(row, typed) or (words >= max(2, len(typed) / 2) and words >= 0.8 * len(kinds))
 
@@ -242,7 +247,8 @@ def _footer_start(name: str, body: pl.DataFrame, filled: np.ndarray, layout: Lay
         is_prose = cell_kind(cells[0]) == "word" and set(_kinds(rows[index], layout.typed)) <= {"word"}
         is_remark = len(cells) <= 2 and is_prose and body.width > 1
         is_marked = _NOTE.match(cells[0]) and (is_remark or cells == ["```"])
-        is_total = _TOTAL.fullmatch(cells[0]) and len(filled) > 2 and (body[:, place] == cells[0]).sum() <= 1
+        is_label = len(filled) > 2 and sum(cell_kind(cell) == "word" for cell in cells) == 1
+        is_total = is_label and _TOTAL.fullmatch(cells[0]) and (body[:, place] == cells[0]).sum() <= 1
         if is_total or (is_remark and not is_marked and (is_apart or (place in layout.typed and len(cells) == 1))):
             what = "a total" if is_total else "a note"
             _console.warn(f"row {layout.start + index + 1:,} of {name} ({shown(cells[0])}) is {what}, and is left out.")

@@ -14,10 +14,6 @@ _CLOCK = (
 )
 _WORDS = {"true": "1", "false": "0", "inf": "inf", "+inf": "inf", "-inf": "-inf", "infinity": "inf"}
 _WORDS |= {"-infinity": "-inf", "∞": "inf", "-∞": "-inf"}
-_HIGH_CODES = frozenset([999, 999.9, 9999, 9999.9, 99999, 999999, 9999999])
-_LOW_CODES = frozenset([-99, -99.9, -99.99, -200, -999.25, -999.99, -32767, -32768, *(-code for code in _HIGH_CODES)])
-
-IDENTIFIER = r"^\s*(?:0[0-9]+|[0-9]{19,})\s*$"
 
 
 @dataclass(frozen=True)
@@ -79,18 +75,3 @@ def hour_of_day() -> pl.Expr:
     """The hour from text columns `hour` and `half`, which holds the "a" or "p" of a 12-hour clock."""
     hour, half = pl.col("hour").cast(pl.Int64), pl.col("half").str.to_lowercase()
     return pl.when(half.is_null()).then(hour).when(hour <= 12).then(hour % 12 + 12 * (half == "p").cast(pl.Int64))
-
-
-def likely_code(numbers: pl.Series) -> float | None:
-    """A customary code for a missing value, such as -999, that lies far from the other values."""
-    if len(numbers) < 4:
-        return None
-    low, high = numbers.min(), numbers.max()
-    for code, is_low in ((low, True), (high, False)):
-        if not isinstance(code, int | float) or round(code, 2) not in (_LOW_CODES if is_low else _HIGH_CODES):
-            continue
-        others = numbers.filter(numbers != code)
-        nearest = others.min() if is_low else others.max()
-        if isinstance(nearest, int | float) and nearest / code < 0.4 and others.n_unique() > 2:
-            return round(code, 2)
-    return None

@@ -30,7 +30,7 @@ def read_workbook(name: str, content: bytes, options: ReadOptions) -> Source:
         grid = _grid(book, sheet)
     count = min(options.header_row or 0, grid.height) + min(TOP_ROWS, max(12, _TOP_CELLS // max(1, grid.width)))
     rows = [[(cell or "").strip() for cell in row] for row in grid.head(count).iter_rows()]
-    layout = find_layout(name, rows, options.header_row)
+    layout = find_layout(name, rows, options)
     if layout.header is not None:
         rows[layout.header] = [cell.removesuffix(" 00:00:00") for cell in rows[layout.header]]
     body = pl.DataFrame([_as_displayed(column) for column in grid.slice(layout.start)])

@@ -39,7 +39,8 @@ def read_folder(name: str, folder: Path) -> Source:
         with reading(f"{name}/{file.relative_to(folder)}", "Parquet"):
             scan = pl.scan_parquet(file, glob=False, hive_partitioning=False)
             stored = scan.collect_schema().names()
-        keys = dict(map(unquote, part.split("=", 1)) for part in file.relative_to(folder).parts[:-1] if "=" in part)
+        pairs = (part.partition("=") for part in file.relative_to(folder).parts[:-1])
+        keys = {unquote(key): unquote(value) for key, sign, value in pairs if sign}
         added = {key: None if value == "__HIVE_DEFAULT_PARTITION__" else value for key, value in keys.items()}
         scans.append(scan.with_columns(pl.lit(v, pl.String).alias(k) for k, v in added.items() if k not in stored))
         layouts[file] = {*stored, *keys}
@@ -88,11 +89,15 @@ def read_numpy(name: str, file: Path | bytes) -> Source:
 
 
 def is_json(content: bytes) -> bool:
-    return re.match(rb'\s*(\[\s*)?\{\s*("(?:[^"\\\n]|\\.)*"\s*:|\})', content[:4096]) is not None
+    return (
+        re.match(rb'(?:\s*(?:#|//|```)[^\n]*\n)*\s*(\[\s*)?\{\s*("(?:[^"\\\n]|\\.)*"\s*:|\})', content[:4096])
+        is not None
+    )
 
 
 def read_json(name: str, content: bytes) -> Source:
     """One record on each line, or one list of records. Nested records become columns named `outer.inner`."""
+    content = re.sub(rb"\n[ \t]*(?:#|//|```)[^\n]*", b"\n", b"\n" + content)[1:]
     _check_depth(name, content)
     with reading(name, "JSON records"):
         first_line = content.lstrip()[: _limits.MOST_FIELD_BYTES].partition(b"\n")[0].rstrip()

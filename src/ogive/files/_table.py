@@ -9,9 +9,12 @@ import numpy as np
 import polars as pl
 
 from ogive._errors import OgiveError, suggestion
-from ogive.files._columns import Column, Context
+from ogive.files._cells import Cells
+from ogive.files._columns import read_column
+from ogive.files._context import Context
 from ogive.files._options import Kind, ReadOptions
 from ogive.files._source import Source, loose_name, shown, tidy_name
+from ogive.files._text import as_text
 
 
 class Table:
@@ -63,10 +66,9 @@ class Table:
         name = self.require(name, "asked for by name")
         values = self._parsed.get((name, kind))
         if values is None:
-            column = Column(self._context, self._places[name])
-            is_parsed = column.values.dtype == pl.String
-            values = column.read(kind).alias(name)
-            if is_parsed and not self._source.on_disk:
+            stored = self._source.fetch(self._places[name])
+            values = read_column(Cells(self._context, name, stored), kind).alias(name)
+            if stored.dtype == pl.String and not self._source.on_disk:
                 self._parsed[name, kind] = values
                 self._parsed.setdefault((name, kind or _kind_of(values)), values)
         return self._taken(values)
@@ -116,6 +118,9 @@ class Table:
             return cells
         if re.fullmatch(r"\d{4}-\d\d-\d\d", first):
             candidates = [cells.str.to_date("%Y-%m-%d", strict=False)]
+        elif re.fullmatch(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d", first):
+            times = cells.str.to_datetime("%Y-%m-%d %H:%M:%S", time_unit="us", strict=False)
+            return times if as_text(times).equals(cells) else cells
         else:
             candidates = [cells.cast(dtype, strict=False) for dtype in (pl.Int64, pl.Float64)]
         for typed in candidates:

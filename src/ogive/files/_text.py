@@ -32,6 +32,10 @@ def without_missing(cells: pl.Series, codes: Collection[str]) -> pl.Series:
     return cells.to_frame().select(pl.when(~is_missing).then(cell)).to_series()
 
 
+def without_nan(numbers: pl.Series) -> pl.Series:
+    return numbers.fill_nan(None) if numbers.dtype.is_float() and numbers.is_nan().any() else numbers
+
+
 def as_text(values: pl.Series) -> pl.Series:
     """Typed values as a text file would hold them."""
     if values.dtype.is_float() or values.dtype.is_decimal():
@@ -50,12 +54,14 @@ def as_text(values: pl.Series) -> pl.Series:
     return values.cast(pl.String)
 
 
-def to_levels(cells: pl.Series, codes: Collection[str], na_is_level: bool | None) -> tuple[pl.Series, bool]:
+def to_levels(cells: pl.Series, codes: Collection[str], na_is_level: bool) -> tuple[pl.Series, bool]:
     """Spell each level one way, and say whether "NA" is a level: by default it is, among codes such as "EU"."""
-    distinct = cells if len(cells) < 100 else cells.unique()
-    is_suspect = distinct.str.contains(_IRREGULAR) | distinct.is_in([*_MISSING_LEVELS, "NA", *codes])
-    spelling: dict[str, str | None] = {cell: _level(cell) for cell in distinct.filter(is_suspect)}
-    if na_is_level is None:
+    distinct = suspects = cells
+    if len(cells) > 100:
+        distinct = cells.unique()
+        suspects = distinct.filter(distinct.str.contains(_IRREGULAR) | distinct.is_in([*_MISSING_LEVELS, "NA", *codes]))
+    spelling = {cell: _level(cell) for cell in suspects.to_list() if cell is not None}
+    if not na_is_level:
         na_is_level = "NA" in spelling.values() and _are_codes(distinct)
     missing = {*_MISSING_LEVELS, *codes, *([] if na_is_level else ["NA"])}
     changes = {cell: None if level in missing else level for cell, level in spelling.items()}

@@ -87,7 +87,7 @@ def _write_workbook(frame: pl.DataFrame, stream: Any) -> None:
     try:
         with xlsxwriter.Workbook(stream, {"constant_memory": True}) as book:
             sheet = book.add_worksheet()
-            styles = {
+            styles: dict[type, Any] = {
                 datetime.date: book.add_format({"num_format": "yyyy-mm-dd"}),
                 datetime.datetime: book.add_format({"num_format": "yyyy-mm-dd hh:mm:ss"}),
             }

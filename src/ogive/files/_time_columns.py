@@ -1,0 +1,93 @@
+"""A column as times: the order of its day and month, and numbers that stand for dates."""
+
+import re
+
+import polars as pl
+
+from ogive._errors import OgiveError
+from ogive.files import _text, _times
+from ogive.files._cells import Cells
+from ogive.files._context import sample
+from ogive.files._number_columns import to_numbers
+
+_DESCRIBE = "otherwise correct it, or describe the dates with data.date_format, as in %d/%m/%Y"
+_DATE_NAME = re.compile(r"(?i)(?<![a-z])(date|datum|fecha|datetime|timestamp)(?![a-z])")
+
+
+def to_times(cells: Cells) -> pl.Series:
+    """Dates, times, or whole numbers that count steps."""
+    if cells.values.dtype != pl.String:
+        return _from_numbers(cells)
+    if cells.values.head(20).str.contains(r"^\s|\s$").any():
+        cells = Cells(cells.context, cells.name, _text.stripped(cells.values))
+    if _fits_format(cells):
+        return _from_written(cells)
+    if cells.plain is not None:
+        return _from_numbers(cells)
+    iso = _times.read_iso(cells.values, cells.values.drop_nulls()[0])
+    return _from_written(cells) if iso is None else iso
+
+
+def are_day_numbers(cells: Cells, numbers: pl.Series) -> bool:
+    """Whether a column is named as dates, and holds a spreadsheet's day numbers for the years 1954 to 2091."""
+    return bool(_DATE_NAME.search(cells.name) and numbers.count() and numbers.is_between(20_000, 70_000).all())
+
+
+def readings(cells: pl.Series, form: str | None) -> dict[str, pl.Series]:
+    """As `read_times`, but by the user's format where it fits. Failing that, its order of day and month holds."""
+    if form is None:
+        return _times.read_times(cells)
+    formatted, order = _times.read_format(cells, form), _times.order_of(form)
+    if formatted.has_nulls():
+        others = _times.read_times(cells, order)
+        if max(times.count() for times in others.values()) > formatted.count():
+            return others
+    return {order or "": formatted}
+
+
+def _fits_format(cells: Cells) -> bool:
+    form = cells.context.options.date_format
+    return form is not None and _times.read_format(sample(cells.values), form).count() > 0
+
+
+def _from_numbers(cells: Cells) -> pl.Series:
+    """Digits that spell dates, as 20240131 does; otherwise whole numbers."""
+    numbers = to_numbers(cells)
+    if not numbers.count():
+        return cells.nulls(pl.Date)
+    some = Cells(cells.context, cells.name, _text.as_text(sample(numbers)))
+    is_dated = _fits_format(some)
+    if not is_dated and (numbers.cast(pl.Float64) >= 180_001).all():
+        dated = max(times.count() for times in _times.read_times(some.values).values())
+        is_dated = dated >= (0.9 if len(some.values[0]) >= 8 else 1) * len(some.values)
+    if not is_dated and numbers.dtype.is_integer():
+        return numbers.cast(pl.Int64, wrap_numerical=True)
+    digits = Cells(cells.context, cells.name, _text.as_text(numbers))
+    if is_dated:
+        return _from_written(digits)
+    return digits.spread(digits.distinct.cast(pl.Int64, strict=False), "a date or a whole number of steps", _DESCRIBE)
+
+
+def _from_written(cells: Cells) -> pl.Series:
+    if cells.distinct.is_empty():
+        return cells.nulls(pl.Date)
+    by_order = readings(cells.distinct, cells.context.options.date_format)
+    order, times = next(iter(by_order.items()))
+    doubtful = pl.concat([times.ne_missing(other).arg_true() for other in by_order.values()])
+    if len(doubtful):
+        order = _settle_order(cells, list(by_order), cells.distinct[doubtful[0]])
+    if order and (len(by_order) == 1 or len(doubtful)):
+        cells.remember("time", order)
+    has_zone = getattr(times.dtype, "time_zone", None)
+    otherwise = "otherwise give it as a time with an offset from UTC, as in the other rows" if has_zone else _DESCRIBE
+    return cells.spread(by_order[order], "a date", otherwise)
+
+
+def _settle_order(cells: Cells, orders: list[str], example: str) -> str:
+    for order in (cells.context.file_order, cells.habit("time")):
+        if order in orders:
+            return order
+    choices = " or ".join(f"data.date_format={_times.format_for(example, order)} ({order})" for order in orders)
+    raise OgiveError(
+        f"{cells.title} is ambiguous: {cells.located(example)} is a date in more than one order. Add {choices}."
+    )
