@@ -1,0 +1,70 @@
+"""Ogive trains neural networks that predict the whole distribution of a number.
+
+The public API is what `__all__` lists here and in `heads`, `metrics` and `nn`. All else is private.
+Names are imported on first use, so that the command line can answer without loading torch.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ogive import heads, metrics, nn
+    from ogive._api import fit
+    from ogive._contracts import Batch, Rows, Spec, Windows
+    from ogive._errors import OgiveError, OgiveWarning
+    from ogive._model import Model, load
+    from ogive._registry import register
+    from ogive.data.series import SeriesDataModule
+    from ogive.data.table import TableDataModule
+    from ogive.heads import Head
+    from ogive.scoring.distribution import Distribution
+    from ogive.training.module import SeriesModule, TableModule
+
+__version__ = "0.1.0"
+__all__ = [
+    "Batch",
+    "Distribution",
+    "Head",
+    "Model",
+    "OgiveError",
+    "OgiveWarning",
+    "Rows",
+    "SeriesDataModule",
+    "SeriesModule",
+    "Spec",
+    "TableDataModule",
+    "TableModule",
+    "Windows",
+    "fit",
+    "heads",
+    "load",
+    "metrics",
+    "nn",
+    "register",
+]
+
+_HOMES = {
+    "_api": ["fit"],
+    "_contracts": ["Batch", "Rows", "Spec", "Windows"],
+    "_errors": ["OgiveError", "OgiveWarning"],
+    "_model": ["Model", "load"],
+    "_registry": ["register"],
+    "data.series": ["SeriesDataModule"],
+    "data.table": ["TableDataModule"],
+    "heads": ["Head"],
+    "scoring.distribution": ["Distribution"],
+    "training.module": ["SeriesModule", "TableModule"],
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("heads", "metrics", "nn"):
+        return importlib.import_module(f"ogive.{name}")
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"ogive.{home}"), name)
+    raise AttributeError(f"module 'ogive' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

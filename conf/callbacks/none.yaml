@@ -1,0 +1,2 @@
+# Add any Lightning callback by its class: +callbacks.NAME._target_=MODULE.CLASS
+{}

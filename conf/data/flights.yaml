@@ -1,0 +1,5 @@
+defaults:
+  - table
+  - _self_
+
+example: flights

@@ -1,0 +1,26 @@
+kind: table
+example: flights # used only when there is no path
+path: null
+target: null
+weight: null
+time: null
+features: null
+drop: []
+categorical: []
+numeric: []
+lower: null
+upper: null
+test: null
+test_path: null
+val: null
+batch_size: null
+scale: true
+unknown: 0.005
+device_memory_mb: null
+na_values: []
+date_format: null
+decimal: null
+separator: null
+encoding: null
+sheet: null
+header_row: null

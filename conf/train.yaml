@@ -1,0 +1,35 @@
+# The root config. docs/config.md explains every key. Options of `model` and `head` come from the plugin registry.
+defaults:
+  - _self_
+  - data: table
+  - head: point
+  - model: embed_mlp
+  - optim: adamw
+  - trainer: auto
+  - strategy: single
+  - logger: csv
+  - callbacks: none
+  - search: null
+  - experiment: null
+
+seed: 0
+out: null
+resume: null
+init: null
+engine: auto
+guard: warn
+
+optim:
+  lr: 0.003
+  weight_decay: 0.01
+  betas: [0.9, 0.999]
+  eps: 1.0e-8
+  momentum: 0.9
+  clip: 1.0
+  schedule: cosine
+  warmup: 0.05
+  steps: null
+  patience: 15
+
+hydra:
+  output_subdir: null

@@ -1,0 +1,107 @@
+"""Scores models, untuned, on a folder of tasks, beside each task's best peer. docs/accuracy.md gives the format.
+
+python scripts/bench_accuracy.py TASKS [--models bernstein dense] [--only ames power] [--set optim.lr=0.01]
+"""
+
+import argparse
+import json
+import os
+import statistics
+import time
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+import ogive
+from ogive import _registry
+
+LEVELS = np.arange(1, 20) / 20
+NAMES = [f"q{level}" for level in LEVELS]
+
+
+def forecast(model: ogive.Model, train: pl.DataFrame, test: pl.DataFrame, keys: dict[str, Any]) -> pl.DataFrame:
+    """Back-to-back horizons. Each sees all earlier rows, and its own rows with the target emptied."""
+    clock, target = keys["time"], keys["target"]
+    ids = [keys["series"]] if "series" in keys else []
+    rank = pl.col(clock).rank("dense").cast(pl.Int64) - 1
+    stretch = test.select((rank.over(ids) if ids else rank) // keys["horizon"]).to_series()
+    parts = []
+    for number in stretch.unique().sort():
+        ahead = test.filter(stretch == number)
+        blank = ahead.with_columns(pl.lit(None, test.schema[target]).alias(target))
+        predictions = model.predict(pl.concat([train, test.filter(stretch < number), blank]), LEVELS.tolist())
+        predictions = predictions.cast({name: test.schema[name] for name in [*ids, clock]})
+        parts.append(ahead.drop_nulls(target).join(predictions, on=[*ids, clock], how="left"))
+    return pl.concat(parts)
+
+
+def measure(truth: np.ndarray, quantiles: np.ndarray) -> tuple[float, float]:
+    """Twice the mean pinball loss, and the 90% coverage with ties spread evenly over the bins that they bound."""
+    error = truth[:, None] - quantiles
+    score = 2 * np.maximum(LEVELS * error, (LEVELS - 1) * error).mean()
+    first, last = (error > 0).sum(1), (error >= 0).sum(1)  # of the 20 bins
+    inside = np.minimum(last, 18) - np.maximum(first, 1) + 1
+    return float(score), float((inside.clip(0) / (last - first + 1)).mean())
+
+
+def run(folder: Path, task: dict[str, Any], name: str, overrides: list[str]) -> dict[str, float]:
+    train, test = (pl.read_parquet(folder / f"{part}.parquet") for part in ("train", "test"))
+    keys = task["data"]
+    start = _cpu_seconds()
+    model = ogive.fit(train, model=name, test=0, overrides=overrides, **keys)
+    seconds = _cpu_seconds() - start
+    if task["kind"] == "series":
+        rows = forecast(model, train, test, keys)
+    else:
+        rows = test.select(keys["target"]).hstack(model.predict(test, LEVELS.tolist())).drop_nulls(keys["target"])
+    score, coverage = measure(rows[keys["target"]].to_numpy(), rows.select(NAMES).to_numpy())
+    best = min(peer["score"] for peer in task["peers"].values())
+    return {"score": score, "ratio": score / best, "coverage": coverage, "seconds": seconds}
+
+
+def _cpu_seconds() -> float:
+    """Of all threads, and of the compiler."""
+    times = os.times()
+    return time.process_time() + times.children_user + times.children_system
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("tasks", type=Path, help="a folder with one folder for each task")
+    parser.add_argument("--models", nargs="+", default=["bernstein", "dense"], help="each runs the tasks of its kind")
+    parser.add_argument("--only", nargs="+", help="task names")
+    parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", help="overrides, for experiments")
+    options = parser.parse_args()
+    warnings.simplefilter("ignore", ogive.OgiveWarning)
+    files = [
+        path for path in sorted(options.tasks.glob("*/task.json")) if path.parent.name in (options.only or path.parts)
+    ]
+    if not files:
+        parser.error(f"there is no task in {options.tasks}: each is a folder with a task.json")
+    tasks = {path.parent: json.loads(path.read_text()) for path in files}
+
+    for name in options.models:
+        kind = _registry.discover().find("model", name).cls.kind
+        chosen = {folder: task for folder, task in tasks.items() if task["kind"] == kind}
+        if not chosen:
+            continue
+        print(f"\n| `{name}` | score | best peer | ratio | coverage | CPU s |\n|---|--:|---|--:|--:|--:|")
+        results = []
+        for folder, task in chosen.items():
+            results.append(result := run(folder, task, name, options.set))
+            peer = min(task["peers"], key=lambda peer: task["peers"][peer]["score"])
+            cells = "{score:.5g} | {peer} | {ratio:.3f} | {coverage:.3f} | {seconds:.0f}".format(peer=peer, **result)
+            print(f"| {folder.name} | {cells} |", flush=True)
+        ratios = [result["ratio"] for result in results]
+        miss = statistics.fmean(abs(result["coverage"] - 0.9) for result in results)
+        print(
+            f"\n{name}: geometric mean {statistics.geometric_mean(ratios):.3f}, worst {max(ratios):.3f}, "
+            f"mean coverage error {miss:.3f}"
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,3 @@
+from ogive._cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,58 @@
+"""The commands and their help. Nothing here imports torch, so help is instant."""
+
+from typing import NamedTuple
+
+
+class Command(NamedTuple):
+    home: str  # module:function; the function takes the remaining arguments, and may return an exit status
+    arguments: str
+    summary: str
+    details: str = ""
+
+    def help(self, name: str) -> str:
+        return f"usage: ogive {name} {self.arguments}\n\n{self.summary}\n{self.details}".rstrip()
+
+
+_TRAIN = """
+  ogive train model=bernstein data.path=houses.csv data.target=price out=runs/houses
+  ogive train model=dense data.path=load.csv data.target=kwh data.time=stamp data.series=meter data.horizon=24
+  ogive train -m model=embed_mlp,bernstein optim.lr=0.01,0.03 out=runs/sweep
+
+With no data.path, a bundled example is used.
+
+  model=    tables: linear, embed_mlp, bernstein, vae; series: lstm, gru, tcn, dense; or your plugin
+  head=     point, quantile, bernstein            optim=     adamw, adam, sgd
+  trainer=  auto, cpu, gpu                        strategy=  single, ddp
+  engine=   auto, fused, plain                    logger=    csv, tensorboard, none
+  out=DIR   resume=DIR   init=DIR   seed=N   model.members=N   experiment=NAME   search=optuna
+
+  -m, --multirun        sweep over values that are separated by commas
+  --config-dir DIR      more config groups, or a run to repeat (with --config-name config)
+  --cfg job             print every key with its value, and stop
+"""
+_READING = """
+  device=cpu            where the network runs
+  na_values=, date_format=, decimal=, separator=, encoding=, sheet=, header_row=   as the data.* keys of train
+"""
+_PREDICT = """
+  output=FILE           .csv, .tsv, .parquet or .xlsx
+  quantiles=[0.05,0.5,0.95]
+  escape=false          do not guard text that a spreadsheet would run as a formula"""
+
+COMMANDS = {
+    "train": Command("ogive._cli.train:train", "[KEY=VALUE ...]", "Train a model, score it and save it.", _TRAIN),
+    "predict": Command(
+        "ogive._cli.use:predict", "run=DIR input=FILE output=FILE", "Predict with a saved model.", _PREDICT + _READING
+    ),
+    "evaluate": Command("ogive._cli.use:evaluate", "run=DIR input=FILE", "Score a model on labelled data.", _READING),
+    "backtest": Command(
+        "ogive._cli.backtest:backtest", "[train's keys] folds=N", "Refit and score on N folds, in time order if any."
+    ),
+    "plugins": Command("ogive._cli.use:plugins", "", "List the models and heads, and where each comes from."),
+}
+
+
+def overview() -> str:
+    lines = [f"  {name:<10}{command.summary}" for name, command in COMMANDS.items()]
+    head = "usage: ogive COMMAND [KEY=VALUE ...]\n\nNeural networks that predict the whole distribution of a number.\n"
+    return "\n".join([head, *lines, "", "`ogive COMMAND --help` says more."])

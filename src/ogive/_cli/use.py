@@ -1,0 +1,77 @@
+"""The commands that use what is there: `predict`, `evaluate` and `plugins`."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from ogive import _registry, files
+from ogive._cli import printing
+from ogive._config import overrides as grammar
+from ogive._errors import OgiveError, suggestion
+from ogive._model import Model, beside, load
+
+_READING = [field.name for field in fields(files.ReadOptions)]
+
+
+def keys(arguments: list[str], required: Sequence[str], optional: Sequence[str] = ()) -> dict[str, str]:
+    """KEY=VALUE arguments as text. The reader's keys may keep the `data.` that its messages give them."""
+    given = {key.removeprefix("data."): grammar.unquoted(value) for _, key, value in map(grammar.split, arguments)}
+    for key in given:
+        if key not in (*required, *optional):
+            raise OgiveError(f"unknown key {key}. {suggestion(key, [*required, *optional])}")
+    if missing := [f"{key}=" for key in required if not given.get(key)]:
+        raise OgiveError(f"{' and '.join(missing)} must be given. Add --help for the usage.")
+    return given
+
+
+def levels(given: dict[str, str]) -> Any:
+    return grammar.items("[" + given.get("quantiles", "0.05,0.5,0.95").strip("[]") + "]")
+
+
+def _opened(given: dict[str, str]) -> tuple[Model, files.Table]:
+    options: dict[str, Any] = {key: given[key] for key in _READING if key in given}
+    if "na_values" in options:
+        options["na_values"] = grammar.items(options["na_values"])
+    if "header_row" in options:
+        if not options["header_row"].isdecimal():
+            raise OgiveError(f"header_row must be a line's number, not {options['header_row']}.")
+        options["header_row"] = int(options["header_row"])
+    model = load(given["run"], given.get("device", "cpu"))
+    return model, model._codec.read(given["input"], **options)
+
+
+def predict(arguments: list[str]) -> None:
+    given = keys(arguments, ["run", "input", "output"], ["quantiles", "escape", "device", *_READING])
+    source, output = (Path(given[key]).expanduser() for key in ("input", "output"))
+    escape = given.get("escape", "true").lower()
+    if escape not in ("true", "false"):
+        raise OgiveError(f"escape must be true or false, not {escape}.")
+    if output.exists() and source.exists() and output.samefile(source):
+        raise OgiveError("output is the input file, which would be lost. Choose another name.")
+    files.check_writable(output)
+    model, table = _opened(given)
+    examples = model._codec.to_predict(table)
+    predictions = model._predictions(examples, levels(given))
+    if examples.keys is None:
+        predictions = beside(table.original(), predictions)
+    files.write(predictions, output, escape=escape == "true")
+    print(f"Wrote {predictions.height:,} rows to {output}")
+
+
+def evaluate(arguments: list[str]) -> None:
+    model, table = _opened(keys(arguments, ["run", "input"], ["device", *_READING]))
+    print(json.dumps(model.evaluate(table), indent=1))
+
+
+def plugins(arguments: list[str]) -> None:
+    if arguments:
+        raise OgiveError("`ogive plugins` takes no arguments.")
+    catalog = _registry.discover()
+    rows = [
+        [plugin.name, f"{plugin.cls.kind} model" if plugin.group == "model" else "head", plugin.origin]
+        for plugin in catalog.plugins
+    ]
+    printing.table(["name", "kind", "from"], sorted(rows, key=lambda row: (row[1] == "head", row[1], row[0])))
+    catalog.warn()

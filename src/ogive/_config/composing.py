@@ -1,0 +1,146 @@
+"""Composes the config with Hydra, leaving Hydra's global state alone, and words its errors for our users."""
+
+import inspect
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.utils import create_config_search_path
+from hydra.core.config_store import ConfigStore
+from hydra.core.utils import setup_globals
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+
+from ogive import _arguments, _places, _registry
+from ogive._config import overrides as grammar
+from ogive._errors import OgiveError, suggestion
+
+GROUPS = ("model", "head", "data", "optim", "trainer", "strategy", "logger", "callbacks", "experiment", "search")
+Config = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Composer:
+    """`directory` and `name` are Hydra's --config-dir and --config-name."""
+
+    directory: str | None = None
+    name: str = "train"
+
+    def loader(self) -> ConfigLoaderImpl:
+        setup_globals()
+        _store_plugins(_registry.discover())
+        search_path = create_config_search_path(str(_places.shipped("conf")))
+        if self.directory is not None:
+            folder = Path(self.directory).expanduser().absolute()
+            if not folder.is_dir():
+                raise OgiveError(f"--config-dir {self.directory} is not a folder.")
+            search_path.prepend("command-line", f"file://{folder}", anchor=None)
+        return ConfigLoaderImpl(search_path)
+
+    def compose(self, overrides: Sequence[str]) -> Config:
+        """`overrides` as the user typed them."""
+        with self.explaining(overrides):
+            return plain(self._composed([grammar.for_hydra(override) for override in overrides]))
+
+    def _composed(self, overrides: list[str]) -> DictConfig:
+        return self.loader().load_configuration(self.name, overrides, RunMode.RUN, from_shell=True)
+
+    @contextmanager
+    def explaining(self, overrides: Sequence[str]) -> Iterator[None]:
+        """Turn Hydra's errors inside the block into short ones that offer the nearest match."""
+        try:
+            yield
+        except MissingConfigException as error:
+            raise self._unknown_option(error) from error
+        except OverrideParseException as error:
+            raise OgiveError(f"cannot read {error.override}. If the value is text, write KEY=\"'text'\".") from error
+        except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+            if unknown := re.match(r"Could not override '([^']+)'", str(error)):
+                raise self._unknown_key(unknown[1], overrides) from error
+            if swept := re.match(r"Ambiguous value for argument '(.*)'", str(error)):
+                raise OgiveError(f"{swept[1]} lists several values. Add -m to sweep, or [ ] for a list.") from error
+            cause = f" ({str(error.__cause__).splitlines()[0]})" if error.__cause__ else ""
+            raise OgiveError(" ".join(str(error).split("\n\n")[0].splitlines()[:3]) + cause) from error
+
+    def _unknown_option(self, error: MissingConfigException) -> OgiveError:
+        group, _, option = (error.missing_cfg_file or "").rpartition("/")
+        if not group:
+            return OgiveError(f'there is no config "{option}" in {self.directory or "the built-in configs"}.')
+        if group in ("model", "head"):
+            _registry.discover().find(group, option)
+        options = [name for name in error.options or [] if not name.startswith("_")]
+        return OgiveError(f"{group}={option} is unknown. {suggestion(option, options)}")
+
+    def _unknown_key(self, key: str, overrides: Sequence[str]) -> OgiveError:
+        parts = [grammar.split(override) for override in overrides]
+        choices = [f"{name}={value.split(',')[0]}" for _, name, value in parts if name in GROUPS and name != key]
+        known = [*_keys(self._composed(choices)), *GROUPS]
+        if key in GROUPS:
+            return OgiveError(f"{key}= chooses an option, and {self.name}.yaml is already composed. Set {key}.* keys.")
+        if key.startswith("data.") and key in _keys(self._composed(["data=series"] * (self.name == "train"))):
+            return OgiveError(f"{key} is for series. Choose a series model, such as model=dense.")
+        near = [name for name in known if name.rpartition(".")[2] == key.rpartition(".")[2]]
+        siblings = [name for name in known if name.partition(".")[0] == key.partition(".")[0]]
+        advice = f'Did you mean "{near[0]}"?' if near else suggestion(key, siblings or known)
+        return OgiveError(f"unknown key {key}. {advice}")
+
+
+def plain(config: DictConfig) -> Config:
+    """Ordinary Python values, without Hydra's own section."""
+    try:
+        return {
+            str(key): OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
+            for key, value in ((key, config[key]) for key in config if key != "hydra")
+        }
+    except MissingMandatoryValue as error:
+        raise OgiveError(f"{error.full_key} is required.") from error
+
+
+def _keys(node: Any, prefix: str = "") -> list[str]:
+    tree = OmegaConf.to_container(node) if OmegaConf.is_config(node) else node
+    if not isinstance(tree, dict):
+        return [prefix.rstrip(".")]
+    return [key for name, child in tree.items() if name != "hydra" for key in _keys(child, f"{prefix}{name}.")]
+
+
+def _store_plugins(catalog: _registry.Catalog) -> None:
+    """Each plugin becomes an option of its group, with a key for each of its arguments."""
+    store = ConfigStore.instance()
+    for group in ("model", "head"):  # those of a folder that is no longer the current one
+        options = store.repo.get(group, {})
+        for name in [name for name, option in options.items() if option.provider == "ogive"]:
+            del options[name]
+    for plugin in catalog.plugins:
+        node: Config = {plugin.group: {"name": plugin.name, **_argument_defaults(plugin)}}
+        if plugin.group == "model":
+            node["model"]["members"] = 1
+            head = plugin.defaults.get("head", "bernstein")
+            node["defaults"] = [{"override /data": plugin.cls.kind}, {"override /head": head}]
+            for key, value in plugin.defaults.items():
+                section, _, name = key.partition(".")
+                if name:
+                    node.setdefault(section, {})[name] = None if callable(value) else value
+        store.store(plugin.name, node, group=plugin.group, package="_global_", provider="ogive")
+
+
+def _argument_defaults(plugin: _registry.Plugin) -> Config:
+    defaults = {
+        name: "???" if parameter.default is inspect.Parameter.empty else parameter.default
+        for name, parameter in _arguments.parameters(plugin.cls, plugin.supplied).items()
+    }
+    return {name: value for name, value in defaults.items() if _is_data(value)}
+
+
+def _is_data(value: Any) -> bool:
+    if isinstance(value, dict):
+        return all(isinstance(key, str) and _is_data(item) for key, item in value.items())
+    if isinstance(value, list | tuple):
+        return all(map(_is_data, value))
+    return value is None or type(value) in (bool, int, float, str)

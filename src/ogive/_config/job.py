@@ -1,0 +1,227 @@
+"""A composed config, checked before any data is read, and turned into the typed arguments of the layers below."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import hydra.utils
+import lightning
+from hydra.errors import InstantiationException
+
+from ogive import _console, _examples, _registry
+from ogive._arguments import Count, checked, parameters
+from ogive._blueprint import Blueprint
+from ogive._config.composing import GROUPS, Config
+from ogive._config.overrides import escaped
+from ogive._contracts import Spec
+from ogive._errors import OgiveError, suggestion
+from ogive.data.codec import Codec
+from ogive.data.module import DataModule
+from ogive.data.options import DataOptions
+from ogive.data.table import TableDataModule
+from ogive.training.module import Module
+from ogive.training.recipe import Recipe
+from ogive.training.setup import Settings
+
+FROM_A_FRAME = "???"  # data.path in the config of a run that was given a frame
+_TOP_KEYS = (*GROUPS, "seed", "out", "resume", "init", "engine", "guard")
+_PLANNED = ("max_epochs", "max_steps", "limit_train_batches", "check_val_every_n_epoch", "fallback")
+_NOT_INHERITED = ("test", "test_path", "val", "batch_size", "device_memory_mb", "separator", "encoding", "sheet")
+_REPLACED = {
+    "gradient_clip_val": "optim.clip",
+    "gradient_clip_algorithm": "optim.clip",
+    "accumulate_grad_batches": "a larger data.batch_size",
+    "val_check_interval": "trainer.check_val_every_n_epoch",
+    "limit_val_batches": "data.val",
+    "overfit_batches": "trainer.limit_train_batches",
+    "fast_dev_run": "trainer.max_steps=1",
+    "min_epochs": "optim.patience=0",
+    "min_steps": "optim.patience=0",
+    "strategy": "the strategy group",
+    "logger": "the logger group",
+    "callbacks": "the callbacks group",
+}
+
+
+@dataclass(frozen=True)
+class Job:
+    """Making one raises an `OgiveError` that lists every fault of the config."""
+
+    config: Config
+    frame: Any = None  # takes the place of data.path
+
+    def __post_init__(self) -> None:
+        if missing := [key for key in ("model", "head", "data", "optim", "trainer") if not self.config.get(key)]:
+            raise OgiveError(f"the config has no {missing[0]} section. Use a run's config.yaml, or an experiment.")
+        checks: list[Callable[[], Any]] = [self._check_keys, self._data_keys, self.blueprint, self._checked_settings]
+        faults = []
+        for check in checks:
+            try:
+                check()
+            except OgiveError as fault:
+                faults.append(str(fault))
+        if faults:
+            raise OgiveError("\n".join(dict.fromkeys(faults)))
+
+    @property
+    def plugin(self) -> _registry.Plugin:
+        return _registry.discover().find("model", self.config["model"]["name"])
+
+    @property
+    def seed(self) -> int:
+        return int(self.config.get("seed", 0))
+
+    def _check_keys(self) -> None:
+        for key in self.config:
+            if key not in _TOP_KEYS:
+                raise OgiveError(f"unknown key {key}. {suggestion(key, _TOP_KEYS)}")
+        plugin, kind = self.plugin, self.config["data"]["kind"]
+        if plugin.cls.kind != kind:
+            raise OgiveError(f"model={plugin.name} is a {plugin.cls.kind} model, and the data is of kind {kind}.")
+        has_own_head = plugin.cls.loss is not Module.loss and plugin.cls.quantiles is not Module.quantiles
+        if has_own_head and "head" in plugin.defaults and self.config["head"]["name"] != plugin.defaults["head"]:
+            _console.warn(f"model={plugin.name} brings its own loss and quantiles, and may ignore the head.")
+
+    def _data_types(self) -> tuple[Any, Any]:
+        if self.config["data"]["kind"] == "table":
+            return TableDataModule, DataOptions
+        from ogive.data.series import SeriesDataModule, SeriesOptions
+
+        return SeriesDataModule, SeriesOptions
+
+    def _data_keys(self) -> dict[str, Any]:
+        keys = {key: value for key, value in self.config["data"].items() if key not in ("kind", "example", "path")}
+        checked(self._data_types()[1], keys, "data.")
+        return keys
+
+    def data(self, codec: Codec | None = None, fold: tuple[int, int] | None = None) -> DataModule:
+        """Read, split and encode. With no path and no frame, the example fills in the keys that are not set."""
+        keys = self._data_keys()
+        source = self.config["data"]["path"] if self.frame is None else self.frame
+        if isinstance(source, str) and source == FROM_A_FRAME:
+            raise OgiveError("this run was given its data as a frame. Name a file with data.path=FILE.")
+        if source is None:
+            source, own = _examples.load(self.config["data"].get("example"))
+            unset = {name: parameter.default for name, parameter in parameters(self._data_types()[1]).items()}
+            keys |= {name: value for name, value in own.items() if keys.get(name) in (None, [], unset[name])}
+        return self._data_types()[0](source, seed=self.seed, _codec=codec, _fold=fold, **keys)
+
+    def column_keys(self) -> dict[str, Any]:
+        """The `data.` keys that say what the columns are, as opposed to how this run used its file."""
+        keys = self._data_keys().items()
+        return {key: value for key, value in keys if key not in _NOT_INHERITED and value not in (None, [])}
+
+    def _section(self, name: str, spec: Spec | None) -> dict[str, Any]:
+        """A section of the config, with the plugin's defaults that depend on the data; left out until `spec` is known."""
+        section = dict(self.config[name])
+        for key, default in self.plugin.defaults.items():
+            owner, _, argument = key.partition(".")
+            if owner == name and callable(default) and section.get(argument) is None:
+                section.pop(argument, None)
+                if spec is not None:
+                    section[argument] = default(spec)
+        return section
+
+    def blueprint(self, spec: Spec | None = None) -> Blueprint:
+        model, head = self._section("model", spec), dict(self.config["head"])
+        plugins = self.plugin, _registry.discover().find("head", head.pop("name"))
+        del model["name"]
+        members = checked(_members, {"members": model.pop("members", 1)}, "model.")["members"]
+        model, head = (
+            plugin.checked({key: value for key, value in arguments.items() if value != "???"})
+            for plugin, arguments in zip(plugins, (model, head), strict=True)
+        )
+        plugins[1].cls(**head)  # a head checks the rest as it is built
+        return Blueprint(plugins[0].name, model, plugins[1].name, head, members)
+
+    def _checked_settings(self, spec: Spec | None = None) -> Settings:
+        optim = self._section("optim", spec)
+        if optim.get("steps") is None:
+            optim["steps"] = Recipe.steps if spec is None else _default_steps(spec)
+        trainer = {key: value for key, value in self.config["trainer"].items() if value is not None}
+        for key in trainer:
+            if key in _REPLACED:
+                raise OgiveError(f"trainer.{key} is not used by Ogive. Use {_REPLACED[key]}.")
+        planned = {key: value for key in _PLANNED if (value := trainer.pop(key, -1)) != -1}
+        known = [f"trainer.{key}" for key in [*parameters(lightning.Trainer), "fallback"]]
+        if unknown := [f"trainer.{key}" for key in trainer if f"trainer.{key}" not in known]:
+            raise OgiveError(f"unknown key {unknown[0]}. {suggestion(unknown[0], known)}")
+        top = {key: self.config[key] for key in ("seed", "engine", "guard") if key in self.config}
+        if top.get("guard") is False:  # how YAML reads `off`
+            top["guard"] = "off"
+        megabytes = self.config["data"].get("device_memory_mb")
+        return Settings(
+            recipe=Recipe(**checked(Recipe, optim, "optim.")),
+            device_bytes=megabytes * 2**20 if isinstance(megabytes, int | float) else None,
+            trainer=trainer,
+            **checked(Settings, top),
+            **checked(Settings, planned, "trainer."),
+        )
+
+    def settings(self, spec: Spec, out: Path | None) -> Settings:
+        """How to train, with the loggers, callbacks and strategy built. Without `out`, nothing is written."""
+        settings = self._checked_settings(spec)
+        trainer = _built(settings.trainer, "trainer") | {"callbacks": _objects(self.config.get("callbacks"))}
+        if strategy := _strategy(self.config.get("strategy") or {}):
+            trainer["strategy"] = strategy
+        elif trainer.get("devices", 1) not in (1, "auto") and not isinstance(trainer["devices"], list):
+            raise OgiveError(f"trainer.devices={trainer['devices']} needs strategy=ddp.")
+        trainer["logger"] = _objects(self.config.get("logger"), out) or False
+        if out is None:
+            return replace(settings, trainer=trainer)
+        trainer.setdefault("default_root_dir", str(out))
+        return replace(settings, trainer=trainer, checkpoint=out / "checkpoints" / "last.ckpt")
+
+
+def _members(members: Count) -> None:
+    """The signature that `model.members` is checked against."""
+
+
+def _default_steps(spec: Spec) -> int:
+    """For a plugin that has no opinion: longer for more data, though far less than in proportion."""
+    return int(min(max(30 * spec.examples**0.5, 1500), 50_000))
+
+
+def _strategy(section: Config) -> Any:
+    if "_target_" in section:
+        return _built({key: value for key, value in section.items() if key != "name"}, "strategy")
+    if section.get("name", "single") == "single":
+        return None
+    if section["name"] != "ddp":
+        raise OgiveError(f'strategy.name must be single or ddp, not "{section["name"]}".')
+    return lightning.pytorch.strategies.DDPStrategy(find_unused_parameters=True)
+
+
+def _objects(section: Any, out: Path | None = None) -> list[Any]:
+    """The loggers or callbacks of a section, which is one `_target_`, or a list or mapping of them."""
+    if not section:
+        return []
+    if isinstance(section, list):
+        return [built for entry in section for built in _objects(entry, out)]
+    if not isinstance(section, dict):
+        raise OgiveError(f"a logger or callback needs a _target_ that names its class, not {section!r}.")
+    nested = [value for value in section.values() if isinstance(value, dict) and "_target_" in value]
+    if "_target_" not in section:
+        return _objects(list(section.values()), out)
+    if section["_target_"].endswith(("CSVLogger", "TensorBoardLogger")) and nested:  # added beside the default one
+        return _objects([{key: value for key, value in section.items() if value not in nested}, *nested], out)
+    try:
+        takes = inspect.signature(hydra.utils.get_object(section["_target_"])).parameters
+    except (ImportError, ValueError, TypeError) as error:
+        raise OgiveError(f"cannot import {section['_target_']}. Is its module on PYTHONPATH?") from error
+    if "save_dir" in takes and not section.get("save_dir"):
+        if out is None:
+            return []
+        section = section | {"save_dir": str(out)}
+    return [_built(section, section["_target_"])]
+
+
+def _built(section: Config, label: str) -> Any:
+    if "_target_" not in repr(section):
+        return section
+    try:
+        return hydra.utils.instantiate(escaped(section), _convert_="all")
+    except InstantiationException as error:
+        raise OgiveError(f"cannot build {label}: {error.__cause__ or error}") from error

@@ -1,0 +1,16 @@
+"""The bundled and generated data sets, used when there is no `data.path`."""
+
+from typing import Any
+
+from ogive._errors import OgiveError, suggestion
+
+
+def load(name: str) -> tuple[Any, dict[str, Any]]:
+    """The data, and the `data.` keys that go with it."""
+    from ogive._examples import series, tables
+
+    makers = [tables.flights, tables.embed_linear, tables.bernstein_small, tables.line_fit]
+    known = {make.__name__: make for make in [*makers, series.weather, series.lstm_small]}
+    if name not in known:
+        raise OgiveError(f'data.example="{name}" is unknown. {suggestion(str(name), known)}')
+    return known[name]()

@@ -1,0 +1,96 @@
+"""A trained model: what `fit` and `load` return."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+import torch
+
+from ogive import _store, files
+from ogive._errors import OgiveError
+from ogive.data.codec import Examples
+from ogive.scoring import grid
+from ogive.scoring.distribution import Distribution, valid_levels
+from ogive.scoring.scores import scores
+
+
+class Model:
+    """Every method takes a Polars or pandas frame, or a file's path. Frames come back in the kind that went in."""
+
+    def __init__(self, parts: _store.Parts, metrics: dict[str, Any] | None = None) -> None:
+        self._parts, self._codec, self._forecaster = parts, parts.codec, parts.forecaster
+        self.metrics: dict[str, Any] = metrics or {}
+        """The scores and facts of the run that trained it, as in `metrics.json`."""
+
+    def __repr__(self) -> str:
+        blueprint = self._parts.blueprint
+        return f"<ogive.Model {blueprint.members} x {blueprint.plugin}, predicting {self._codec.target!r}>"
+
+    def predict(self, frame: Any, quantiles: Sequence[float] = (0.05, 0.5, 0.95)) -> Any:
+        """The columns `mean`, `q0.05` and so on: a row for each input row, or for each series and step ahead."""
+        examples = self._codec.to_predict(self._codec.read(frame))
+        return files.like(self._predictions(examples, quantiles), frame, keep_index=examples.keys is None)
+
+    def distribution(self, frame: Any) -> Distribution:
+        """The whole distribution of each row that `predict` would give."""
+        return self._distribution(self._codec.to_predict(self._codec.read(frame)))
+
+    def evaluate(self, frame: Any) -> dict[str, float]:
+        """Scores on labelled data."""
+        return self._scores(self._codec.to_score(self._codec.read(frame)))
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write `model.json` and `weights.safetensors` into `folder`."""
+        _store.save(self._parts, Path(folder).expanduser())
+
+    def _chunks(self, examples: Examples) -> Iterator[tuple[np.ndarray, Distribution]]:
+        for rows, knots in self._forecaster.chunks(examples):
+            yield rows, Distribution(knots, self._codec.lower, self._codec.upper)
+
+    def _scores(self, examples: Examples) -> dict[str, float]:
+        return scores(self._chunks(examples), examples)
+
+    def _distribution(self, examples: Examples) -> Distribution:
+        knots = torch.empty(self._count(examples), len(grid.LEVELS), dtype=torch.float64)
+        for rows, part in self._forecaster.chunks(examples):
+            knots[rows] = part
+        return Distribution(knots, self._codec.lower, self._codec.upper)
+
+    def _predictions(self, examples: Examples, quantiles: Sequence[float]) -> pl.DataFrame:
+        levels = list(dict.fromkeys(valid_levels(quantiles).flatten().tolist()))
+        names = ["mean", *(f"q{level}" for level in levels)]
+        values = np.empty((len(names), self._count(examples)))
+        for rows, distribution in self._chunks(examples):
+            values[0, rows], values[1:, rows] = distribution.mean(), distribution.quantile(levels).T
+        predictions = pl.DataFrame(dict(zip(names, values, strict=True)))
+        return predictions if examples.keys is None else beside(examples.keys, predictions)
+
+    def _count(self, examples: Examples) -> int:
+        if examples.cells is not None:
+            return len(examples.cells)
+        return len(examples.index) * self._forecaster.cells_each
+
+
+def beside(inputs: pl.DataFrame, predictions: pl.DataFrame) -> pl.DataFrame:
+    """Input columns, then predictions. An input that is called `mean`, say, is kept as `mean_input`."""
+    taken = {*inputs.columns, *predictions.columns}
+    for name in set(inputs.columns) & set(predictions.columns):
+        free = name + "_input"
+        while free in taken:
+            free += "_"
+        inputs = inputs.rename({name: free})
+    return inputs.hstack(predictions) if inputs.width else predictions
+
+
+def load(folder: str | os.PathLike[str], device: str = "cpu") -> Model:
+    """Open a saved model, or the model of a run. Nothing in the folder is run as code."""
+    path = Path(folder).expanduser()
+    parts = _store.load(path)
+    try:
+        parts.forecaster.to(torch.device(device))
+    except (RuntimeError, AssertionError) as error:
+        raise OgiveError(f'the device "{device}" cannot be used here ({error}). Try device=cpu.') from error
+    return Model(parts, _store.metrics(path))

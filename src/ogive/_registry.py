@@ -1,0 +1,185 @@
+"""Finds models and heads: built in, loose in a `plugins/` folder, behind an entry point, or defined in the program."""
+
+import ast
+import functools
+import hashlib
+import importlib.metadata
+import importlib.util
+import re
+import sys
+import traceback
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+from ogive import _arguments, _console, _places, heads
+from ogive._errors import OgiveError, listing, suggestion
+from ogive.training.module import SeriesModule, TableModule
+
+_LOOSE = "_ogive_plugin_"
+_Class = TypeVar("_Class", bound=type)
+
+
+@dataclass(frozen=True)
+class Plugin:
+    group: str  # "model" or "head"
+    name: str
+    cls: Any
+    origin: str
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def supplied(self) -> list[str]:
+        """The leading arguments that Ogive passes itself: a model's spec and head."""
+        return list(_arguments.parameters(self.cls))[:2] if self.group == "model" else []
+
+    def checked(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        return _arguments.checked(self.cls, arguments, f"{self.group}.", self.supplied)
+
+
+_defined: dict[tuple[str, str, str], Plugin] = {}  # by module, group and name, so defining it again replaces it
+_imported: dict[Path, tuple[bytes, str | None]] = {}  # a loose file's source, and how its import failed
+
+
+def register(name: str, defaults: Mapping[str, Any] | None = None) -> Callable[[_Class], _Class]:
+    """Make a model or a head available by `name`. Its arguments become `model.*` or `head.*` keys.
+
+    `defaults` are config keys that suit a model, such as `{"head": "point", "optim.lr": 0.01}`. The default
+    of a `model.` or `optim.` key may be a function of the `Spec`.
+    """
+    if not (isinstance(name, str) and re.fullmatch(r"[A-Za-z_][\w-]*", name, re.ASCII)):
+        raise OgiveError(f'ogive.register takes a name of letters, digits and _, as in ("wide_net"), not {name!r}.')
+
+    def record(cls: _Class) -> _Class:
+        if not issubclass(cls, TableModule | SeriesModule | heads.Head):
+            raise OgiveError(f"{cls.__name__} must extend ogive.TableModule, ogive.SeriesModule or ogive.Head.")
+        group = "head" if issubclass(cls, heads.Head) else "model"
+        if group == "model" and (reserved := {"name", "members"} & set(_arguments.parameters(cls))):
+            raise OgiveError(f"{cls.__name__} cannot have an argument called {listing(reserved)}; Ogive uses that key.")
+        origin = getattr(sys.modules.get(cls.__module__), "__file__", None) or cls.__module__
+        _defined[cls.__module__, group, name] = Plugin(group, name, cls, origin, dict(defaults or {}))
+        return cls
+
+    return record
+
+
+for _head in (heads.Point, heads.Quantile, heads.Bernstein):
+    register(_head.__name__.lower())(_head)
+
+
+@dataclass(frozen=True)
+class Catalog:
+    plugins: list[Plugin]
+    failures: list[str]
+
+    def names(self, group: str) -> list[str]:
+        return sorted({plugin.name for plugin in self.plugins if plugin.group == group})
+
+    def clash(self, group: str, name: str) -> str | None:
+        origins = [plugin.origin for plugin in self.plugins if (plugin.group, plugin.name) == (group, name)]
+        if len(origins) < 2:
+            return None
+        return f'the {group} "{name}" is defined more than once, in {" and ".join(origins)}. Rename one.'
+
+    def problems(self) -> list[str]:
+        clashes = (self.clash(group, name) for group in ("model", "head") for name in self.names(group))
+        return [*self.failures, *filter(None, clashes)]
+
+    def find(self, group: str, name: str) -> Plugin:
+        if clash := self.clash(group, name):
+            raise OgiveError(clash)
+        for plugin in self.plugins:
+            if (plugin.group, plugin.name) == (group, name):
+                return plugin
+        hints = [suggestion(name, self.names(group)), *self.failures]
+        raise OgiveError(f'the {group} plugin "{name}" is not installed. ' + "\n".join(hints))
+
+    def warn(self) -> None:
+        for problem in self.problems():
+            _console.warn(problem)
+
+
+def discover() -> Catalog:
+    """Import what has not been imported yet. A plugin that fails takes no other with it."""
+    folders = dict.fromkeys([_places.shipped("plugins"), Path.cwd().resolve() / "plugins"])
+    paths = [path for folder in folders for path in sorted(folder.glob("*.py")) if path.is_file()]
+    built_in = {path.name: path.read_bytes() for path in paths if path.parent == _places.shipped("plugins")}
+    failures = list(_load_entry_points())
+    in_scope = set()
+    for path in paths:
+        source = _source(path)
+        if path.parent != _places.shipped("plugins") and built_in.get(path.name) == source:
+            continue  # an installed Ogive, run inside a checkout
+        if _imported.get(path, (None,))[0] != source:
+            _imported[path] = source, _import(path, source) if _registers(source) else None
+        in_scope.add(_module_name(path))
+        failures += filter(None, [_imported[path][1]])
+
+    found = {
+        (plugin.origin, *key): plugin  # one file, even if it was also imported under its own name
+        for (module, *key), plugin in _defined.items()
+        if module in in_scope or not module.startswith(_LOOSE)
+    }
+    return Catalog(list(found.values()), failures)
+
+
+def _source(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError:
+        return b""
+
+
+def _registers(source: bytes) -> bool:
+    """Whether the source has an `ogive.register` decorator. Other tools keep files in `plugins/` too."""
+    if b"ogive" not in source:
+        return False
+    try:
+        nodes = list(ast.walk(ast.parse(source)))
+    except (SyntaxError, ValueError):
+        return b"register" in source  # importing it will report the fault
+    spellings = {"ogive.register"}
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            spellings |= {f"{alias.asname}.register" for alias in node.names if alias.name == "ogive"}
+        elif isinstance(node, ast.ImportFrom) and node.module == "ogive":
+            spellings |= {alias.asname or alias.name for alias in node.names if alias.name == "register"}
+    decorators = [decorator for node in nodes for decorator in getattr(node, "decorator_list", [])]
+    return any(ast.unparse(getattr(decorator, "func", decorator)) in spellings for decorator in decorators)
+
+
+def _module_name(path: Path) -> str:
+    return _LOOSE + hashlib.sha256(bytes(path)).hexdigest()[:12]
+
+
+def _import(path: Path, source: bytes) -> str | None:
+    """Run a loose file as a module. Returns what went wrong, if anything did."""
+    name = _module_name(path)
+    _forget(name)
+    spec = importlib.util.spec_from_file_location(name, path)
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)  # type: ignore[arg-type]
+    try:
+        exec(compile(source, path, "exec"), vars(module))
+    except (Exception, SystemExit) as error:
+        _forget(name)
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+        where = f"{path}, line {lines[-1]}" if lines else path
+        return f"the plugin file {where} failed to import: {type(error).__name__}: {error}"
+    return None
+
+
+def _forget(module: str) -> None:
+    for key in [key for key in _defined if key[0] == module]:
+        del _defined[key]
+
+
+@functools.cache
+def _load_entry_points() -> tuple[str, ...]:
+    failures = []
+    for point in importlib.metadata.entry_points(group="ogive.plugins"):
+        try:
+            point.load()
+        except (Exception, SystemExit) as error:
+            failures.append(f"the plugin entry point {point.value} failed to import: {type(error).__name__}: {error}")
+    return tuple(failures)

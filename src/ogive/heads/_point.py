@@ -1,0 +1,32 @@
+"""The head that predicts one number."""
+
+from typing import Literal
+
+from torch import Tensor
+from torch.nn import functional
+
+from ogive._arguments import Positive, checked
+from ogive.heads._base import Head
+
+
+class Point(Head):
+    """One number, by squared, absolute or Huber loss. Its spread comes from out-of-fold residuals."""
+
+    width = 1
+
+    def __init__(self, loss: Literal["squared", "absolute", "huber"] = "squared", delta: Positive = 1.0) -> None:
+        super().__init__()
+        checked(Point, {"loss": loss, "delta": delta}, "head.")
+        self._kind, self._delta = loss, delta
+
+    def loss(self, raw: Tensor, target: Tensor) -> Tensor:
+        if self._kind == "huber":
+            return functional.huber_loss(self.mean(raw), target, reduction="none", delta=self._delta)
+        error = self.mean(raw) - target
+        return error * error if self._kind == "squared" else error.abs()
+
+    def quantiles(self, raw: Tensor, levels: Tensor) -> Tensor:
+        return raw.expand(*raw.shape[:-1], len(levels))
+
+    def mean(self, raw: Tensor) -> Tensor:
+        return raw.squeeze(-1)

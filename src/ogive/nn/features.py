@@ -1,0 +1,63 @@
+"""Layers that turn encoded columns into one vector. They take any leading dimensions, and any number of columns."""
+
+import itertools
+import math
+
+import torch
+from torch import Tensor, nn
+
+from ogive._contracts import Rows, Spec
+
+
+class Embeddings(nn.Module):
+    """One lookup for all categorical columns: codes [..., C] to vectors [..., C * size]."""
+
+    offsets: Tensor
+
+    def __init__(self, spec: Spec, size: int = 8) -> None:
+        super().__init__()
+        self.width = len(spec.levels) * size
+        starts = [0, *itertools.accumulate(spec.levels)]
+        self.register_buffer("offsets", torch.tensor(starts[:-1], dtype=torch.int64), persistent=False)
+        self.table = nn.Embedding(starts[-1], size) if self.width else None
+        if self.table is not None:
+            nn.init.normal_(self.table.weight, std=0.1)
+
+    def forward(self, codes: Tensor) -> Tensor:
+        if self.table is None:
+            return torch.zeros((*codes.shape[:-1], 0), device=codes.device)
+        return self.table(codes + self.offsets).flatten(-2)
+
+
+class Features(nn.Module):
+    """Numeric columns beside the embeddings of categorical ones: `Rows` to [..., width]."""
+
+    def __init__(self, spec: Spec, embedding: int = 8) -> None:
+        super().__init__()
+        self.embeddings = Embeddings(spec, embedding)
+        self.width = spec.numeric + self.embeddings.width
+
+    def forward(self, rows: Rows) -> Tensor:
+        if not self.embeddings.width:
+            return rows.numeric
+        return torch.cat([rows.numeric, self.embeddings(rows.categorical)], -1)
+
+
+def soft_clip(values: Tensor, limit: float = 3.0) -> Tensor:
+    """Close to `values` near 0, and never beyond `limit` (Holzmüller and others 2024)."""
+    return values * torch.rsqrt(1 + (values / limit).square())
+
+
+class Periodic(nn.Module):
+    """Each number as a learned mix of cosines of it (Gorishniy and others 2022): [B, N] to [B, N * size]."""
+
+    def __init__(self, columns: int, size: int = 4, waves: int = 16, frequency: float = 0.3) -> None:
+        super().__init__()
+        self.width = columns * size
+        self.frequencies = nn.Parameter(2 * math.pi * frequency * torch.randn(columns, 1, waves))
+        self.phases = nn.Parameter(math.pi * (2 * torch.rand(columns, 1, waves) - 1))
+        self.mix = nn.Parameter(torch.randn(columns, waves, size) / math.sqrt(waves))
+
+    def forward(self, values: Tensor) -> Tensor:
+        waves = torch.cos(values.t().unsqueeze(-1) * self.frequencies + self.phases)  # [N, B, waves]
+        return torch.bmm(waves, self.mix).transpose(0, 1).flatten(1)

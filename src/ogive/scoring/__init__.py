@@ -1,0 +1,1 @@
+"""Distributions, calibration, metrics and baselines."""

@@ -1,0 +1,114 @@
+"""From encoded examples to calibrated knots: the members' quantiles, averaged and corrected."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ogive import _console
+from ogive._contracts import Batch, Sampler, Source
+from ogive._errors import OgiveError
+from ogive.data.codec import Examples
+from ogive.scoring import grid
+from ogive.scoring.calibration import Calibration, Sample, has_spread
+from ogive.scoring.metrics import CRPS
+from ogive.training.feed import gather_to
+from ogive.training.module import Module
+
+_MOST_CELLS = 60_000  # predictions that calibration looks at
+_CELLS_AT_ONCE = 65_536
+
+
+class Forecaster(nn.Module):
+    levels: Tensor
+
+    def __init__(self, members: Sequence[Module], calibration: Calibration | None = None) -> None:
+        super().__init__()
+        self.members = nn.ModuleList(members)
+        self.calibration = calibration or Calibration.none()
+        self.register_buffer("levels", grid.LEVELS.float(), persistent=False)
+        self._members, self.spec = list(members), members[0].spec
+        self.eval()
+
+    def forward(self, inputs: object) -> Tensor:
+        """Calibrated knots [..., K] on the network's scale."""
+        return self.calibration(self._averaged(self._members, inputs))
+
+    def _averaged(self, members: Sequence[Module], inputs: object) -> Tensor:
+        total = members[0].quantiles(inputs, self.levels)
+        for member in members[1:]:
+            total = total + member.quantiles(inputs, self.levels)
+        return total / len(members)
+
+    def _batches(self, source: Source, index: Tensor) -> Iterator[tuple[Tensor, Batch]]:
+        size = max(1, min(source.chunk, _CELLS_AT_ONCE // self.cells_each))
+        for part in index.split(size) if len(index) else []:
+            yield part, gather_to(source, part, self.levels.device)
+
+    @property
+    def cells_each(self) -> int:
+        return self.spec.horizon or self.spec.lookback or 1
+
+    @torch.no_grad()
+    def chunks(self, examples: Examples) -> Iterator[tuple[np.ndarray, Tensor]]:
+        """Positions among the output rows, with their knots [rows, K] in the target's units."""
+        cells = examples.cells
+        order = None if cells is None else np.argsort(cells, kind="stable")
+        ordered = None if cells is None else cells[order]
+        start = 0
+        with _console.progress("Predicting", len(examples.index) // examples.source.chunk) as show:
+            for count, (index, batch) in enumerate(self._batches(examples.source, examples.index)):
+                knots = examples.source.restore(index, _in_order(self(batch.inputs)).cpu()).flatten(0, -2)
+                if knots.isnan().any():
+                    raise OgiveError(f"the network {type(self._members[0]).__name__} gave NaN for some of these rows.")
+                if order is None or ordered is None:
+                    yield np.arange(start, start + len(knots)), knots
+                else:
+                    chosen = slice(*np.searchsorted(ordered, [start, start + len(knots)]))
+                    yield order[chosen], knots[torch.from_numpy(ordered[chosen] - start)]
+                start += len(knots)
+                show(count + 1)
+
+    @torch.no_grad()
+    def calibrate(self, source: Source, sampler: Sampler, lower: float | None, upper: float | None) -> float | None:
+        """Fit the calibration on out-of-fold predictions, and return their CRPS in the target's units.
+
+        With nothing held out there is no calibration, though a point model still needs its residuals.
+        """
+        most = max(1, _MOST_CELLS // self.cells_each)
+        held_out = sampler.held_out.cpu()
+        if not held_out.numel():
+            steps = min(sampler.steps_per_epoch, max(1, most // sampler.batch_size))
+            seen = sampler.batches(0, 0, steps, everything=False, device=torch.device("cpu"))[:, 0].unique()
+            if not has_spread(self._sample(self._members, source, seen[:16]).knots):
+                self.calibration = Calibration.fit(self._sample(self._members, source, seen))
+            return None
+
+        is_shared = bool((held_out == held_out[0]).all())
+        groups = [(self._members, held_out[0])] if is_shared else list(zip(zip(self._members), held_out, strict=True))
+        parts = [(members, index[:: -(-len(index) * len(groups) // most)]) for members, index in groups]
+        samples = [self._sample(members, source, index) for members, index in parts]
+        sample = Sample(*map(torch.cat, zip(*samples, strict=True)))
+        self.calibration = Calibration.fit(sample)
+
+        index = torch.cat([index for _, index in parts])
+        shape = (len(index), -1) if self.spec.lookback else (len(index),)
+        knots = source.restore(index, self.calibration(sample.knots).reshape(*shape, len(grid.LEVELS)))
+        knots = knots if lower is None and upper is None else knots.clamp(lower, upper)
+        truth = source.restore(index, sample.target.reshape(shape))
+        return float(CRPS(grid.LEVELS)(knots, truth, sample.weight.reshape(shape)))
+
+    def _sample(self, members: Sequence[Module], source: Source, index: Tensor) -> Sample:
+        parts = []
+        for _, batch in self._batches(source, index):
+            bounds = (bound.expand_as(batch.target) for bound in members[0]._bounds(batch.inputs))
+            rest = (part.reshape(-1, self.spec.horizon or 1).cpu() for part in (batch.target, batch.weight, *bounds))
+            knots = _in_order(self._averaged(members, batch.inputs))
+            parts.append((knots.reshape(-1, self.spec.horizon or 1, len(grid.LEVELS)).cpu(), *rest))
+        return Sample(*map(torch.cat, zip(*parts, strict=True)))
+
+
+def _in_order(knots: Tensor) -> Tensor:
+    """Our heads' quantiles never cross, but a plugin's own may."""
+    return knots.sort(-1).values if (knots[..., 1:] < knots[..., :-1]).any() else knots

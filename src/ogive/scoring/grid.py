@@ -1,0 +1,63 @@
+"""The one form that every prediction takes: quantiles at fixed levels, joined by straight lines in logit(level).
+
+The first and last lines run on for ever, which makes the tails exponential.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+_TAIL = [1e-5, 1e-4, 0.001, 0.0025, 0.005, 0.01, 0.015]
+LEVELS = torch.tensor([*_TAIL, *(i / 40 for i in range(1, 40)), *(1 - t for t in _TAIL[::-1])], dtype=torch.float64)
+MEDIAN = len(LEVELS) // 2
+_LOGITS = LEVELS.logit()
+
+
+def place(level: float) -> int:
+    """The position of the grid level nearest to `level`."""
+    return int((LEVELS - level).abs().argmin())
+
+
+def interpolate(knots: Tensor, levels: Tensor) -> Tensor:
+    """Quantiles [n, k] from `knots` [n, K], at `levels` [k] or [n, k]."""
+    logits = levels.logit()
+    left = (torch.searchsorted(_LOGITS, logits.contiguous(), right=True) - 1).clamp(0, len(LEVELS) - 2)
+    way = (logits - _LOGITS[left]) / (_LOGITS[left + 1] - _LOGITS[left])
+    left = left.expand(len(knots), levels.shape[-1])
+    low, high = knots.gather(1, left), knots.gather(1, left + 1)
+    values = torch.where(high > low, low + way * (high - low), low)
+    return torch.where(way <= 1, torch.minimum(values, high), values)  # rounding must not carry it past the next knot
+
+
+def invert(knots: Tensor, values: Tensor) -> Tensor:
+    """The levels [n, k] at which `knots` [n, K] pass `values` [n, k]."""
+    left = (torch.searchsorted(knots.contiguous(), values.contiguous(), right=True) - 1).clamp(0, len(LEVELS) - 2)
+    low, high = knots.gather(1, left), knots.gather(1, left + 1)
+    beyond_flat_end = torch.where(values >= high, torch.inf, -torch.inf)
+    way = torch.where(high > low, (values - low) / (high - low), beyond_flat_end)
+    return torch.where(values.isnan(), values, (_LOGITS[left] + way * (_LOGITS[left + 1] - _LOGITS[left])).sigmoid())
+
+
+def _mean_weights() -> Tensor:
+    """The integral over all levels of each knot's share in the quantile function."""
+    area = torch.nn.functional.softplus(_LOGITS)  # of the sigmoid
+    mean_levels = area.diff() / _LOGITS.diff()
+    return torch.cat([mean_levels, torch.ones(1)]) - torch.cat([torch.zeros(1), mean_levels])
+
+
+MEAN_WEIGHTS = _mean_weights()
+
+
+def of_sample(values: Tensor, weights: Tensor | None = None) -> Tensor:
+    """The knots [K] of a weighted sample. Beyond its last few values, the tails go on as they began."""
+    sample, order = values.double().flatten().sort()
+    mass = torch.ones_like(sample) if weights is None else weights.double().flatten()[order]
+    sample, mass = sample[mass > 0], mass[mass > 0]
+    positions = (mass.cumsum(0) - mass / 2) / mass.sum()
+    knots = torch.from_numpy(np.interp(LEVELS.numpy(), positions.numpy(), sample.numpy()))
+    edge = min(int(torch.searchsorted(LEVELS, 2 / len(sample))), place(0.25))
+    inner = max(place(10 * float(LEVELS[edge])), edge + 1) if LEVELS[edge] < 0.03 else MEDIAN
+    for end, start, tail in ((edge, inner, slice(edge)), (-1 - edge, -1 - inner, slice(len(LEVELS) - edge, None))):
+        slope = (knots[end] - knots[start]) / (_LOGITS[end] - _LOGITS[start])
+        knots[tail] = knots[end] + slope * (_LOGITS[tail] - _LOGITS[end])
+    return knots

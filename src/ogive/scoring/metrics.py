@@ -1,0 +1,120 @@
+"""Scores of quantile forecasts, as torchmetrics metrics. Each takes optional row weights, and adds up in float64."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torchmetrics import Metric
+
+
+class _Ratio(Metric):
+    """A weighted sum of row scores over a weighted sum of row sizes, which are 1 unless a subclass says otherwise."""
+
+    full_state_update = False
+    higher_is_better: bool | None = False
+    total: Tensor
+    size: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        for name in ("total", "size"):
+            self.add_state(name, torch.zeros((), dtype=torch.float64), dist_reduce_fx="sum")
+
+    @abstractmethod
+    def _scores(self, prediction: Tensor, target: Tensor) -> Tensor: ...
+
+    def _sizes(self, target: Tensor) -> Tensor:
+        return torch.ones_like(target)
+
+    def update(self, prediction: Tensor, target: Tensor, weight: Tensor | None = None) -> None:
+        prediction, target = prediction.double(), target.double()
+        weights = 1.0 if weight is None else weight
+        self.total += (self._scores(prediction, target) * weights).sum()
+        self.size += (self._sizes(target) * weights).sum()
+
+    def compute(self) -> Tensor:
+        return self.total / self.size
+
+
+class MAE(_Ratio):
+    """Mean absolute error of point predictions."""
+
+    def _scores(self, prediction: Tensor, target: Tensor) -> Tensor:
+        return (prediction - target).abs()
+
+
+class RMSE(_Ratio):
+    """Root mean squared error of point predictions."""
+
+    def _scores(self, prediction: Tensor, target: Tensor) -> Tensor:
+        return (prediction - target).square()
+
+    def compute(self) -> Tensor:
+        return super().compute().sqrt()
+
+
+class MASE(MAE):
+    """Mean absolute error in units of `scale`, each row's naive in-sample error. Rows with no scale do not count."""
+
+    def update(self, prediction: Tensor, target: Tensor, scale: Tensor, weight: Tensor | None = None) -> None:  # type: ignore[override]
+        known = scale > 0
+        super().update((prediction / scale)[known], (target / scale)[known], None if weight is None else weight[known])
+
+
+class _OfQuantiles(_Ratio):
+    """Predictions are quantiles [..., K] at rising `levels`."""
+
+    levels: Tensor
+
+    def __init__(self, levels: Sequence[float] | Tensor) -> None:
+        super().__init__()
+        self.register_buffer("levels", torch.as_tensor(levels, dtype=torch.float64), persistent=False)
+
+    def _pinball(self, prediction: Tensor, target: Tensor) -> Tensor:
+        error = target.unsqueeze(-1) - prediction
+        return torch.maximum(self.levels * error, (self.levels - 1) * error)
+
+    def _edges(self) -> Tensor:
+        return torch.cat([self.levels.new_zeros(1), self.levels, self.levels.new_ones(1)])
+
+
+class Pinball(_OfQuantiles):
+    """The pinball loss, averaged over the levels."""
+
+    def _scores(self, prediction: Tensor, target: Tensor) -> Tensor:
+        return self._pinball(prediction, target).mean(-1)
+
+
+class WeightedQuantileLoss(Pinball):
+    """Twice the pinball loss over the mean absolute target."""
+
+    def _sizes(self, target: Tensor) -> Tensor:
+        return target.abs() / 2
+
+
+class CRPS(_OfQuantiles):
+    """Twice the pinball loss integrated over all levels. Each level stands for those nearer to it than to another."""
+
+    def _scores(self, prediction: Tensor, target: Tensor) -> Tensor:
+        between = (self.levels[1:] + self.levels[:-1]) / 2
+        widths = torch.cat([between.new_zeros(1), between, between.new_ones(1)]).diff()
+        return 2 * self._pinball(prediction, target) @ widths
+
+
+class Coverage(_OfQuantiles):
+    """The share of outcomes in the central `interval`, whose ends should be among the levels.
+
+    An outcome that ties with quantiles, as at a point mass, is spread evenly over the levels that they span.
+    """
+
+    higher_is_better = None
+
+    def __init__(self, levels: Sequence[float] | Tensor, interval: float = 0.9) -> None:
+        super().__init__(levels)
+        self.interval = interval
+
+    def _scores(self, prediction: Tensor, target: Tensor) -> Tensor:
+        edges, outcome, tail = self._edges(), target.unsqueeze(-1), (1 - self.interval) / 2
+        start, stop = edges[(prediction < outcome).sum(-1)], edges[(prediction <= outcome).sum(-1) + 1]
+        return (stop.clamp(tail, 1 - tail) - start.clamp(tail, 1 - tail)) / (stop - start)

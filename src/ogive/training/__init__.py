@@ -1,0 +1,1 @@
+"""The base LightningModules, the two engines, the device guard and checkpoints."""

@@ -1,0 +1,126 @@
+"""Brings examples to the device: all at once if they fit, else in shards, the next during the present one."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.utils import _pytree as pytree
+
+from ogive._contracts import Batch, Sampler, Source
+from ogive._errors import OgiveError
+from ogive.training.plan import Plan
+
+_BLOCK = 2048  # member-steps in a block: Lightning's cost per block vanishes, and a signal is still answered soon
+
+
+class Block(NamedTuple):
+    """Some consecutive steps, ready on the device."""
+
+    start: int
+    source: Source
+    index: Tensor  # [S, M, B]
+    salts: Tensor  # [S]
+
+
+class Shard(Source):
+    """Examples that the host has gathered already."""
+
+    def __init__(self, batches: list[Batch]) -> None:
+        self._layout = pytree.tree_structure(batches[0])
+        columns = zip(*map(pytree.tree_leaves, batches), strict=True)
+        super().__init__({str(place): torch.cat(parts) for place, parts in enumerate(columns)})
+
+    def gather(self, index: Tensor, salt: Tensor | None = None) -> Batch:
+        leaves = [self.tensors[str(place)].index_select(0, index) for place in range(len(self.tensors))]
+        return pytree.tree_unflatten(leaves, self._layout)
+
+    def restore(self, index: Tensor, scaled: Tensor) -> Tensor:
+        raise TypeError("a shard is only for training")
+
+
+def gather_to(source: Source, index: Tensor, device: torch.device) -> Batch:
+    """Gather on the host, and move the batch."""
+    batch = source.gather(index)
+    return batch if device.type == "cpu" else pytree.tree_map(lambda tensor: tensor.to(device), batch)
+
+
+class Feed:
+    """Iterates over what is left of the plan's present epoch, in blocks. The batches never depend on the sharding."""
+
+    def __init__(
+        self,
+        source: Source,
+        sampler: Sampler,
+        plan: Plan,
+        device: torch.device,
+        budget: float | None = None,
+        ranks: tuple[int, int] = (0, 1),
+    ) -> None:
+        if sampler.batch_size < ranks[1]:
+            raise OgiveError(f"a batch of {sampler.batch_size} cannot be shared by {ranks[1]} devices. Use fewer.")
+        self.sampler, self.plan, self.device = sampler, plan, device
+        self._rank, self._ranks = ranks
+        self.pauses: list[int] = []  # blocks end at every multiple of these
+        if budget is None:
+            budget = torch.cuda.mem_get_info(device)[0] / 2 if device.type == "cuda" else float("inf")
+        self.is_sharded = source.nbytes > budget
+        self._source = source if self.is_sharded else source.to(device)
+        self._home = torch.device("cpu") if self.is_sharded else device
+        self._length = min(max(1, _BLOCK // sampler.members), plan.steps_per_epoch)
+        if self.is_sharded:  # the shard in use, one that waits and one on its way, and a captured graph's copy
+            step_bytes = Shard([source.gather(self._indices(0, 1).flatten())]).nbytes
+            self._length = max(1, min(self._length, int(budget / 4 / step_bytes)))
+
+    def __iter__(self) -> Iterator[Block]:
+        spans = list(self._spans(self.plan.step, self.plan.epoch_end()))
+        if not self.is_sharded:
+            yield from (self.block(*span) for span in spans)
+            return
+        with ThreadPoolExecutor(1) as host:
+            coming = [host.submit(self.block, *span) for span in spans[:1]]
+            for span in spans[1:]:
+                coming.append(host.submit(self.block, *span))
+                yield coming.pop(0).result()
+            yield from (last.result() for last in coming)
+
+    def _spans(self, start: int, end: int) -> Iterator[tuple[int, int]]:
+        while start < end:
+            stop = min(start + self._length, end, *((start // every + 1) * every for every in self.pauses))
+            yield start, stop
+            start = stop
+
+    def _indices(self, start: int, stop: int) -> Tensor:
+        epoch, first = divmod(start, self.plan.steps_per_epoch)
+        refitting = self.plan.main_ended is not None and self.plan.refit_steps > 0
+        index = self.sampler.batches(epoch, first, first + stop - start, everything=refitting, device=self._home)
+        return index if self._ranks == 1 else index[..., self._rank :: self._ranks].contiguous()
+
+    def block(self, start: int, stop: int) -> Block:
+        index = self._indices(start, stop)
+        salts = torch.arange(start, stop, device=self._home) * 48_271 & 0x7FFFFFFF
+        if not self.is_sharded:
+            return Block(start, self._source, index, salts)
+        batches = list(map(self._source.gather, index.flatten(1), salts))
+        shard = Shard(batches + batches[:1] * (self._length - len(batches)))  # one size, for a captured graph
+        places = torch.arange(index.numel(), device=self.device).view(index.shape)
+        return Block(start, shard.to(self.device), places, salts.to(self.device))
+
+    def steps(self, block: Block) -> Iterator[Batch]:
+        """Each step's batch, with leading dimensions [M, B]."""
+        shape = block.index.shape[1:]
+        share = shape[1] * self._ranks / self.sampler.batch_size  # ranks' parts of a batch may differ by one
+        for index, salt in zip(block.index.flatten(1), block.salts, strict=True):
+            batch = pytree.tree_map(lambda tensor: tensor.unflatten(0, shape), block.source.gather(index, salt))
+            yield batch if share == 1 else batch._replace(weight=batch.weight * share)
+
+    def examples(self, index: Tensor) -> Iterator[Batch]:
+        """The examples at a host `index`, in order."""
+        for part in index.to(self._home).split(self._source.chunk):
+            yield gather_to(self._source, part, self.device) if self.is_sharded else self._source.gather(part)
+
+    def probe(self) -> Batch:
+        """The first member's first batch, the same on every rank."""
+        index = self.sampler.batches(0, 0, 1, everything=False, device=self._home)[0, 0]
+        return gather_to(self._source, index, self.device) if self.is_sharded else self._source.gather(index)

@@ -1,0 +1,198 @@
+"""Chooses an engine, and trains the members with it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import lightning
+import torch
+from lightning.pytorch.callbacks import Checkpoint
+
+from ogive import _console
+from ogive._contracts import Sampler, Source
+from ogive._errors import OgiveError, listing
+from ogive.native import NotCompilable
+from ogive.training import checkpoints
+from ogive.training.engine import Engine
+from ogive.training.feed import Feed
+from ogive.training.fused import FusedEngine
+from ogive.training.module import Module, own_hooks
+from ogive.training.plain import PlainEngine, PlainSteps, Steps
+from ogive.training.plan import Plan
+from ogive.training.setup import Settings, build_trainer, lightning_hushed
+from ogive.training.supervisor import Supervisor, Weights
+
+_WORTH_COMPILING = 1000  # member-steps; fewer take less time on the plain engine than compiling does
+
+
+@dataclass(frozen=True)
+class Outcome:
+    engine: str
+    device: torch.device
+    steps: int
+    resumed_at: int
+    seconds: float
+    loss: float
+    history: list[dict[str, float]]
+    unseeing: list[Weights] | None  # after a refit: the members' weights from before they saw held-out examples
+    is_first_rank: bool
+
+
+def fit(members: Sequence[Module], source: Source, sampler: Sampler, settings: Settings, data_id: str = "") -> Outcome:
+    """Train `members` in place. `data_id` is kept in checkpoints, so that a run never resumes on other data."""
+    with lightning_hushed(), torch.random.fork_rng(devices=[]):
+        trainer = build_trainer(settings)
+        device = trainer.strategy.root_device
+        plan = _plan(sampler, settings)
+        feed = Feed(source, sampler, plan, device, settings.device_bytes, (trainer.global_rank, trainer.world_size))
+        saved = _saved_facts(settings, data_id)
+        for member in members:
+            member.to(device).train()
+
+        module = _engine(members, feed, settings, trainer, saved.get("engine"))
+        engine = "fused" if isinstance(module, FusedEngine) else "plain"
+        shards = ", data in shards" if feed.is_sharded else ""
+        _console.note(
+            f"Training {len(members)} x {type(members[0]).__name__} on {device} ({engine} engine{shards}): "
+            f"up to {plan.end:,} steps of {sampler.batch_size:,}"
+        )
+        with _console.progress("Training", plan.end * trainer.is_global_zero) as show:
+            supervisor = Supervisor(members, feed, show)
+            saver = checkpoints.Checkpoints(settings.checkpoint, plan, {"engine": engine, "data": data_id})
+            _add_callbacks(trainer, module, feed, settings, supervisor, saver)
+            resume = settings.checkpoint if saved else None
+            trainer.fit(module, **_loaders(module, feed), ckpt_path=resume, weights_only=True)
+
+    for member in members:
+        member.eval()
+        member.trainer = None  # type: ignore[assignment]
+    unseeing = supervisor.best if supervisor.validates and plan.step > (plan.main_ended or plan.step) else None
+    return Outcome(
+        engine,
+        device,
+        plan.step,
+        saved.get("step", 0),
+        supervisor.seconds,
+        supervisor.loss,
+        supervisor.history,
+        unseeing,
+        trainer.is_global_zero,
+    )
+
+
+def _plan(sampler: Sampler, settings: Settings) -> Plan:
+    length, limit = sampler.steps_per_epoch, settings.limit_train_batches
+    if limit is not None:
+        length = max(1, min(length, limit if isinstance(limit, int) else int(limit * length)))
+    refit = sampler.refit if sampler.held_out.numel() else 0.0
+    plan = Plan.make(settings.recipe, length, refit, settings.max_epochs, settings.max_steps)
+    plan.check_every = settings.check_val_every_n_epoch or plan.check_every
+    return plan
+
+
+def _saved_facts(settings: Settings, data_id: str) -> dict[str, Any]:
+    if settings.checkpoint is None or not settings.checkpoint.exists():
+        return {}
+    facts = checkpoints.read(settings.checkpoint)["ogive"]
+    if facts["data"] != data_id:
+        raise OgiveError(
+            "the data has changed since this run was interrupted, so it cannot be resumed. "
+            "Restore the data, or start a new run."
+        )
+    return facts
+
+
+def _engine(
+    members: Sequence[Module], feed: Feed, settings: Settings, trainer: lightning.Trainer, earlier: str | None
+) -> lightning.LightningModule:
+    """The choice follows from the config and the planned steps alone, never from a timing or the cache."""
+    hooks = own_hooks(type(members[0]))
+    if hooks and len(members) > 1:
+        raise OgiveError(
+            f"{type(members[0]).__name__} overrides {listing(hooks)}, which can be honoured for one member only. "
+            "Set model.members=1."
+        )
+    wanted = earlier or settings.engine
+    obstacle = _obstacle(hooks, feed, trainer)
+    is_short = feed.plan.end * len(members) < _WORTH_COMPILING
+    if wanted == "fused" and obstacle:
+        raise OgiveError(f"the fused engine cannot run: {obstacle}. Use engine=plain.")
+    if wanted == "fused" or (wanted == "auto" and not obstacle and not is_short):
+        try:
+            return FusedEngine(members, feed, settings.seed, half=trainer.precision == "bf16-mixed")
+        except NotCompilable as reason:
+            if wanted == "fused":
+                fix = "The run began on it, and must end on it." if earlier else "Use engine=plain."
+                raise OgiveError(f"the fused engine cannot run: {reason}. {fix}") from reason
+            _console.warn(f"training uncompiled on the plain engine, which is slower: {reason}.")
+    elif wanted == "auto" and obstacle:
+        _console.note(f"Using the plain engine: {obstacle}.")
+    return members[0] if hooks else PlainEngine(members, feed)
+
+
+def _obstacle(hooks: list[str], feed: Feed, trainer: lightning.Trainer) -> str | None:
+    """Why this run cannot be fused, if the config tells."""
+    step_hooks = ("on_before_backward", "on_after_backward", "on_before_optimizer_step", "on_before_zero_grad")
+    precisions = ["32-true"] if feed.device.type == "cpu" else ["32-true", "bf16-mixed"]
+    if hooks:
+        return f"the plugin overrides {listing(hooks)}"
+    if isinstance(trainer.strategy, lightning.pytorch.strategies.ParallelStrategy):
+        return "strategy=ddp needs Lightning's own backward pass"
+    if trainer.precision not in precisions:
+        return f"trainer.precision={trainer.precision} is not compiled on this device"
+    if not feed.plan.recipe.is_ours:
+        return f"it has no rule for the optimiser {feed.plan.recipe.name}"
+    for callback in trainer.callbacks:  # type: ignore[attr-defined]
+        for hook in step_hooks:
+            if getattr(type(callback), hook) is not getattr(lightning.Callback, hook):
+                return f"the callback {type(callback).__name__} uses {hook}, inside a step"
+        if isinstance(callback, lightning.pytorch.callbacks.LearningRateMonitor):
+            return "LearningRateMonitor needs a torch optimiser"
+    return None
+
+
+def _add_callbacks(
+    trainer: Any,
+    module: lightning.LightningModule,
+    feed: Feed,
+    settings: Settings,
+    supervisor: Supervisor,
+    saver: checkpoints.Checkpoints,
+) -> None:
+    """Ours go first, so that the user's see up-to-date counts and losses."""
+    ours: list[lightning.Callback] = [supervisor, saver]
+    if not isinstance(module, FusedEngine):
+        sets_rate = isinstance(module, Engine) or "configure_optimizers" not in own_hooks(type(module))  # type: ignore[arg-type]
+        ours.insert(0, PlainSteps(feed, settings.seed, sets_rate))
+        if not isinstance(module, Engine):
+            _lend_recipe(trainer, module, feed, sets_rate)
+    paces = [getattr(callback, "_every_n_train_steps", 0) for callback in trainer.callbacks]
+    feed.pauses = [pace for pace, c in zip(paces, trainer.callbacks, strict=True) if pace and isinstance(c, Checkpoint)]
+    trainer.callbacks[:0] = ours
+    if not supervisor.validates:
+        trainer.limit_val_batches = 0
+    trainer.check_val_every_n_epoch = feed.plan.check_every
+
+
+def _lend_recipe(trainer: Any, plugin: Any, feed: Feed, optimizer: bool) -> None:
+    """A plugin that runs Lightning's loop itself still gets what `optim.` says, wherever it does not overrule it."""
+    recipe = feed.plan.recipe
+    if optimizer:
+        plugin.configure_optimizers = lambda: recipe.optimizer(plugin.parameters(), feed.device)
+    if optimizer and plugin.automatic_optimization and recipe.clip:
+        trainer.gradient_clip_val = recipe.clip
+
+
+class _HeldOut:
+    def __init__(self, feed: Feed) -> None:
+        self._feed = feed
+
+    def __iter__(self) -> Any:
+        return self._feed.examples(self._feed.sampler.held_out[0])
+
+
+def _loaders(module: lightning.LightningModule, feed: Feed) -> dict[str, Any]:
+    """An engine has its own. A plugin that runs the loop itself gets one member's batches."""
+    if isinstance(module, Engine):
+        return {}
+    return {"train_dataloaders": Steps(feed, single=True), "val_dataloaders": _HeldOut(feed)}

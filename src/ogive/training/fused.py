@@ -1,0 +1,78 @@
+"""The fused engine: Lightning hands over a block of index batches, and the steps run with no Python between them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from ogive.native import toolchain
+from ogive.training import runners
+from ogive.training.engine import Engine
+from ogive.training.feed import Block, Feed
+from ogive.training.members import vectorises
+from ogive.training.module import Module
+from ogive.training.step import Step, Tensors
+
+
+class FusedEngine(Engine):
+    """Raises `NotCompilable` where it cannot run. The members must be on the feed's device."""
+
+    def __init__(self, members: Sequence[Module], feed: Feed, seed: int, half: bool = False) -> None:
+        super().__init__(members, feed)
+        self.automatic_optimization = False
+        self._on_cpu, self._half = feed.device.type == "cpu", half
+        self._streams = np.random.SeedSequence([seed, 2]).generate_state(len(members)).astype(np.int64) << 30
+        if self._on_cpu:
+            toolchain.compiler()
+        block, probe = feed.block(0, 1), feed.probe()
+        together = not self._on_cpu and vectorises(members, probe)
+        self._step = Step(members, feed.plan.recipe, block.source, probe, half)
+        self.loss_sum = self._step.state["loss"]
+        shared, each = block.source.tensors, self._each(block)
+        self._run: runners.Runner = (
+            runners.Native(self._step, shared, each)
+            if self._on_cpu
+            else runners.on_accelerator(self._step, together, shared, each, feed.is_sharded)
+        )
+
+    def _each(self, block: Block) -> Tensors:
+        start, stop = block.start, block.start + len(block.index)
+        coefficients = self._plan.recipe.coefficients(start, self._plan.rates(start, stop))
+        keys = torch.from_numpy(np.arange(start, stop)[:, None] + self._streams)
+        return {"index": block.index, "salt": block.salts, "coefficients": coefficients, "key": keys}
+
+    def train_dataloader(self) -> Feed:
+        return self._feed
+
+    def configure_optimizers(self) -> None:
+        return None
+
+    def training_step(self, block: Block, batch_idx: int) -> None:
+        each = self._each(block)
+        if not self._on_cpu:  # these runners draw from the device's generator, which a resumed run must find the same
+            torch.manual_seed(int(each["key"][0, 0]))
+        if self._half:  # the step has its own autocast, around the forward pass alone
+            with torch.autocast(self._feed.device.type, enabled=False):
+                self._run(block.source.tensors, each)
+        else:
+            self._run(block.source.tensors, each)
+        self._plan.step += len(block.index)
+        count_steps(self, self._plan.step)
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["moments"] = self._step.moments
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        for name, value in self._step.moments.items():
+            value.copy_(checkpoint["moments"][name])
+
+
+def count_steps(module: Any, steps: int) -> None:
+    """Set `trainer.global_step`, which has no setter, so that callbacks and loggers count optimiser steps."""
+    loop = module.trainer.fit_loop.epoch_loop
+    if module.automatic_optimization:
+        loop.automatic_optimization.optim_progress.optimizer.step.total.completed = steps
+    else:
+        loop.manual_optimization.optim_step_progress.total.completed = steps
+    loop._batches_that_stepped = steps

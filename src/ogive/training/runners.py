@@ -1,0 +1,154 @@
+"""Three ways to run a block of steps: native code on the CPU, a captured graph on CUDA, and uncompiled anywhere."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Protocol
+
+import torch
+
+from ogive import _console, native
+from ogive.native import NotCompilable
+from ogive.training.members import part
+from ogive.training.step import Step, Tensors
+
+_GRAPH_STEPS = 16  # steps in one replay; enough to hide the launch, few enough to capture quickly
+
+
+class Runner(Protocol):
+    def __call__(self, shared: Tensors, each: Tensors) -> None:
+        """`each` holds `index` [S, M, B] and `salt` [S] on the device; `coefficients` [S, 8] and `key` [S, M]."""
+
+
+class Native:
+    """The traced step as C++, with the loops over steps and members inside it."""
+
+    def __init__(self, step: Step, shared: Tensors, each: Tensors) -> None:
+        self._step = step
+        each = self._per_member(each)
+        self._program = native.compile_step(step, step.state, shared, each)
+        self._verify(shared, each)
+
+    @staticmethod
+    def _per_member(each: Tensors) -> Tensors:
+        steps, members = each["key"].shape
+        salt, coefficients = each["salt"].unsqueeze(1), each["coefficients"].unsqueeze(1)
+        return each | {"salt": salt.expand(steps, members), "coefficients": coefficients.expand(steps, members, -1)}
+
+    def _verify(self, shared: Tensors, each: Tensors) -> None:
+        """Take the first member's first step both ways, on copies, and compare loss, gradients and buffers."""
+        compiled, eager = ({name: value[:1].clone() for name, value in self._step.state.items()} for _ in range(2))
+        first = {name: value[:1, :1] for name, value in each.items()}
+        self._program.run(compiled, shared, first, threads=1)
+        with native.keyed_randomness(first["key"][0, 0]):
+            self._step(part(eager, 0), shared, part(part(first, 0), 0))
+        for name in eager:
+            expected, found = eager[name].double().nan_to_num(0, 0, 0), compiled[name].double().nan_to_num(0, 0, 0)
+            # Rounding can move a value across a kink of ReLU or the pinball loss, so gradients get some room.
+            room = 1e-3 if name == "loss" else 3e-2
+            if (found - expected).norm() > room * expected.norm() + 1e-6:
+                raise NotCompilable(f"its compiled step disagrees with eager autograd (in {name})")
+
+    def __call__(self, shared: Tensors, each: Tensors) -> None:
+        self._program.run(self._step.state, shared, self._per_member(each), threads=torch.get_num_threads())
+
+
+class Uncompiled:
+    """The step as it is written. It still saves Lightning's and torch.optim's cost per step."""
+
+    def __init__(self, step: Step, together: bool) -> None:
+        self._step, self._together = step, together
+        self._parts = [part(step.state, position) for position in range(len(step.state["weights"]))]
+
+    def __call__(self, shared: Tensors, each: Tensors) -> None:
+        # On MPS, a copy that does not block may read its source after that has been freed.
+        coefficients = each["coefficients"].to(each["index"].device, non_blocking=each["index"].is_cuda)
+        for index, salt, row in zip(each["index"], each["salt"], coefficients, strict=True):
+            if self._together:
+                self._step(self._step.state, shared, {"index": index, "salt": salt, "coefficients": row})
+            else:
+                for own, own_index in zip(self._parts, index, strict=True):
+                    self._step(own, shared, {"index": own_index, "salt": salt, "coefficients": row})
+
+
+class Graphs:
+    """Replays captured CUDA graphs: one of several steps, and one of a single step for what is left of a block."""
+
+    def __init__(self, step: Step, uncompiled: Uncompiled, shared: Tensors, each: Tensors, sharded: bool) -> None:
+        self._shared = {name: value.clone() for name, value in shared.items()} if sharded else shared
+        self._sharded, self._device = sharded, each["index"].device
+        before = {name: value.clone() for name, value in step.state.items()}
+        try:
+            with torch.cuda.device(self._device):
+                self._graphs = {length: self._capture(uncompiled, each, length) for length in (_GRAPH_STEPS, 1)}
+        finally:  # warming up took real steps
+            for name, value in before.items():
+                step.state[name].copy_(value)
+
+    def _capture(self, run: Uncompiled, each: Tensors, length: int) -> tuple[torch.cuda.CUDAGraph, Tensors]:
+        inputs = {name: torch.cat([each[name][:1].to(self._device)] * length) for name in each if name != "key"}
+        first = {name: value[:1] for name, value in inputs.items()}
+        side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+        side.wait_stream(torch.cuda.current_stream())
+        try:
+            with torch.cuda.stream(side):  # `torch.cuda.graph` alone stays on its stream after a failure
+                run(self._shared, first)
+                with _refusing_to_wait():  # a wait is harmless here, whereas inside a capture it leaves debris
+                    for _ in range(2):
+                        run(self._shared, first)
+                with _generator_rescued(self._device), torch.cuda.graph(graph, stream=side):
+                    run(self._shared, inputs)
+        finally:
+            torch.cuda.current_stream().wait_stream(side)
+        return graph, inputs
+
+    def __call__(self, shared: Tensors, each: Tensors) -> None:
+        if self._sharded:
+            for name, value in shared.items():
+                self._shared[name].copy_(value)
+        each = each | {"coefficients": each["coefficients"].pin_memory().to(self._device, non_blocking=True)}
+        done, steps = 0, len(each["index"])
+        with torch.cuda.device(self._device):
+            while done < steps:
+                length = _GRAPH_STEPS if steps - done >= _GRAPH_STEPS else 1
+                graph, inputs = self._graphs[length]
+                for name, fixed in inputs.items():
+                    fixed.copy_(each[name][done : done + length])
+                graph.replay()
+                done += length
+
+
+@contextmanager
+def _refusing_to_wait() -> Iterator[None]:
+    before = torch.cuda.get_sync_debug_mode()
+    with warnings.catch_warnings(action="ignore"):  # that the mode is a prototype
+        torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode(before)
+
+
+@contextmanager
+def _generator_rescued(device: torch.device) -> Iterator[None]:
+    """A failed capture leaves the generator marked as capturing, and every later draw would fail."""
+    generator = torch.cuda.default_generators[device.index]
+    spare = generator.clone_state()
+    try:
+        yield
+    except BaseException:
+        generator.graphsafe_set_state(spare)
+        raise
+
+
+def on_accelerator(step: Step, together: bool, shared: Tensors, each: Tensors, sharded: bool) -> Runner:
+    """Captured graphs where the device has them and the step allows it; otherwise the uncompiled step."""
+    uncompiled = Uncompiled(step, together)
+    if each["index"].device.type != "cuda":
+        return uncompiled
+    try:
+        return Graphs(step, uncompiled, shared, each, sharded)
+    except RuntimeError as error:
+        reason = str(error.__context__ or error).partition("\n")[0]
+        _console.warn(f"training uncompiled, which is slower: the step cannot be captured as a CUDA graph ({reason}).")
+        return uncompiled

@@ -1,0 +1,94 @@
+"""Turns the `trainer.` keys into a Lightning `Trainer` that says nothing of its own."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import lightning
+import torch
+from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch.callbacks import Checkpoint, ProgressBar
+
+from ogive import _console
+from ogive._arguments import Count, Whole
+from ogive._errors import OgiveError
+from ogive.training.checkpoints import AtomicIO
+from ogive.training.recipe import Recipe
+
+_PRECISIONS = {"32", "32-true", "bf16", "bf16-mixed", "16", "16-mixed"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """How to train. `trainer` holds further arguments of `lightning.Trainer`."""
+
+    recipe: Recipe = field(default_factory=Recipe)
+    seed: Whole = 0
+    engine: Literal["auto", "fused", "plain"] = "auto"
+    guard: Literal["warn", "strict", "off"] = "warn"
+    max_epochs: Count | None = None
+    max_steps: Count | None = None
+    limit_train_batches: Count | float | None = None
+    check_val_every_n_epoch: Count | None = None
+    fallback: bool = True
+    device_bytes: float | None = None
+    checkpoint: Path | None = None  # read if it exists, and written
+    trainer: dict[str, Any] = field(default_factory=dict)
+
+
+def resolve_accelerator(wanted: Any, fallback: bool = True) -> Any:
+    """The accelerator that will really be used."""
+    present = ["cuda"] * torch.cuda.is_available() + ["mps"] * torch.backends.mps.is_available()
+    if wanted in ("auto", "gpu") and present:
+        return present[0]
+    if wanted in ("gpu", "cuda", "mps") and wanted not in present:
+        if not fallback:
+            raise OgiveError("no GPU was found, and trainer.fallback=false forbids the CPU. Use trainer=cpu here.")
+        _console.warn("NO GPU WAS FOUND, so this run trains on the CPU. trainer.fallback=false makes this an error.")
+        return "cpu"
+    return "cpu" if wanted == "auto" else wanted
+
+
+def build_trainer(settings: Settings) -> lightning.Trainer:
+    given = dict(settings.trainer)
+    given["accelerator"] = resolve_accelerator(given.get("accelerator", "auto"), settings.fallback)
+    if str(given.get("precision", 32)) not in _PRECISIONS:
+        raise OgiveError(f"trainer.precision must be 32, bf16-mixed or 16-mixed, not {given['precision']}.")
+    callbacks = given.get("callbacks", [])
+    quiet = {
+        "devices": 1,
+        "logger": False,
+        "enable_checkpointing": any(isinstance(callback, Checkpoint) for callback in callbacks),
+        "enable_progress_bar": any(isinstance(callback, ProgressBar) for callback in callbacks),
+        "enable_model_summary": False,
+        "num_sanity_val_steps": 0,
+        "inference_mode": False,
+        "use_distributed_sampler": False,
+    }
+    fixed = {"max_epochs": -1, "plugins": [AtomicIO(), *given.get("plugins", [])]}  # the plan ends the run
+    try:
+        return lightning.Trainer(**quiet | given | fixed)
+    except (MisconfigurationException, ValueError, TypeError) as error:
+        raise OgiveError(f"the trainer's settings are not usable: {error}") from error
+
+
+@contextmanager
+def lightning_hushed() -> Iterator[None]:
+    """Silence Lightning's tips and advice, which assume a `DataLoader` and an optimiser of its own."""
+    logs = [logging.getLogger(f"lightning.{name}") for name in ("pytorch", "fabric")]
+    logs += [logging.getLogger(f"{log.name}.utilities.rank_zero") for log in logs]
+    levels = [log.level for log in logs]
+    for log in logs:
+        log.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module=r"lightning\.")
+            warnings.filterwarnings("ignore", "RNN module weights are not part")  # the fused step's, on purpose
+            yield
+    finally:
+        for log, level in zip(logs, levels, strict=True):
+            log.setLevel(level)

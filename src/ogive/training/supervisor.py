@@ -1,0 +1,179 @@
+"""Watches a run on either engine: validation, each member's best weights, early stopping, divergence, logging."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import lightning
+import torch
+from torch import Tensor
+
+from ogive._errors import OgiveError
+from ogive.training.engine import Engine, held_out_losses
+from ogive.training.feed import Feed
+from ogive.training.module import Module
+
+_NEVER = 2**62
+_BLOWN_UP = 1e3  # times the first batch's typical loss at the start
+_LOOK_EVERY = 1024  # steps between looks at the running loss inside a long epoch
+
+Weights = dict[str, Tensor]
+
+
+class Diverged(OgiveError):
+    """The weights are beyond use."""
+
+
+class Supervisor(lightning.Callback):
+    def __init__(self, members: Sequence[Module], feed: Feed, show: Callable[[int], None]) -> None:
+        self._members, self._feed, self._plan, self._show = members, feed, feed.plan, show
+        self.validates = feed.sampler.held_out.shape[1] > 0
+        self.best: list[Weights] = [{} for _ in members]  # the weights that scored best on held-out examples
+        self.history: list[dict[str, float]] = []
+        self.seconds = 0.0
+        self.loss = math.nan  # the last epoch's
+        self._best_losses, self._stalls = [math.inf] * len(members), [0] * len(members)
+        self._probe = feed.probe()
+        self._first_loss = self._probe_loss()
+        self._loss_sum = torch.zeros(1, device=feed.device)  # stands in for the engine's when a plugin has the loop
+        self._summed_from = self._looked_at = self._validated_at = 0
+        self._val_loss = math.nan
+        self._clock = time.perf_counter()
+
+    def state_dict(self) -> dict[str, Any]:
+        kept = ("best", "history", "loss", "_best_losses", "_stalls", "_first_loss", "_validated_at")
+        return {name: getattr(self, name) for name in kept} | {"seconds": self._elapsed()}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        vars(self).update(state_dict)
+
+    def _elapsed(self) -> float:
+        now = time.perf_counter()
+        self.seconds, self._clock = self.seconds + now - self._clock, now
+        return self.seconds
+
+    def on_train_start(self, trainer: lightning.Trainer, module: lightning.LightningModule) -> None:
+        if isinstance(module, Engine):
+            self._loss_sum = module.loss_sum
+        self._summed_from = self._looked_at = self._plan.step
+        self._clock = time.perf_counter()
+
+    def on_train_epoch_start(self, trainer: lightning.Trainer, module: lightning.LightningModule) -> None:
+        due = self._plan.main_ended is None and self._plan.checks_at(self._plan.epoch_end())
+        trainer.check_val_every_n_epoch = 1 if due else _NEVER
+
+    def on_train_batch_end(self, trainer: lightning.Trainer, module: Any, outputs: Any, *_: Any) -> None:
+        if not isinstance(module, Engine) and outputs and "loss" in outputs:
+            self._loss_sum += outputs["loss"].detach()
+        step = self._plan.step
+        self._show(step)
+        if trainer.is_last_batch or step - self._looked_at >= _LOOK_EVERY:
+            self._look_at_loss(trainer)
+
+    def _look_at_loss(self, trainer: lightning.Trainer) -> None:
+        step = self._looked_at = self._plan.step
+        loss = trainer.strategy.reduce(self._loss_sum.mean() / (step - self._summed_from))
+        self.loss = float(loss)
+        trainer.callback_metrics["train/loss"] = loss
+        if not math.isfinite(self.loss):
+            raise self._diverged("the loss is no longer finite")
+
+    def on_validation_batch_end(self, trainer: lightning.Trainer, module: Any, outputs: Any, *_: Any) -> None:
+        if isinstance(module, Engine) and not trainer.sanity_checking:
+            self._keep_best(trainer, outputs)
+
+    def on_validation_epoch_end(self, trainer: lightning.Trainer, module: lightning.LightningModule) -> None:
+        if not isinstance(module, Engine) and not trainer.sanity_checking:
+            self._validate(trainer)
+
+    def _validate(self, trainer: lightning.Trainer) -> None:
+        with evaluating(self._members):
+            self._keep_best(trainer, held_out_losses(self._members, self._feed))
+
+    def _keep_best(self, trainer: lightning.Trainer, losses: Tensor) -> None:
+        values = trainer.strategy.broadcast(losses.tolist())  # ranks must take the same decisions
+        self._validated_at, self._val_loss = self._plan.step, sum(values) / len(values)
+        trainer.callback_metrics["val/loss"] = torch.tensor(self._val_loss)
+        for position, (member, loss) in enumerate(zip(self._members, values, strict=True)):
+            self._stalls[position] += 1
+            if loss < self._best_losses[position]:
+                self._best_losses[position], self._stalls[position] = loss, 0
+                self.best[position] = weights_of(member)
+
+    def on_train_epoch_end(self, trainer: lightning.Trainer, module: lightning.LightningModule) -> None:
+        plan = self._plan
+        self._loss_sum.zero_()
+        self._summed_from = plan.step
+        if plan.checks_at(plan.step):
+            self._record(trainer)
+            stalled = 0 < plan.recipe.patience <= min(self._stalls)
+            if plan.main_ended is None and (stalled or plan.step >= plan.main_steps):
+                self._end_main_stage(trainer)
+        trainer.should_stop |= plan.step >= plan.end
+
+    def on_train_end(self, trainer: lightning.Trainer, module: lightning.LightningModule) -> None:
+        if self._plan.main_ended is None:  # a callback or a time limit stopped the run
+            self._end_main_stage(trainer)
+        self._refuse_blow_up(trainer)
+        self._elapsed()
+
+    def _end_main_stage(self, trainer: lightning.Trainer) -> None:
+        if self.validates:
+            if self._validated_at != self._plan.step:
+                self._validate(trainer)
+            if not all(self.best):
+                raise self._diverged("the validation loss was never finite")
+            load(self._members, self.best)
+        self._plan.main_ended = self._plan.step
+
+    def _record(self, trainer: lightning.Trainer) -> None:
+        step = self._plan.step
+        self._refuse_blow_up(trainer)
+        row = {"epoch": math.ceil(step / self._plan.steps_per_epoch), "train/loss": self.loss}
+        if self.validates and self._validated_at == step:
+            row["val/loss"] = self._val_loss
+        self.history.append({"step": step, **row})
+        for logger in trainer.loggers:
+            logger.log_metrics(row, step=step)
+
+    @torch.no_grad()
+    def _probe_loss(self) -> float:
+        """The worst member's median loss on one fixed batch, so that an outlier is not mistaken for divergence."""
+        with evaluating(self._members), torch.random.fork_rng(devices=[]):
+            losses = [member._weighted_losses(self._probe).abs().flatten() for member in self._members]
+        return float(torch.stack(losses).float().sort().values[:, len(losses[0]) // 2].max())
+
+    def _refuse_blow_up(self, trainer: lightning.Trainer) -> None:
+        loss = trainer.strategy.broadcast(self._probe_loss())
+        if not loss <= _BLOWN_UP * max(self._first_loss, 1.0):
+            raise self._diverged(f"a typical row's loss went from {self._first_loss:.3g} to {loss:.3g}")
+
+    def _diverged(self, sign: str) -> Diverged:
+        rate = self._plan.recipe.lr
+        return Diverged(
+            f"training diverged by step {self._plan.step:,}: {sign}. No model was saved. "
+            f"The learning rate (optim.lr={rate:g}) is probably too high; try optim.lr={min(rate / 10, 0.01):g}."
+        )
+
+
+def weights_of(member: Module) -> Weights:
+    return {name: value.clone() for name, value in member.state_dict().items()}
+
+
+def load(members: Sequence[Module], weights: Sequence[Weights]) -> None:
+    for member, own in zip(members, weights, strict=True):
+        member.load_state_dict(own)
+
+
+@contextmanager
+def evaluating(members: Sequence[Module]) -> Iterator[None]:
+    layers = [layer for member in members for layer in member.modules() if layer.training]
+    for layer in layers:
+        object.__setattr__(layer, "training", False)  # nn.Module's own is slow enough to show in short runs
+    try:
+        yield
+    finally:
+        for layer in layers:
+            object.__setattr__(layer, "training", True)
