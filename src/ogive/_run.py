@@ -12,6 +12,7 @@ from ogive.scoring.baselines import baseline_scores
 from ogive.scoring.forecaster import Forecaster
 from ogive.training import supervisor
 from ogive.training.fit import Outcome, fit
+from ogive.training.members import sampler_for
 
 
 def run(job: Job, fold: tuple[int, int] | None = None) -> Model | None:
@@ -31,8 +32,8 @@ def run(job: Job, fold: tuple[int, int] | None = None) -> Model | None:
         _describe(data)
 
         blueprint, settings = job.blueprint(data.spec), job.settings(data.spec, out)
-        members, sampler = blueprint.build(data.spec, job.seed), data._sampler(blueprint.members)
-        forecaster = Forecaster(members)
+        members = blueprint.build(data.spec, job.seed)
+        forecaster, sampler = Forecaster(members), sampler_for(members, data._sampler)
         if start:
             _store.load_weights(forecaster, start.forecaster.state_dict(), "init needs the saved model's own shape")
 

@@ -1,5 +1,6 @@
 """Corrects a model's spread from its out-of-fold predictions, for each step ahead."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -30,6 +31,7 @@ class Calibration:
     below: Tensor  # [H, 1]
     above: Tensor  # [H, 1]
     offsets: Tensor  # [H, K]
+    shares: Sequence[float] = (1.0,)  # of the members' variants in the average that this corrects
 
     @classmethod
     def none(cls) -> "Calibration":
@@ -57,16 +59,19 @@ class Calibration:
         return median + (away * torch.where(away < 0, below, above) + offsets)
 
     def to_json(self) -> dict[str, Any]:
-        return {name: value.tolist() for name, value in vars(self).items()}
+        return {name: list(value) if name == "shares" else value.tolist() for name, value in vars(self).items()}
 
     @classmethod
     def from_json(cls, saved: dict[str, Any], horizon: int) -> "Calibration":
         parts = {name: torch.tensor(value, dtype=torch.float32) for name, value in saved.items()}
+        shares = parts.pop("shares")
+        if shares.dim() != 1 or not len(shares) or not (shares.isfinite() & (shares > 0)).all():
+            raise ValueError("the calibration's shares are not positive numbers")
         for name, part in parts.items():
             width = len(grid.LEVELS) if name == "offsets" else 1
             if part.shape not in ((1, width), (horizon, width)) or not part.isfinite().all():
                 raise ValueError(f"the calibration's {name} has the wrong shape or is not finite")
-        return cls(**parts)
+        return cls(**parts, shares=saved["shares"])
 
 
 def has_spread(knots: Tensor) -> bool:

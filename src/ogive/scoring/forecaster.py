@@ -1,6 +1,7 @@
 """From encoded examples to calibrated knots: the members' quantiles, averaged and corrected."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -10,7 +11,7 @@ from ogive import _console
 from ogive._contracts import Batch, Sampler, Source
 from ogive._errors import OgiveError
 from ogive.data.codec import Examples
-from ogive.scoring import grid
+from ogive.scoring import grid, stacking
 from ogive.scoring.calibration import Calibration, Sample, has_spread
 from ogive.scoring.metrics import CRPS
 from ogive.training.feed import gather_to
@@ -33,13 +34,15 @@ class Forecaster(nn.Module):
 
     def forward(self, inputs: object) -> Tensor:
         """Calibrated knots [..., K] on the network's scale."""
-        return self.calibration(self._averaged(self._members, inputs))
+        return self.calibration(self._mixed(self._members, inputs, self.calibration.shares))
 
-    def _averaged(self, members: Sequence[Module], inputs: object) -> Tensor:
-        total = members[0].quantiles(inputs, self.levels)
-        for member in members[1:]:
-            total = total + member.quantiles(inputs, self.levels)
-        return total / len(members)
+    def _mixed(self, members: Sequence[Module], inputs: object, shares: Sequence[float] = ()) -> Tensor:
+        """The members' quantiles, averaged. Members take the `shares` in turn."""
+        weights = [shares[position % len(shares)] if shares else 1.0 for position in range(len(members))]
+        total = members[0].quantiles(inputs, self.levels) * (weights[0] / sum(weights))
+        for member, weight in zip(members[1:], weights[1:], strict=True):
+            total = total.add(member.quantiles(inputs, self.levels), alpha=weight / sum(weights))
+        return total
 
     def _batches(self, source: Source, index: Tensor) -> Iterator[tuple[Tensor, Batch]]:
         size = max(1, min(source.chunk, _CELLS_AT_ONCE // self.cells_each))
@@ -85,12 +88,19 @@ class Forecaster(nn.Module):
                 self.calibration = Calibration.fit(self._sample(self._members, source, seen))
             return None
 
-        is_shared = bool((held_out == held_out[0]).all())
-        groups = [(self._members, held_out[0])] if is_shared else list(zip(zip(self._members), held_out, strict=True))
-        parts = [(members, index[:: -(-len(index) * len(groups) // most)]) for members, index in groups]
-        samples = [self._sample(members, source, index) for members, index in parts]
-        sample = Sample(*map(torch.cat, zip(*samples, strict=True)))
-        self.calibration = Calibration.fit(sample)
+        folds = self._folds(held_out)
+        parts = [(members, index[:: -(-len(index) * len(folds) // most)]) for members, index in folds]
+        variants = self._members[0].variants
+        if any(len(members) % variants for members, _ in parts):
+            variants = 1  # some fold lacks a variant, so they cannot be compared
+        samples = [
+            _joined([self._sample(members[variant::variants], source, index) for members, index in parts])
+            for variant in range(variants)
+        ]
+        shares = stacking.shares(samples) if variants > 1 else [1.0]
+        mixed = torch.tensordot(torch.tensor(shares), torch.stack([sample.knots for sample in samples]), 1)
+        sample = samples[0]._replace(knots=mixed)
+        self.calibration = replace(Calibration.fit(sample), shares=shares)
 
         index = torch.cat([index for _, index in parts])
         shape = (len(index), -1) if self.spec.lookback else (len(index),)
@@ -99,14 +109,27 @@ class Forecaster(nn.Module):
         truth = source.restore(index, sample.target.reshape(shape))
         return float(CRPS(grid.LEVELS)(knots, truth, sample.weight.reshape(shape)))
 
+    def _folds(self, held_out: Tensor) -> list[tuple[list[Module], Tensor]]:
+        """Each set of held-out examples, with the members that never saw it."""
+        folds: list[tuple[list[Module], Tensor]] = []
+        for member, index in zip(self._members, held_out, strict=True):
+            if not folds or not torch.equal(folds[-1][1], index):
+                folds.append(([], index))
+            folds[-1][0].append(member)
+        return folds
+
     def _sample(self, members: Sequence[Module], source: Source, index: Tensor) -> Sample:
         parts = []
         for _, batch in self._batches(source, index):
             bounds = (bound.expand_as(batch.target) for bound in members[0]._bounds(batch.inputs))
             rest = (part.reshape(-1, self.spec.horizon or 1).cpu() for part in (batch.target, batch.weight, *bounds))
-            knots = _in_order(self._averaged(members, batch.inputs))
+            knots = _in_order(self._mixed(members, batch.inputs))
             parts.append((knots.reshape(-1, self.spec.horizon or 1, len(grid.LEVELS)).cpu(), *rest))
-        return Sample(*map(torch.cat, zip(*parts, strict=True)))
+        return _joined(parts)
+
+
+def _joined(samples: Sequence[Sequence[Tensor]]) -> Sample:
+    return Sample(*map(torch.cat, zip(*samples, strict=True)))
 
 
 def _in_order(knots: Tensor) -> Tensor:

@@ -18,11 +18,20 @@ class Module(lightning.LightningModule):
     """
 
     kind: ClassVar[str]
+    variants: ClassVar[int] = 1  # see `vary`
+    exportable: ClassVar[bool] = True
 
     def __init__(self, spec: Spec, head: Head) -> None:
         super().__init__()
         self.spec = spec
         self.head = head
+
+    def vary(self, variant: int) -> None:
+        """Make this member one of `variants` unlike ones, by changing the values of its parameters and buffers.
+
+        Members take the variants in turn, each set of them holding out the same examples. The model then
+        weights the variants by how well they predict those.
+        """
 
     def loss(self, batch: Any, target: Tensor) -> Tensor:
         """One loss for each row or step, shaped like `target`."""
