@@ -12,7 +12,7 @@ import polars as pl
 import pytest
 
 from ogive._errors import OgiveError, OgiveWarning
-from ogive.files import ReadOptions, like, read
+from ogive.files import ReadOptions, _stored, like, read
 
 pytestmark = pytest.mark.filterwarnings("error::ogive._errors.OgiveWarning")
 
@@ -164,3 +164,10 @@ assert like(read(frame).original(), frame).to_dict("list") == frame.to_dict("lis
 assert "torch" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_wide_parquet_file_is_read_in_groups(tmp_path, monkeypatch):
+    monkeypatch.setattr(_stored, "_CELLS_AT_ONCE", 14)
+    columns = {f"c{n}": [n, -n] for n in range(150)}
+    pl.DataFrame(columns).write_parquet(tmp_path / "t.parquet")
+    assert values(read(tmp_path / "t.parquet")) == columns

@@ -71,6 +71,8 @@ SAME = {
     "quotes after padding": CLEAN.replace(",Bonn", ', "Bonn"'),
     "source below": CLEAN + "\nSource: the town hall\n",
     "long source below": CLEAN + "\nSource: halls of Köln, Bonn, Essen, and others\n",
+    "details with commas": "Lat: 1.5, Lon: 2.5, Height: 3\n" + CLEAN,
+    "kept as text for Excel": CLEAN.replace("Bonn", '="Bonn"'),
     "code fence": "```csv\n" + CLEAN + "```\n",
     "joined files": CLEAN.replace("20\n", "20\n" + HEADER),
     "pandas row numbers": numbered("," + HEADER, 0),
@@ -232,3 +234,10 @@ def test_rows_of_data_that_resemble_units_or_totals_are_kept(opened):
     assert opened("a,b\nunk,unk\n1,2\n3,4\n5,6\n", na_values=["unk"]).height == 4
     assert opened("a,b\nlow,low\n" + "1,2\n" * 5 + "low,low\n" + "3,4\n" * 5).height == 12
     assert opened("brand,city,y\nEsso,a,1\nShell,b,2\nTotal,c,3\n").height == 3
+
+
+def test_a_doubtful_header_is_reported(opened):
+    with pytest.warns(OgiveWarning, match=r"another table above row 5.*data\.header_row=1"):
+        assert opened("a,b\n1,2\n3,4\n\nx,y\n5,6\n7,8\n9,0\n").columns == ["x", "y"]
+    with pytest.warns(OgiveWarning, match=r"data\.header_row=0"):
+        assert opened("10,20,35\n4,5,6\n").height == 1

@@ -68,3 +68,12 @@ def test_unwritable_paths(tmp_path, name, message):
     (tmp_path / "file").touch()
     with pytest.raises(OgiveError, match=message):
         check_writable(tmp_path / name)
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".parquet", ".xlsx"])
+def test_names_are_never_patterns(tmp_path, suffix):
+    columns = {"^a$": ["=x", "y"], "*": [1.5, 2.5], "a": [date(2024, 3, 4)] * 2}
+    write(pl.DataFrame(columns), tmp_path / f"out{suffix}", escape=False)
+    table = read(tmp_path / f"out{suffix}").take([0, 1])
+    assert {name: table.column(name).to_list() for name in table.columns} == columns
+    assert table.original().to_dict(as_series=False) == columns

@@ -68,6 +68,10 @@ def find_layout(name: str, rows: Sequence[Row], options: ReadOptions) -> Layout:
         if _is_data(rows[header], typed):
             doubt = f'has no header, so its columns are named "0", "1"... If it has, add data.header_row={header + 1}.'
             return Layout(None, header, typed, doubt)
+        if _are_loose_numbers(rows[header]):
+            doubt = (
+                f"has only numbers in row {header + 1}, which is taken as the header. If not, add data.header_row=0."
+            )
     start = header + 1
     while start < min(header + 4, filled[-1]) and _is_subheader(rows[start], typed, rows[header + 4 : header + 100]):
         start += 1
@@ -109,19 +113,18 @@ def _find_header(rows: Sequence[Row], filled: list[int], used: set[int], typed: 
 
     spanning = (index for index in filled if spans(index))
     header = first = next(spanning, filled[0])
-    fullest = len(names(header))
+    fullest, previous = len(names(header)), header
     for index in spanning:
         if index > first + _MOST_PREAMBLE or index == filled[-1]:
             break
         if rows[index] != rows[header] and _all_words(rows[index], typed, 1) and not _is_units(rows[index], typed):
-            opening = rows[header][0]
-            is_remark = opening.endswith(":") or (opening.startswith("#") and opening != "#")
+            is_remark = index == previous + 1 and bool(re.search(r"^#.|:( |$)", rows[previous][0]))
             stands_apart = not any(rows[index - 1]) and len(names(index)) >= len(used) - 1
-            is_sole_name = len(used) == 1 and index == header + 1 and " " in opening
+            is_sole_name = len(used) == 1 and index == header + 1 and " " in rows[header][0]
             if is_remark or stands_apart or is_sole_name or len(names(index)) > fullest:
                 header = index
-        fullest = max(fullest, len(names(index)))
-    if sum(len(names(index)) > 2 and spans(index) for index in range(first, header)) < 2:
+        fullest, previous = max(fullest, len(names(index))), index
+    if sum(len(names(index)) >= min(3, len(used)) and spans(index) for index in range(first, header)) < 2:
         return header, ""
     return header, f"seems to hold another table above row {header + 1}. To read that, add data.header_row={first + 1}."
 
@@ -146,7 +149,7 @@ def _is_subheader(row: Row, typed: dict[int, str], later: Sequence[Row]) -> bool
     kinds = _kinds(row, typed)
     worded = [place for place in typed if place < len(row) and cell_kind(row[place]) == "word"]
     words = sum(not any(cell_kind("".join(other[place : place + 1])) == "word" for other in later) for place in worded)
-    is_rule = any(row) and all(re.fullmatch(r":?[-=]{4,}:?|", cell) for cell in row)
+    is_rule = any(row) and all(re.fullmatch(r":?[-=]{3,}:?|", cell) for cell in row)
     return is_rule or _is_units(row, typed) or (words >= max(2, len(typed) / 2) and words >= 0.8 * len(kinds))
 
 
@@ -161,6 +164,12 @@ def _is_data(row: Row, typed: dict[int, str]) -> bool:
     if all(cell.isdecimal() for cell in cells):
         return len(set(cells)) < len(cells) or any(int(a) > int(b) for a, b in pairwise(cells))
     return True
+
+
+def _are_loose_numbers(row: Row) -> bool:
+    """Whole numbers alone, and not a run such as 2020, 2021, 2022."""
+    cells = [cell for cell in row if cell]
+    return all(c.isdecimal() and len(c) < 50 for c in cells) and any(int(b) != int(a) + 1 for a, b in pairwise(cells))
 
 
 def to_source(name: str, rows: Sequence[Row], layout: Layout, body: pl.DataFrame, separator: str | None) -> Source:

@@ -3,6 +3,7 @@
 import io
 import json
 import re
+from functools import lru_cache
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -15,11 +16,13 @@ from ogive.files._frames import from_array, from_polars
 from ogive.files._source import Source, column_names, reading
 
 PARQUET, ARROW, ARROW_STREAM, NUMPY = b"PAR1\x15", b"ARROW1\0\0", b"\xff\xff\xff\xff", b"\x93NUMPY"
+_WIDE = 100
+_CELLS_AT_ONCE = 2**22
 
 
 def read_parquet(name: str, file: Path | bytes) -> Source:
     with reading(name, "Parquet"):
-        return from_scan(name, pl.scan_parquet(file, glob=False, hive_partitioning=False), "Parquet")
+        return _from_scan(name, pl.scan_parquet(file, glob=False, hive_partitioning=False))
 
 
 def read_folder(name: str, folder: Path) -> Source:
@@ -50,7 +53,7 @@ def read_folder(name: str, folder: Path) -> Source:
                 f'{file.relative_to(folder)} has "{min(differing)}". Keep one table in a folder.'
             )
     with reading(name, "Parquet"):
-        return from_scan(name, pl.concat(scans, how="diagonal_relaxed"), "Parquet")
+        return _from_scan(name, pl.concat(scans, how="diagonal_relaxed"))
 
 
 def _is_parquet(file: Path) -> bool:
@@ -58,7 +61,7 @@ def _is_parquet(file: Path) -> bool:
         return stream.read(len(PARQUET)) == PARQUET
 
 
-def from_scan(name: str, scan: pl.LazyFrame, form: str) -> Source:
+def _from_scan(name: str, scan: pl.LazyFrame) -> Source:
     """Columns that stay on disk until they are asked for. The row labels that pandas stores are left out."""
     schema = scan.collect_schema()
     stored = [
@@ -67,12 +70,20 @@ def from_scan(name: str, scan: pl.LazyFrame, form: str) -> Source:
         if not (re.fullmatch(r"__index_level_\d+__", column) and dtype.is_integer())
     ]
 
+    height = scan.select(pl.len()).collect().item()
+    group = max(1, _CELLS_AT_ONCE // max(1, height)) if len(stored) > _WIDE else 1
+
+    # Each read parses the whole footer, so a short, wide table is read many columns at a time.
+    @lru_cache(maxsize=1 if group > 1 else 0)
+    def load(start: int) -> pl.DataFrame:
+        with reading(name, "Parquet"):
+            return scan.select(pl.nth([place for place, _ in stored[start : start + group]])).collect()
+
     def fetch(at: int) -> pl.Series:
-        with reading(name, form):
-            return scan.select(pl.nth(stored[at][0])).collect().to_series()
+        return load(at - at % group).to_series(at % group)
 
     names = column_names(name, ["index" if column == "__index_level_0__" else column for _, column in stored])
-    return Source(name, names, scan.select(pl.len()).collect().item(), fetch, on_disk=True)
+    return Source(name, names, height, fetch, on_disk=True)
 
 
 def read_arrow(name: str, content: bytes) -> Source:

@@ -66,12 +66,12 @@ class Table:
         name = self.require(name, "asked for by name")
         values = self._parsed.get((name, kind))
         if values is None:
-            stored = self._source.fetch(self._places[name])
-            values = read_column(Cells(self._context, name, stored), kind).alias(name)
+            stored = self._stored(name)
+            values = read_column(Cells(self._context, name, stored), kind).alias("")
             if stored.dtype == pl.String and not self._source.on_disk:
                 self._parsed[name, kind] = values
                 self._parsed.setdefault((name, kind or _kind_of(values)), values)
-        return self._taken(values)
+        return self._taken(values).alias(name)
 
     def _date_and_hour(self, names: Sequence[str]) -> pl.Series:
         if len(names) == 1:
@@ -107,12 +107,13 @@ class Table:
     def original(self) -> pl.DataFrame:
         """The columns as given, to be repeated beside predictions. Text gets a type only where nothing is lost."""
         columns = []
-        for name, place in self._places.items():
-            values = self._source.fetch(place).alias(name)
-            columns.append(self._taken(self._lossless(values) if self._source.untyped else values))
+        for name in self._places:
+            values = self._lossless(name) if self._source.untyped else self._stored(name)
+            columns.append(self._taken(values).alias(name))
         return pl.DataFrame(columns)
 
-    def _lossless(self, cells: pl.Series) -> pl.Series:
+    def _lossless(self, name: str) -> pl.Series:
+        cells = self._stored(name)
         first = cells.drop_nulls().first()
         if not isinstance(first, str):
             return cells
@@ -126,14 +127,18 @@ class Table:
         for typed in candidates:
             if typed.null_count() == cells.null_count() and typed.cast(pl.String).equals(cells):
                 return typed
-        numbers = self._parsed.get((cells.name, "number"))
-        if numbers is not None and numbers.dtype.is_float() and (cells.name, "text") not in self._parsed:
+        numbers = self._parsed.get((name, "number"))
+        if numbers is not None and numbers.dtype.is_float() and (name, "text") not in self._parsed:
             return numbers if numbers.equals(candidates[-1]) else cells
         return cells
 
     def habits(self) -> dict[str, str]:
         """How the columns read so far were written. Given to `read`, they settle what a later file leaves open."""
         return dict(self._context.habits)
+
+    def _stored(self, name: str) -> pl.Series:
+        """Without its name, which Polars would take for a pattern if it were `*` or `^a$`."""
+        return self._source.fetch(self._places[name]).alias("")
 
     def _taken(self, values: pl.Series) -> pl.Series:
         return values if self._rows is None else values.gather(self._rows)

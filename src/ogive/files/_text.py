@@ -16,7 +16,7 @@ MISSING = (
 _MISSING_LEVELS = frozenset(["", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "\\N"])
 _PADDING = " \t\n\r\x0b\x0c\0\xa0\u2007\u2009\u202f\u3000\u200b\ufeff"
 _WHOLE = r"-?(?:0|[1-9][0-9]*)\.0+"
-_IRREGULAR = rf"[^ -~]|^ | $|^(?:{_WHOLE}|(?i:true|false))$"
+_IRREGULAR = rf"[^ -~]|^[ =]| $|^(?:{_WHOLE}|(?i:true|false))$"
 
 
 def stripped(cells: pl.Series) -> pl.Series:
@@ -71,6 +71,8 @@ def to_levels(cells: pl.Series, codes: Collection[str], na_is_level: bool) -> tu
 
 def _level(cell: str) -> str:
     level = unicodedata.normalize("NFC", cell.strip(_PADDING))
+    if len(level) > 2 and level.startswith('="') and level.endswith('"'):  # how exports keep Excel off an id's zeros
+        level = level[2:-1]
     if level.lower() in ("true", "false"):
         return level.lower()
     return level.partition(".")[0] if re.fullmatch(_WHOLE, level) else level

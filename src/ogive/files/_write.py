@@ -36,14 +36,16 @@ def write(frame: pl.DataFrame, path: str | os.PathLike[str], escape: bool = True
     check_writable(path)
     file = _expanded(path)
     suffix = file.suffix.lower()
+    # Polars takes a name such as `^a$` for a pattern, so the work is done on columns named by position.
+    names, body = frame.columns, pl.DataFrame([column.alias(str(place)) for place, column in enumerate(frame)])
     with replacing(file) as scratch, scratch.open("wb") as stream:
         try:
             if suffix == ".parquet":
-                pl.DataFrame([as_text(c) if c.dtype == pl.Object else c for c in frame]).write_parquet(stream)
+                frame.write_parquet(stream)
             elif suffix == ".xlsx":
-                _write_workbook(_flat(frame), stream)
+                _write_workbook(names, _flat(body), stream)
             else:
-                _write_text(_flat(frame), stream, _SEPARATORS[suffix], escape)
+                _write_text(names, _flat(body), stream, _SEPARATORS[suffix], escape)
         except pl.exceptions.PolarsError as error:  # which is how Polars can report a full disk
             raise OSError(str(error).splitlines()[0]) from error
 
@@ -58,14 +60,12 @@ def _flat(frame: pl.DataFrame) -> pl.DataFrame:
     return pl.DataFrame([c if c.dtype.is_numeric() or c.dtype in plain else as_text(c) for c in frame])
 
 
-def _write_text(frame: pl.DataFrame, stream: Any, separator: str, escape: bool) -> None:
+def _write_text(names: list[str], frame: pl.DataFrame, stream: Any, separator: str, escape: bool) -> None:
     columns = [as_text(column) if column.dtype == pl.Datetime else column for column in frame]
-    names = pl.Series(frame.columns, dtype=pl.String)
     if escape:
         columns = [_escaped(column) if column.dtype == pl.String else column for column in columns]
-        names = _escaped(names)
-    # The header goes as a row of its own, since escaping can make two names the same.
-    pl.DataFrame([list(names)], orient="row").write_csv(stream, separator=separator, include_header=False)
+        names = _escaped(pl.Series(names, dtype=pl.String)).to_list()
+    pl.DataFrame([names], orient="row").write_csv(stream, separator=separator, include_header=False)
     pl.DataFrame(columns).write_csv(stream, separator=separator, include_header=False)
 
 
@@ -74,7 +74,7 @@ def _escaped(cells: pl.Series) -> pl.Series:
     return ("'" + cells).zip_with(runs, cells).alias(cells.name) if runs.any() else cells
 
 
-def _write_workbook(frame: pl.DataFrame, stream: Any) -> None:
+def _write_workbook(names: list[str], frame: pl.DataFrame, stream: Any) -> None:
     """Each cell is written with its type, so text is never taken for a formula or a link."""
     import xlsxwriter
 
@@ -94,7 +94,7 @@ def _write_workbook(frame: pl.DataFrame, stream: Any) -> None:
             sheet.freeze_panes(1, 0)
             for place, column in enumerate(frame):
                 sheet.set_column(place, place, 20 if column.dtype == pl.Datetime else 12)
-                _write_cell(sheet, 0, place, column.name, styles)
+                _write_cell(sheet, 0, place, names[place], styles)
             for number, row in enumerate(frame.iter_rows(), 1):
                 for place, value in enumerate(row):
                     _write_cell(sheet, number, place, value, styles)
@@ -106,7 +106,7 @@ def _for_sheet(column: pl.Series) -> pl.Series:
     """Text in place of what a sheet would change: long ids, zones, and dates before its calendar."""
     dtype = column.dtype
     if dtype == pl.String and (column.str.len_chars() > _CELL_LETTERS).any():
-        raise OgiveError(f'column "{column.name}" has text too long for a cell of a sheet. Write .csv or .parquet.')
+        raise OgiveError(f"a cell of a sheet holds {_CELL_LETTERS:,} characters at most. Write .csv or .parquet.")
     is_long = dtype.is_integer() and (column.cast(pl.Float64).abs() >= 10**_CELL_DIGITS).any()
     is_early = dtype.is_temporal() and (~column.dt.year().is_between(1901, 9999)).any()
     if is_long or is_early or getattr(dtype, "time_zone", None):
