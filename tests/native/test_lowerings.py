@@ -25,6 +25,10 @@ def ranks(x):
     return (x.detach() * 3).long()
 
 
+def blanked(positions, first, end):
+    return torch.where((positions >= first) & (positions < end), positions, 3)
+
+
 def batch_norm(x, y, training):
     mean, variance = y[0].detach().clone(), y[1].detach().square() + 1
     return F.batch_norm(x, mean, variance, y[2], y[3], training) + mean + variance
@@ -74,6 +78,7 @@ GROUPS = {
         "window": lambda x, y: x.flatten()[ROWS[:3, None] + torch.arange(30)],
         "window_across_zero": lambda x, y: x.flatten()[ROWS[:, None] + torch.arange(-3, 30)],
         "window_with_blanks": lambda x, y: x.flatten()[torch.where((at := ROWS[:, None] * 9 + RUNS) >= 12, at, 0)],
+        "run_with_blanks": lambda x, y: x.flatten()[blanked(ROWS[:, None] * 25 + torch.arange(-9, 40), -5, 110)],
         "gather": lambda x, y: x.gather(1, ranks(y).abs()) + y.index_select(0, ROWS.abs())[1],
         "embedding": lambda x, y: F.embedding(ranks(y).abs() % 6, x, padding_idx=1),
         "one_hot": lambda x, y: F.one_hot(ranks(y[:, 0]).abs(), 19) * x,
@@ -90,6 +95,7 @@ GROUPS = {
         "sums": lambda x, y: x.sum() + x.sum(0) + y.mean(1, keepdim=True) + (x > 0).sum(1)[:, None],
         "large_sum": lambda x, y: (x.flatten()[:, None, None] * y.flatten()[:6, None] * y.flatten()).mean((0, 1)),
         "extremes": lambda x, y: x.exp().amax(1)[:, None] + y.amin(0) + x.max() + x.max(0).values + y.argmin(0),
+        "many_rows": lambda x, y: (z := x.flatten()[:37, None] * y.flatten()[:21]).sum(1)[:, None] + z.amax(0),
         "any_all": lambda x, y: x * (x > 1).any(0) + y * (y > -2).all(1, keepdim=True),
         "spread": lambda x, y: x.var(0) + y.std(1, correction=0, keepdim=True) + x.norm() + y.norm(1, 0),
         "softmax": lambda x, y: x.softmax(1) + y.log_softmax(0) + x.logsumexp(0),

@@ -57,6 +57,11 @@ class Expr:
         self.buffers: frozenset[Buffer] = frozenset([data] if op == "load" else ()).union(*[a.buffers for a in args])
         self.low, self.high = _bounds(self) if dtype is INT else (-math.inf, math.inf)
 
+    @property
+    def size(self) -> int:
+        """At how many points of its axes the formula must be computed."""
+        return math.prod(axis.data[1] for axis in self.axes)
+
     def __add__(self, other: Operand) -> Expr:
         return apply("add", self, other)
 

@@ -4,8 +4,6 @@
 #include "matrix.h"
 #include "simd.h"
 
-#define UNROLLED _Pragma("GCC unroll 16")
-
 namespace ogive::compiled {
 
 #if defined(OGIVE_AVX512) || defined(__aarch64__)

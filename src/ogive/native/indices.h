@@ -4,34 +4,53 @@
 
 namespace ogive::compiled {
 
-typedef int64_t HalfLongs __attribute__((vector_size(4 * LANES)));
+typedef long long HalfLongs __attribute__((vector_size(4 * LANES)));
 
 // As many lanes as Floats, in two registers.
 struct Longs {
   HalfLongs low, high;
 };
 
-#define EVEN_LANES(lane) (2 * lane)
-
-INLINE Mask narrowed(HalfLongs low, HalfLongs high) { return SHUFFLE((Ints)low, (Ints)high, EVEN_LANES); }
 INLINE Longs joined(Ints lower_bits, Ints upper_bits) {
   return {(HalfLongs)SHUFFLE(lower_bits, upper_bits, ZIP_LOW), (HalfLongs)SHUFFLE(lower_bits, upper_bits, ZIP_HIGH)};
 }
 
 #define ARITHMETIC(op) INLINE Longs operator op(Longs a, Longs b) { return {a.low op b.low, a.high op b.high}; }
-#define COMPARISON(op) INLINE Mask operator op(Longs a, Longs b) { return narrowed(a.low op b.low, a.high op b.high); }
+#if defined(OGIVE_AVX512) && defined(__AVX512DQ__)
+#define COMPARISON(op, code)                                                                                 \
+  INLINE Mask operator op(Longs a, Longs b) {                                                                \
+    return __builtin_ia32_cvtmask2d512(__builtin_ia32_kunpckhi(__builtin_ia32_cmpq512_mask(a.high, b.high, code, -1), \
+                                                               __builtin_ia32_cmpq512_mask(a.low, b.low, code, -1))); \
+  }
+#else
+#define COMPARISON(op, code) \
+  INLINE Mask operator op(Longs a, Longs b) { return SHUFFLE((Ints)(a.low op b.low), (Ints)(a.high op b.high), EVEN_LANES); }
+#endif
 ARITHMETIC(+) ARITHMETIC(-) ARITHMETIC(*) ARITHMETIC(&) ARITHMETIC(|) ARITHMETIC(^) ARITHMETIC(>>)
-COMPARISON(<) COMPARISON(<=) COMPARISON(==) COMPARISON(!=)
+COMPARISON(==, 0) COMPARISON(<, 1) COMPARISON(<=, 2) COMPARISON(!=, 4)
 
 INLINE Longs longs(int64_t x) { return {HalfLongs{} + x, HalfLongs{} + x}; }
 INLINE Longs ramp(int64_t first, int64_t step) { return longs(first) + joined(lane_numbers(), Ints{}) * longs(step); }
 
 INLINE Longs choose(Mask condition, Longs a, Longs b) { return b ^ ((a ^ b) & joined(condition, condition)); }
-INLINE Longs wrapped(Longs index, int64_t size) { return index + (index >> longs(63) & longs(size)); }
 INLINE int64_t& lane_of(Longs& x, int lane) { return ((int64_t*)&x)[lane]; }
 
-INLINE bool outside(Longs index, int lanes, int64_t size) {
-  return __builtin_expect(any(first_lanes(lanes, (index | (longs(size - 1) - index)) < longs(0), Mask{})), 0);
+// A bit for each lane in which x, read as unsigned, is at least `bound`.
+INLINE unsigned lanes_reaching(Longs x, int64_t bound) {
+#if defined(OGIVE_AVX512)
+  return __builtin_ia32_ucmpq512_mask(x.low, longs(bound).low, 5, -1) |
+         __builtin_ia32_ucmpq512_mask(x.high, longs(bound).low, 5, -1) << 8;
+#else
+  return lane_bits((x | (longs(bound - 1) - x)) < longs(0));
+#endif
+}
+
+// Wraps negative indices, and tells whether any is then out of range.
+INLINE bool wrap(Longs& index, int lanes, int64_t size) {
+  const unsigned used = (1 << lanes) - 1;
+  if (__builtin_expect(!(lanes_reaching(index, size) & used), 1)) return false;
+  index = index + (index >> longs(63) & longs(size));
+  return lanes_reaching(index, size) & used;
 }
 
 INLINE Longs load(const int64_t* from, int lanes) {
@@ -52,35 +71,47 @@ INLINE void store(Longs x, int64_t* to, int lanes, int64_t stride) {
 // Gather instructions are slow on many processors, and the positions in a window mostly follow one another. Where
 // they form at most two runs, two plain loads fetch them.
 struct Positions {
-  Longs all;
+  int64_t each[LANES];
   int lanes, in_first;
-  int64_t first, last;  // each run's position, less its lane
   bool are_runs;
+
+  __attribute__((always_inline)) Positions(Longs all, int lanes) : lanes(lanes) {
+    __builtin_memcpy(each, &all.low, sizeof all.low);
+    __builtin_memcpy(each + LANES / 2, &all.high, sizeof all.high);
+    in_first = __builtin_ctz(lanes_reaching(all - ramp(each[0], 1), 1) | 1 << lanes);
+    are_runs = (lanes_reaching(all - ramp(second(), 1), 1) & ((1 << lanes) - 1)) >> in_first == 0;
+  }
+
+  int64_t second() const { return each[lanes - 1] - (lanes - 1); }  // where the second run would have lane 0
 };
-
-INLINE Positions positions(Longs all, int lanes) {
-  Longs starts = all - ramp(0, 1), spilled = starts;
-  const int64_t first = starts.low[0], last = lane_of(spilled, lanes - 1);
-  const unsigned used = (1 << lanes) - 1;
-  const int in_first = __builtin_ctz(~(lane_bits(starts == longs(first)) & used));
-  return {all, lanes, in_first, first, last, (~lane_bits(starts == longs(last)) & used) >> in_first == 0};
-}
-
-static __attribute__((noinline, unused)) Floats gather_lanes(const float* from, HalfLongs low, HalfLongs high, int lanes) {
-  Longs at = {low, high};
-  Floats x = {};
-  for (int lane = 0; lane < lanes; ++lane) x[lane] = from[lane_of(at, lane)];
-  return x;
-}
 
 INLINE Floats gather(const float* from, const Positions& at) {
 #if defined(OGIVE_AVX512)
-  const int first = (1 << at.in_first) - 1, rest = (1 << at.lanes) - 1 - first;
-  if (at.are_runs) return __builtin_ia32_loadups512_mask(from + at.last, load(from + at.first, at.in_first), rest);
+  const int rest = (1 << at.lanes) - (1 << at.in_first);
+  if (at.are_runs) return __builtin_ia32_loadups512_mask(from + at.second(), load(from + at.each[0], at.in_first), rest);
 #else
-  if (at.in_first == at.lanes) return load(from + at.first, at.lanes);
+  if (at.in_first == at.lanes) return load(from + at.each[0], at.lanes);
 #endif
-  return gather_lanes(from, at.all.low, at.all.high, at.lanes);
+  Floats x = {};
+  for (int lane = 0; lane < at.lanes; ++lane) x[lane] = from[at.each[lane]];
+  return x;
+}
+
+static __attribute__((noinline, unused)) Floats load_lanes(const float* from, int64_t first, int64_t size, unsigned wanted,
+                                                           Floats x, bool& failed) {
+  for (; wanted; wanted &= wanted - 1) {
+    const int lane = __builtin_ctz(wanted);
+    const int64_t at = first + lane < 0 ? first + lane + size : first + lane;
+    if (uint64_t(at) < uint64_t(size)) x[lane] = from[at];
+    else failed = true;
+  }
+  return x;
+}
+
+// from[first + lane] where `wanted`, and `other` elsewhere. Only the wanted positions need be below `size`.
+INLINE Floats load_where(Mask wanted, const float* from, int64_t first, int64_t size, float other, int lanes, bool& failed) {
+  if (__builtin_expect(first >= 0 && first <= size - LANES, 1)) return wanted ? load(from + first) : splat(other);
+  return load_lanes(from, first, size, lane_bits(wanted) & ((1 << lanes) - 1), splat(other), failed);
 }
 
 }  // namespace ogive::compiled

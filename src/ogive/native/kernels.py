@@ -5,13 +5,26 @@ import struct
 
 import torch
 
-from ogive.native.expressions import BOOL, C_TYPES, FLOAT, INT, Buffer, Expr, linear, stride_along, terms
-from ogive.native.loops import Nest, identity, is_vector
+from ogive.native.expressions import (
+    BOOL,
+    C_TYPES,
+    FLOAT,
+    INT,
+    Buffer,
+    Expr,
+    checked,
+    const,
+    linear,
+    load,
+    stride_along,
+    terms,
+)
+from ogive.native.ordering import LANES, VECTOR_TYPES, Nest, blanked_run, is_vector
 from ogive.native.statements import Store, Strided
 
+_MOST_UNROLLED_LINES = 36
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^"}
 _INFIX |= {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
-_VECTOR_TYPES = {FLOAT: "Floats", BOOL: "Mask", INT: "Longs"}
 
 
 def _literal(value: float, dtype: torch.dtype) -> str:
@@ -25,6 +38,15 @@ def _literal(value: float, dtype: torch.dtype) -> str:
         return f"{struct.unpack('f', struct.pack('f', value))[0]!r}f" if dtype is FLOAT else repr(value)
     text = '__builtin_nan("")' if math.isnan(value) else "__builtin_inf()" if value > 0 else "-__builtin_inf()"
     return f"{C_TYPES[dtype]}({text})"
+
+
+def _identity(combine: str, dtype: torch.dtype) -> Expr:
+    if combine == "add":
+        return const(0, dtype)
+    if dtype is BOOL:
+        return const(combine == "minimum", BOOL)
+    low, high = (-math.inf, math.inf) if dtype.is_floating_point else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
+    return const(low if combine == "maximum" else high, dtype)
 
 
 def _operation(op: str, args: list[str]) -> str:
@@ -52,19 +74,24 @@ class Kernel:
             self._accumulate(self.loop.stores[0], self.loop.combine)
         else:
             values = [self._operand(store.value, self.vector is not None) for store in self.loop.stores]
-            self.after[-1] += map(self._store, self.loop.stores, values)
+            self.after[-1] += map(self._store, self.loop.stores, values, [self.vector] * len(values))
         self.arguments = [Strided(b, dtype, (), (), offset) for (b, dtype), (_, offset) in self.pointers.items()]
         parameters = ", ".join(f"{C_TYPES[dtype]}* {name}" for (_, dtype), (name, _) in self.pointers.items())
-        self.text = "\n".join([f"({parameters}) {{", *self._lines(0), "  return false;", "}"])
+        self.text = "\n".join(
+            [f"({parameters}) {{", "  bool failed = false;", *self._lines(0), "  return failed;", "}"]
+        )
 
     def _lines(self, depth: int) -> list[str]:
-        inner = []
-        if depth < len(self.depths):
-            axis, name = self.loop.axes[depth], f"i{depth + 1}"
-            size, vector = axis.data[1], axis is self.vector
-            inner.append(f"for (int64_t {name} = 0; {name} < {size}; {name} += {'LANES' if vector else 1}) {{")
-            inner += [f"  const int lanes = lanes_from<{size}>({name});"] * vector + [*self._lines(depth + 1), "}"]
+        inner = self._over(self.loop.axes[depth], self._lines(depth + 1)) if depth < len(self.depths) else []
         return [f"  {line}" for line in self.before[depth] + inner + self.after[depth]]
+
+    def _over(self, axis: Expr, body: list[str]) -> list[str]:
+        name, size = self.names[axis], axis.size
+        if axis is not self.vector:
+            return [f"for (int64_t {name} = 0; {name} < {size}; ++{name}) {{", *body, "}"]
+        unrolled = "UNROLLED " * (size > LANES and len(body) * math.ceil(size / LANES) <= _MOST_UNROLLED_LINES)
+        header = f"{unrolled}for (int64_t {name} = 0; {name} < {size}; {name} += LANES) {{"
+        return [header, f"  const int lanes = lanes_from<{size}>({name});", *body, "}"]
 
     def _define(self, kind: str, code: str, lines: list[str]) -> str:
         self.count += 1
@@ -109,11 +136,11 @@ class Kernel:
         if self.vector is None or self.vector not in e.axes:
             return f"{'longs' if e.dtype is INT else 'splat'}({self._scalar(e)})"
         if e not in self.vectors:
-            lines, kind = self._lines_for(e), _VECTOR_TYPES[e.dtype]
+            lines, kind = self._lines_for(e), VECTOR_TYPES[e.dtype]
             if is_vector(e, self.vector):
                 name = self.vectors[e] = self._define(kind, self._vector_code(e, self.vector), lines)
                 if e.op == "checked":
-                    lines.append(f"if (outside({name}, lanes, {self._scalar(e.args[1])})) return true;")
+                    lines.append(f"if (wrap({name}, lanes, {self._scalar(e.args[1])})) return true;")
             else:
                 lane = _Lane(self.vector, self.names[self.vector])
                 value = "-" * (e.dtype is BOOL) + self._scalar(e, lane)
@@ -126,10 +153,15 @@ class Kernel:
         match e.op:
             case "load" if stride_along(e.args[0], along) == 1:
                 return f"load({self._address(e.data, e.dtype, e.args[0])}, lanes)"
+            case "load" if parts := blanked_run(e, along):
+                condition, run, blank, size = parts
+                operands = [self._operand(condition), self._address(e.data, e.dtype, const(0))]
+                operands += map(self._scalar, (run, size, load(e.data, checked(blank, size), e.dtype)))
+                return f"load_where({', '.join(operands)}, lanes, failed)"
             case "load":
                 varying = linear((term, f) for term, f in terms(e.args[0])[0].items() if along in term.axes)
                 if varying not in self.positions:
-                    code = f"positions({self._operand(varying)}, lanes)"
+                    code = f"{{{self._operand(varying)}, lanes}}"
                     self.positions[varying] = self._define("Positions", code, self._lines_for(varying))
                 return f"gather({self._address(e.data, e.dtype, e.args[0] - varying)}, {self.positions[varying]})"
             case "uniform" | "negative":
@@ -142,35 +174,57 @@ class Kernel:
             case "quotient":
                 return f"{self._operand(e.args[0])} >> longs({e.data.bit_length() - 1})"
             case "checked":
-                return f"wrapped({self._operand(e.args[0])}, {self._scalar(e.args[1])})"
+                return self._operand(e.args[0])
             case "where":
                 return f"choose({', '.join(map(self._operand, e.args))})"
         return _operation(e.op, [self._operand(arg) for arg in e.args])
 
-    def _store(self, store: Store, value: str, combine: str | None = None) -> str:
-        address = self._address(store.buffer, store.value.dtype, store.offset)
-        stride = stride_along(store.offset, self.vector) if self.vector else 0
-        if not stride:
+    def _store(self, store: Store, value: str, along: Expr | None, shift: str = "") -> str:
+        """Store one element, or a vector of those `along` an axis."""
+        address = self._address(store.buffer, store.value.dtype, store.offset) + shift
+        combine = None if self.loop.fresh else self.loop.combine
+        if along is None:
             return f"*({address}) = {_operation(combine, [f'*({address})', value]) if combine else value};"
+        stride = stride_along(store.offset, along)
         where = f"{address}, lanes" + (f", {stride}" if stride != 1 else "")
         return f"store({_operation(combine, [f'load({where})', value]) if combine else value}, {where});"
 
     def _accumulate(self, store: Store, combine: str) -> None:
-        """Inner loops that do not move the offset add to a variable, which is stored after them."""
-        depth = max((self.depths[axis] for axis in store.offset.axes), default=0)
-        vector, dtype = self.vector is not None, store.value.dtype
-        value, start = self._operand(store.value, vector), self._operand(identity(combine, dtype), vector)
-        across = vector and self.vector not in store.offset.axes
-        if depth < len(self.depths):
-            total = self._define(_VECTOR_TYPES[dtype] if vector else C_TYPES[dtype], start, self.before[depth])
-            value = f"first_lanes(lanes, {value}, {start})" if across else value
-            self.after[-1].append(f"{total} = {_operation(combine, [total, value])};")
-            value = (
-                f"across_lanes({total}, [](auto a, auto b) {{ return {_operation(combine, ['a', 'b'])}; }})"
-                if across
-                else total
-            )
-        self.after[depth].append(self._store(store, value, None if self.loop.fresh else combine))
+        """Loops that do not move the offset add to a variable, which is stored after them."""
+        axes, vector, dtype = self.loop.axes, self.vector, store.value.dtype
+        depth = next((depth for depth, axis in enumerate(axes) if axis not in store.offset.axes), len(axes))
+        value, start = (self._operand(e, vector is not None) for e in (store.value, _identity(combine, dtype)))
+        kind = VECTOR_TYPES[dtype] if vector else C_TYPES[dtype]
+        if depth == len(axes):
+            self.after[depth].append(self._store(store, value, vector))
+            return
+        if vector is axes[-1] and vector in store.offset.axes:
+            self.before[depth] += [f"{kind} totals[({vector.size} + LANES - 1) / LANES];"]
+            total = f"totals[{self.names[vector]} / LANES]"
+            self.before[depth] += self._over(vector, [f"  {total} = {start};"])
+            self.after[depth] += self._over(vector, [f"  {self._store(store, total, vector)}"])
+        elif vector is None or vector in store.offset.axes:
+            total = self._define(kind, start, self.before[depth])
+            self.after[depth].append(self._store(store, total, vector))
+        else:
+            total, value = self._define(kind, start, self.before[depth]), f"first_lanes(lanes, {value}, {start})"
+            self._store_across_lanes(store, total, depth, _operation(combine, ["a", "b"]))
+        self.after[-1].append(f"{total} = {_operation(combine, [total, value])};")
+
+    def _store_across_lanes(self, store: Store, total: str, depth: int, combined: str) -> None:
+        """Merging the lanes of one vector is slow, so the totals of several rows wait and are merged together."""
+        merge = f"[](auto a, auto b) {{ return {combined}; }}"
+        row = self.loop.axes[depth - 1]
+        if not depth or row.size < LANES or stride_along(store.offset, row) != 1:
+            self.after[depth].append(self._store(store, f"across_lanes({total}, {merge})", None))
+            return
+        self.before[0].append(f"{VECTOR_TYPES[store.value.dtype]} rows[LANES] = {{}};")
+        self.after[depth] += [
+            f"const int lanes = i{depth} % LANES + 1;",
+            f"rows[lanes - 1] = {total};",
+            f"if (lanes == LANES || i{depth} == {row.size - 1})",
+            f"  {self._store(store, f'across_each(rows, {merge})', row, ' - (lanes - 1)')}",
+        ]
 
 
 class _Lane:

@@ -111,8 +111,10 @@ class Memory:
         self.pending[view.storage] = shape, value
         if value.op == "const" or as_strided(value, shape):
             return
-        repeats = wanted / view.size - 1
-        if repeats * cost(value) > _STORE_COST or len(walk(value)) > _LARGEST_FORMULA:
+        parts, each = walk(value), cost(value, view.size)
+        # Positions that follow from the axes are worth more as a formula, which shows that they are consecutive.
+        positions = value.dtype is INT and each < 5 and all(e.size < view.size for e in parts if e.op == "load")
+        if ((wanted / view.size - 1) * each > _STORE_COST and not positions) or len(parts) > _LARGEST_FORMULA:
             self.realise(view.storage)
 
     def update(self, view: View, index: Sequence[Expr], shape: Shape, value: Expr, combine: str | None = None) -> None:

@@ -4,6 +4,7 @@
 #include <stdint.h>
 
 #define INLINE static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 16")
 
 #if defined(__AVX512F__) && defined(__AVX512BW__) && defined(__AVX512VL__)
 #define OGIVE_AVX512
@@ -21,6 +22,8 @@
 #define SHUFFLE(a, b, F) __builtin_shuffle(a, b, Ints{EACH_LANE(F)})
 #endif
 
+#define EVEN_LANES(lane) (2 * lane)
+#define ODD_LANES(lane) (2 * lane + 1)
 #define ZIP_LOW(lane) (lane / 2 + lane % 2 * LANES)
 #define ZIP_HIGH(lane) (ZIP_LOW(lane) + LANES / 2)
 
@@ -130,6 +133,16 @@ template <int DISTANCE = LANES / 2, class Vector, class Combine>
 INLINE auto across_lanes(Vector x, Combine combine) {
   if constexpr (DISTANCE == 0) return +x[0];
   else return across_lanes<DISTANCE / 2>(combine(x, SHUFFLE(x, x, PARTNER)), combine);
+}
+
+// Lane i of the result is across_lanes(rows[i]).
+template <int COUNT = LANES, class Vector, class Combine>
+INLINE Vector across_each(const Vector* rows, Combine combine) {
+  if constexpr (COUNT == 1) return rows[0];
+  else {
+    Vector a = across_each<COUNT / 2>(rows, combine), b = across_each<COUNT / 2>(rows + COUNT / 2, combine);
+    return combine(SHUFFLE(a, b, EVEN_LANES), SHUFFLE(a, b, ODD_LANES));
+  }
 }
 
 INLINE unsigned lane_bits(Mask x) {

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from ogive.native.expressions import C_TYPES, Buffer
 from ogive.native.kernels import Kernel
-from ogive.native.loops import Nest, plan
+from ogive.native.loops import plan
+from ogive.native.ordering import Nest
 from ogive.native.statements import Code, Statement, Strided
 
 

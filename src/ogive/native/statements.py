@@ -18,9 +18,9 @@ def own_cost(e: Expr) -> float:
     return _COSTS.get(e.op, 0.5)
 
 
-def cost(e: Expr) -> float:
-    """Of computing the whole formula once."""
-    return sum(map(own_cost, walk(e)))
+def cost(e: Expr, size: int) -> float:
+    """For each of `size` elements. What varies along fewer axes is computed less often."""
+    return sum(own_cost(part) * part.size for part in walk(e)) / size
 
 
 @dataclass(frozen=True)
