@@ -74,5 +74,7 @@ def _merged(loop: Loop) -> Loop:
         for inner in loop.axes:
             if outer is not inner and all(use.get(outer, 0) == use.get(inner, 0) * inner.size for use in uses):
                 both = ex.axis((outer.data[0], inner.data[0]), outer.size * inner.size)
-                return _merged(_with_axis(_with_axis(loop, outer, const(0)), inner, both, both))
+                axes = tuple(both if axis is inner else axis for axis in loop.axes if axis is not outer)
+                stores = tuple(store.substitute({outer: const(0), inner: both}) for store in loop.stores)
+                return _merged(replace(loop, axes=axes, stores=stores))
     return loop
