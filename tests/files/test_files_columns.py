@@ -261,3 +261,11 @@ def test_codes_of_which_one_is_a_number_are_levels(table):
     with pytest.warns(OgiveWarning, match="read as categories"):
         assert table([*["0"] * 2000, "a", "b"]).column("x").n_unique() == 3
     assert table([*["true", "false"] * 10, "unsure"]).column("x").n_unique() == 3
+
+
+@pytest.mark.parametrize(("cell", "form"), [("45385", "excel"), ("03042024", "%d%m%Y"), ("03/04/2024", "%d/%m/%Y")])
+def test_a_given_format_is_remembered(table, cell, form):
+    fitted = table([cell], date_format=form)
+    fitted.column("x", "time")
+    for later in (cell, "2024-04-03"):
+        assert table([later], habits=fitted.habits()).column("x", "time")[0] == date(2024, 4, 3)

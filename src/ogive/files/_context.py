@@ -15,7 +15,7 @@ _NEIGHBOURS = 100
 
 
 class Context:
-    """A column's habit is "number MARK UNIT", "time ORDER" or "text NA"."""
+    """A column's habit is "number MARK UNIT", "time ORDER", "time FORMAT" or "text NA"."""
 
     def __init__(self, source: Source, options: ReadOptions, habits: Mapping[str, str]) -> None:
         self.source, self.options = source, options

@@ -39,7 +39,7 @@ def _from_text(cells: Cells) -> pl.Series:
         numbers, rest = cells.plain
         if not (numbers.dtype.is_float() and _point_is_in_doubt(cells)):
             _warn_of_errors(cells, rest)
-            cells.remember("number", ". " if numbers.dtype.is_float() else "? ")
+            cells.remember("number", ". " if numbers.dtype.is_float() else f"{cells.context.options.decimal or '?'} ")
             return numbers
     _warn_of_errors(cells, cells.spellings["written"])
     return cells.nulls(pl.Float64) if cells.distinct.is_empty() else _from_written(cells)

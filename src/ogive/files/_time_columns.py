@@ -45,8 +45,17 @@ def readings(cells: pl.Series, form: str | None) -> dict[str, pl.Series]:
     return {order or "": formatted}
 
 
+def _format(cells: Cells) -> str | None:
+    """data.date_format, or else the format that the model was fitted with, if it fits every cell."""
+    if given := cells.context.options.date_format:
+        return given
+    known = cells.habit("time") or ""
+    is_format = "%" in known or known == "excel"
+    return known if is_format and not _times.read_format(cells.distinct, known).has_nulls() else None
+
+
 def _fits_format(cells: Cells) -> bool:
-    form = cells.context.options.date_format
+    form = _format(cells)
     return form is not None and _times.read_format(sample(cells.values), form).count() > 0
 
 
@@ -71,12 +80,15 @@ def _from_numbers(cells: Cells) -> pl.Series:
 def _from_written(cells: Cells) -> pl.Series:
     if cells.distinct.is_empty():
         return cells.nulls(pl.Date)
-    by_order = readings(cells.distinct, cells.context.options.date_format)
+    form = _format(cells)
+    by_order = readings(cells.distinct, form)
     order, times = next(iter(by_order.items()))
     doubtful = pl.concat([times.ne_missing(other).arg_true() for other in by_order.values()])
     if len(doubtful):
         order = _settle_order(cells, list(by_order), cells.distinct[doubtful[0]])
-    if order and (len(by_order) == 1 or len(doubtful)):
+    if form and _fits_format(cells):
+        cells.remember("time", form)
+    elif order and (len(by_order) == 1 or len(doubtful)):
         cells.remember("time", order)
     has_zone = getattr(times.dtype, "time_zone", None)
     otherwise = "otherwise give it as a time with an offset from UTC, as in the other rows" if has_zone else _DESCRIBE
@@ -84,7 +96,8 @@ def _from_written(cells: Cells) -> pl.Series:
 
 
 def _settle_order(cells: Cells, orders: list[str], example: str) -> str:
-    for order in (cells.context.file_order, cells.habit("time")):
+    known = cells.habit("time") or ""
+    for order in (cells.context.file_order, known, _times.order_of(known)):
         if order in orders:
             return order
     choices = " or ".join(f"data.date_format={_times.format_for(example, order)} ({order})" for order in orders)
