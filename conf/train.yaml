@@ -30,6 +30,7 @@ optim:
   warmup: 0.05
   steps: null
   patience: 15
+  average: 0.1
 
 hydra:
   output_subdir: null

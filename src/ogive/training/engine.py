@@ -20,12 +20,30 @@ class Engine(lightning.LightningModule):
         super().__init__()
         self.members = nn.ModuleList(members)
         self._members, self._feed, self._plan = list(members), feed, feed.plan
+        self._averages = bool(feed.plan.recipe.average and feed.sampler.held_out.numel())
 
     def train_dataloader(self) -> Iterable[Any]:
         raise NotImplementedError
 
     def val_dataloader(self) -> Iterable[Any]:
         return [self._feed.sampler.held_out]
+
+    def averaged(self) -> list[tuple[Tensor, Tensor]]:
+        """Weights, each beside its running average; empty if none are kept."""
+        raise NotImplementedError
+
+    def on_validation_start(self) -> None:
+        """Validation sees the averages. They are free of the noise of a high rate, which would look like a stall."""
+        self._swap_averages()
+
+    def on_validation_end(self) -> None:
+        self._swap_averages()
+
+    def _swap_averages(self) -> None:
+        for weights, average in self.averaged():
+            held = weights.clone()
+            weights.copy_(average)
+            average.copy_(held)
 
     def validation_step(self, held_out: Tensor, batch_idx: int) -> Tensor:
         return held_out_losses(self._members, self._feed)

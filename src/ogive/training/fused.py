@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from ogive.native import toolchain
 from ogive.training import runners
@@ -29,6 +30,8 @@ class FusedEngine(Engine):
         together = not self._on_cpu and vectorises(members, probe)
         self._step = Step(members, feed.plan.recipe, block.source, probe, half)
         self.loss_sum = self._step.state["loss"]
+        if self._averages:
+            self._step.state["average"] = self._step.state["weights"].clone()
         shared, each = block.source.tensors, self._each(block)
         self._run: runners.Runner = (
             runners.Native(self._step, shared, each)
@@ -44,6 +47,9 @@ class FusedEngine(Engine):
 
     def train_dataloader(self) -> Feed:
         return self._feed
+
+    def averaged(self) -> list[tuple[Tensor, Tensor]]:
+        return [(self._step.state["weights"], self._step.state["average"])] if self._averages else []
 
     def configure_optimizers(self) -> None:
         return None

@@ -34,6 +34,24 @@ class PlainEngine(Engine):
         names = large_tables(members[0], probe) if feed.plan.recipe.is_ours else {}
         self._tables = [member.get_submodule(name.removesuffix(".weight")) for member in members for name in names]
         self.loss_sum = torch.zeros(len(members), device=feed.device)
+        dense = [p for m in members for name, p in m.named_parameters() if p.requires_grad and name not in names]
+        self._dense: list[Tensor] = dense if self._averages else []
+        self._means = [weights.detach().clone() for weights in self._dense]
+
+    def averaged(self) -> list[tuple[Tensor, Tensor]]:
+        return [(weights.detach(), mean) for weights, mean in zip(self._dense, self._means, strict=True)]
+
+    @torch.no_grad()
+    def on_train_batch_end(self, *_: Any) -> None:
+        if self._dense:
+            torch._foreach_lerp_(self._means, self._dense, self._plan.recipe.averaging_rate(self._plan.step))
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["averages"] = self._means
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        for mean, saved in zip(self._means, checkpoint["averages"], strict=True):
+            mean.copy_(saved)
 
     def train_dataloader(self) -> Steps:
         return Steps(self._feed)

@@ -34,6 +34,7 @@ class Recipe:
     warmup: Share = 0.05
     steps: Count = 3000
     patience: Whole = 15
+    average: Share = 0.1
 
     def __post_init__(self) -> None:
         if self.name not in _TORCH_OPTIMIZERS:
@@ -56,17 +57,22 @@ class Recipe:
         return build(parameters, **settings)
 
     def coefficients(self, start: int, rates: np.ndarray) -> Tensor:
-        """[S, 8] what `update` and `clipping` need at each step from `start`. As data, they never cause a recompile."""
+        """[S, 9] what `update` and `clipping` need at each step from `start`. As data, they never cause a recompile."""
         count = np.arange(start + 1, start + 1 + len(rates))
         first, second = self.betas
-        table = np.empty((len(rates), 8), np.float32)
-        table[:] = self.clip or 0, self.weight_decay, 0, 0, 1 - first, 1 - second, 0, self.eps
+        table = np.empty((len(rates), 9), np.float32)
+        table[:] = self.clip or 0, self.weight_decay, 0, 0, 1 - first, 1 - second, 0, self.eps, 0
+        table[:, 8] = self.averaging_rate(count)
         table[:, 2] = 1 - rates * self.weight_decay
         if self.name == "sgd":
             table[:, 3], table[:, 4] = rates, self.momentum
         else:
             table[:, 3], table[:, 6] = rates / (1 - first**count), (1 - second**count) ** -0.5
         return torch.from_numpy(table)
+
+    def averaging_rate(self, count: Any) -> Any:
+        """How far the averaged weights move after `count` steps. Their memory is `average` of the steps so far."""
+        return 1 / (1 + self.average * (count - 1))
 
     @staticmethod
     def clipping(squared_norm: Tensor, coefficients: Tensor) -> Tensor:
@@ -75,7 +81,7 @@ class Recipe:
 
     def update(self, weights: Tensor, first: Tensor, second: Tensor, gradient: Tensor, coefficients: Tensor) -> None:
         """One step in place, with the arithmetic of torch.optim. `coefficients` is one row of `coefficients()`."""
-        _, decay, shrink, rate, first_rate, second_rate, correction, eps = coefficients.unbind()
+        _, decay, shrink, rate, first_rate, second_rate, correction, eps, _ = coefficients.unbind()
         if self.name != "adamw":
             gradient = gradient + decay * weights
         if self.name == "sgd":

@@ -17,7 +17,7 @@ _GRAPH_STEPS = 16  # steps in one replay; enough to hide the launch, few enough 
 
 class Runner(Protocol):
     def __call__(self, shared: Tensors, each: Tensors) -> None:
-        """`each` holds `index` [S, M, B] and `salt` [S] on the device; `coefficients` [S, 8] and `key` [S, M]."""
+        """`each` holds `index` [S, M, B] and `salt` [S] on the device; `coefficients` [S, 9] and `key` [S, M]."""
 
 
 class Native:

@@ -51,7 +51,7 @@ class Step:
     @property
     def moments(self) -> Tensors:
         """The part of `state` that the members do not hold."""
-        return {name: value for name, value in self.state.items() if name.startswith(("first", "second"))}
+        return {name: value for name, value in self.state.items() if name.startswith(("first", "second", "average"))}
 
     def _named(self, own: Tensors) -> Tensors:
         flat = own["weights"]
@@ -100,6 +100,8 @@ class Step:
             factor = self._recipe.clipping(squares, coefficients)
             dense = dense * factor
         self._recipe.update(own["weights"], own["first"], own["second"], dense, coefficients)
+        if "average" in own:
+            own["average"].add_((own["weights"] - own["average"]) * coefficients[8])
         for name, (rows, gradient, _) in sparse.items():
             state = [own[f"{role}/{name}"] for role in ("held", "first", "second")]
             self._recipe.update_rows(state, rows, gradient * factor, coefficients)
