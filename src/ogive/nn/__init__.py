@@ -1,7 +1,20 @@
 """Layers that plugins share."""
 
 from ogive.nn.features import Embeddings, Features, Periodic, soft_clip
+from ogive.nn.forecast import SERIES_DEFAULTS, SeriesDecoder, StepFeatures
 from ogive.nn.recurrent import GRU, LSTM
 from ogive.nn.tabular import Activation, TableNet
 
-__all__ = ["Activation", "TableNet", "GRU", "LSTM", "Embeddings", "Features", "Periodic", "soft_clip"]
+__all__ = [
+    "GRU",
+    "LSTM",
+    "SERIES_DEFAULTS",
+    "Activation",
+    "Embeddings",
+    "Features",
+    "Periodic",
+    "SeriesDecoder",
+    "StepFeatures",
+    "TableNet",
+    "soft_clip",
+]

@@ -18,7 +18,9 @@ pytestmark = pytest.mark.filterwarnings("ignore::ogive._errors.OgiveWarning")
 KEYS = {"target": "y", "time": "t", "series": "id", "future": ["f", "kind"], "static": ["size"]}
 CPU = torch.device("cpu")
 quick = settings(derandomize=True, max_examples=25, deadline=None, database=None)
-shapes = given(seed=st.integers(0, 10**6), lookback=st.integers(1, 12), horizon=st.integers(1, 4), gap=st.integers(0, 2))
+shapes = given(
+    seed=st.integers(0, 10**6), lookback=st.integers(1, 12), horizon=st.integers(1, 4), gap=st.integers(0, 2)
+)
 
 
 def random_panel(seed):
@@ -82,7 +84,8 @@ def test_windows_match_a_plain_reference(seed, lookback, horizon, gap):
         (series, now)
         for series in last
         for now in range(0, 150, 3)
-        if has_target(series, now, range(1 - lookback, 1)) and has_target(series, now, range(gap + 1, gap + horizon + 1))
+        if has_target(series, now, range(1 - lookback, 1))
+        and has_target(series, now, range(gap + 1, gap + horizon + 1))
     }
 
 
@@ -123,7 +126,9 @@ def test_a_value_on_its_bound_comes_back_exactly():
 @pytest.mark.parametrize("gap", [0, 3])
 def test_training_validation_and_test_targets_are_disjoint_and_in_order(gap):
     frame = pl.DataFrame({"id": np.repeat([1, 2], [200, 120]), "t": np.r_[0:200, 80:200]}).with_columns(y="t")
-    data = SeriesDataModule(frame, target="y", time="t", series="id", horizon=6, gap=gap, scale=False, test=0.2, val=0.2)
+    data = SeriesDataModule(
+        frame, target="y", time="t", series="id", horizon=6, gap=gap, scale=False, test=0.2, val=0.2
+    )
     sampler = data._sampler(2)
 
     def times(index):
@@ -168,7 +173,12 @@ def test_a_new_series_is_forecast_and_changes_no_other():
 
 def test_awkward_series_get_finite_windows_on_their_own_scales():
     noise = np.random.default_rng(0).normal(size=81)
-    columns = {"spike": np.where(np.arange(81) == 40, 1e5, 0), "flat": np.full(81, 5.0), "small": noise, "big": noise * 1e6}
+    columns = {
+        "spike": np.where(np.arange(81) == 40, 1e5, 0),
+        "flat": np.full(81, 5.0),
+        "small": noise,
+        "big": noise * 1e6,
+    }
     data = SeriesDataModule(pl.DataFrame(columns), layout="wide", horizon=4, test=0)
     assert all(leaf.isfinite().all() for leaf in tree_leaves(data._source.gather(data._everything.index))[:2])
     examples, _ = forecast_inputs(data, pl.DataFrame(columns))

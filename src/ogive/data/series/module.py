@@ -188,7 +188,9 @@ class SeriesDataModule(DataModule):
             )
         self._held_out = sampling.held_out(history, self._source, cuts)
         is_split = bool((cuts.held < cuts.tested).any())
-        self._everything = sampling.pool(history, self._source, cuts.tested, Stage.REFIT) if is_split else self._training
+        self._everything = (
+            sampling.pool(history, self._source, cuts.tested, Stage.REFIT) if is_split else self._training
+        )
         missing = np.flatnonzero(panel.before(end) & ~panel.before(first) & ~history.observed)
         missing = missing[missing > 0]
         if len(missing):

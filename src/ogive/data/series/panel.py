@@ -178,7 +178,8 @@ class _Faults:
         fix = "Remove or combine the repeats"
         fix += "." if self.panel.ids.width else ", or name the column that tells series apart with data.series."
         is_naive = isinstance(dtype, pl.Datetime) and dtype.time_zone is None and self.panel.frequency.tick == "elapsed"
-        if is_naive and stamp.month in (3, 4, 9, 10, 11) and stamp.hour in (23, 0, 1, 2, 3):
+        is_rare = count <= max(self.panel.count, len(self.rows) // 10)
+        if is_naive and is_rare and stamp.month in (3, 4, 9, 10, 11) and stamp.hour in (23, 0, 1, 2, 3):
             fix = (
                 "The likely cause is the hour that repeats when clocks go back at the end of daylight saving time: "
                 f"give the times a time zone or a UTC offset. Otherwise, {fix[0].lower()}{fix[1:]}"

@@ -12,7 +12,7 @@ _CYCLES_SEEN = 6
 
 def detect(values: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> tuple[int, ...]:
     """At most two cycles of undated series, the second a multiple of the first. `values` is NaN where missing."""
-    chosen = np.argsort(starts - ends, kind="stable")[:_MOST_SERIES]
+    chosen = np.argsort(starts - ends, kind="stable")[:: -(-len(starts) // _MOST_SERIES)]
     pieces = [values[max(starts[series], ends[series] - _LATEST) : ends[series]] for series in chosen]
     reach = min(max(map(len, pieces)) // 3, _LONGEST_CYCLE) + 2
     if reach < 4:
@@ -68,7 +68,7 @@ def default_lookback(seasons: tuple[int, ...], ahead: int, longest: int) -> int:
     if not ahead:
         return min(longest, _LONGEST_SEQUENCE)
     cycle = max(seasons, default=1)
-    cycles = min(_CYCLES_SEEN, max(_LONGEST_LOOKBACK // cycle, 1), max(longest // (2 * cycle), 1))
+    cycles = min(_CYCLES_SEEN, max(_LONGEST_LOOKBACK // cycle, 1), max(3 * longest // (4 * cycle), 1))
     return max(cycles * cycle + min(seasons, default=0), min(max(3 * ahead, 32), max(longest - ahead, 1)))
 
 

@@ -139,7 +139,9 @@ class SequenceSource(SeriesSource):
     def gather(self, index: Tensor, salt: Tensor | None = None) -> Batch:
         series, at, judged = self._locate(index, 0, self.spec.lookback)
         past, future = self._rows("past", at, salt, at), self._rows("future", at, salt, at)
-        windows = self._windows(self._take("observed", at), past, future, self._rows("static", series, salt, index >> 2))
+        windows = self._windows(
+            self._take("observed", at), past, future, self._rows("static", series, salt, index >> 2)
+        )
         return Batch(windows, self._take("value", at), self._take("weight", at) * judged)
 
     def restore(self, index: Tensor, scaled: Tensor) -> Tensor:
@@ -148,7 +150,9 @@ class SequenceSource(SeriesSource):
     def _windows(self, observed: Tensor, past: Rows, future: Rows, static: Rows) -> Windows:
         lower = -math.inf if self.spec.lower is None else (self.spec.lower - self._scaling.center) / self._scaling.scale
         upper = math.inf if self.spec.upper is None else (self.spec.upper - self._scaling.center) / self._scaling.scale
-        constants = (torch.full(observed.shape[:1], value, device=observed.device) for value in (lower, upper, 0.0, 1.0))
+        constants = (
+            torch.full(observed.shape[:1], value, device=observed.device) for value in (lower, upper, 0.0, 1.0)
+        )
         return Windows(torch.zeros(observed.shape, device=observed.device), observed, past, future, static, *constants)
 
 

@@ -1,0 +1,16 @@
+defaults:
+  - table
+  - _self_
+
+kind: series
+example: weather
+series: []
+horizon: null
+lookback: null
+gap: 0
+seasons: null
+static: []
+past: []
+future: []
+layout: long
+labels: null

@@ -1,0 +1,5 @@
+defaults:
+  - series
+  - _self_
+
+example: weather

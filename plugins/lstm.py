@@ -1,0 +1,27 @@
+"""An LSTM that reads the latest steps of a window."""
+
+from torch import Tensor
+
+import ogive
+
+
+@ogive.register("lstm", defaults=ogive.nn.SERIES_DEFAULTS)
+class LSTMNet(ogive.SeriesModule):
+    def __init__(
+        self,
+        spec: ogive.Spec,
+        head: ogive.Head,
+        hidden: int = 32,
+        layers: int = 1,
+        steps: int | None = None,
+        width: int = 48,
+        dropout: float = 0.3,
+    ) -> None:
+        super().__init__(spec, head)
+        self.features = ogive.nn.StepFeatures(spec, steps)
+        self.recurrent = ogive.nn.LSTM(self.features.width, hidden, layers, batch_first=True)
+        self.decoder = ogive.nn.SeriesDecoder(spec, hidden, head.width, width, dropout)
+
+    def forward(self, batch: ogive.Windows) -> Tensor:
+        states, _ = self.recurrent(self.features(batch))  # [B, steps, hidden]
+        return self.decoder(batch, states)

@@ -1,0 +1,71 @@
+"""What happened at the same point of earlier cycles: the raw material of a forecast."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from ogive._contracts import Spec, Windows
+
+_MOST_CYCLES = 8
+
+
+class Analogs(NamedTuple):
+    """A analogs of each step ahead. Analog a lies in the a-th chosen cycle before the origin."""
+
+    values: Tensor  # [B, A, H] the target then; where it was not observed, the mean of the others
+    observed: Tensor  # [B, A, H]
+    shifts: Tensor  # [B, J, A] how far the latest steps lie above those before the analog, over J spans
+    mismatch: Tensor  # [B, A] how unlike those two stretches are, from 0 to 1
+
+
+class Lags(nn.Module):
+    """Finds the `Analogs` of a window. Series with no cycle take their latest steps instead."""
+
+    positions: Tensor  # [A * H] in the window
+    _earlier: Tensor  # [A * W] the stretch that led up to each analog's origin
+    _reachable: Tensor
+    _spans: Tensor  # [J, 1, W] 1 on the latest steps
+
+    def __init__(self, spec: Spec) -> None:
+        super().__init__()
+        lookback = spec.lookback
+        self.seasons = [season for season in spec.seasons if season <= lookback] or [1]
+        cycles = [
+            (season, back)
+            for season in self.seasons
+            for back in range(1, min(lookback // season, _MOST_CYCLES) + 1)
+            if season * back not in self.seasons[self.seasons.index(season) + 1 :]
+        ]
+        self.count, self._horizon = len(cycles), spec.horizon
+        self._stretch = min(max(self.seasons[0], 4), lookback)
+        ahead = spec.gap + torch.arange(spec.horizon)
+        latest = torch.arange(lookback - self._stretch, lookback)
+        earlier = torch.cat([latest - season * back for season, back in cycles])
+        spans = [1, max(self._stretch // 6, 2), self._stretch]
+        buffers = {
+            "positions": torch.cat([lookback - season * back + ahead % season for season, back in cycles]),
+            "_earlier": earlier.clamp(min=0),
+            "_reachable": (earlier >= 0).float(),
+            "_spans": torch.stack([latest >= lookback - span for span in spans]).float().unsqueeze(1),
+        }
+        self.spans = len(spans)
+        for name, values in buffers.items():
+            self.register_buffer(name, values, persistent=False)
+
+    def take(self, values: Tensor) -> Tensor:
+        """Values [B, L or more, ...] at the analogs: [B, A, H, ...]."""
+        return values.index_select(1, self.positions).unflatten(1, (self.count, self._horizon))
+
+    def forward(self, batch: Windows) -> Analogs:
+        values, observed = self.take(batch.target), self.take(batch.observed)
+        usual = values.sum(1, keepdim=True) / observed.sum(1, keepdim=True).clamp(min=1)
+
+        shape = self.count, self._stretch
+        both = (batch.observed.index_select(1, self._earlier) * self._reachable).unflatten(1, shape)
+        both = both * batch.observed[:, None, -self._stretch :]
+        then = batch.target.index_select(1, self._earlier).unflatten(1, shape)
+        change = (batch.target[:, None, -self._stretch :] - then) * both
+        shifts = (change.unsqueeze(1) * self._spans).sum(-1) / (both.unsqueeze(1) * self._spans).sum(-1).clamp(min=1)
+        distance = (change.abs().sum(-1) + 0.5) / (both.sum(-1) + 0.5)
+        return Analogs(values + (1 - observed) * usual, observed, shifts, distance / (distance + 0.3))
