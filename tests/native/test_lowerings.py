@@ -108,6 +108,7 @@ GROUPS = {
         "convolution": lambda x, y: F.conv1d(x.view(2, 3, 19), y[:4, :9].reshape(4, 3, 3), y[5, :4], 2, 1, 2),
         "empty": lambda x, y: x[:, :0] @ y[:0] + x[:, :0].sum(1, keepdim=True) + y,
         "dropout": lambda x, y: F.dropout(x, 0.3) + F.dropout(y, 0.3),
+        "distribution": lambda x, y: torch.distributions.Normal(x, y.exp()).log_prob(y),
         "samplers": lambda x, y: x * torch.rand(19) + y * torch.randn_like(y) + torch.bernoulli(x.detach().sigmoid()),
     },
     "fallbacks": {
@@ -116,6 +117,7 @@ GROUPS = {
         "searchsorted": lambda x, y: torch.searchsorted(LEVELS, x.detach()) * y,
         "attention": lambda x, y: F.scaled_dot_product_attention(*[t.view(1, 2, 3, 19) for t in (x, y, y)]),
         "conv2d": lambda x, y: F.conv2d(x[None, None], y[None, None, :2, :3]),
+        "complex": lambda x, y: torch.fft.irfft(torch.fft.rfft(x) * torch.fft.rfft(y), 19),
         "in_place": lambda x, y: changed(x.detach(), lambda z: z[1:].cumprod_(0)) * y,
         "other_samplers": lambda x, y: x * torch.randint(9, (19,)) + y[torch.randperm(6)],
     },

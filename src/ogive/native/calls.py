@@ -88,7 +88,8 @@ class Fallback:
     key: View | None
 
     def __call__(self, tensors: list[Tensor]) -> None:
-        op, found = self.op, dict(zip(self.views, tensors, strict=True))
+        op = self.op
+        found = {view: t.conj() if view.conjugated else t for view, t in zip(self.views, tensors, strict=True)}
         args, values = _mapped([op.args, list(op.kwargs.values())], View, found.__getitem__)
         random = seeded(seed_of(int(found[self.key]), op.draw or 0)) if self.key else nullcontext()
         with random, torch.set_grad_enabled(op.grad_enabled):
@@ -110,6 +111,7 @@ def call_torch(memory: Memory, op: Op) -> None:
     outputs = {view: memory.place(view) for view in op.targets}
     views, places = [*inputs, *outputs], [*inputs.values(), *outputs.values()]
     pointers = ", ".join(f"@{number}@" for number in range(len(views)))
-    text = f"{{ void* tensors[] = {{{pointers}}}; if (call_torch({len(memory.fallbacks)}, tensors)) return TORCH_FAILED; }}"
+    call = f"call_torch({len(memory.fallbacks)}, tensors)"
+    text = f"{{ void* tensors[] = {{{pointers}}}; if ({call}) return TORCH_FAILED; }}"
     memory.fallbacks.append(Fallback(op, views, places, key))
     memory.statements.append(Code(text, list(inputs.values()), list(outputs.values())))

@@ -41,7 +41,7 @@ def _foreach(func: OpOverload, *args: Any, **kwargs: Any) -> Any:
     name = func._schema.name.removeprefix("aten::_foreach_")
     single = torch.linalg.vector_norm if name == "norm" else getattr(Tensor, name, None)
     if name in ("addcmul_", "addcdiv_", "addcmul", "addcdiv") and len(args) == 4:
-        args, kwargs = args[:3], {"value": args[3]}
+        args, kwargs = args[:3], {"value": args[-1]}
     if single is None or not isinstance(args[0], list) or isinstance(kwargs.get("value"), list | Tensor):
         return NotImplemented
     results = [single(*[a[i] if isinstance(a, list) else a for a in args], **kwargs) for i in range(len(args[0]))]

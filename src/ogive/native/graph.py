@@ -39,6 +39,7 @@ class View:
     shape: Shape
     strides: Shape
     offset: int
+    conjugated: bool = False
 
     @property
     def size(self) -> int:

@@ -269,10 +269,9 @@ def _reduction(memory: Memory, op: Op, source: View, dims: Any = None, keepdim: 
         dtype = FLOAT if source.dtype is BOOL and count < 2**24 else op.out.dtype  # floats are vectorised
         total = reduce(memory, "add", cast(memory.read(source), dtype), source.shape, dims, keepdim)
         return cast(total, op.out.dtype) / count if name == "mean" else total
-    if name in ("any", "all"):
-        value = cast(cast(memory.read(source), BOOL), FLOAT)
-    else:  # the gradient looks for elements equal to the result, so they must not be computed a second way
-        value = memory.strided(source).element()
+    # The gradient of an extreme looks for elements equal to it, so they must be stored rather than computed twice.
+    logical = name in ("any", "all")
+    value = cast(cast(memory.read(source), BOOL), FLOAT) if logical else memory.strided(source).element()
     combine = "maximum" if name in ("amax", "max", "any") else "minimum"
     return reduce(memory, combine, value, source.shape, dims, keepdim)
 

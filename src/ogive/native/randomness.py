@@ -29,7 +29,7 @@ def seed_of(key: int, draw: int) -> int:
 
 def uniform_numbers(seed: int, shape: Sequence[int]) -> Tensor:
     """Multiples of 2**-24 in [0, 1)."""
-    bits = np.arange(math.prod(shape), dtype=np.uint32) + np.uint32(seed % 2**32)
+    bits: np.ndarray = np.arange(math.prod(shape), dtype=np.uint32) + np.uint32(seed % 2**32)
     bits = (bits ^ bits >> 16) * np.uint32(0x21F0AAAD) + np.uint32(seed >> 32)
     bits = (bits ^ bits >> 15) * np.uint32(0x735A2D97)
     bits = (bits ^ bits >> 15) >> 8
@@ -56,7 +56,7 @@ def from_uniform(func: OpOverload, args: Sequence[Any], kwargs: dict[str, Any], 
     """Compute a common random operator from uniform numbers. Gives NotImplemented for the others."""
     name = func._schema.name.removeprefix("aten::")
     given = dict(zip([a.name for a in func._schema.arguments], args, strict=False)) | kwargs
-    like = given.get("self")
+    like: Any = given.get("self")
     shape = given.get("size") if like is None else like.shape
     if shape is None or "out" in given:
         return NotImplemented

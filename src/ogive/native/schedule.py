@@ -8,6 +8,7 @@ from ogive.native.calls import call_directly, call_torch
 from ogive.native.expressions import C_TYPES
 from ogive.native.graph import Graph, Op, Storage
 from ogive.native.memory import Memory
+from ogive.native.toolchain import NotCompilable
 
 Readers = dict[Hashable, float]  # how many elements each later loop reads
 _MUST_BE_STORED = 100  # as if each element were read this often
@@ -36,7 +37,7 @@ def _live_ops(graph: Graph) -> list[Op]:
         for view in op.inputs:
             if not lazy:
                 pointer = lowering in (None, lowerings.product) and view.is_whole
-                count = view.size * (_MUST_BE_STORED if pointer else 1)
+                count: float = view.size * (_MUST_BE_STORED if pointer else 1)
             else:
                 count = min(op.wanted, op.out.size, view.size if lowering is lowerings.concatenate else op.wanted)
             reader = next(iter(after)) if fused else op
@@ -62,7 +63,10 @@ def lower(graph: Graph) -> Memory:
     memory, ops = Memory(graph), _live_ops(graph)
     last_use = {view.storage: op for op in ops for view in op.inputs + op.targets}
     for op in ops:
-        _lower(memory, op)
+        try:
+            _lower(memory, op)
+        except Exception as error:  # such as an overload that a newer torch has added; training can go on uncompiled
+            raise NotCompilable(f"{op.func} could not be lowered ({type(error).__name__}: {error})") from error
         for view in op.inputs + op.targets:
             if last_use[view.storage] is op and view.storage.group != "own":
                 memory.pending.pop(view.storage, None)

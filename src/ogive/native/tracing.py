@@ -1,12 +1,14 @@
 """Runs a step once, on copies of its arguments, and records the operators that reach torch's kernels."""
 
 import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch._ops import OpOverload
+from torch.distributions import Distribution
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves
@@ -44,7 +46,7 @@ def trace(step: Step, own: Tensors, shared: Tensors, each: Tensors) -> Graph:
         for name, tensor in tensors.items():
             tracer.graph.arguments[group, name] = tracer.adopt(tensor, group, name)
     try:
-        with _HostReads(), tracer:
+        with _unvalidated_distributions(), _HostReads(), tracer:
             step(*groups.values())
     except (NotCompilable, IndexError):
         raise
@@ -52,6 +54,17 @@ def trace(step: Step, own: Tensors, shared: Tensors, each: Tensors) -> Graph:
         reason = next(iter(str(error).splitlines()), "")
         raise NotCompilable(f"the step could not be traced ({type(error).__name__}: {reason})") from error
     return tracer.graph
+
+
+@contextmanager
+def _unvalidated_distributions() -> Iterator[None]:
+    """Their checks branch on values. A bad argument still shows, as a loss that is not a number."""
+    before = Distribution._validate_args
+    Distribution.set_default_validate_args(False)
+    try:
+        yield
+    finally:
+        Distribution.set_default_validate_args(before)
 
 
 class _HostReads(TorchFunctionMode):
@@ -81,8 +94,8 @@ class _Tracer(KeyedMode):
 
     def adopt(self, tensor: Tensor, group: str = "arena", name: str = "") -> View:
         """The view for a tensor. A storage not seen before joins `group`."""
-        if tensor.layout != torch.strided or tensor.device.type != "cpu":
-            raise NotCompilable("the step uses a tensor that is sparse, or not on the CPU")
+        if tensor.layout != torch.strided or not tensor.is_cpu or tensor.is_neg():
+            raise NotCompilable("the step uses a tensor that is sparse, lazily negated, or not on the CPU")
         memory = tensor.untyped_storage()
         size = memory.nbytes() // tensor.itemsize
         if memory._cdata not in self.storages or not self.storages[memory._cdata].size:
@@ -94,7 +107,8 @@ class _Tracer(KeyedMode):
                 self.graph.constants[storage.buffer] = tensor.detach().as_strided((size,), (1,), 0)
                 self.fixed.add(storage)
         storage = self.storages[memory._cdata]
-        return View(storage, tensor.dtype, tuple(tensor.shape), tensor.stride(), int(tensor.storage_offset()))
+        offset = int(tensor.storage_offset())
+        return View(storage, tensor.dtype, tuple(tensor.shape), tensor.stride(), offset, tensor.is_conj())
 
     def describe(self, value: Any) -> Any:
         if isinstance(value, Tensor):
