@@ -11,8 +11,6 @@ from ogive.nn.features import Features, soft_clip
 X: dict = {}
 SERIES_DEFAULTS = {
     "head": "bernstein",
-    "head.degree": 8,
-    "head.levels": 16,
     "model.members": 4,
     "optim.lr": 3e-3,
     "optim.steps": 2000,
