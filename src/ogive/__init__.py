@@ -1,6 +1,6 @@
 """Ogive trains neural networks that predict the whole distribution of a number.
 
-The public API is what `__all__` lists here and in `heads`, `metrics` and `nn`. All else is private.
+The public API is what `__all__` lists here and in `heads`, `metrics` and `nn`, and `OgiveRegressor`. All else is private.
 Names are imported on first use, so that the command line can answer without loading torch.
 """
 
@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ogive import heads, metrics, nn
     from ogive._api import fit
+    from ogive._check import check
     from ogive._contracts import Batch, Rows, Spec, Windows
     from ogive._errors import OgiveError, OgiveWarning
     from ogive._model import Model, load
     from ogive._registry import register
+    from ogive._sklearn import OgiveRegressor as OgiveRegressor  # not in __all__: scikit-learn may be missing
     from ogive.data.series import SeriesDataModule
     from ogive.data.table import TableDataModule
     from ogive.heads import Head
@@ -35,6 +37,7 @@ __all__ = [
     "TableDataModule",
     "TableModule",
     "Windows",
+    "check",
     "fit",
     "heads",
     "load",
@@ -45,10 +48,12 @@ __all__ = [
 
 _HOMES = {
     "_api": ["fit"],
+    "_check": ["check"],
     "_contracts": ["Batch", "Rows", "Spec", "Windows"],
     "_errors": ["OgiveError", "OgiveWarning"],
     "_model": ["Model", "load"],
     "_registry": ["register"],
+    "_sklearn": ["OgiveRegressor"],
     "data.series": ["SeriesDataModule"],
     "data.table": ["TableDataModule"],
     "heads": ["Head"],

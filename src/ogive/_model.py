@@ -9,8 +9,9 @@ import numpy as np
 import polars as pl
 import torch
 
-from ogive import _store, files
-from ogive._errors import OgiveError
+from ogive import _graph, _insight, _store, files
+from ogive._arguments import Count, Whole, checked
+from ogive._errors import OgiveError, suggestion
 from ogive.data.codec import Examples
 from ogive.scoring import grid
 from ogive.scoring.distribution import Distribution, valid_levels
@@ -29,6 +30,10 @@ class Model:
         blueprint = self._parts.blueprint
         return f"<ogive.Model {blueprint.members} x {blueprint.plugin}, predicting {self._codec.target!r}>"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickled and copied in its saved form, since a loose plugin's class has no module to be imported from."""
+        return _unpickled, (*_store.pack(self._parts), self.metrics)
+
     def predict(self, frame: Any, quantiles: Sequence[float] = (0.05, 0.5, 0.95)) -> Any:
         """The columns `mean`, `q0.05` and so on: a row for each input row, or for each series and step ahead."""
         examples = self._codec.to_predict(self._codec.read(frame))
@@ -41,6 +46,49 @@ class Model:
     def evaluate(self, frame: Any) -> dict[str, float]:
         """Scores on labelled data."""
         return self._scores(self._codec.to_score(self._codec.read(frame)))
+
+    def importance(self, frame: Any, *, sample: int = 10_000, repeats: int = 3, seed: int = 0) -> Any:
+        """Permutation importance on labelled data: `column`, `importance` and `std_error`, the largest first.
+
+        `importance` is the rise in CRPS when a column is shuffled, over at most `sample` rows or windows.
+        """
+        counts = checked(_shuffling, {"sample": sample, "repeats": repeats, "seed": seed})
+        examples = self._codec.to_score(self._codec.read(frame))
+        trial = _insight.Trial.of(self._forecaster, self._codec, examples, counts["sample"], counts["seed"])
+        if len(trial.donors) < 2:
+            raise OgiveError("importance shuffles columns among labelled rows, so it needs two or more of them.")
+        rows = _insight.importance([trial], None, counts["repeats"], counts["seed"])
+        schema = {"column": pl.String, "importance": pl.Float64, "std_error": pl.Float64}
+        return files.like(pl.DataFrame(rows, schema, orient="row"), frame)
+
+    def embeddings(self, column: str, member: int | None = None) -> pl.DataFrame:
+        """What was learned about a categorical column: `level`, then its coordinates `x1`, `x2` and so on.
+
+        They are the principal axes of all members' vectors, the main one first; or one `member`'s own vectors.
+        """
+        columns = {found.column: found for found in _insight.inputs_of(self._codec) if found.field == "categorical"}
+        if (name := str(column)) not in columns:
+            advice = suggestion(name, columns) if columns else "This model has none."
+            raise OgiveError(f'only categorical inputs have embeddings, and "{name}" is not one. {advice}')
+        blueprint, levels = self._parts.blueprint, columns[name].levels
+        if member is not None and member not in range(blueprint.members):
+            raise OgiveError(f"member must be from 0 to {blueprint.members - 1}, not {member!r}.")
+        spaces = _insight.vectors(self._forecaster, columns[name], torch.arange(len(levels)) + 1)
+        if not spaces:
+            raise OgiveError(f'model={blueprint.plugin} does not look "{name}" up in an embedding.')
+        points = _insight.shared_axes(spaces) if member is None else spaces[int(member)].double().numpy()
+        return pl.DataFrame({"level": levels} | {f"x{axis}": values for axis, values in enumerate(points.T, 1)})
+
+    def encode(self, frame: Any) -> dict[str, np.ndarray]:
+        """The exported graph's inputs by name, for the rows or windows that `predict` would use."""
+        arrays = _graph.encode(self._codec.to_predict(self._codec.read(frame)), self._codec.spec)
+        return {name: values.numpy() for name, values in arrays.items()}
+
+    def export(self, path: str | os.PathLike[str], quantiles: Sequence[float] = (0.05, 0.5, 0.95)) -> None:
+        """Write one ONNX file that gives these quantiles and the mean, from the arrays of `encode`."""
+        from ogive._export import export
+
+        export(self._parts, Path(path).expanduser(), quantiles)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write `model.json` and `weights.safetensors` into `folder`."""
@@ -72,6 +120,14 @@ class Model:
         if examples.cells is not None:
             return len(examples.cells)
         return len(examples.index) * self._forecaster.cells_each
+
+
+def _shuffling(sample: Count, repeats: Count, seed: Whole) -> None:
+    """The signature that the arguments of `importance` are checked against."""
+
+
+def _unpickled(description: str, weights: bytes, metrics: dict[str, Any]) -> Model:
+    return Model(_store.unpack(description, weights), metrics)
 
 
 def beside(inputs: pl.DataFrame, predictions: pl.DataFrame) -> pl.DataFrame:

@@ -1,12 +1,12 @@
 """One run, top to bottom: read, split, build, fit, calibrate, score, save."""
 
-from pathlib import Path
 from typing import Any
 
-from ogive import _console, _folder, _registry, _store
+from ogive import _console, _folder, _folds, _ranks, _registry, _store, files
 from ogive._config.job import Job
 from ogive._contracts import Sampler
-from ogive._model import Model, load
+from ogive._model import Model
+from ogive._reporting import write_report
 from ogive.data.module import DataModule
 from ogive.scoring.baselines import baseline_scores
 from ogive.scoring.forecaster import Forecaster
@@ -16,18 +16,11 @@ from ogive.training.members import sampler_for
 
 
 def run(job: Job, fold: tuple[int, int] | None = None) -> Model | None:
-    """Train as `job` says. Under DDP, only the first rank returns the model."""
-    config = job.config
-    out = Path(config["out"]).expanduser() if config.get("out") else None
-    if out and config.get("resume") and _folder.is_finished(out):
-        _console.note(f"{out} has finished already; there is nothing to resume.")
-        return load(out)
-    if out and not config.get("resume"):
-        _folder.refuse_if_used(out)
-
-    with _console.recording():
+    """Train as `job` says, in a folder that `launch` has claimed. Under DDP, only the first rank returns the model."""
+    config, out = job.config, job.out
+    with _console.recording() as warnings:
         _registry.discover().warn()
-        start = _store.load(Path(config["init"]).expanduser()) if config.get("init") else None
+        start = _store.load(_folder.named(config["init"])) if config.get("init") else None
         data = job.data(start and start.codec, fold)
         _describe(data)
 
@@ -37,8 +30,7 @@ def run(job: Job, fold: tuple[int, int] | None = None) -> Model | None:
         if start:
             _store.load_weights(forecaster, start.forecaster.state_dict(), "init needs the saved model's own shape")
 
-        if out and not config.get("resume"):
-            _folder.write_config(out, config)
+        _ranks.agreed(None)  # a rank that could not get this far must not leave the others waiting
         outcome = fit(members, data._source, sampler, settings, data._fingerprint() if out else "")
         if not outcome.is_first_rank:
             return None
@@ -50,6 +42,9 @@ def run(job: Job, fold: tuple[int, int] | None = None) -> Model | None:
 
     if out:
         model.save(out / "model")
+        if fold:
+            files.write(_folds.predictions(model, data), out / _folds.FILE)
+        write_report(out / "report.html", model, data, sampler, outcome, warnings)
         _folder.write_metrics(out, model.metrics)
     return model
 

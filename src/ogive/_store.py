@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -9,15 +11,17 @@ from typing import Any
 import safetensors.torch
 import torch
 
-from ogive import _atomic
+from ogive import _atomic, _integrity, _registry
 from ogive._blueprint import Blueprint
 from ogive._errors import OgiveError
 from ogive.data.codec import Codec
 from ogive.data.rows import TableCodec
+from ogive.data.series import SeriesCodec
 from ogive.scoring.calibration import Calibration
 from ogive.scoring.forecaster import Forecaster
 
 FORMAT = 1
+_CODECS: dict[str, type[Codec]] = {TableCodec.kind: TableCodec, SeriesCodec.kind: SeriesCodec}
 
 
 @dataclass(frozen=True)
@@ -28,7 +32,8 @@ class Parts:
     data_keys: dict[str, Any]  # the `data.` keys that describe the columns, which `init` carries over
 
 
-def save(parts: Parts, folder: Path) -> None:
+def pack(parts: Parts) -> tuple[str, bytes]:
+    """The contents of the two files."""
     state = parts.forecaster.state_dict()
     weights = safetensors.torch.save({name: value.cpu().contiguous().clone() for name, value in state.items()})
     description = {
@@ -41,9 +46,19 @@ def save(parts: Parts, folder: Path) -> None:
         "calibration": parts.forecaster.calibration.to_json(),
         "weights_sha256": hashlib.sha256(weights).hexdigest(),
     }
+    return json.dumps(description, indent=1, ensure_ascii=False), weights
+
+
+def unpack(text: str, weights: bytes) -> Parts:
+    """The inverse of `pack`, on the CPU."""
+    return _built(_parsed(text, "the pickled model"), weights, "the pickled model")
+
+
+def save(parts: Parts, folder: Path) -> None:
+    text, weights = pack(parts)
     # Both files are written before either is moved into place, so a full disk leaves an earlier pair whole.
     with _atomic.replacing(folder / "model.json") as scratch:
-        scratch.write_text(json.dumps(description, indent=1, ensure_ascii=False), encoding="utf-8")
+        scratch.write_text(text, encoding="utf-8")
         _atomic.write(folder / "weights.safetensors", weights)
 
 
@@ -54,35 +69,60 @@ def describe(path: Path) -> tuple[Path, dict[str, Any]]:
         unfinished = (path / "config.yaml").is_file()
         fix = f"Finish the run with resume={path}." if unfinished else "Give the folder of a run or a saved model."
         raise OgiveError(f"there is no model in {path}. {fix}")
-    try:
-        description = json.loads((folder / "model.json").read_bytes())
-        version = description["format"]
-    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
-        raise _damaged(folder, error) from error
-    if version != FORMAT:
-        raise OgiveError(f"{folder} has model format {version!r}, and this Ogive reads format {FORMAT}. Upgrade Ogive.")
-    return folder, description
+    with _reading(name := f"the model in {folder}"):
+        text = (folder / "model.json").read_text(encoding="utf-8-sig")
+    return folder, _parsed(text, name)
 
 
 def load(path: Path) -> Parts:
     folder, description = describe(path)
-    try:
+    with _reading(name := f"the model in {folder}"):
         weights = (folder / "weights.safetensors").read_bytes()
+    return _built(description, weights, name)
+
+
+def _parsed(text: str, name: str) -> dict[str, Any]:
+    with _reading(name):
+        description = json.loads(text)
+        if type(version := description["format"]) is not int or not 0 < version < 10**6:
+            raise ValueError("format is not a version number")
+    if version > FORMAT:
+        raise OgiveError(f"{name} has format {version}, and this Ogive reads format {FORMAT}. Upgrade Ogive.")
+    with _reading(name):
+        json.dumps(description, ensure_ascii=False).encode()  # JSON can spell half of a character, which text cannot
+        _integrity.check(_blueprint(description), "model")
+        if not isinstance(description["data_keys"], dict) or description["kind"] not in _CODECS:
+            raise ValueError("kind or data_keys is of the wrong type")
+    return description
+
+
+def _blueprint(description: dict[str, Any]) -> Blueprint:
+    return Blueprint(**{name: description[name] for name in Blueprint.__dataclass_fields__})
+
+
+def _built(description: dict[str, Any], weights: bytes, name: str) -> Parts:
+    blueprint, catalog = _blueprint(description), _registry.discover()
+    plugin, _ = catalog.find("model", blueprint.plugin[:200]), catalog.find("head", blueprint.head[:200])
+    with _reading(name):
         if hashlib.sha256(weights).hexdigest() != description["weights_sha256"]:
             raise ValueError("weights.safetensors is not the file that model.json was saved with")
         state = safetensors.torch.load(weights)
-        blueprint = Blueprint(**{name: description[name] for name in Blueprint.__dataclass_fields__})
-        if blueprint.members != len({name.split(".")[1] for name in state}):
+        if blueprint.members != len({key.split(".")[1] for key in state if key.startswith("members.")}):
             raise ValueError("the number of members does not match the weights")
-        codec = _codec_type(description["kind"]).from_json(description["encoding"])
+        codec = _CODECS[description["kind"]].from_json(description["encoding"])
+        _integrity.check(codec, "encoding")
+        if plugin.cls.kind != codec.kind or json.loads(json.dumps(asdict(codec.spec))) != description["spec"]:
+            raise ValueError("the encoding does not match the plugin and its spec")
         calibration = Calibration.from_json(description["calibration"], codec.spec.horizon)
-        forecaster = Forecaster(blueprint.build(codec.spec), calibration)
-    except OgiveError:
-        raise
-    except Exception as error:  # any field may hold anything
-        raise _damaged(folder, error) from error
-    load_weights(forecaster, state, f'the model in {folder} does not fit the plugin "{blueprint.plugin}" as it is now')
-    return Parts(blueprint, codec, forecaster, description.get("data_keys", {}))
+    misfit = f'{name} does not fit the plugin "{blueprint.plugin}" as it is now'
+    try:
+        with _integrity.Allowance(state, blueprint.members):
+            members = blueprint.build(codec.spec)
+    except Exception as error:
+        raise OgiveError(f"{misfit}: {_cause(error)}.") from error
+    forecaster = Forecaster(members, calibration)
+    load_weights(forecaster, state, misfit)
+    return Parts(blueprint, codec, forecaster, description["data_keys"])
 
 
 def load_weights(forecaster: Forecaster, state: dict[str, torch.Tensor], complaint: str) -> None:
@@ -96,19 +136,20 @@ def metrics(run: Path) -> dict[str, Any]:
     """A run's `metrics.json`; empty if there is none to be read."""
     try:
         found = json.loads((run / "metrics.json").read_bytes())
-    except (OSError, ValueError):
+    except (OSError, ValueError, RecursionError):
         return {}
     return found if isinstance(found, dict) else {}
 
 
-def _codec_type(kind: str) -> type[Codec]:
-    if kind == TableCodec.kind:
-        return TableCodec
-    from ogive.data.series import SeriesCodec
+@contextmanager
+def _reading(name: str) -> Iterator[None]:
+    """Any field may hold anything, so any failure means damage."""
+    try:
+        yield
+    except Exception as error:
+        raise OgiveError(f"{name} is damaged: {_cause(error)}. Restore a copy, or train it again.") from error
 
-    return {SeriesCodec.kind: SeriesCodec}[kind]
 
-
-def _damaged(folder: Path, error: Exception) -> OgiveError:
-    cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)[:200]
-    return OgiveError(f"the model in {folder} is damaged: {cause}. Restore a copy, or train it again.")
+def _cause(error: Exception) -> str:
+    line = str(error).partition("\n")[0][:200].rstrip(".")
+    return f"{line} is missing" if isinstance(error, KeyError) else line or type(error).__name__

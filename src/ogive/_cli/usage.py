@@ -48,6 +48,16 @@ COMMANDS = {
     "backtest": Command(
         "ogive._cli.backtest:backtest", "[train's keys] folds=N", "Refit and score on N folds, in time order if any."
     ),
+    "export": Command(
+        "ogive._cli.export:export", "run=DIR output=FILE.onnx [quantiles=[0.05,0.5,0.95]]", "Write a model as ONNX."
+    ),
+    "compare": Command("ogive._cli.compare:compare", "DIR ...", "Rank runs, sweeps and backtests by validation CRPS."),
+    "speed": Command(
+        "ogive._cli.diagnose:speed",
+        "[train's keys] [batch_sizes=[N,...]] [seconds=0.5]",
+        "Time training on each device and engine here, and say which to use.",
+    ),
+    "check": Command("ogive._cli.diagnose:check", "model=NAME [KEY=VALUE ...]", "Check that a plugin conforms."),
     "plugins": Command("ogive._cli.use:plugins", "", "List the models and heads, and where each comes from."),
 }
 

@@ -1,0 +1,10 @@
+"""`ogive export`."""
+
+from ogive._cli.use import keys, levels
+from ogive._model import load
+
+
+def export(arguments: list[str]) -> None:
+    given = keys(arguments, ["run", "output"], ["quantiles"])
+    load(given["run"]).export(given["output"], levels(given))
+    print(f"Wrote {given['output']}")

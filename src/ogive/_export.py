@@ -1,0 +1,147 @@
+"""Writes a model as one ONNX file, and checks the file against the model."""
+
+import builtins
+import importlib.util
+import io
+import json
+import logging
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+import ogive
+from ogive import _atomic, _console, _store
+from ogive._errors import OgiveError
+from ogive._graph import Arrays, Graph, sample_arrays
+from ogive.data.codec import Codec
+from ogive.scoring.distribution import valid_levels
+
+_OPSET = 18
+_OUTPUTS = ["quantiles", "mean"]
+_TRACED, _CHECKED = 3, (7, 1)  # batch sizes
+
+
+def export(parts: _store.Parts, path: Path, quantiles: Sequence[float]) -> None:
+    levels = list(dict.fromkeys(valid_levels(quantiles).flatten().tolist()))
+    plugin = parts.blueprint.plugin
+    if not parts.forecaster._members[0].exportable:
+        raise OgiveError(f"model={plugin} cannot be exported to ONNX. Use `ogive predict`, or train another model.")
+    if not levels:
+        raise OgiveError("quantiles must list at least one level, such as [0.5].")
+    if path.suffix.lower() != ".onnx":
+        raise OgiveError(f"the output must be a file whose name ends in .onnx, not {path}.")
+    if not importlib.util.find_spec("onnx"):
+        raise OgiveError('exporting needs the onnx extra: pip install "ogive[onnx]".')
+    if not importlib.util.find_spec("onnxruntime"):
+        _console.warn("ONNX Runtime is not installed, so the exported file is not checked against the model.")
+
+    description, weights = _store.pack(parts)
+    graph = Graph(_store.unpack(description, weights).forecaster, parts.codec, levels)  # a copy, on the CPU
+    metadata = {"ogive.version": ogive.__version__, "ogive.quantiles": json.dumps(levels), "ogive.model": description}
+    faults = []
+    for dynamo in (False, True):  # tracing takes a tenth of the time, but knows fewer operators
+        try:
+            with torch.no_grad(), _hushed():
+                content = _serialised(graph, _samples(parts.codec, _TRACED), metadata, dynamo)
+                _verify(content, graph, parts.codec)
+        except Exception as error:  # a plugin may do anything
+            faults.append(error)
+        else:
+            return _atomic.write(path, content)
+    cause = str(faults[0]).strip().partition("\n")[0][:300].rstrip(".")
+    raise OgiveError(f"model={plugin} could not be exported, and nothing was written: {cause}.") from faults[0]
+
+
+def _samples(codec: Codec, count: int) -> Arrays:
+    """With a target of the size that training saw, or every forecast might lie on a bound."""
+    arrays = sample_arrays(codec.spec, count)
+    if "target" in arrays:
+        arrays["target"], arrays["center"] = (codec.scaling.restore(arrays[name]) for name in ("target", "center"))  # type: ignore[attr-defined]
+        arrays["scale"] = arrays["target"].sub(arrays["center"].unsqueeze(1)).abs().mean(1)
+    return arrays
+
+
+def _serialised(graph: Graph, arrays: Arrays, metadata: dict[str, str], dynamo: bool) -> bytes:
+    import onnx
+
+    given = tuple(arrays.values())
+    outputs = graph(*given)  # this also lets a head work out its constants before the trace
+    options: dict[str, Any] = {"input_names": graph.names, "output_names": _OUTPUTS, "opset_version": _OPSET}
+    with _symbolic_len(graph):
+        if dynamo:
+            shapes = (tuple({0: torch.export.Dim.DYNAMIC} for _ in given),)
+            proto = torch.onnx.export(graph, given, dynamic_shapes=shapes, verbose=False, **options).model_proto  # type: ignore[union-attr]
+        else:
+            axes = {name: {0: "batch"} for name in graph.names + _OUTPUTS}
+            torch.onnx.export(graph, given, file := io.BytesIO(), dynamo=False, dynamic_axes=axes, **options)  # type: ignore[arg-type]
+            proto = onnx.load_from_string(file.getvalue())
+
+    def declared(name: str, values: Tensor) -> Any:
+        kind = onnx.helper.np_dtype_to_tensor_dtype(values.numpy().dtype)
+        return onnx.helper.make_tensor_value_info(name, kind, ["batch", *values.shape[1:]])
+
+    # The exporter drops an input that the network ignores, but a caller should not have to know which.
+    del proto.graph.input[:], proto.graph.output[:]
+    proto.graph.input.extend(map(declared, arrays, given))
+    proto.graph.output.extend(map(declared, _OUTPUTS, outputs))
+    for node in proto.graph.node:  # these hold the paths of the source files
+        del node.metadata_props[:]
+        node.doc_string = ""
+    onnx.helper.set_model_props(proto, metadata)
+    return bytes(proto.SerializeToString())
+
+
+def _verify(content: bytes, graph: Graph, codec: Codec) -> None:
+    """An exporter can freeze the batch size without a word, so the file is run at other sizes."""
+    if not importlib.util.find_spec("onnxruntime"):
+        return
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level, options.intra_op_num_threads = 4, 1
+    session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+    spread = 0.0
+    for count in _CHECKED:
+        arrays = _samples(codec, count)
+        found = session.run(_OUTPUTS, {name: values.numpy() for name, values in arrays.items()})
+        wanted = [values.numpy() for values in graph(*arrays.values())]
+        source, index = graph.source(arrays)
+        unit = source.restore(index, torch.tensor([0.0, 1.0]).expand(count, 2)).diff().abs().max()
+        spread = max(spread, float(np.ptp(wanted[0])), float(unit))
+        for theirs, ours in zip(found, wanted, strict=True):
+            if theirs.shape != ours.shape or not np.allclose(theirs, ours, rtol=1e-12, atol=1e-3 * spread):
+                raise ValueError(f"ONNX Runtime's results for a batch of {count} differ from the model's")
+
+
+@contextmanager
+def _symbolic_len(graph: nn.Module) -> Iterator[None]:
+    """`len(tensor)` must be a plain number, which would fix the batch size. Let the network's code see `shape[0]`."""
+
+    def length(value: Any) -> Any:
+        return value.shape[0] if isinstance(value, Tensor) else builtins.len(value)
+
+    homes = {cls.__module__ for layer in graph.modules() for cls in type(layer).__mro__} & sys.modules.keys()
+    with ExitStack() as stack:
+        for home in homes:
+            if home.partition(".")[0] not in ("builtins", "abc", "torch", "lightning"):
+                stack.enter_context(mock.patch.object(sys.modules[home], "len", length, create=True))
+        yield
+
+
+@contextmanager
+def _hushed() -> Iterator[None]:
+    before = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logging.disable(before)

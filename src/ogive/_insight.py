@@ -1,0 +1,200 @@
+"""Looks inside a trained model: which columns it leans on, and what it has learned about their levels."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.utils import _pytree as pytree
+
+from ogive import _console
+from ogive._contracts import Rows, Source, Spec, Windows
+from ogive.data.codec import Codec, Examples
+from ogive.data.columns import Category
+from ogive.data.series.codec import SeriesCodec, SeriesExamples
+from ogive.scoring import grid
+from ogive.scoring.distribution import Distribution
+from ogive.scoring.forecaster import Forecaster
+from ogive.scoring.metrics import CRPS
+
+_CELLS_AT_ONCE = 16_384
+
+
+class Input(NamedTuple):
+    """Where a source column lies in a network's inputs."""
+
+    column: str
+    group: str  # a field of `Windows`; "" for a table's rows
+    field: str  # "numeric" or "categorical"; "" for a series' own history
+    slots: slice
+    levels: Sequence[str] = ()
+
+    def of(self, inputs: Any) -> Tensor:
+        """A view of the column's values."""
+        return getattr(getattr(inputs, self.group) if self.group else inputs, self.field)[..., self.slots]
+
+    def swapped(self, inputs: Any, donors: Any) -> Any:
+        """`inputs` with this column as it is in `donors`."""
+        if not self.field:
+            return inputs._replace(target=donors.target, observed=donors.observed)
+        rows = getattr(inputs, self.group) if self.group else inputs
+        rows = rows._replace(**{self.field: getattr(rows, self.field).clone()})
+        result = inputs._replace(**{self.group: rows}) if self.group else rows
+        self.of(result).copy_(self.of(donors))
+        return result
+
+
+def inputs_of(codec: Codec) -> list[Input]:
+    found, spec = [], codec.spec
+    for group, encoder in codec.encoders().items():
+        start = 0
+        for column in encoder.columns:
+            if not isinstance(column, Category):
+                found.append(Input(column.name, group, "numeric", slice(start, start := start + column.width)))
+        for slot, column in enumerate(encoder.categories):
+            found.append(Input(column.name, group, "categorical", slice(slot, slot + 1), column.levels))
+        if isinstance(codec, SeriesCodec) and start < getattr(spec, group).numeric:  # the calendar
+            found.append(Input(str(codec.time), group, "numeric", slice(start, None)))
+    return found + [Input(codec.target, "", "", slice(None))] * bool(spec.horizon)
+
+
+def blank_inputs(spec: Spec, count: int) -> Rows | Windows:
+    """`count` examples in which every number is at its centre and every level unknown."""
+
+    def rows(spec: Spec | None, *steps: int) -> Rows:
+        spec = spec or Spec()
+        return Rows(torch.zeros(count, *steps, spec.numeric), torch.zeros(count, *steps, len(spec.levels)).long())
+
+    if not spec.lookback:
+        return rows(spec)
+    seen, ones = torch.ones(count, spec.lookback), torch.ones(count)
+    past, future = rows(spec.past, spec.lookback), rows(spec.future, spec.lookback + spec.gap + spec.horizon)
+    return Windows(0 * seen, seen, past, future, rows(spec.static), -torch.inf * ones, torch.inf * ones, 0 * ones, ones)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Examples with known outcomes, and the forecaster to be judged on them. Each example has C outputs."""
+
+    forecaster: Forecaster
+    codec: Codec
+    source: Source
+    index: Tensor  # [E]
+    truth: Tensor  # [E, C] in the target's units
+    weight: Tensor  # [E, C]; 0 where there is no outcome
+    donors: Tensor  # the examples from which a shuffled column may come
+
+    @classmethod
+    def of(cls, forecaster: Forecaster, codec: Codec, examples: Examples, most: int, seed: int = 0) -> "Trial":
+        """At most `most` of the labelled `examples`, at random and in random order."""
+        count, each = len(examples.index), forecaster.cells_each
+        chosen = np.random.default_rng(seed).choice(count, min(count, most), replace=False)
+        place = np.full(count, -1)
+        place[chosen] = np.arange(len(chosen))
+        example, cell = np.divmod(np.arange(count) if examples.cells is None else examples.cells, each)
+        rows = np.flatnonzero(place[example] >= 0)
+        truth, weight = np.zeros((2, len(chosen), each))
+        truth[place[example[rows]], cell[rows]] = np.asarray(examples.truth)[rows]
+        weight[place[example[rows]], cell[rows]] = 1.0 if examples.weight is None else examples.weight[rows]
+        outcomes = torch.from_numpy(truth), torch.from_numpy(weight)
+        return cls(forecaster, codec, examples.source, examples.index[chosen], *outcomes, _donors(examples, codec.spec))
+
+    def parts(self, most: int | None = None) -> Iterator[slice]:
+        size = max(1, min(self.source.chunk, _CELLS_AT_ONCE // self.forecaster.cells_each))
+        count = len(self.index[:most])
+        return (slice(start, min(start + size, count)) for start in range(0, count, size))
+
+    @torch.no_grad()
+    def knots(self, part: slice, inputs: Any = None) -> Tensor:
+        """[examples, C, K] in the target's units, for the examples' own inputs unless others are given."""
+        inputs = self.source.gather(self.index[part]).inputs if inputs is None else inputs
+        scaled = self.forecaster(pytree.tree_map(lambda x: x.to(self.forecaster.levels.device), inputs)).cpu()
+        if (scaled.diff() < 0).any():
+            scaled = scaled.sort(-1).values
+        return self.source.restore(self.index[part], scaled).reshape(*self.truth[part].shape, -1)
+
+    def distribution(self, knots: Tensor) -> Distribution:
+        return Distribution(knots.flatten(0, -2), self.codec.lower, self.codec.upper)
+
+    def errors(self, part: slice, inputs: Any) -> Tensor:
+        """[examples] the weighted sum of each one's CRPS."""
+        knots, weight = self.distribution(self.knots(part, inputs))._clamped(), self.weight[part]
+        return (CRPS(grid.LEVELS)._scores(knots, self.truth[part].flatten()).view_as(weight) * weight).sum(1)
+
+
+def _donors(examples: Examples, spec: Spec) -> Tensor:
+    """Scored forecasts start a horizon apart, perhaps always at one hour, so the windows between them join in."""
+    if not (isinstance(examples, SeriesExamples) and spec.horizon):
+        return examples.index
+    anchors, owner = examples.positions - spec.gap - spec.horizon, examples.history.panel.owner
+    anchors = anchors[(anchors > 0) & (owner[anchors.clip(0)] == owner[examples.positions])]
+    return torch.cat([examples.index, torch.from_numpy(4 * anchors) + (examples.index[0] & 3)]).unique()
+
+
+def importance(
+    trials: Sequence[Trial], most: int | None = None, repeats: int = 1, seed: int = 0
+) -> list[tuple[str, float, float]]:
+    """Each column, the rise in CRPS when it comes from another example, and that rise's standard error.
+
+    The largest comes first. `most` limits the examples taken from each trial.
+    """
+    columns, random = inputs_of(trials[0].codec), np.random.default_rng(seed)
+    work = [(trial, part) for trial in trials for part in trial.parts(most)]
+    weight = torch.cat([trial.weight[part].sum(1) for trial, part in work])
+    rises = torch.zeros(len(columns), len(weight), dtype=torch.float64)
+    start = 0
+    with _console.progress("Shuffling columns", len(weight)) as show:
+        for trial, part in work:
+            index = trial.index[part]
+            inputs = trial.source.gather(index).inputs
+            before, own = trial.errors(part, inputs), rises[:, start : start + len(index)]
+            for _ in range(repeats):
+                drawn = torch.from_numpy(random.integers(len(trial.donors), size=len(index)))
+                drawn = torch.where(trial.donors[drawn] == index, drawn - 1, drawn)
+                donors = trial.source.gather(trial.donors[drawn]).inputs
+                for rise, column in zip(own, columns, strict=True):
+                    rise += (trial.errors(part, column.swapped(inputs, donors)) - before) / repeats
+            show(start := start + len(index))
+    means = rises.sum(1) / weight.sum()
+    variances = (rises - means.unsqueeze(1) * weight).square().sum(1) * len(weight) / (len(weight) - 1)
+    rows = zip((c.column for c in columns), means.tolist(), (variances.sqrt() / weight.sum()).tolist(), strict=True)
+    return sorted(rows, key=lambda row: -row[1])
+
+
+@torch.no_grad()
+def vectors(forecaster: Forecaster, column: Input, codes: Tensor) -> list[Tensor]:
+    """Each member's vectors [codes, size] for a categorical column; empty if the plugin embeds it nowhere.
+
+    The tables are found by watching which lookups move when the column's code does, so any `nn.Embedding` counts.
+    """
+    first = forecaster.members[0]
+    tables = {layer: name for name, layer in first.named_modules() if isinstance(layer, nn.Embedding)}
+    seen: list[tuple[str, Tensor]] = []
+    hooks = [t.register_forward_pre_hook(lambda t, given: seen.append((tables[t], given[0].cpu()))) for t in tables]
+    try:
+        for code in (0, 1):
+            inputs = blank_inputs(forecaster.spec, 2)
+            column.of(inputs).fill_(code)
+            first.quantiles(pytree.tree_map(lambda x: x.to(forecaster.levels.device), inputs), forecaster.levels)  # type: ignore[operator]
+    finally:
+        for hook in hooks:
+            hook.remove()
+    pairs = zip(seen[: len(seen) // 2], seen[len(seen) // 2 :], strict=False)
+    starts = {(name, int(row)) for (name, before), (_, after) in pairs for row in before[after - before == 1].unique()}
+    weights = [dict(member.named_modules()) for member in forecaster.members] if starts else []
+    return [torch.cat([own[name].weight.cpu()[at + codes] for name, at in sorted(starts)], 1) for own in weights]
+
+
+def shared_axes(spaces: Sequence[Tensor]) -> np.ndarray:
+    """[levels, size] coordinates whose distances are, as nearly as that size allows, the members' RMS distances.
+
+    Each member learns its vectors in a space of its own, so averaging them would cancel what they agree on.
+    Side by side they lose nothing, and the principal axes of that do not depend on how each space is turned.
+    """
+    joined = torch.cat(list(spaces), 1)
+    joined = joined.sub_(joined.mean(0)).div_(len(spaces) ** 0.5)
+    axes = torch.linalg.eigh((joined.T @ joined).double()).eigenvectors.flip(1)[:, : spaces[0].shape[1]]
+    points = (joined @ axes.float()).double().numpy()
+    return points * np.where(points.max(0) >= -points.min(0), 1, -1)  # an axis's sign is otherwise arbitrary

@@ -1,0 +1,238 @@
+"""Gathers the facts of a finished run, from samples of bounded size, and writes its report."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+import ogive
+from ogive import _atomic, _console, _insight, report
+from ogive._contracts import Sampler
+from ogive._insight import Trial
+from ogive._model import Model
+from ogive.data.codec import Examples
+from ogive.data.module import DataModule
+from ogive.data.series.windows import MatrixSource
+from ogive.report.facts import FAN_LEVELS
+from ogive.scoring.distribution import Distribution
+from ogive.scoring.forecaster import Forecaster
+from ogive.scoring.scores import scores
+from ogive.training import supervisor
+from ogive.training.fit import Outcome
+
+_MOST_OUTCOMES = 10_000
+_WORK = 4e9  # multiplications for the outcomes, and as many again for importance: each is some tenths of a second
+_FEWEST_SHUFFLED = 24  # examples; importance from fewer is noise
+_MOST_SHUFFLED = 2000
+_MOST_MAPS, _MOST_LEVELS, _MOST_FANS = 24, 120, 6
+
+
+def write_report(
+    path: Path, model: Model, data: DataModule, sampler: Sampler, outcome: Outcome, warnings: list[str]
+) -> None:
+    """The model is worth more than its report, so a failure here is only a warning."""
+    try:
+        with torch.random.fork_rng(devices=[]):
+            facts = gather(model, data, sampler, outcome, warnings)
+        _atomic.write(path, report.page(facts))
+    except Exception as error:
+        _console.warn(f"the model is saved, but its report could not be made ({type(error).__name__}: {error}).")
+
+
+def gather(model: Model, data: DataModule, sampler: Sampler, outcome: Outcome, warnings: list[str]) -> report.Facts:
+    codec, spec = model._codec, model._codec.spec
+    judged_on: Literal["test", "validation", "training"]
+    judged_on = "test" if data._test is not None else "validation" if sampler.held_out.numel() else "training"
+    with _weights(model._forecaster, outcome.unseeing if judged_on == "validation" else None):
+        trials = _trials(model._forecaster, data, sampler)
+        knots = torch.cat([trial.knots(part) for trial in trials for part in trial.parts()])
+        importance, on_importance = _importance(trials)
+    index, truth, weight = (torch.cat([getattr(t, name) for t in trials]) for name in ("index", "truth", "weight"))
+    known = weight > 0
+    predicted = trials[0].distribution(knots[known])
+    outcomes = _outcomes(predicted, truth[known].numpy(), weight[known].numpy())
+
+    if data._test is None:
+        step = known.nonzero()[:, 1].numpy() + 1 if spec.horizon else None
+        sample = Examples(data._source, index, truth=outcomes.observed, weight=outcomes.weight, step=step)
+        found = scores([(np.arange(len(predicted)), predicted)], sample)
+    else:
+        found = _under("test/", model.metrics)
+    bands = trials[0].distribution(knots).quantile(FAN_LEVELS).reshape(*truth.shape, -1)
+    observed = truth.where(known, torch.nan).numpy()
+    maps, on_maps = _maps(model, data, sampler, [row.column for row in importance])
+    return report.Facts(
+        target=codec.target,
+        kind="forecast" if spec.horizon else "sequence" if spec.lookback else "table",
+        summary=data._summary(),
+        judged_on=judged_on,
+        scores=found,
+        baseline=_under("baseline/", model.metrics),
+        history=outcome.history,
+        outcomes=outcomes,
+        roles=codec.roles(),
+        warnings=list(warnings),
+        settings=_settings(model, outcome, sampler),
+        fans=_series_fans(data, index, observed, bands) if spec.lookback else [_table_fan(observed[:, 0], bands[:, 0])],
+        importance=importance,
+        maps=maps,
+        notes={"importance": on_importance, "maps": on_maps},
+    )
+
+
+def _under(prefix: str, metrics: dict[str, Any]) -> dict[str, float]:
+    return {key.removeprefix(prefix): value for key, value in metrics.items() if key.startswith(prefix)}
+
+
+@contextmanager
+def _weights(forecaster: Forecaster, weights: list[supervisor.Weights] | None) -> Iterator[None]:
+    """Inside the block the members have these weights, if any are given."""
+    if weights is None:
+        yield
+        return
+    final = [supervisor.weights_of(member) for member in forecaster._members]
+    supervisor.load(forecaster._members, weights)
+    try:
+        yield
+    finally:
+        supervisor.load(forecaster._members, final)
+
+
+def _work(forecaster: Forecaster) -> float:
+    """Roughly the multiplications that one example takes. Counting them, unlike timing, gives a report that repeats."""
+    layers = [layer for layer in forecaster.modules() if not isinstance(layer, nn.Embedding)]
+    weights = sum(weight.numel() for layer in layers for weight in layer.parameters(recurse=False))
+    steps = max(1, forecaster.cells_each // 2, min(forecaster.spec.lookback, 96) // 4)
+    return weights * steps + 10_000 * forecaster.cells_each * (2 + len(forecaster.members))
+
+
+def _trials(forecaster: Forecaster, data: DataModule, sampler: Sampler) -> list[Trial]:
+    """The test examples; failing that, each member's own held-out ones; failing that, training examples."""
+    most = max(int(min(_MOST_OUTCOMES / forecaster.cells_each, _WORK / _work(forecaster))), _FEWEST_SHUFFLED)
+    if data._test is not None:
+        return [Trial.of(forecaster, data._codec, data._test, most)]
+    held_out = sampler.held_out.cpu()
+    if not held_out.numel():
+        return [_own_trial(forecaster, data, _training_examples(sampler, most), most)]
+    folds = forecaster._folds(held_out)
+    judged = [(Forecaster(members, forecaster.calibration).to(forecaster.levels.device), at) for members, at in folds]
+    return [_own_trial(unseeing, data, index, -(-most // len(folds))) for unseeing, index in judged]
+
+
+def _training_examples(sampler: Sampler, count: int) -> Tensor:
+    steps = min(sampler.steps_per_epoch, -(-count // sampler.batch_size))
+    return sampler.batches(0, 0, steps, everything=False, device=torch.device("cpu"))[:, 0].unique()
+
+
+def _own_trial(forecaster: Forecaster, data: DataModule, among: Tensor, most: int) -> Trial:
+    """From the data that training used, where the outcomes are stored on the network's scale."""
+    index = among[np.random.default_rng(0).choice(len(among), min(len(among), most), replace=False)]
+    batch, codec = data._source.gather(index), data._codec
+    truth = data._source.restore(index, batch.target)
+    lower, upper = (bound.cpu() for bound in forecaster._members[0]._bounds(batch.inputs))
+    for bound, is_on_it in ((codec.lower, batch.target <= lower), (codec.upper, batch.target >= upper)):
+        if bound is not None:  # rounding must not take an outcome off its point mass
+            truth[is_on_it] = bound
+    shape = len(index), -1
+    return Trial(
+        forecaster, codec, data._source, index, truth.reshape(shape), batch.weight.double().reshape(shape), among
+    )
+
+
+def _outcomes(predicted: Distribution, observed: np.ndarray, weight: np.ndarray) -> report.Outcomes:
+    below, up_to = predicted.cdf(np.nextafter(observed, -np.inf)), predicted.cdf(observed)
+    pit = below + np.random.default_rng(0).random(len(observed)) * (up_to - below)
+    return report.Outcomes(observed, predicted.quantile(0.5), pit, weight)
+
+
+def _importance(trials: list[Trial]) -> tuple[list[report.Importance], str]:
+    columns, at_hand = len(_insight.inputs_of(trials[0].codec)), sum(len(trial.index) for trial in trials)
+    if not columns:
+        return [], "The model has no input columns."
+    if len(trials[0].donors) < 2:
+        return [], "There are too few examples to shuffle."
+    affordable = _WORK / _work(trials[0].forecaster) / (columns + 1)
+    if affordable < _FEWEST_SHUFFLED / 10:
+        return (
+            [],
+            f"Shuffling all {columns:,} columns would slow every run. model.importance(frame) does it on request.",
+        )
+    count = min(max(int(affordable), _FEWEST_SHUFFLED), _MOST_SHUFFLED, at_hand)
+    each, repeats = -(-count // len(trials)), min(max(int(affordable / count), 1), 5 if count < 500 else 1)
+    rows = [report.Importance(*row) for row in _insight.importance(trials, each, repeats)]
+    used, unit = (
+        sum(len(trial.index[:each]) for trial in trials),
+        "windows" if trials[0].codec.spec.lookback else "rows",
+    )
+    return rows, f"From {used:,} {unit}; model.importance(frame) takes any number."
+
+
+def _table_fan(observed: np.ndarray, bands: np.ndarray) -> report.Fan:
+    count = min(len(bands), 60)
+    rows = np.argsort(bands[:, 2])[((np.arange(count) + 0.5) * len(bands) / count).astype(int)]
+    return report.Fan("Predicted distributions", np.arange(1, count + 1), observed[rows], bands[rows])
+
+
+def _series_fans(data: Any, index: Tensor, observed: np.ndarray, bands: np.ndarray) -> list[report.Fan]:
+    """Of different series where there are several, and otherwise at random; complete windows are preferred."""
+    spec, judged = data.spec, data._test
+    history, source = (judged.history, judged.source) if judged else (data._history, data._source)
+    panel = history.panel
+    anchors = panel.starts[index.numpy()] if isinstance(source, MatrixSource) else index.numpy() >> 2
+    order = np.argsort(np.isnan(observed).mean(1) > 0.2, kind="stable")
+    firsts = order[np.sort(np.unique(panel.owner[anchors[order]], return_index=True)[1])]
+    fans = []
+    for at in sorted(list(dict.fromkeys([*firsts, *order]))[:_MOST_FANS], key=lambda at: anchors[at]):
+        anchor, series = anchors[at], panel.owner[anchors[at]]
+        if spec.horizon:
+            seen = min(spec.lookback, max(3 * (spec.gap + spec.horizon), 24), anchor + 1 - panel.starts[series])
+            values = np.r_[history.values[anchor + 1 - seen : anchor + 1], np.full(spec.gap, np.nan), observed[at]]
+            steps, shown = np.arange(len(values)) + 1 - seen, bands[at]
+        else:
+            length = min(spec.lookback, panel.starts[series + 1] - anchor)
+            steps, values, shown = np.arange(length), observed[at, :length], bands[at, :length]
+        name = "/".join(map(str, panel.ids.row(int(series)))) + ", " if panel.ids.width else ""
+        stamp = panel.stamps(np.array([anchor]))[0]
+        when = f"{stamp:%Y-%m-%d %H:%M}".removesuffix(" 00:00") if hasattr(stamp, "strftime") else stamp
+        fans.append(report.Fan(f"{name}from {when}", steps, values, shown))
+    return fans
+
+
+def _maps(model: Model, data: DataModule, sampler: Sampler, ranked: list[str]) -> tuple[list[report.EmbeddingMap], str]:
+    """Of the most important categorical columns, with the levels that are commonest in a sample of training data."""
+    rank = {name: place for place, name in enumerate(ranked)}
+    columns = [column for column in _insight.inputs_of(model._codec) if len(column.levels) > 1]
+    columns.sort(key=lambda column: rank.get(column.column, 0))
+    if not columns:
+        return [], ""
+    inputs = data._source.gather(_training_examples(sampler, data._source.chunk)[: 2 * data._source.chunk]).inputs
+    maps = []
+    for column in columns[:_MOST_MAPS]:
+        counts = column.of(inputs).flatten().bincount(minlength=len(column.levels) + 1)[1:]
+        chosen = counts.sort(descending=True, stable=True).indices[:_MOST_LEVELS]
+        if spaces := _insight.vectors(model._forecaster, column, chosen + 1):
+            points = np.pad(_insight.shared_axes(spaces), ((0, 0), (0, 1)))[:, :2]
+            levels = [column.levels[code] for code in chosen.tolist()]
+            maps.append(report.EmbeddingMap(column.column, levels, points, len(column.levels)))
+    rest = f"These are {_MOST_MAPS} of {len(columns):,} columns; model.embeddings(column) gives any other."
+    return maps, rest if len(columns) > _MOST_MAPS else ""
+
+
+def _settings(model: Model, outcome: Outcome, sampler: Sampler) -> dict[str, str]:
+    def with_arguments(name: str, arguments: dict[str, Any]) -> str:
+        listed = ", ".join(f"{key}={list(x) if isinstance(x, tuple) else x}" for key, x in arguments.items())
+        return f"{name} ({listed})" if listed else name
+
+    blueprint, parameters = model._parts.blueprint, sum(x.numel() for x in model._forecaster.members[0].parameters())
+    return {
+        "Model": with_arguments(blueprint.plugin, blueprint.arguments),
+        "Head": with_arguments(blueprint.head, blueprint.head_arguments),
+        "Members": f"{blueprint.members}, of {parameters:,} weights each",
+        "Training": f"{outcome.steps:,} steps of {sampler.batch_size:,} in {outcome.seconds:.1f} s",
+        "Device": f"{outcome.device}, on the {outcome.engine} engine",
+        "Versions": f"Ogive {ogive.__version__}, torch {torch.__version__}",
+    }

@@ -1,0 +1,128 @@
+"""Ogive's table models as a scikit-learn estimator."""
+
+import numbers
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+
+from ogive._api import fit
+from ogive._errors import OgiveError
+from ogive.files._frames import from_array, is_pandas
+from ogive.scoring.distribution import Distribution
+
+try:
+    from sklearn.base import BaseEstimator, RegressorMixin
+    from sklearn.utils import check_array, check_consistent_length, check_random_state, column_or_1d
+    from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
+except ImportError as error:
+    raise ImportError('OgiveRegressor needs scikit-learn 1.6 or later: pip install "ogive[sklearn]".') from error
+
+
+class OgiveRegressor(RegressorMixin, BaseEstimator):
+    """Takes arrays or frames, with text, dates and missing values as they are. After `fit`, `model_` is the model.
+
+    `members` and `steps` default to the plugin's own. `categorical` lists columns by name or position. `data` holds
+    any further `data.` keys, and `overrides` any other config keys, written as on the command line.
+    """
+
+    def __init__(
+        self,
+        model: str = "bernstein",
+        *,
+        members: int | None = None,
+        steps: int | None = None,
+        categorical: Sequence[str | int] | None = None,
+        lower: float | None = None,
+        upper: float | None = None,
+        data: Mapping[str, Any] | None = None,
+        overrides: Sequence[str] = (),
+        random_state: Any = 0,
+    ) -> None:
+        self.model = model
+        self.members = members
+        self.steps = steps
+        self.categorical = categorical
+        self.lower = lower
+        self.upper = upper
+        self.data = data
+        self.overrides = overrides
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Train on every row. Each member still holds out its own share, to stop and to calibrate."""
+        if y is None:
+            raise OgiveError("OgiveRegressor requires y to be passed, but the target y is None.")
+        frame = self._frame(X, reset=True)
+        target = column_or_1d(check_array(y, ensure_2d=False, dtype=np.float64, input_name="y"), warn=True)
+        check_consistent_length(frame, target)
+        if len(target) < 2:
+            raise OgiveError("training needs 2 rows or more, but there is only 1 sample.")
+        names = list(frame.columns)
+        keys = {"test": 0, "target": _unused("y", names), "lower": self.lower, "upper": self.upper}
+        added = {keys["target"]: target}
+        if sample_weight is not None:
+            keys["weight"] = _unused("sample_weight", names)
+            added[keys["weight"]] = _check_sample_weight(sample_weight, target, dtype=np.float64)
+        if self.categorical is not None:
+            keys["categorical"] = _named(self.categorical, names)
+        frame = frame.assign(**added) if is_pandas(frame) else frame.with_columns(map(pl.Series, added, added.values()))
+
+        is_seed = isinstance(self.random_state, numbers.Integral)
+        seed = self.random_state if is_seed else check_random_state(self.random_state).randint(2**31 - 1)
+        settings = {"seed": seed, "model.members": self.members, "optim.steps": self.steps}
+        overrides = [f"{key}={value}" for key, value in settings.items() if value is not None]
+        overrides += [self.overrides] if isinstance(self.overrides, str) else self.overrides
+        keys = {key: value for key, value in keys.items() if value is not None} | dict(self.data or {})
+        self.model_ = fit(frame, self.model, overrides=overrides, **keys)  # type: ignore[arg-type]
+        return self
+
+    def predict(self, X: Any, quantiles: float | Sequence[float] | None = None) -> np.ndarray:
+        """The mean [rows]; or with `quantiles`, those: [rows] for one number, [rows, k] for a list."""
+        check_is_fitted(self, "model_")
+        if quantiles is None:
+            return np.array(self.model_.predict(self._frame(X), [])["mean"])
+        return self.predict_distribution(X).quantile(quantiles)
+
+    def predict_distribution(self, X: Any) -> Distribution:
+        """Each row's whole distribution, with `mean`, `quantile`, `cdf` and `sample`."""
+        check_is_fitted(self, "model_")
+        return self.model_.distribution(self._frame(X))
+
+    def _frame(self, X: Any, reset: bool = False) -> Any:
+        """A frame with the names that `fit` saw. As everywhere in scikit-learn, columns go by position."""
+        is_frame = is_pandas(X) or isinstance(X, pl.DataFrame)
+        if not is_frame:
+            X = check_array(X, dtype=None, ensure_all_finite=False, estimator=self, input_name="X")
+        validate_data(self, X, reset=reset, skip_check_array=True)
+        names = list(getattr(self, "feature_names_in_", [f"x{place}" for place in range(X.shape[1])]))
+        if is_pandas(X):
+            return X.reset_index(drop=True).set_axis(names, axis=1)
+        columns = X.get_columns() if is_frame else map(_column, X.T)
+        return pl.DataFrame(dict(zip(names, columns, strict=True)))
+
+
+def _column(values: np.ndarray) -> pl.Series:
+    if values.dtype == object:  # NaN marks a missing value among text too
+        values = np.where(values != values, None, values)
+    return from_array(values).fetch(0)
+
+
+def _named(columns: Any, names: list[str]) -> list[str]:
+    listed = [columns] if isinstance(columns, str | int) else list(columns)
+    for column in listed:
+        if not isinstance(column, str) and not (type(np.array(column).item()) is int and 0 <= column < len(names)):
+            raise OgiveError(f"categorical lists names, or positions from 0 to {len(names) - 1}, not {column!r}.")
+    return [column if isinstance(column, str) else names[column] for column in listed]
+
+
+def _unused(name: str, taken: list[str]) -> str:
+    while name in (other.strip().lower() for other in taken):
+        name += "_"
+    return name

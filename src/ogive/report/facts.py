@@ -1,0 +1,56 @@
+"""What a report shows, as plain data."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+FAN_LEVELS = (0.05, 0.25, 0.5, 0.75, 0.95)
+
+
+class Outcomes(NamedTuple):
+    """A sample of predictions with what was then observed. Each is [n]."""
+
+    observed: np.ndarray
+    median: np.ndarray
+    pit: np.ndarray  # the predicted probability of a lower outcome, randomised at point masses
+    weight: np.ndarray
+
+
+class Fan(NamedTuple):
+    title: str
+    steps: np.ndarray  # [T]
+    observed: np.ndarray  # [T], NaN where there is none
+    quantiles: np.ndarray  # [H, 5] at FAN_LEVELS, for the last H steps
+
+
+class Importance(NamedTuple):
+    column: str
+    importance: float  # the rise in CRPS when the column is shuffled
+    std_error: float
+
+
+class EmbeddingMap(NamedTuple):
+    column: str
+    levels: list[str]  # those shown, commonest first
+    points: np.ndarray  # [levels, 2]
+    total: int  # levels in all
+
+
+@dataclass(frozen=True, kw_only=True)
+class Facts:
+    target: str
+    kind: Literal["table", "forecast", "sequence"]
+    summary: str  # how much data, and how it was split
+    judged_on: Literal["test", "validation", "training"]
+    scores: dict[str, float]
+    baseline: dict[str, float]
+    history: list[dict[str, float]]
+    outcomes: Outcomes
+    roles: dict[str, str]
+    warnings: list[str]
+    settings: dict[str, Any]
+    fans: list[Fan] = field(default_factory=list)
+    importance: list[Importance] = field(default_factory=list)  # largest first
+    maps: list[EmbeddingMap] = field(default_factory=list)
+    notes: dict[str, str] = field(default_factory=dict)  # on the "importance" or "maps": what is left out, and why

@@ -1,0 +1,231 @@
+"""The page: its sections and their wording. It has no scripts and loads nothing."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ogive.report import plots
+from ogive.report.facts import Facts
+from ogive.report.text import number, text
+
+_SCORES = {
+    "crps": ("CRPS", "error of the whole distribution"),
+    "mae": ("MAE", "absolute error of the median"),
+    "rmse": ("RMSE", "root squared error of the mean"),
+    "mase": ("MASE", "MAE over the history's naive error"),
+    "wql": ("WQL", "quantile loss over the target's size"),
+    "coverage90": ("Coverage", "of the 90% interval"),
+}
+_DATA = {"test": "test data", "validation": "validation data", "training": "training data"}
+_CAVEATS = {
+    "validation": "No test data was set aside, so this page uses the validation data, predicted by weights that were "
+    "not fitted to it. That data also chose when to stop and set the calibration, so the results flatter a little.",
+    "training": "No data was held out, so this page uses the training data. It shows how closely the model fits "
+    "that data, and not how well it will predict.",
+}
+_BASELINES = {
+    "table": "the better of the target's own quantiles and a linear fit with residual quantiles",
+    "forecast": "the seasonal naive forecast",
+    "sequence": "a forecast that ignores the inputs",
+}
+_FANS = {
+    "table": ("rows, in order of predicted median", "Rows picked evenly from the lowest prediction to the highest."),
+    "forecast": ("steps from the last one seen", "Each forecast was made from what was known at step 0."),
+    "sequence": ("step", "Each step is predicted from the inputs up to it."),
+}
+_UNFOLDED = 15  # rows of a long table
+
+
+def page(facts: Facts) -> str:
+    style = Path(__file__).with_name("style.css").read_text(encoding="utf-8")
+    sections = (_opening, _calibration, _predictions, _importance, _maps, _columns, _settings)
+    body = "\n".join(section(facts) for section in sections)
+    return f"""<!doctype html>
+<html lang="en"><head><meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<title>{text(facts.target)}: Ogive report</title>
+<style>{style}</style></head>
+<body>{body}</body></html>
+"""
+
+
+def _name(value: object) -> str:
+    return f"<bdi>{text(value)}</bdi>"
+
+
+def _figure(title: str, content: str, caption: str = "") -> str:
+    return (
+        f"<figure>{title and f'<h3>{title}</h3>'}{content}{caption and f'<figcaption>{caption}</figcaption>'}</figure>"
+    )
+
+
+def _cards(figures: Iterable[str]) -> str:
+    return f'<div class="cards">{"".join(figures)}</div>'
+
+
+def _table(style: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """The cells are markup. A long table is folded after its first rows."""
+
+    def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+        lines = [f"<tr>{''.join(f'<th>{cell}</th>' for cell in header)}</tr>"] if header else []
+        lines += [f"<tr>{''.join(f'<td>{cell}</td>' for cell in row)}</tr>" for row in rows]
+        return f'<table class="{style}">{"".join(lines)}</table>'
+
+    if len(rows) <= 2 * _UNFOLDED:
+        return table(header, rows)
+    rest = f"<details><summary>{len(rows) - _UNFOLDED:,} more</summary>{table((), rows[_UNFOLDED:])}</details>"
+    return table(header, rows[:_UNFOLDED]) + rest
+
+
+def _opening(facts: Facts) -> str:
+    parts = [f"<h1>Predicting {_name(facts.target)}</h1>", f'<p class="soft">{text(facts.summary, 600)}</p>']
+    parts.append(f'<p class="verdict">{_verdict(facts)}</p>')
+    if facts.judged_on in _CAVEATS:
+        parts.append(f'<div class="notice">{_CAVEATS[facts.judged_on]}</div>')
+    if facts.warnings:
+        items = [f"<li>{text(warning, 1000)}</li>" for warning in facts.warnings]
+        rest = f"<details><summary>{len(items) - 5:,} more</summary><ul>{''.join(items[5:])}</ul></details>"
+        parts.append(f'<div class="notice"><b>Warnings</b><ul>{"".join(items[:5])}</ul>{rest * (len(items) > 5)}</div>')
+    scatter = _figure(
+        "Predicted against observed",
+        plots.predicted_and_observed(facts.outcomes),
+        "Half of the points should lie on each side of the dashed line, all along it.",
+    )
+    return "".join(parts) + _cards([_scores(facts), scatter, _learning(facts)])
+
+
+def _verdict(facts: Facts) -> str:
+    ours, theirs = facts.scores["crps"], facts.baseline.get("crps")
+    held = facts.scores.get("coverage90")
+    said = f"is {number(ours)}"
+    if theirs:
+        change = ours / theirs - 1
+        size = f"{abs(change):.{int(abs(change) < 0.1)}%}"
+        said = f'is <b class="good">{size} lower</b>' if change < 0 else f'is <b class="bad">{size} higher</b>'
+        said += " than the baseline's"
+    intervals = "" if held is None else f", and its 90% intervals hold <b>{held:.1%}</b> of the outcomes"
+    return f"On the {_DATA[facts.judged_on]}, the model's error (CRPS) {said}{intervals}."
+
+
+def _scores(facts: Facts) -> str:
+    def cell(scores: dict[str, float], key: str) -> str:
+        return f"{scores[key]:.1%}" if key == "coverage90" and key in scores else number(scores.get(key))
+
+    columns = {"Model": facts.scores} | ({"Baseline": facts.baseline} if facts.baseline else {})
+    rows = [
+        [f"{name}<small>{meaning}</small>", *(cell(scores, key) for scores in columns.values())]
+        for key, (name, meaning) in _SCORES.items()
+        if key in facts.scores
+    ]
+    baseline = f"The baseline is {_BASELINES[facts.kind]}." if facts.baseline else "A baseline needs test data."
+    return _figure("Scores", _table("scores", ["", *columns], rows), f"Lower errors are better. {baseline}")
+
+
+def _learning(facts: Facts) -> str:
+    if not facts.history:
+        return ""
+    caption = 'The members\' mean loss on <b class="other">training</b> data'
+    if any("val/loss" in row for row in facts.history):
+        caption += ' and on <b class="model">validation</b> data'
+    return _figure("Learning curves", plots.learning_curves(facts.history), f"{caption}, on the network's own scale.")
+
+
+def _calibration(facts: Facts) -> str:
+    outcomes = facts.outcomes
+    half, most = plots.coverage(outcomes, np.array([0.5, 0.9]))
+    figures = [
+        _figure(
+            "PIT histogram",
+            plots.pit_histogram(outcomes),
+            "Flat is right. A U means intervals too narrow, a hump too wide, and a slope a bias. "
+            "By chance, independent outcomes would put 19 bars in 20 within the grey band.",
+        ),
+        _figure(
+            "Interval coverage",
+            plots.coverage_curve(outcomes),
+            f"The 50% intervals hold {half:.0%} and the 90% intervals {most:.0%}. Below the dashed line is "
+            "overconfident. An outcome on a point mass gets a random level within it, here and in the histogram.",
+        ),
+    ]
+    if facts.kind == "table":
+        figures += _fans(facts)
+    elif len(model := _by_step(facts.scores)) > 1:
+        caption = 'The CRPS of the <b class="model">model</b>'
+        caption += ' and of the <b class="other">baseline</b>.' if facts.baseline else "."
+        figures.append(_figure("Error by step ahead", plots.by_step_ahead(model, _by_step(facts.baseline)), caption))
+    sample = f'<p class="soft">From {len(outcomes.pit):,} outcomes of the {_DATA[facts.judged_on]}.</p>'
+    return f"<h2>Can the intervals be believed?</h2>{sample}{_cards(figures)}"
+
+
+def _by_step(scores: dict[str, float]) -> dict[int, float]:
+    return {int(key.removeprefix("crps_step")): score for key, score in scores.items() if key.startswith("crps_step")}
+
+
+def _fan_key(facts: Facts) -> str:
+    marks = "The dots are" if facts.kind == "table" else "The thin line is"
+    return f'{_FANS[facts.kind][1]} {marks} observed; the <b class="model">median</b> has 50% and 90% bands.'
+
+
+def _fans(facts: Facts) -> list[str]:
+    is_table = facts.kind == "table"
+    return [
+        _figure(_name(fan.title), plots.fan(fan, _FANS[facts.kind][0], not is_table), _fan_key(facts) * is_table)
+        for fan in facts.fans
+    ]
+
+
+def _predictions(facts: Facts) -> str:
+    if facts.kind == "table":
+        return ""
+    return f'<h2>Forecasts</h2><p class="soft">{_fan_key(facts)}</p>{_cards(_fans(facts))}'
+
+
+def _importance(facts: Facts) -> str:
+    largest = max((row.importance for row in facts.importance), default=0.0)
+    rows = [
+        [
+            _name(row.column),
+            f'<i style="width:{max(row.importance, 0) / largest if largest > 0 else 0:.1%}"></i>',
+            f'{number(row.importance, 3)} <span class="soft">± {number(row.std_error, 2)}</span>',
+        ]
+        for row in facts.importance
+    ]
+    about = (
+        "Permutation importance: how much the CRPS rises when one column is shuffled, with its standard error. "
+        "It shows what the model leans on, not what causes the outcome; correlated columns share the credit. "
+    )
+    table = _figure("", _table("bars", ["Column", "", "Rise in CRPS"], rows)) if rows else ""
+    return f'<h2>Which columns matter?</h2><p class="soft">{about * bool(rows)}{_note(facts, "importance")}</p>{table}'
+
+
+def _maps(facts: Facts) -> str:
+    if not facts.maps:
+        return ""
+    figures = []
+    for found in facts.maps:
+        some = f"The commonest {len(found.levels):,} of " if len(found.levels) < found.total else ""
+        figures.append(_figure(_name(found.column), plots.embedding_map(found), f"{some}{found.total:,} levels."))
+    about = (
+        "The learned embeddings, on their first two principal axes. The model treats nearby levels alike; the axes "
+        "mean nothing in themselves, and the map of an unimportant column is mostly noise. "
+    )
+    return f'<h2>Which levels are alike?</h2><p class="soft">{about}{_note(facts, "maps")}</p>{_cards(figures)}'
+
+
+def _note(facts: Facts, section: str) -> str:
+    return text(facts.notes.get(section, ""), 600)
+
+
+def _columns(facts: Facts) -> str:
+    rows = [[_name(name), text(role, 300)] for name, role in facts.roles.items()]
+    about = (
+        "If a role is wrong, set <code>data.categorical</code>, <code>data.numeric</code> or <code>data.drop</code>."
+    )
+    return f'<h2>Columns</h2><p class="soft">{about}</p>{_figure("", _table("pairs", ["Column", "Role"], rows))}'
+
+
+def _settings(facts: Facts) -> str:
+    rows = [[text(name), text(value, 600)] for name, value in facts.settings.items()]
+    return f"<h2>This run</h2>{_figure('', _table('pairs', (), rows))}"
