@@ -36,7 +36,12 @@ INLINE Floats polynomial(Floats x, Floats total, float next, Rest... rest) {
 }
 
 INLINE Floats sqrt(Floats x) {
-#if defined(__AVX__)
+#if defined(OGIVE_AVX512)  // an estimate and a Newton step, which leave the slow divider free
+  Floats inverse;
+  asm("vrsqrt14ps %1, %0" : "=v"(inverse) : "v"(x));
+  Floats root = x * inverse;
+  x = ((x == 0) | (x == INFINITE)) ? x : root + (x - root * root) * (0.5f * inverse);
+#elif defined(__AVX__)
   asm("vsqrtps %1, %0" : "=v"(x) : "v"(x));
 #elif defined(__x86_64__)
   asm("sqrtps %1, %0" : "=x"(x) : "x"(x));
@@ -75,6 +80,19 @@ INLINE Floats exp(Floats x) {
 #endif
 }
 
+template <class T> INLINE T sigmoid(T x) { return 1 / (1 + exp(-x)); }
+
+#if defined(OGIVE_AVX512) && defined(__AVX512DQ__)
+// Activations spend their time here. This takes fewer steps than exp, and loses digits only where it is near zero.
+INLINE Floats sigmoid(Floats x) {
+  Floats power = x * -1.44269504f, fraction, y;
+  asm("vreduceps $1, %1, %0" : "=v"(fraction) : "v"(power));
+  y = polynomial(fraction, splat(0.00186713048f), 0.00901702918f, 0.0557999142f, 0.24016445f, 0.693151312f, 1.f);
+  asm("vscalefps %2, %1, %0" : "=v"(y) : "v"(y), "v"(power));
+  return 1 / (1 + y);
+}
+#endif
+
 INLINE Floats expm1(Floats x) { return abs(x) < 0.35f ? expm1_near_zero(x) : exp(x) - 1; }
 
 INLINE Floats log(Floats x) {
@@ -90,8 +108,8 @@ INLINE Floats log(Floats x) {
 }
 
 INLINE Floats log1p(Floats x) {
-  Floats sum = 1 + x, lost = (x - (sum - 1)) / sum;
-  return log(sum) + (lost == lost ? lost : Floats{});
+  Floats sum = 1 + x, lost = x - (sum - 1);
+  return log(sum) + (x < 1 ? lost * (1 - x) : Floats{});
 }
 
 // The sine of x - turns * pi, negated where the low bit of `flip` is set.

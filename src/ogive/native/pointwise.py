@@ -8,7 +8,7 @@ from typing import Any
 from ogive.native.expressions import BOOL, INT, Expr, Operand, apply, cast, where
 
 Formula = Callable[..., Any]
-VECTOR_FUNCTIONS = "abs sqrt exp expm1 log log1p sin cos tanh erf floor ceil trunc rint".split()  # noqa: SIM905
+VECTOR_FUNCTIONS = "abs sqrt exp expm1 log log1p sin cos tanh erf sigmoid floor ceil trunc rint".split()  # noqa: SIM905
 SCALAR_FUNCTIONS = "tan asin acos atan atan2 sinh cosh asinh acosh atanh erfc lgamma hypot".split()  # noqa: SIM905
 exp, log, log1p, sqrt, tanh, erf, magnitude, maximum, minimum, equal = (
     functools.partial(apply, op)
@@ -27,7 +27,7 @@ def _sign(x: Expr) -> Expr:
 
 
 def _sigmoid(x: Expr) -> Expr:
-    return 1 / (1 + exp(-x))
+    return apply("sigmoid", x)
 
 
 def _power(x: Expr, exponent: Expr) -> Any:
@@ -167,7 +167,6 @@ FORMULAS: dict[str, Formula] = {op: _function(op) for op in VECTOR_FUNCTIONS + S
     "hardtanh_backward": lambda gradient, x, low, high: where((x <= low) | (x >= high), 0, gradient),
     "elu": lambda x, alpha, scale, inner: where(x > 0, x * scale, apply("expm1", x * inner) * (alpha * scale)),
     "elu_backward": _elu_backward,
-    "sigmoid": _sigmoid,
     "sigmoid_backward": lambda gradient, y: gradient * (1 - y) * y,
     "tanh_backward": lambda gradient, y: gradient * (1 - y * y),
     "softplus": lambda x, beta, limit: where(x * beta > limit, x, log1p(exp(x * beta)) / beta),
