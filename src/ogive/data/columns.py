@@ -1,7 +1,7 @@
 """Fitted encoders for one column each: a number, a category or a point in time."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
@@ -170,6 +170,32 @@ def _wall_seconds(stamps: pl.Series, zone: str | None) -> np.ndarray:
     if getattr(stamps.dtype, "time_zone", None):
         stamps = (stamps.dt.convert_time_zone(zone) if zone else stamps).dt.replace_time_zone(None)
     return stamps.cast(pl.Datetime("ms")).to_physical().cast(pl.Float64).to_numpy() / 1000
+
+
+def clock(table: Table, name: str, target: np.ndarray, scale: bool) -> Calendar | Number:
+    """The encoder of a table's `data.time`, which is more sparing than that of other dates.
+
+    Rows of one day share their luck, so over a short span a calendar lets a network learn days by heart.
+    And the trend will be extrapolated, though in less than a year a trend is mostly season.
+    """
+    stamps = table.column(name, "time")
+    if not stamps.dtype.is_temporal():
+        return Number.fit(table, name, scale)
+    calendar = Calendar.fit(table, name)
+    if "year" in calendar.cycles:
+        return calendar
+    weekdays = calendar.weekdays and _weekdays_differ(_wall_seconds(stamps, calendar.zone) // _DAY, target)
+    return replace(calendar, trend=None, weekdays=weekdays)
+
+
+def _weekdays_differ(days: np.ndarray, target: np.ndarray) -> bool:
+    """An analysis of variance of the daily means by weekday, within weeks, at about the 5% level."""
+    means = pl.DataFrame({"day": days, "y": target}).group_by("day").mean().sort("day")
+    in_week = pl.col("y") - pl.col("y").mean().over(pl.col("day") // 7)
+    means = means.with_columns(in_week).with_columns(effect=pl.col("y").mean().over(pl.col("day") % 7))
+    explained, left = (means["effect"] ** 2).sum(), ((means["y"] - means["effect"]) ** 2).sum()
+    freedom = len(means) - (means["day"] // 7).n_unique() - 6
+    return bool(float(explained) / 6 * freedom > 2.4 * float(left))
 
 
 Column = Number | Category | Calendar

@@ -96,7 +96,7 @@ class _Batches:
 
     def __init__(self, epoch: Callable[[int], Iterator[Batch]], length: int) -> None:
         self._epoch, self._length, self._number = epoch, length, 0
-        self.sampler = self  # Lightning looks here for set_epoch
+        self.sampler, self.batch_sampler = self, None  # Lightning looks in these for set_epoch
 
     def set_epoch(self, number: int) -> None:
         self._number = number

@@ -10,7 +10,7 @@ from ogive import _console, files
 from ogive._arguments import checked
 from ogive._errors import OgiveError, listing
 from ogive.data import splits
-from ogive.data.columns import Calendar, Number
+from ogive.data.columns import clock
 from ogive.data.encoder import Encoder, declared_roles
 from ogive.data.module import DataModule
 from ogive.data.options import DataOptions, targets, weights
@@ -75,9 +75,7 @@ class TableDataModule(DataModule):
         others = [name for name in names if not (follows_time and name == time)]
         encoder = Encoder.fit(training, others, scale=options.scale, **roles)
         if time and follows_time:
-            dated = training.column(time, "time").dtype.is_temporal()
-            clock = Calendar.fit(training, time) if dated else Number.fit(training, time, options.scale)
-            encoder = replace(encoder, columns=[*encoder.columns, clock])
+            encoder = replace(encoder, columns=[*encoder.columns, clock(training, time, truth, options.scale)])
         if truth.min() == truth.max():
             _console.warn(f'the target "{target}" is constant: every training row holds {truth[0]:g}.')
         scaling = TargetScale.fit(truth) if options.scale else TargetScale()
