@@ -1,17 +1,22 @@
 """`ogive.fit`."""
 
 import os
+import signal
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ogive._config.job import FROM_A_FRAME, Job
+from ogive._config import Config
+from ogive._config.job import FROM_A_FRAME, TOP_KEYS, Job
 from ogive._config.loading import load_config
 from ogive._config.overrides import value_of
 from ogive._errors import OgiveError
+from ogive._launch import launch
 from ogive._model import Model
-from ogive._run import run
+from ogive._signals import Interrupted
+
+_Folder = str | os.PathLike[str] | None
 
 
 def fit(
@@ -19,27 +24,47 @@ def fit(
     model: str | None = None,
     *,
     overrides: Sequence[str] = (),
-    out: str | os.PathLike[str] | None = None,
+    out: _Folder = None,
+    init: _Folder = None,
+    resume: _Folder = None,
     **keys: Any,
 ) -> Model:
     """Train on a frame or a file, and return the model.
 
     `keys` are the `data.` config keys, and `overrides` any others, as on the command line. The model is
-    `embed_mlp` unless named. Nothing is written unless `out` names a folder for the run.
+    `embed_mlp` unless named. Nothing is written unless `out` names a folder for the run. `init` is a saved
+    model to start from, and `resume` an interrupted run to carry on.
     """
     overrides = [overrides] if isinstance(overrides, str) else list(overrides)
     if model is not None and not isinstance(model, str):
         raise OgiveError("model must be a plugin's name. Give a class one with @ogive.register(NAME).")
+    for key in keys.keys() & TOP_KEYS:
+        raise OgiveError(f'{key} is not a data. key. Pass it as overrides=["{key}={keys[key]}"].')
     named = [] if model is None or value_of(overrides, "model") else [f"model={model}"]
-    config = load_config([*named, *overrides])
+    folders = {"out": out, "init": init, "resume": resume}
+    if wrong := [key for key, path in folders.items() if not isinstance(path, str | os.PathLike | None)]:
+        raise OgiveError(f"{wrong[0]} must be a folder's path. To start from a model in memory, save it first.")
+    config = load_config([*named, *overrides, *(f'{key}="{os.fspath(path)}"' for key, path in folders.items() if path)])
     data = keys.pop("path", None) if data is None else data
-    config["data"] |= {key: _plain(value) for key, value in keys.items()}
+    _set_data_keys(config, {key: _plain(value) for key, value in keys.items()})
     is_path = isinstance(data, str | os.PathLike)
     if data is not None:
         config["data"]["path"] = os.fspath(data) if is_path else FROM_A_FRAME
-    if out is not None:
-        config["out"] = os.fspath(out)
-    return run(Job(config, None if is_path else data))  # type: ignore[return-value]
+    try:
+        return launch(Job(config, None if is_path else data))
+    except Interrupted as interruption:
+        if interruption.number == signal.SIGTERM:  # the checkpoint is written, and the program was asked to end
+            raise SystemExit(128 + signal.SIGTERM) from interruption
+        raise
+
+
+def _set_data_keys(config: Config, keys: dict[str, Any]) -> None:
+    section = config["data"]
+    for key, value in keys.items():
+        is_a_source = key in ("test_path", "labels")
+        if config.get("resume") and not is_a_source and section.get(key) not in (value, [value]):
+            raise OgiveError(f"resume carries a run on as it was planned, so data.{key} cannot change.")
+        section[key] = value
 
 
 def _plain(value: Any) -> Any:
@@ -48,5 +73,7 @@ def _plain(value: Any) -> Any:
         return value.item()
     if isinstance(value, os.PathLike):
         return os.fspath(value)
-    is_list = isinstance(value, tuple | set | range) or getattr(value, "ndim", None) == 1
-    return [_plain(item) for item in value] if is_list or isinstance(value, list) else value
+    if isinstance(value, set):
+        return sorted(map(_plain, value), key=str)
+    is_list = isinstance(value, list | tuple | range) or getattr(value, "ndim", None) == 1
+    return [_plain(item) for item in value] if is_list else value

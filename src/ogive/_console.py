@@ -1,10 +1,12 @@
 """Everything said while work is under way: notes, warnings and progress bars. All of it goes to stderr."""
 
 import sys
+import textwrap
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
 
 from ogive._errors import OgiveWarning
 
@@ -35,6 +37,27 @@ def recording() -> Iterator[list[str]]:
     record: list[str] = []
     with _setting(_records, (*_records.get(), record)):
         yield record
+
+
+@contextmanager
+def speaking(notes: bool = True) -> Iterator[None]:
+    """A command's voice: notes are shown, and our warnings as one plain line each."""
+    show_others = warnings.showwarning
+
+    def show(message: Any, category: type[Warning], *where: Any, **more: Any) -> None:
+        say("warning", message) if category is OgiveWarning else show_others(message, category, *where, **more)
+
+    with warnings.catch_warnings(action="always", category=OgiveWarning), talkative(notes), recording():
+        warnings.showwarning = show
+        yield
+
+
+def is_talkative() -> bool:
+    return _talkative.get()
+
+
+def say(label: str, message: object) -> None:
+    print(f"{label}: " + textwrap.indent(str(message), " " * (len(label) + 2)).lstrip(), file=sys.stderr, flush=True)
 
 
 def note(text: str) -> None:

@@ -1,20 +1,32 @@
 """A run's folder: claiming it, and the files that describe the run."""
 
+import errno
 import json
 import math
+import os
+import shlex
+import sys
 import time
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from omegaconf import OmegaConf
 
 from ogive import _atomic
-from ogive._config.composing import Config
+from ogive._config import Config
 from ogive._config.overrides import escaped
 from ogive._errors import OgiveError
 
+COMMAND = "command.json"  # marks the folder of a sweep, a search or a backtest
 _HEADER = "# An Ogive run. Repeat it with: ogive train --config-dir THIS_FOLDER --config-name config out=NEW\n"
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def named(path: Any) -> Path:
+    return Path(os.path.expanduser(str(path)))  # noqa: PTH111 (the Path method raises for a folder called "~x")
 
 
 def fresh_name(label: str) -> str:
@@ -22,35 +34,116 @@ def fresh_name(label: str) -> str:
     return f"runs/{time.strftime('%Y-%m-%d_%H-%M-%S')}_{label}_{uuid.uuid4().hex[:4]}"
 
 
+def checkpoint(out: Path) -> Path:
+    return out / "checkpoints" / "last.ckpt"
+
+
 def is_finished(out: Path) -> bool:
     return (out / "metrics.json").exists()
 
 
+def has_work(out: Path) -> bool:
+    return is_finished(out) or checkpoint(out).exists()
+
+
+def resume_key(out: Path) -> str:
+    """`resume=` as it would be typed in a shell."""
+    return f"resume={shlex.quote(str(out))}"
+
+
 def refuse_if_used(out: Path) -> None:
     """Nothing is overwritten, except the config of a run that never got as far as a checkpoint."""
-    if out.exists() and not out.is_dir():
-        raise OgiveError(f"out={out} is a file. Choose a folder.")
-    if is_finished(out) or (out / "multirun.yaml").exists():
+    if is_finished(out):
         raise OgiveError(f"{out} already holds a finished run. Choose another out=, or remove that folder.")
-    if (out / "checkpoints" / "last.ckpt").exists():
-        raise OgiveError(f"{out} holds an interrupted run. Carry it on with resume={out}, or choose another out=.")
-    config = out / "config.yaml"
-    is_ours = config.is_file() and config.read_bytes().startswith(_HEADER.encode())
-    for name in ("model", "report.html", *["config.yaml"] * (not is_ours)):
+    if (out / COMMAND).exists():
+        raise OgiveError(f"{out} already holds a sweep or backtest. Choose another out=, or use {resume_key(out)}.")
+    if checkpoint(out).exists():
+        raise OgiveError(f"{out} holds an interrupted run. Carry it on with {resume_key(out)}, or choose another out=.")
+    for name in ("model", "report.html", *["config.yaml"] * (not is_run(out))):
         if (out / name).exists():
             raise OgiveError(f"{out} already holds {name}, which a run would overwrite. Choose another out=.")
 
 
-def write_config(out: Path, config: Config) -> None:
-    """With absolute paths, so that the run can be repeated or resumed from any folder."""
+def is_run(folder: Path) -> bool:
+    config = folder / "config.yaml"
+    return config.is_file() and config.read_bytes().startswith(_HEADER.encode())
+
+
+@contextmanager
+def claimed(out: Path, config: Config) -> Iterator[None]:
+    """Hold the folder for one run. If the run is refused before it has written anything, nothing is left."""
+    is_resumed = bool(config.get("resume"))
+    with held(out):
+        if not is_resumed:
+            refuse_if_used(out)
+            _atomic.write(out / "config.yaml", config_text(out, config))
+        for half_written in checkpoint(out).parent.glob(".*.last.ckpt"):  # by a process that was killed
+            half_written.unlink()
+        try:
+            yield
+        except OgiveError:
+            if not is_resumed and [path.name for path in out.iterdir()] == ["config.yaml"]:
+                (out / "config.yaml").unlink()
+            raise
+        except OSError as error:  # from a logger or a callback; our own writes explain themselves
+            if error.errno not in _NO_ROOM:
+                raise
+            raise OgiveError(
+                f"could not write in {out}: {error.strerror}. Free some space, and carry on with {resume_key(out)}."
+            ) from error
+
+
+@contextmanager
+def held(folder: Path) -> Iterator[None]:
+    """Make a folder, and keep other runs out of it while this process lives. If it stays empty, it goes again."""
+    try:
+        made = [path for path in (folder, *folder.parents) if not path.exists()]
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror
+        raise OgiveError(f"out={folder} cannot be made a folder: {cause}. Choose another out=.") from error
+    with _locked(folder):
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                for path in made:
+                    path.rmdir()
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    if sys.platform == "win32":
+        yield
+        return
+    import fcntl
+
+    handle = os.open(folder, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise OgiveError(f"another run is working in {folder}. Wait for it, or choose another out=.") from None
+        except OSError:  # some network file systems have no locks
+            pass
+        yield
+    finally:
+        os.close(handle)
+
+
+def config_text(out: Path, config: Config) -> str:
+    """With absolute paths, so that the run can be repeated or resumed from any folder. A frame becomes `???`."""
 
     def absolute(path: Any) -> Any:
-        return path if path in (None, "???") else str(Path(path).expanduser().absolute())
+        if not isinstance(path, str):
+            return None if path is None else "???"
+        return path if path == "???" else str(named(path).absolute())
 
-    data = config["data"] | {key: absolute(config["data"].get(key)) for key in ("path", "test_path")}
-    saved = config | {"data": data, "out": absolute(out), "init": absolute(config.get("init")), "resume": None}
+    data = config["data"]
+    data = data | {key: absolute(data[key]) for key in ("path", "test_path", "labels") if key in data}
+    saved = config | {"data": data, "out": absolute(str(out)), "init": absolute(config.get("init")), "resume": None}
     saved.pop("search", None)
-    _atomic.write(out / "config.yaml", _HEADER + OmegaConf.to_yaml(OmegaConf.create(escaped(saved))))
+    return _HEADER + OmegaConf.to_yaml(OmegaConf.create(escaped(saved)))
 
 
 def write_metrics(out: Path, metrics: dict[str, Any]) -> None:

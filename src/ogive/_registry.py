@@ -34,6 +34,10 @@ class Plugin:
         """The leading arguments that Ogive passes itself: a model's spec and head."""
         return list(_arguments.parameters(self.cls))[:2] if self.group == "model" else []
 
+    @property
+    def is_loose(self) -> bool:
+        return self.cls.__module__.startswith(_LOOSE)
+
     def checked(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         return _arguments.checked(self.cls, arguments, f"{self.group}.", self.supplied)
 

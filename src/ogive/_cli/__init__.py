@@ -3,72 +3,46 @@
 import importlib
 import signal
 import sys
-import textwrap
-import threading
-import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Sequence
 
 import ogive
-from ogive import _console
+from ogive import _console, _ranks, _signals
 from ogive._cli.usage import COMMANDS, overview
-from ogive._errors import OgiveError, OgiveWarning, suggestion
+from ogive._errors import OgiveError, suggestion
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """0 done; 2 the input or config is at fault; 130 or 143 after a signal. Anything else raises, which exits with 1."""
+    """0 done; 2 the input or config is at fault; 130 or 143 after a signal. Other errors raise, and so exit with 1."""
     name, *rest = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     if name in ("-h", "--help", "help", "--version"):
         print(f"ogive {ogive.__version__}" if name == "--version" else overview())
         return 0
     try:
         if name not in COMMANDS:
-            raise OgiveError(f'"{name}" is not a command. {suggestion(name, COMMANDS)}')
+            advice = f"Did you mean: ogive train {name}?" if "=" in name else suggestion(name, COMMANDS)
+            raise OgiveError(f'"{name}" is not a command. {advice}')
         if "-h" in rest or "--help" in rest:
             print(COMMANDS[name].help(name))
             return 0
-        with speaking(), _ending_on_sigterm():
-            module, _, function = COMMANDS[name].home.partition(":")
-            return getattr(importlib.import_module(module), function)(rest) or 0
+        with _signals.handled_by(_signals.interrupt), _console.speaking():
+            return _dispatch(name, rest)
     except OgiveError as error:
-        say("error", error)
+        if not _ranks.has_followed():
+            _console.say("error", error)
         return 2
     except KeyboardInterrupt as interruption:
-        print("interrupted", file=sys.stderr)
-        return getattr(interruption, "status", 130)
+        if not _ranks.has_followed():
+            print("Interrupted.", *getattr(interruption, "__notes__", []), file=sys.stderr)
+        return 128 + getattr(interruption, "number", signal.SIGINT)
 
 
-def say(label: str, message: object) -> None:
-    print(f"{label}: " + textwrap.indent(str(message), " " * (len(label) + 2)).lstrip(), file=sys.stderr, flush=True)
-
-
-@contextmanager
-def speaking() -> Iterator[None]:
-    """Show notes, and show our warnings as one plain line each."""
-    show_others = warnings.showwarning
-
-    def show(message: Any, category: type[Warning], *where: Any, **more: Any) -> None:
-        say("warning", message) if category is OgiveWarning else show_others(message, category, *where, **more)
-
-    with warnings.catch_warnings(), _console.talkative(), _console.recording():
-        warnings.simplefilter("always", OgiveWarning)
-        warnings.showwarning = show
-        yield
-
-
-@contextmanager
-def _ending_on_sigterm() -> Iterator[None]:
-    """Unwind on SIGTERM as on Ctrl-C, so that half-written scratch files are removed."""
-
-    def end(number: int, frame: Any) -> None:
-        raise SystemExit(128 + number)
-
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    before = signal.signal(signal.SIGTERM, end)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)
+def _dispatch(name: str, arguments: list[str]) -> int:
+    """Under torchrun, training is shared and the first rank does anything else. Tasks of srun may be unrelated."""
+    place = _ranks.place() if "strategy=ddp" in arguments else _ranks.from_torchrun()
+    if name not in ("train", "backtest"):
+        if place and place.rank:
+            return 0
+        place = None
+    with _ranks.together(place):
+        module, _, function = COMMANDS[name].home.partition(":")
+        return getattr(importlib.import_module(module), function)(arguments) or 0

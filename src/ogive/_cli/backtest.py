@@ -1,42 +1,65 @@
-"""`ogive backtest`: one ordinary run for each fold, and their mean scores."""
+"""`ogive backtest`: one ordinary run for each fold, their mean scores, and their predictions in one file."""
 
 import statistics
 from pathlib import Path
+from typing import Any
 
-from ogive import _console, _folder
-from ogive._cli import printing
-from ogive._cli.train import parse
-from ogive._config import overrides as grammar
+import polars as pl
+
+from ogive import _console, _folder, _folds, _ranks, files
+from ogive._cli import printing, runs
+from ogive._cli.request import Request, parse
 from ogive._config.job import Job
 from ogive._errors import OgiveError
-from ogive._run import run
+from ogive._launch import launch
+from ogive._model import beside
 
 
-def backtest(arguments: list[str]) -> None:
-    request = parse(arguments)
-    text = grammar.value_of(request.overrides, "folds") or "5"
+def backtest(arguments: list[str]) -> int:
+    request = runs.recalled(parse(arguments))
+    if request.value("folds") is None:
+        request = request._replace(overrides=[*request.overrides, "folds=5"])
+    return run_folds(request)
+
+
+def run_folds(request: Request) -> int:
+    text = request.value("folds") or ""
     if not text.isdecimal() or int(text) < 2:
         raise OgiveError(f"folds must be a whole number of 2 or more, not {text}.")
-    folds = int(text)
-    config = request._replace(overrides=[o for o in request.overrides if grammar.split(o)[1] != "folds"]).config()
-    if request.multirun or config.get("resume") or config["data"].get("test_path"):
-        raise OgiveError("a backtest makes its own folds, so it takes none of -m, resume and data.test_path.")
-    out = Path(config.get("out") or _folder.fresh_name("backtest")).expanduser()
-    _folder.refuse_if_used(out)
+    if request.multirun:
+        raise OgiveError("a backtest cannot be swept. Run one for each setting, and rank them with `ogive compare`.")
+    folds, config = int(text), request.without("folds", "resume").config()
+    if config["data"].get("test_path"):
+        raise OgiveError("a backtest makes its own test sets, so leave out data.test_path.")
+    Job(config).refuse_idle_ranks()
+    out = _folder.named(_ranks.agreed(request.value("resume") or config.get("out") or _folder.fresh_name("backtest")))
 
-    results = []
-    for fold in range(folds):
-        _console.note(f"Fold {fold + 1} of {folds}")
-        if model := run(Job(config | {"out": str(out / f"fold{fold + 1}")}), (fold, folds)):
-            results.append(model.metrics)
-    if not results:  # not the first rank
-        return
+    with runs.claimed(out, request):
+        folders, results = [out / f"fold{fold + 1}" for fold in range(folds)], []
+        for fold, folder in enumerate(folders):
+            _console.note(f"Fold {fold + 1} of {folds}")
+            job = Job(_ranks.agreed(runs.carried_on(config, folder) if _ranks.is_first() else config))
+            results.append(launch(job, (fold, folds)).metrics)
+        if _ranks.is_first():
+            _gather_predictions(folders, out / "predictions.csv")
+            _report(results, out)
+    return 0
 
+
+def _gather_predictions(folders: list[Path], path: Path) -> None:
+    parts = [pl.read_parquet(folder / _folds.FILE, glob=False, hive_partitioning=False) for folder in folders]
+    numbered = [beside(part, pl.DataFrame({"fold": [fold] * part.height})) for fold, part in enumerate(parts, 1)]
+    files.write(pl.concat([part for part in numbered if part.height], how="vertical_relaxed"), path)
+
+
+def _report(results: list[dict[str, Any]], out: Path) -> None:
     shared = [key for key in results[0] if key.startswith(("test/", "baseline/", "val/"))]
-    means = {key: statistics.fmean(r[key] for r in results) for key in shared if all(key in r for r in results)}
-    each = {f"fold{fold + 1}/{key}": result[key] for fold, result in enumerate(results) for key in means}
-    _folder.write_metrics(out, {"folds": folds, **means, **each})
+    scored = [key for key in shared if all(isinstance(result.get(key), int | float) for result in results)]
+    means = {key: statistics.fmean(result[key] for result in results) for key in scored}
+    each = {f"fold{fold}/{key}": result[key] for fold, result in enumerate(results, 1) for key in means}
+    seconds = sum(result["train/seconds"] for result in results)
+    _folder.write_metrics(out, {"folds": len(results), **means, "train/seconds": seconds, **each})
     columns = [key for key in (*(f"test/{name}" for name in printing.SCORES), "baseline/crps") if key in means]
-    labelled = [*((str(fold + 1), result) for fold, result in enumerate(results)), ("mean", means)]
+    labelled = [*((str(fold), result) for fold, result in enumerate(results, 1)), ("mean", means)]
     printing.table(["fold", *columns], [[label, *(result[key] for key in columns)] for label, result in labelled])
-    print(f"\nScores: {out / 'metrics.json'}")
+    print(f"\nScores:      {out / 'metrics.json'}\nPredictions: {out / 'predictions.csv'}")

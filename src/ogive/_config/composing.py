@@ -2,10 +2,10 @@
 
 import inspect
 import re
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import yaml
@@ -18,12 +18,14 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
-from ogive import _arguments, _places, _registry
+from ogive import _arguments, _folder, _places, _registry
+from ogive._config import Config, flat
 from ogive._config import overrides as grammar
 from ogive._errors import OgiveError, suggestion
 
 GROUPS = ("model", "head", "data", "optim", "trainer", "strategy", "logger", "callbacks", "experiment", "search")
-Config = dict[str, Any]
+_LAUNCHERS = ("joblib", "submitit_local", "submitit_slurm")
+_store_lock = threading.RLock()
 
 
 @dataclass(frozen=True)
@@ -33,16 +35,17 @@ class Composer:
     directory: str | None = None
     name: str = "train"
 
-    def loader(self) -> ConfigLoaderImpl:
+    @contextmanager
+    def loader(self) -> Iterator[ConfigLoaderImpl]:
         setup_globals()
-        _store_plugins(_registry.discover())
         search_path = create_config_search_path(str(_places.shipped("conf")))
         if self.directory is not None:
-            folder = Path(self.directory).expanduser().absolute()
+            folder = _folder.named(self.directory).absolute()
             if not folder.is_dir():
                 raise OgiveError(f"--config-dir {self.directory} is not a folder.")
             search_path.prepend("command-line", f"file://{folder}", anchor=None)
-        return ConfigLoaderImpl(search_path)
+        with _own_store():
+            yield ConfigLoaderImpl(search_path)
 
     def compose(self, overrides: Sequence[str]) -> Config:
         """`overrides` as the user typed them."""
@@ -50,7 +53,8 @@ class Composer:
             return plain(self._composed([grammar.for_hydra(override) for override in overrides]))
 
     def _composed(self, overrides: list[str]) -> DictConfig:
-        return self.loader().load_configuration(self.name, overrides, RunMode.RUN, from_shell=True)
+        with self.loader() as loader:
+            return loader.load_configuration(self.name, overrides, RunMode.RUN, from_shell=True)
 
     @contextmanager
     def explaining(self, overrides: Sequence[str]) -> Iterator[None]:
@@ -64,6 +68,8 @@ class Composer:
         except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
             if unknown := re.match(r"Could not override '([^']+)'", str(error)):
                 raise self._unknown_key(unknown[1], overrides) from error
+            if known := re.match(r"Could not append to config. An item is already at '([^']+)'", str(error)):
+                raise OgiveError(f"{known[1]} is a key already. Leave out the +.") from error
             if swept := re.match(r"Ambiguous value for argument '(.*)'", str(error)):
                 raise OgiveError(f"{swept[1]} lists several values. Add -m to sweep, or [ ] for a list.") from error
             cause = f" ({str(error.__cause__).splitlines()[0]})" if error.__cause__ else ""
@@ -73,19 +79,29 @@ class Composer:
         group, _, option = (error.missing_cfg_file or "").rpartition("/")
         if not group:
             return OgiveError(f'there is no config "{option}" in {self.directory or "the built-in configs"}.')
+        if group == "hydra/launcher" and option in _LAUNCHERS:
+            return OgiveError(f"hydra/launcher={option} is not installed. Add it with: pip install 'ogive[launchers]'")
         if group in ("model", "head"):
             _registry.discover().find(group, option)
         options = [name for name in error.options or [] if not name.startswith("_")]
         return OgiveError(f"{group}={option} is unknown. {suggestion(option, options)}")
 
     def _unknown_key(self, key: str, overrides: Sequence[str]) -> OgiveError:
-        parts = [grammar.split(override) for override in overrides]
-        choices = [f"{name}={value.split(',')[0]}" for _, name, value in parts if name in GROUPS and name != key]
+        chosen = {name: value for _, name, value in map(grammar.split, overrides) if name in GROUPS and name != key}
+        choices = [f"{name}={value}" for name, value in chosen.items() if re.fullmatch(r"[\w-]+", value)]
+        if key.startswith("hydra"):
+            return OgiveError(f"Hydra has no key {key}. A launcher's keys need its hydra/launcher=NAME.")
+        if key.startswith("search.") and "search" not in chosen:
+            return OgiveError(f"{key} needs search=optuna and -m.")
+        if key.startswith(("model.", "head.")) and "," in chosen.get(group := key.partition(".")[0], ""):
+            return OgiveError(f"not every {group} of this sweep has the key {key}. Sweep them separately.")
         known = [*_keys(self._composed(choices)), *GROUPS]
         if key in GROUPS:
             return OgiveError(f"{key}= chooses an option, and {self.name}.yaml is already composed. Set {key}.* keys.")
         if key.startswith("data.") and key in _keys(self._composed(["data=series"] * (self.name == "train"))):
             return OgiveError(f"{key} is for series. Choose a series model, such as model=dense.")
+        if key.startswith(("callbacks.", "logger.", "strategy.")):
+            return OgiveError(f"unknown key {key}. To add it, write +{key}=VALUE.")
         near = [name for name in known if name.rpartition(".")[2] == key.rpartition(".")[2]]
         siblings = [name for name in known if name.partition(".")[0] == key.partition(".")[0]]
         advice = f'Did you mean "{near[0]}"?' if near else suggestion(key, siblings or known)
@@ -103,20 +119,26 @@ def plain(config: DictConfig) -> Config:
         raise OgiveError(f"{error.full_key} is required.") from error
 
 
-def _keys(node: Any, prefix: str = "") -> list[str]:
-    tree = OmegaConf.to_container(node) if OmegaConf.is_config(node) else node
-    if not isinstance(tree, dict):
-        return [prefix.rstrip(".")]
-    return [key for name, child in tree.items() if name != "hydra" for key in _keys(child, f"{prefix}{name}.")]
+def _keys(config: DictConfig) -> list[str]:
+    return [key for key in flat(OmegaConf.to_container(config)) if not key.startswith("hydra.")]
 
 
-def _store_plugins(catalog: _registry.Catalog) -> None:
-    """Each plugin becomes an option of its group, with a key for each of its arguments."""
+@contextmanager
+def _own_store() -> Iterator[None]:
+    """Hydra's store is global. A user's own Hydra app must not see our options there, nor we theirs."""
     store = ConfigStore.instance()
-    for group in ("model", "head"):  # those of a folder that is no longer the current one
-        options = store.repo.get(group, {})
-        for name in [name for name, option in options.items() if option.provider == "ogive"]:
-            del options[name]
+    with _store_lock:
+        theirs = store.repo
+        store.repo = {name: node for name, node in theirs.items() if name.startswith(("hydra", "_"))}
+        try:
+            _store_plugins(store, _registry.discover())
+            yield
+        finally:
+            store.repo = theirs
+
+
+def _store_plugins(store: ConfigStore, catalog: _registry.Catalog) -> None:
+    """Each plugin becomes an option of its group, with a key for each of its arguments."""
     for plugin in catalog.plugins:
         node: Config = {plugin.group: {"name": plugin.name, **_argument_defaults(plugin)}}
         if plugin.group == "model":

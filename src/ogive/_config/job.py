@@ -10,10 +10,11 @@ import hydra.utils
 import lightning
 from hydra.errors import InstantiationException
 
-from ogive import _console, _examples, _registry
+from ogive import _console, _examples, _folder, _ranks, _registry
 from ogive._arguments import Count, checked, parameters
 from ogive._blueprint import Blueprint
-from ogive._config.composing import GROUPS, Config
+from ogive._config import Config, strategies
+from ogive._config.composing import GROUPS
 from ogive._config.overrides import escaped
 from ogive._contracts import Spec
 from ogive._errors import OgiveError, suggestion
@@ -26,7 +27,7 @@ from ogive.training.recipe import Recipe
 from ogive.training.setup import Settings
 
 FROM_A_FRAME = "???"  # data.path in the config of a run that was given a frame
-_TOP_KEYS = (*GROUPS, "seed", "out", "resume", "init", "engine", "guard")
+TOP_KEYS = (*GROUPS, "seed", "out", "resume", "init", "engine", "guard")
 _PLANNED = ("max_epochs", "max_steps", "limit_train_batches", "check_val_every_n_epoch", "fallback")
 _NOT_INHERITED = ("test", "test_path", "val", "batch_size", "device_memory_mb", "separator", "encoding", "sheet")
 _REPLACED = {
@@ -73,10 +74,29 @@ class Job:
     def seed(self) -> int:
         return int(self.config.get("seed", 0))
 
+    @property
+    def out(self) -> Path | None:
+        return _folder.named(self.config["out"]) if self.config.get("out") else None
+
+    @property
+    def is_distributed(self) -> bool:
+        return strategies.is_distributed(self.config.get("strategy") or {})
+
+    def processes(self) -> int:
+        """How many to start, when no launcher has."""
+        return strategies.processes(self._checked_settings())
+
+    def refuse_idle_ranks(self) -> None:
+        place = _ranks.from_torchrun()
+        if place and place.world_size > 1 and not self.is_distributed:
+            raise OgiveError(f"{place.world_size} processes were started for one run. Add strategy=ddp.")
+
     def _check_keys(self) -> None:
         for key in self.config:
-            if key not in _TOP_KEYS:
-                raise OgiveError(f"unknown key {key}. {suggestion(key, _TOP_KEYS)}")
+            if key not in TOP_KEYS:
+                raise OgiveError(f"unknown key {key}. {suggestion(key, TOP_KEYS)}")
+        if not self.is_distributed:
+            strategies.refuse_several_devices(self.config["trainer"])
         plugin, kind = self.plugin, self.config["data"]["kind"]
         if plugin.cls.kind != kind:
             raise OgiveError(f"model={plugin.name} is a {plugin.cls.kind} model, and the data is of kind {kind}.")
@@ -93,6 +113,8 @@ class Job:
 
     def _data_keys(self) -> dict[str, Any]:
         keys = {key: value for key, value in self.config["data"].items() if key not in ("kind", "example", "path")}
+        if self.config["data"]["kind"] == "table" and (others := keys.keys() & {"series", "horizon", "lookback"}):
+            raise OgiveError(f"data.{min(others)} is for series. Choose a series model, such as model=dense.")
         checked(self._data_types()[1], keys, "data.")
         return keys
 
@@ -114,7 +136,7 @@ class Job:
         return {key: value for key, value in keys if key not in _NOT_INHERITED and value not in (None, [])}
 
     def _section(self, name: str, spec: Spec | None) -> dict[str, Any]:
-        """A section of the config, with the plugin's defaults that depend on the data; left out until `spec` is known."""
+        """A section of the config. The plugin's defaults that depend on the data wait until `spec` is known."""
         section = dict(self.config[name])
         for key, default in self.plugin.defaults.items():
             owner, _, argument = key.partition(".")
@@ -144,6 +166,8 @@ class Job:
         for key in trainer:
             if key in _REPLACED:
                 raise OgiveError(f"trainer.{key} is not used by Ogive. Use {_REPLACED[key]}.")
+        if isinstance(trainer.get("max_time"), int | float):
+            trainer["max_time"] = {"seconds": trainer["max_time"]}
         planned = {key: value for key in _PLANNED if (value := trainer.pop(key, -1)) != -1}
         known = [f"trainer.{key}" for key in [*parameters(lightning.Trainer), "fallback"]]
         if unknown := [f"trainer.{key}" for key in trainer if f"trainer.{key}" not in known]:
@@ -164,15 +188,12 @@ class Job:
         """How to train, with the loggers, callbacks and strategy built. Without `out`, nothing is written."""
         settings = self._checked_settings(spec)
         trainer = _built(settings.trainer, "trainer") | {"callbacks": _objects(self.config.get("callbacks"))}
-        if strategy := _strategy(self.config.get("strategy") or {}):
-            trainer["strategy"] = strategy
-        elif trainer.get("devices", 1) not in (1, "auto") and not isinstance(trainer["devices"], list):
-            raise OgiveError(f"trainer.devices={trainer['devices']} needs strategy=ddp.")
+        trainer |= strategies.arguments(self.config.get("strategy") or {}, trainer, _built)
         trainer["logger"] = _objects(self.config.get("logger"), out) or False
         if out is None:
             return replace(settings, trainer=trainer)
         trainer.setdefault("default_root_dir", str(out))
-        return replace(settings, trainer=trainer, checkpoint=out / "checkpoints" / "last.ckpt")
+        return replace(settings, trainer=trainer, checkpoint=_folder.checkpoint(out))
 
 
 def _members(members: Count) -> None:
@@ -182,16 +203,6 @@ def _members(members: Count) -> None:
 def _default_steps(spec: Spec) -> int:
     """For a plugin that has no opinion: longer for more data, though far less than in proportion."""
     return int(min(max(30 * spec.examples**0.5, 1500), 50_000))
-
-
-def _strategy(section: Config) -> Any:
-    if "_target_" in section:
-        return _built({key: value for key, value in section.items() if key != "name"}, "strategy")
-    if section.get("name", "single") == "single":
-        return None
-    if section["name"] != "ddp":
-        raise OgiveError(f'strategy.name must be single or ddp, not "{section["name"]}".')
-    return lightning.pytorch.strategies.DDPStrategy(find_unused_parameters=True)
 
 
 def _objects(section: Any, out: Path | None = None) -> list[Any]:
@@ -224,4 +235,6 @@ def _built(section: Config, label: str) -> Any:
     try:
         return hydra.utils.instantiate(escaped(section), _convert_="all")
     except InstantiationException as error:
+        if label.endswith("TensorBoardLogger") and isinstance(error.__cause__, ImportError):
+            raise OgiveError('logger=tensorboard needs its extra: pip install "ogive[tensorboard]".') from error
         raise OgiveError(f"cannot build {label}: {error.__cause__ or error}") from error

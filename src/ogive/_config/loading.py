@@ -4,18 +4,20 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ogive import _store
+from ogive import _folder, _store
+from ogive._config import Config, flat
 from ogive._config import overrides as grammar
-from ogive._config.composing import GROUPS, Composer, Config
+from ogive._config.composing import GROUPS, Composer
 from ogive._errors import OgiveError
 
 # What a resumed run may change without changing its result.
-_FREE_ON_RESUME = ("resume", "guard", "data.path", "data.test_path", "data.device_memory_mb", "logger.", "callbacks")
+_FREE_ON_RESUME = ("resume", "guard", "data.path", "data.test_path", "data.labels", "data.device_memory_mb")
+_FREE_ON_RESUME += ("logger.", "callbacks.")
 
 
 def load_config(overrides: Sequence[str], composer: Composer | None = None) -> Config:
     if folder := grammar.value_of(list(overrides), "resume"):
-        return _resumed(Path(folder).expanduser(), overrides)
+        return _resumed(_folder.named(folder), overrides)
     composer = composer or Composer()
     return composer.compose(with_init(overrides, composer))
 
@@ -25,7 +27,7 @@ def with_init(overrides: Sequence[str], composer: Composer) -> list[str]:
     folder = grammar.value_of(list(overrides), "init")
     if folder is None or composer.name != "train":
         return list(overrides)
-    saved = _store.load(Path(folder).expanduser())
+    saved = _store.load(_folder.named(folder))
     blueprint, given = saved.blueprint, {key: value for _, key, value in map(grammar.split, overrides)}
     for group, name in {"model": blueprint.plugin, "head": blueprint.head}.items():
         if given.get(group, name) != name:
@@ -55,28 +57,24 @@ def _resumed(folder: Path, overrides: Sequence[str]) -> Config:
     if not (folder / "config.yaml").is_file():
         raise OgiveError(f"there is no run to resume in {folder}: it has no config.yaml.")
     composer = Composer(str(folder), "config")
-    parts = {override: grammar.split(override) for override in overrides}
+    parts = list(map(grammar.split, overrides))
     saved = composer.compose([])
-    values = [f"++{key}={value}" if sign == "+" else given for given, (sign, key, value) in parts.items()]
-    config = composer.compose([given for given in values if grammar.split(given)[1] not in GROUPS])
-    for _, key, value in parts.values():
+    values = [f"{'++' * bool(sign)}{key}={value}" for sign, key, value in parts if sign != "~" and key not in GROUPS]
+    removed = [f"~{key}" for sign, key, _ in parts if sign == "~" and any(name.startswith(key) for name in flat(saved))]
+    config = composer.compose([*values, *removed])
+    for _, key, value in parts:
         if key in ("model", "head", "optim", "strategy"):
             is_changed = saved[key].get("name") != value
-        elif key == "out":
-            is_changed = Path(config["out"]).expanduser().resolve() != folder.resolve()
+        elif key in ("out", "init"):
+            before = folder if key == "out" else saved["init"]
+            is_changed = _folder.named(config[key] or before).resolve() != _folder.named(before).resolve()
         elif key == "trainer":
             config["trainer"]["accelerator"], is_changed = value, False
         else:
-            is_changed = not key.startswith(_FREE_ON_RESUME) and _at(config, key) != _at(saved, key)
+            is_changed = not key.startswith(_FREE_ON_RESUME) and flat(config).get(key) != flat(saved).get(key)
         if is_changed:
             raise OgiveError(
                 f"resume carries a run on as it was planned, so {key} cannot change. "
-                f"Use resume={folder} alone, or init={folder} to train a finished model further."
+                f"Use {_folder.resume_key(folder)} alone, or init= to train a finished model further."
             )
     return config | {"out": str(folder), "resume": str(folder)}
-
-
-def _at(config: Any, key: str) -> Any:
-    for name in key.split("."):
-        config = config.get(name) if isinstance(config, dict) else None
-    return config

@@ -9,8 +9,8 @@ from hydra.core.override_parser.types import Quote, QuotedString
 
 from ogive._errors import OgiveError
 
-PATHS = {"data.path", "data.test_path", "out", "resume", "init"}
-_TEXTS = PATHS | {
+PATHS = {"data.path", "data.test_path", "data.labels", "out", "resume", "init"}
+_TEXTS = {"hydra.run.dir", *PATHS} | {
     f"data.{key}"
     for key in ("target", "weight", "time", "series", "date_format", "decimal", "separator", "encoding", "sheet")
 }
@@ -69,6 +69,8 @@ def for_hydra(override: str, sweep: bool = False) -> str:
         return override
     if key.startswith("trainer.") and not prefix:  # checked later, against lightning.Trainer
         return "++" + override
+    if sweep and key in _LISTS | _TEXTS and (choice := re.fullmatch(r"choice\((.*)\)", value)):
+        value = choice[1]
     if key in _LISTS or (key == "data.series" and value.startswith("[")):
         options = re.split(r"(?<=\]),(?=\[)", value) if sweep else [value]
         return f"{prefix}{key}=" + ",".join(literal(items(option)) for option in options)

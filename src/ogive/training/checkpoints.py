@@ -1,10 +1,10 @@
 """Saves a run so that it can go on bit for bit, and turns signals into a last checkpoint."""
 
 import pickle
-import signal
-import threading
 import time
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,21 +12,14 @@ import lightning
 import torch
 from lightning.pytorch.plugins import CheckpointIO
 
-from ogive import _atomic
+from ogive import _atomic, _signals
 from ogive._errors import OgiveError
 from ogive.training.fused import count_steps
 from ogive.training.plan import Plan
 
 _SECONDS_BETWEEN_SAVES = 30
+_SECONDS_TO_INSIST = 2  # a further signal that comes later than this ends the run at once
 _STEPS_BETWEEN_VOTES = 16  # ranks must agree to save or stop, and agreeing costs a round trip
-
-
-class Interrupted(KeyboardInterrupt):
-    """A signal ended the run."""
-
-    def __init__(self, number: int) -> None:
-        super().__init__(signal.Signals(number).name)
-        self.status = 128 + number
 
 
 def read(path: Path) -> dict[str, Any]:
@@ -38,7 +31,7 @@ def read(path: Path) -> dict[str, Any]:
         checkpoint = torch.load(path, map_location="cpu", weights_only=True)
         if not (isinstance(checkpoint, dict) and "ogive" in checkpoint):
             raise ValueError("Ogive did not write it")
-    except (OSError, EOFError, RuntimeError, ValueError, zipfile.BadZipFile, pickle.UnpicklingError) as error:
+    except Exception as error:  # damage can surface as almost any error
         cause = "it holds more than weights" if isinstance(error, pickle.UnpicklingError) else error
         raise OgiveError(
             f"the checkpoint {path} is damaged ({cause}). Restore a copy, or delete it to train from the start."
@@ -73,8 +66,21 @@ class Checkpoints(lightning.Callback):
     def __init__(self, path: Path | None, plan: Plan, facts: dict[str, str]) -> None:
         self._path, self._plan, self._facts = path, plan, facts
         self._saved_at: float | None = None
-        self._signal = 0
-        self._handlers: dict[int, Any] = {}
+        self._signal, self._signalled_at = 0, 0.0
+
+    @contextmanager
+    def deferring_signals(self) -> Iterator[None]:
+        """Around `trainer.fit`: a signal waits for the next batch, where the run is saved and then ends."""
+        try:
+            with _signals.handled_by(self._note):
+                yield
+        except SystemExit as stop:  # what Lightning makes of an interruption
+            if isinstance(stop.__context__, KeyboardInterrupt):
+                raise stop.__context__ from None
+            if not self._signal:
+                raise
+        if self._signal:
+            raise _signals.Interrupted(self._signal) from None
 
     def on_save_checkpoint(self, trainer: lightning.Trainer, module: Any, checkpoint: dict[str, Any]) -> None:
         checkpoint["ogive"] = {"step": self._plan.step, "main_ended": self._plan.main_ended, **self._facts}
@@ -89,16 +95,13 @@ class Checkpoints(lightning.Callback):
         trainer.should_stop = plan.step >= plan.end
 
     def on_train_start(self, *_: Any) -> None:
-        # Lightning's handler for SIGTERM saves nothing and, under DDP, deadlocks. Ours only sets a flag.
-        if threading.current_thread() is threading.main_thread():
-            self._handlers = {number: signal.signal(number, self._note) for number in (signal.SIGINT, signal.SIGTERM)}
+        _signals.handle(self._note)  # in place of Lightning's own for SIGTERM, which under DDP deadlocks
 
     def _note(self, number: int, frame: Any) -> None:
-        self._signal = number
-
-    def release_signals(self) -> None:
-        while self._handlers:
-            signal.signal(*self._handlers.popitem())
+        if not self._signal:
+            self._signal, self._signalled_at = number, time.monotonic()
+        elif time.monotonic() - self._signalled_at > _SECONDS_TO_INSIST:
+            raise _signals.Interrupted(number)
 
     def on_train_batch_start(self, trainer: lightning.Trainer, module: Any, batch: Any, batch_idx: int) -> None:
         now = time.monotonic()
@@ -115,19 +118,21 @@ class Checkpoints(lightning.Callback):
         if due or number:
             self._save(trainer)
         if number:
-            raise Interrupted(number)
+            raise _signals.Interrupted(number)
 
     def on_train_end(self, trainer: lightning.Trainer, module: Any) -> None:
         if self._plan.step >= self._plan.end:
             self._save(trainer)
-        self.release_signals()
-        if self._signal:
-            raise Interrupted(self._signal)
-
-    def on_exception(self, *_: Any) -> None:
-        self.release_signals()
 
     def _save(self, trainer: lightning.Trainer) -> None:
-        if self._path is not None:
-            trainer.save_checkpoint(self._path, weights_only=False)
         self._saved_at = time.monotonic()
+        if self._path is None:
+            return
+        fault = None
+        try:
+            trainer.save_checkpoint(self._path, weights_only=False)
+        except OgiveError as error:  # on the first rank alone, which the others are waiting for
+            trainer.strategy.barrier()
+            fault = f"{error} The run can then be resumed."
+        if fault := trainer.strategy.broadcast(fault):
+            raise OgiveError(fault)

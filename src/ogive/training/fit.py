@@ -16,6 +16,7 @@ from ogive.training import checkpoints
 from ogive.training.engine import Engine
 from ogive.training.feed import Feed
 from ogive.training.fused import FusedEngine
+from ogive.training.guard import guard
 from ogive.training.module import Module, own_hooks
 from ogive.training.plain import PlainEngine, PlainSteps, Steps
 from ogive.training.plan import Plan
@@ -46,6 +47,7 @@ def fit(members: Sequence[Module], source: Source, sampler: Sampler, settings: S
         plan = _plan(sampler, settings)
         feed = Feed(source, sampler, plan, device, settings.device_bytes, (trainer.global_rank, trainer.world_size))
         saved = _saved_facts(settings, data_id)
+        guard(members[0], feed.probe(), settings.guard)
         for member in members:
             member.to(device).train()
 
@@ -61,7 +63,8 @@ def fit(members: Sequence[Module], source: Source, sampler: Sampler, settings: S
             saver = checkpoints.Checkpoints(settings.checkpoint, plan, {"engine": engine, "data": data_id})
             _add_callbacks(trainer, module, feed, settings, supervisor, saver)
             resume = settings.checkpoint if saved else None
-            trainer.fit(module, **_loaders(module, feed), ckpt_path=resume, weights_only=True)
+            with saver.deferring_signals():
+                trainer.fit(module, **_loaders(module, feed), ckpt_path=resume, weights_only=True)
 
     for member in members:
         member.eval()

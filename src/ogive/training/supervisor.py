@@ -43,11 +43,12 @@ class Supervisor(lightning.Callback):
         self._clock = time.perf_counter()
 
     def state_dict(self) -> dict[str, Any]:
-        kept = ("best", "history", "loss", "_best_losses", "_stalls", "_first_loss", "_validated_at")
+        kept: tuple[str, ...] = ("best", "history", "loss", "_best_losses", "_stalls", "_first_loss", "_validated_at")
+        kept += ("_loss_sum", "_summed_from")  # so that a resumed epoch reports the loss of all its steps
         return {name: getattr(self, name) for name in kept} | {"seconds": self._elapsed()}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        vars(self).update(state_dict)
+        vars(self).update(state_dict, _loss_sum=state_dict["_loss_sum"].to(self._feed.device))
 
     def _elapsed(self) -> float:
         now = time.perf_counter()
@@ -56,8 +57,8 @@ class Supervisor(lightning.Callback):
 
     def on_train_start(self, trainer: lightning.Trainer, module: lightning.LightningModule) -> None:
         if isinstance(module, Engine):
-            self._loss_sum = module.loss_sum
-        self._summed_from = self._looked_at = self._plan.step
+            self._loss_sum = module.loss_sum.copy_(self._loss_sum)
+        self._looked_at = self._plan.step
         self._clock = time.perf_counter()
 
     def on_train_epoch_start(self, trainer: lightning.Trainer, module: lightning.LightningModule) -> None:

@@ -1,0 +1,7 @@
+# With -m: minimise val/crps over the swept keys. See docs/scaling.md.
+name: optuna
+trials: 20 # in all, counting those of earlier sittings
+parallel: 1 # handed to the launcher at a time
+sampler: tpe
+random_trials: 8
+seed: 0

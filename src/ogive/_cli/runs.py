@@ -1,0 +1,130 @@
+"""The folder of a sweep, a search or a backtest: a run in each subfolder, and the command that makes them."""
+
+import json
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ogive import _atomic, _folder, _ranks, _signals
+from ogive._cli.request import Request
+from ogive._config import Config
+from ogive._config import overrides as grammar
+from ogive._config.composing import Composer
+from ogive._errors import OgiveError
+
+ERROR, STUDY = "error.txt", "study.log"
+_FREE = ("search.trials", "search.parallel", "hydra/launcher", "hydra.launcher")  # may change between sittings
+_NOT_KEPT = ("out", "resume", "hydra.sweep.dir")
+
+
+def recalled(request: Request) -> Request:
+    """With `resume=` naming such a folder, the command that began it. It may be repeated too, but not changed."""
+    name = request.value("resume")
+    if name is None:
+        return request
+    folder = _folder.named(name)
+    if "folds" in _settings(_read(folder.absolute().parent).get("overrides", [])):
+        raise OgiveError(f"{folder} is one fold of a backtest. Use {_folder.resume_key(folder.parent)}.")
+    if not (saved := _read(folder)):
+        return request
+    given, earlier = _settings(request.overrides), _settings(saved["overrides"])
+    for key, override in given.items():
+        if not key.startswith(_FREE) and earlier.get(key) != override:
+            raise OgiveError(f"resume carries {folder} on as it was planned, so {key} cannot change.")
+    if (out := request.value("out")) and _folder.named(out).resolve() != folder.resolve():
+        raise OgiveError(f"resume carries on in {folder}. Leave out out=.")
+    paths = [grammar.value_of([earlier[key]], key) for key in grammar.PATHS & earlier.keys()]
+    if saved["cwd"] != str(Path.cwd()) and any(path and not _folder.named(path).is_absolute() for path in paths):
+        raise OgiveError(f"the paths of {folder} are relative to {saved['cwd']}. Resume it from there.")
+    if "hydra/launcher" in given and given["hydra/launcher"] != earlier.get("hydra/launcher"):
+        earlier = {key: override for key, override in earlier.items() if not key.startswith("hydra.launcher")}
+    overrides = [*(earlier | given).values(), f"resume={folder}"]
+    return request._replace(overrides=overrides, composer=Composer(*saved["config"]), multirun=saved["multirun"])
+
+
+@contextmanager
+def claimed(out: Path, request: Request, repeatable: bool = False) -> Iterator[None]:
+    """Hold the folder. It must be new, or resumed, or with `repeatable` have been made by the same command."""
+    with ExitStack() as stack:
+        stack.enter_context(_signals.advising(f"Carry on with: ogive train {_folder.resume_key(out)}"))
+        if _ranks.is_first():
+            stack.enter_context(_folder.held(out))
+            _begin(out, request, repeatable)
+        yield
+
+
+def _begin(out: Path, request: Request, repeatable: bool) -> None:
+    saved, directory = _read(out), request.composer.directory
+    if request.value("resume") and not saved:
+        raise OgiveError(f"{out} holds no sweep or backtest to resume. For a single run: ogive train resume=DIR.")
+    if not request.value("resume") and not (
+        repeatable and saved and _plan(saved["overrides"]) == _plan(request.overrides)
+    ):
+        if saved and not any(map(_folder.has_work, members(out))):
+            _forget(out)
+        _folder.refuse_if_used(out)
+        if used := next((child for child in out.iterdir() if _folder.has_work(child)), None):
+            raise OgiveError(f"{out} already holds the run {used.name}. Choose another out=.")
+    command = {
+        "overrides": list(_settings(request.overrides).values()),
+        "config": [directory and str(_folder.named(directory).absolute()), request.composer.name],
+        "multirun": request.multirun,
+        "cwd": str(Path.cwd()),
+    }
+    _atomic.write(out / _folder.COMMAND, json.dumps(command, indent=1) + "\n")
+
+
+def _forget(out: Path) -> None:
+    """A command that trained nothing, say for a mistyped column, does not keep its corrected self out."""
+    for folder in members(out):
+        for name in ("config.yaml", ERROR):
+            (folder / name).unlink(missing_ok=True)
+        with suppress(OSError):
+            folder.rmdir()
+    for name in (STUDY, _folder.COMMAND):
+        (out / name).unlink(missing_ok=True)
+
+
+def members(out: Path) -> list[Path]:
+    """The runs below `out`, failed ones included, with 2 before 10."""
+    folders = {path.parent for name in ("config.yaml", ERROR) for path in out.rglob(name)}
+    runs = [folder for folder in folders - {out} if _folder.is_run(folder) or (folder / ERROR).exists()]
+    return sorted(runs, key=lambda folder: (len(str(folder)), folder))
+
+
+def carried_on(config: Config, folder: Path) -> Config:
+    """The config of one member, which resumes if it has been at work before."""
+    config = config | {"out": str(folder), "resume": None}
+    if not _folder.has_work(folder):
+        return config
+    saved, wanted = (folder / "config.yaml").read_text(encoding="utf-8"), _folder.config_text(folder, config)
+    if _but_for_out(saved) != _but_for_out(wanted):
+        raise OgiveError(f"{folder} holds a run with other settings. Choose another out=.")
+    return config | {"resume": str(folder)}
+
+
+def _but_for_out(text: str) -> Config:
+    return yaml.safe_load(text) | {"out": None}
+
+
+def _settings(overrides: list[str]) -> dict[str, str]:
+    by_key = {grammar.split(override)[1]: override for override in overrides}
+    return {key: override for key, override in by_key.items() if key not in _NOT_KEPT}
+
+
+def _plan(overrides: list[str]) -> dict[str, str]:
+    return {key: override for key, override in _settings(overrides).items() if not key.startswith(_FREE)}
+
+
+def _read(folder: Path) -> dict[str, Any]:
+    path = folder / _folder.COMMAND
+    if not path.is_file():
+        return {}
+    try:
+        saved = json.loads(path.read_bytes())
+        return {key: saved[key] for key in ("overrides", "config", "multirun", "cwd")}
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise OgiveError(f"{path} is damaged, or Ogive did not write it. Choose another out=.") from error

@@ -1,0 +1,182 @@
+"""`ogive train -m`: Hydra's sweeper and launchers around ordinary runs. Results travel as files."""
+
+import math
+import os
+import traceback
+from collections.abc import Sequence
+from contextlib import chdir
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hydra._internal.callbacks import Callbacks
+from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
+from hydra.core.plugins import Plugins
+from hydra.errors import HydraException
+from hydra.types import HydraContext, RunMode
+from omegaconf import DictConfig, OmegaConf
+
+from ogive import _atomic, _console, _folder, _ranks
+from ogive._cli import compare, runs
+from ogive._cli.request import Request
+from ogive._config import Config
+from ogive._config import overrides as grammar
+from ogive._config.composing import plain
+from ogive._config.job import Job
+from ogive._config.loading import with_init
+from ogive._errors import OgiveError
+from ogive._launch import launch
+
+# A job's folder holds a run and nothing else, and the user's logging is left as it is.
+_HYDRA = {
+    "hydra/job_logging": "none",
+    "hydra/hydra_logging": "none",
+    "hydra.output_subdir": "null",
+    "hydra.job.chdir": "false",
+    "hydra.job.name": "ogive",
+}
+
+
+@dataclass(frozen=True)
+class Task:
+    """What a launcher calls for each job, perhaps in another process. It returns val/crps, and raises no error."""
+
+    swept: list[str]
+    cwd: Path  # where the loose plugins are
+    parent: int
+
+    def __call__(self, composed: DictConfig) -> float:
+        hydra: Any = HydraConfig.get()
+        folder = Path(hydra.runtime.output_dir)
+        given: Any = OmegaConf.to_container(hydra.overrides.task)
+        label = " ".join(override.lstrip("+") for override in given if grammar.split(override)[1] in self.swept)
+        with chdir(self.cwd), _console.speaking(notes=os.getpid() == self.parent):
+            _console.say(f"job {hydra.job.num}", label)
+            try:
+                (folder / runs.ERROR).unlink(missing_ok=True)
+                return launch(Job(runs.carried_on(plain(composed), folder))).metrics.get("val/crps") or math.nan
+            except (Exception, SystemExit) as error:
+                cause = str(error) if isinstance(error, OgiveError) else traceback.format_exc()
+                _atomic.write(folder / runs.ERROR, f"{label}\n{cause.rstrip()}\n")
+                _console.note("  failed")
+                return math.nan
+
+
+@dataclass(frozen=True)
+class Sweep:
+    request: Request  # with the keys that Hydra must not see taken out
+    config: DictConfig
+    context: HydraContext
+    overrides: list[Override]
+    out: Path
+
+    @property
+    def task(self) -> Task:
+        swept = [override.key_or_group for override in self.overrides if override.is_sweep_override()]
+        return Task(swept, Path.cwd(), os.getpid())
+
+    def check(self, jobs: Sequence[Sequence[str]]) -> Config:
+        """A mistyped key stops everything. A bad value fails only the jobs that have it, unless all do.
+
+        Returns the config of a job that can run. Composing is slow, so jobs that bring no new value are skipped.
+        """
+        seen: set[str] = set()
+        faults, usable = [], None
+        for job in jobs:
+            if usable and seen.issuperset(job):
+                continue
+            seen.update(job)
+            with self.request.composer.explaining(self.request.overrides):
+                config = plain(self.context.config_loader.load_sweep_config(self.config, list(job)))
+            try:
+                usable = usable or Job(config).config
+            except OgiveError as fault:
+                faults.append(fault)
+        if usable is None:
+            raise faults[0]
+        return usable
+
+
+def multirun(request: Request) -> int:
+    if (place := _ranks.place()) and place.world_size > 1:
+        raise OgiveError("start a sweep as one process. With strategy=ddp, each job starts processes of its own.")
+    with request.composer.loader() as loader:
+        sweep = _composed(request, loader)
+        if sweep.config.get("search"):
+            from ogive._cli.search import search
+
+            return search(sweep, request)
+        is_grid = sweep.config.hydra.sweeper._target_.endswith(BasicSweeper.__name__)
+        if jobs := _grid(sweep.overrides) if is_grid else []:
+            sweep.check(jobs)
+        with runs.claimed(sweep.out, request):
+            sweep.context.callbacks.on_multirun_start(config=sweep.config, config_name=request.composer.name)
+            sweeper = Plugins.instance().instantiate_sweeper(
+                config=sweep.config, hydra_context=sweep.context, task_function=sweep.task
+            )
+            try:
+                sweeper.sweep(OmegaConf.to_container(sweep.config.hydra.overrides.task))  # type: ignore[arg-type]
+            except Exception as error:  # jobs keep their own errors, so one was killed, or the launcher is at fault
+                return summary(sweep, len(jobs), lost=error)
+            sweep.context.callbacks.on_multirun_end(config=sweep.config, config_name=request.composer.name)
+            return summary(sweep, len(jobs))
+
+
+def _composed(request: Request, loader: Any) -> Sweep:
+    out = request.value("resume") or request.value("out") or request.value("hydra.sweep.dir")
+    request = request.without("resume", "out", "hydra.sweep.dir")
+    fixed = [f"{key}={value}" for key, value in _HYDRA.items() if request.value(key) is None]
+    given = [grammar.for_hydra(override, sweep=True) for override in with_init(request.overrides, request.composer)]
+
+    def compose(*more: str) -> DictConfig:
+        return loader.load_configuration(request.composer.name, [*fixed, *given, *more], RunMode.MULTIRUN)
+
+    with request.composer.explaining(request.overrides):
+        if out is None:  # an experiment may name one
+            out = compose().get("out") or _folder.fresh_name("sweep")
+        folder = _folder.named(out)
+        if "${" in str(folder.absolute()):
+            raise OgiveError(f"Hydra cannot sweep into {folder.absolute()}, which has ${{ in it. Choose another out=.")
+        config = compose(f"hydra.sweep.dir={grammar.literal(str(folder.absolute()))}")
+        listed = [f"{key}={value}" for key, value in (config.hydra.sweeper.get("params") or {}).items()]
+        parsed = OverridesParser.create(loader).parse_overrides([*listed, *given])
+    if config.hydra.launcher._target_.endswith("LocalLauncher") and config.hydra.launcher.tasks_per_node > 1:
+        raise OgiveError("submitit_local would run each job once per task. Use strategy=ddp trainer.devices=N instead.")
+    overrides = {override.key_or_group: override for override in parsed if not override.is_hydra_override()}
+    return Sweep(request, config, HydraContext(loader, Callbacks(config)), list(overrides.values()), folder)
+
+
+def _grid(overrides: list[Override]) -> list[list[str]]:
+    try:
+        jobs = BasicSweeper.split_arguments(overrides, None)[0]
+    except HydraException as error:
+        raise OgiveError("an interval cannot be swept value by value. Add search=optuna, or list values.") from error
+    if not jobs:
+        raise OgiveError("this sweep has no jobs: one of its ranges is empty.")
+    return jobs
+
+
+def summary(sweep: Sweep, expected: int, lost: Exception | None = None) -> int:
+    """Print the ranking and the failures. The status is 2 if the input is at fault for all of those, else 1."""
+    folders = runs.members(sweep.out)
+    finished = [folder for folder in folders if _folder.is_finished(folder)]
+    if finished:
+        print()
+        compare.show(finished, sweep.task.swept)
+    status = 0
+    for folder in folders:
+        if folder not in finished and (folder / runs.ERROR).exists():
+            label, _, cause = (folder / runs.ERROR).read_text(encoding="utf-8").rstrip().partition("\n")
+            is_crash = "Traceback (most recent call last):" in cause
+            cause = f"{cause.splitlines()[-1]}\nThe traceback is in {folder / runs.ERROR}." if is_crash else cause
+            _console.say("failed", f"{folder} ({label})\n{cause}")
+            status = 1 if is_crash else status or 2
+    if lost:
+        _console.say("error", f"the launcher gave up: {type(lost).__name__}: {str(lost).strip()[:1000]}")
+        _console.say("hint", f"to run the jobs that are left: ogive train {_folder.resume_key(sweep.out)}")
+    if status or lost:
+        _console.note(f"{len(finished)} of {max(expected, len(folders))} jobs finished.")
+    return 1 if lost else status

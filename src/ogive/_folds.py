@@ -1,0 +1,24 @@
+"""A backtest fold's predictions of its test rows."""
+
+import numpy as np
+import polars as pl
+
+from ogive._model import Model, beside
+from ogive.data.module import DataModule
+
+FILE = "predictions.parquet"
+
+
+def predictions(model: Model, data: DataModule) -> pl.DataFrame:
+    """Beside the truth. Series have their id, time and step ahead; a table's rows have their number, from 1."""
+    test = data._test
+    if test is None:
+        return pl.DataFrame()
+    known = pl.DataFrame({data._codec.target: np.asarray(test.truth)})
+    if test.keys is None:
+        known = beside(known, pl.DataFrame({"row": test.index.numpy() + 1}))
+    elif test.step is not None:
+        known = beside(known, pl.DataFrame({"step": test.step}))
+    predicted = model._predictions(test, (0.05, 0.5, 0.95))
+    keys = 0 if test.keys is None else test.keys.width
+    return beside(beside(predicted[:, :keys], known[:, ::-1]), predicted[:, keys:])
