@@ -54,6 +54,7 @@ GROUPS = {
         "extremes": lambda x, y: torch.maximum(x, y) + x.clamp(-0.5, 0.3) + x.clamp(min=y) + torch.minimum(x, y * 2),
         "fused": lambda x, y: x.lerp(y, 0.1) + x.lerp(y, y) + x.addcmul(x, y, value=2) + x.addcdiv(y, x * x + 1),
         "masks": lambda x, y: torch.where((x > y) & ~(x > 1) | (y == y.floor()), x, y).masked_fill(x <= -1, 7),
+        "ordered_masks": lambda x, y: x * ((x > 0) > (y > 0)) + y * ((x > 0) <= (y > 1)),
         "remainders": lambda x, y: x % 0.7 + ranks(x) % 3 + ranks(y) // 2 + x.detach() // 0.3,
         "casts": lambda x, y: (x.double() * y).float() + ranks(x).int() * 2 + ranks(y).bool() + x.half().float(),
         "losses": lambda x, y: F.mse_loss(x, y) + F.huber_loss(x, y) + F.l1_loss(x, y) + F.smooth_l1_loss(x, y),

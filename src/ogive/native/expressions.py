@@ -258,6 +258,8 @@ def apply(op: str, *operands: Operand) -> Expr:
     """An elementwise operation on operands of one type."""
     args = _alike(operands)
     dtype = args[0].dtype
+    if dtype is BOOL and op in ("lt", "le"):  # a vector holds true as -1
+        return apply(op, *[cast(a, FLOAT) for a in args])
     if dtype is BOOL:
         op = {"add": "or", "maximum": "or", "mul": "and", "minimum": "and"}.get(op, op)
     result = BOOL if op in _COMPARISONS else dtype

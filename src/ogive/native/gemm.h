@@ -107,8 +107,8 @@ INLINE int even_part(uint32_t total, uint32_t most) {
   return (total + parts - 1) / parts;
 }
 
-extern "C" void ogive_gemm(int64_t batch, int64_t rows, int64_t inner, int64_t columns, const Matrix& a, const Matrix& b,
-                           float* c) {
+extern "C" void ogive_gemm(int64_t batch, int64_t rows, int64_t inner, int64_t columns, const Matrix& a,
+                           const Matrix& b, float* c) {
   Floats panel[PANEL_VECTORS + LANES * WIDEST];
   const int widest = even_part((columns + LANES - 1) / LANES, WIDEST);
   const int deepest = even_part(inner, PANEL_VECTORS / widest);
@@ -120,7 +120,8 @@ extern "C" void ogive_gemm(int64_t batch, int64_t rows, int64_t inner, int64_t c
         pack(b.data + n * b.batch_stride + k * b.row_stride + j * b.column_stride, b, depth, taken, panel);
         const float* left = a.data + n * a.batch_stride + k * a.column_stride;
         const int last_lanes = taken - (width - 1) * LANES;
-        multiply<WIDEST>({left, a.row_stride, a.column_stride, depth, panel, c + j, columns, last_lanes, k > 0}, rows, width);
+        const Block block = {left, a.row_stride, a.column_stride, depth, panel, c + j, columns, last_lanes, k > 0};
+        multiply<WIDEST>(block, rows, width);
       }
     }
   }

@@ -24,7 +24,9 @@ INLINE Longs joined(Ints lower_bits, Ints upper_bits) {
   }
 #else
 #define COMPARISON(op, code) \
-  INLINE Mask operator op(Longs a, Longs b) { return SHUFFLE((Ints)(a.low op b.low), (Ints)(a.high op b.high), EVEN_LANES); }
+  INLINE Mask operator op(Longs a, Longs b) { \
+    return SHUFFLE((Ints)(a.low op b.low), (Ints)(a.high op b.high), EVEN_LANES); \
+  }
 #endif
 ARITHMETIC(+) ARITHMETIC(-) ARITHMETIC(*) ARITHMETIC(&) ARITHMETIC(|) ARITHMETIC(^) ARITHMETIC(>>)
 COMPARISON(==, 0) COMPARISON(<, 1) COMPARISON(<=, 2) COMPARISON(!=, 4)
@@ -88,7 +90,8 @@ struct Positions {
 INLINE Floats gather(const float* from, const Positions& at) {
 #if defined(OGIVE_AVX512)
   const int rest = (1 << at.lanes) - (1 << at.in_first);
-  if (at.are_runs) return __builtin_ia32_loadups512_mask(from + at.second(), load(from + at.each[0], at.in_first), rest);
+  if (at.are_runs)
+    return __builtin_ia32_loadups512_mask(from + at.second(), load(from + at.each[0], at.in_first), rest);
 #else
   if (at.in_first == at.lanes) return load(from + at.each[0], at.lanes);
 #endif
@@ -97,8 +100,8 @@ INLINE Floats gather(const float* from, const Positions& at) {
   return x;
 }
 
-static __attribute__((noinline, unused)) Floats load_lanes(const float* from, int64_t first, int64_t size, unsigned wanted,
-                                                           Floats x, bool& failed) {
+static __attribute__((noinline, unused)) Floats load_lanes(const float* from, int64_t first, int64_t size,
+                                                           unsigned wanted, Floats x, bool& failed) {
   for (; wanted; wanted &= wanted - 1) {
     const int lane = __builtin_ctz(wanted);
     const int64_t at = first + lane < 0 ? first + lane + size : first + lane;
@@ -109,7 +112,8 @@ static __attribute__((noinline, unused)) Floats load_lanes(const float* from, in
 }
 
 // from[first + lane] where `wanted`, and `other` elsewhere. Only the wanted positions need be below `size`.
-INLINE Floats load_where(Mask wanted, const float* from, int64_t first, int64_t size, float other, int lanes, bool& failed) {
+INLINE Floats load_where(Mask wanted, const float* from, int64_t first, int64_t size, float other, int lanes,
+                         bool& failed) {
   if (__builtin_expect(first >= 0 && first <= size - LANES, 1)) return wanted ? load(from + first) : splat(other);
   return load_lanes(from, first, size, lane_bits(wanted) & ((1 << lanes) - 1), splat(other), failed);
 }

@@ -74,12 +74,10 @@ class Memory:
         storage = view.storage
         if not view.size:
             return const(0, view.dtype)
-        if (
-            storage.buffer
-            and storage.group == "shared"
-            and not (index and self.row_counts.get(storage.buffer.name) in index[0].buffers)
-        ):
-            self.fixed_rows.add(storage.buffer.name)
+        if storage.buffer and storage.group == "shared":
+            by_row = index and self.row_counts.get(storage.buffer.name) in index[0].buffers
+            if not by_row:
+                self.fixed_rows.add(storage.buffer.name)
         if view.dtype != storage.dtype:
             self.realise(storage)
         flat = linear(zip(axes_of(view.shape) if index is None else index, view.strides, strict=True), view.offset)

@@ -8,7 +8,8 @@
 
 #if defined(__AVX512F__) && defined(__AVX512BW__) && defined(__AVX512VL__)
 #define OGIVE_AVX512
-#define EACH_LANE(F) F(0), F(1), F(2), F(3), F(4), F(5), F(6), F(7), F(8), F(9), F(10), F(11), F(12), F(13), F(14), F(15)
+#define EACH_LANE(F) \
+  F(0), F(1), F(2), F(3), F(4), F(5), F(6), F(7), F(8), F(9), F(10), F(11), F(12), F(13), F(14), F(15)
 #elif defined(__AVX2__)
 #define OGIVE_AVX2
 #define EACH_LANE(F) F(0), F(1), F(2), F(3), F(4), F(5), F(6), F(7)
@@ -108,8 +109,8 @@ INLINE void store(Floats x, float* to, int lanes = LANES) {
 
 INLINE Mask load(const bool* from, int lanes) {
 #if defined(OGIVE_AVX512) && !defined(__clang__)
-  return -__builtin_ia32_pmovzxbd512_mask(__builtin_ia32_loaddquqi128_mask((const char*)from, Bytes{}, (1 << lanes) - 1),
-                                          Ints{}, -1);
+  Bytes x = __builtin_ia32_loaddquqi128_mask((const char*)from, Bytes{}, (1 << lanes) - 1);
+  return -__builtin_ia32_pmovzxbd512_mask(x, Ints{}, -1);
 #else
   Bytes x;
   if (lanes < LANES) return load(from, lanes, 1);

@@ -1,8 +1,9 @@
-"""Lays out the arena and writes the C++ file for a lowered step."""
+"""Writes the C++ file for a lowered step."""
 
 import re
 from dataclasses import dataclass
 
+from ogive.native.arena import lay_out
 from ogive.native.expressions import C_TYPES, Buffer
 from ogive.native.kernels import Kernel
 from ogive.native.loops import plan
@@ -17,30 +18,8 @@ class Source:
     arena_bytes: int
 
 
-def _lay_out(statements: list[Statement]) -> tuple[dict[Buffer, int], int]:
-    """Give each temporary buffer the lowest offset that is free while it is in use."""
-    spans: dict[Buffer, list[int]] = {}
-    for moment, statement in enumerate(statements):
-        for buffer in statement.writes + statement.reads:
-            if (root := buffer.root()[0]).group == "arena":
-                spans.setdefault(root, [moment, moment])[1] = moment
-    offsets: dict[Buffer, int] = {}
-    taken: list[tuple[int, int, int]] = []  # start, end, last moment of use
-    total = 0
-    for buffer, (first, last) in spans.items():
-        taken = sorted(block for block in taken if block[2] >= first)
-        start, size = 0, (buffer.size * buffer.dtype.itemsize // 64 + 1) * 64
-        for other_start, other_end, _ in taken:
-            if start + size <= other_start:
-                break
-            start = other_end
-        offsets[buffer], total = start, max(total, start + size)
-        taken.append((start, start + size, last))
-    return offsets, total
-
-
 def write_source(statements: list[Statement]) -> Source:
-    offsets, arena_bytes = _lay_out(statements)
+    offsets, arena_bytes = lay_out(statements)
     arguments: dict[Buffer, int] = {}
     functions: dict[str, str] = {}
 
