@@ -18,7 +18,7 @@ from ogive.data.series.codec import SeriesCodec
 from ogive.data.series.frequency import Frequency
 from ogive.data.series.scaling import WindowScale
 
-LONGEST_WINDOW = 10_000_000  # steps
+_LONGEST_WINDOW = 10_000_000  # steps
 _DAY = 86_400_000_000  # microseconds
 
 
@@ -36,10 +36,11 @@ _RULES: dict[type, Callable[[Any], bool]] = {
         and (x.trend is None or (len(x.trend) == 2 and x.trend[1] > 0))
     ),
     Frequency: lambda x: _is_zone(x.zone) and x.stride > 0 and 0 <= x.time_of_day < _DAY and -1 <= x.day <= 31,
-    WindowScale: lambda x: 0 < x.span <= LONGEST_WINDOW and x.relative > 0 and x.typical > 0,
+    WindowScale: lambda x: 0 < x.span <= _LONGEST_WINDOW and 0 < x.relative <= 1 and x.typical > 0,
     SeriesCodec: lambda x: (
         min(x.lookback - 1, x.gap, x.horizon, *(season - 1 for season in x.seasons)) >= 0
-        and x.lookback + x.gap + x.horizon <= LONGEST_WINDOW
+        and len(set(x.seasons)) == len(x.seasons) <= 1000
+        and x.lookback + x.gap + x.horizon <= _LONGEST_WINDOW
     ),
 }
 _hints = functools.cache(typing.get_type_hints)
@@ -71,7 +72,7 @@ def _conforms(value: Any, hint: Any, place: str) -> bool:
     if origin in (dict, Mapping):
         return isinstance(value, dict) and all(_conforms(item, inner[1], place) for item in value.values())
     if hint is float:
-        return type(value) in (int, float) and math.isfinite(value)
+        return math.isfinite(value) if type(value) is float else _conforms(value, int, place)
     if hint is int:
         return type(value) is int and abs(value) < 2**63
     if dataclasses.is_dataclass(value) and type(value) is hint:
@@ -89,17 +90,23 @@ class Allowance(TorchFunctionMode):
 
     def __init__(self, weights: Mapping[str, torch.Tensor], members: int) -> None:
         super().__init__()
-        self._numbers = 8 * sum(tensor.numel() for tensor in weights.values()) + 50_000_000
+        self._numbers = 16 * sum(tensor.numel() for tensor in weights.values()) + 50_000_000
         self._calls = 200 * len(weights) + 10_000 * members
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
+        asked = 0
         if func in self._SHAPED and args:
-            self._numbers -= abs(math.prod(args if isinstance(args[0], int) else args[0]))
+            asked = math.prod(args if isinstance(args[0], int) else args[0])
         elif func is torch.arange and len(args) == 1:
-            self._numbers -= abs(int(args[0]))
+            asked = int(args[0])
         self._calls -= 1
-        if min(self._numbers, self._calls) < 0:
+        if self._calls < 0 or self._numbers < max(asked, 0):
             raise ValueError("its arguments ask for a far larger network than its weights hold")
-        return func(*args, **(kwargs or {}))
+        result = func(*args, **(kwargs or {}))
+        if (
+            isinstance(result, torch.Tensor) and result._base is None and not result._version
+        ):  # new, not a view or an edit
+            self._numbers -= result.numel()
+        return result

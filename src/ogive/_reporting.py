@@ -28,7 +28,7 @@ _MOST_OUTCOMES = 10_000
 _WORK = 4e9  # multiplications for the outcomes, and as many again for importance: each is some tenths of a second
 _FEWEST_SHUFFLED = 24  # examples; importance from fewer is noise
 _MOST_SHUFFLED = 2000
-_MOST_MAPS, _MOST_LEVELS, _MOST_FANS = 24, 120, 6
+_MOST_MAPS, _MOST_LEVELS, _MOST_FANS = 24, 60, 6
 
 
 def write_report(
@@ -168,7 +168,7 @@ def _importance(trials: list[Trial]) -> tuple[list[report.Importance], str]:
         sum(len(trial.index[:each]) for trial in trials),
         "windows" if trials[0].codec.spec.lookback else "rows",
     )
-    return rows, f"From {used:,} {unit}; model.importance(frame) takes any number."
+    return rows, f"From {used:,} {unit}."
 
 
 def _table_fan(observed: np.ndarray, bands: np.ndarray) -> report.Fan:

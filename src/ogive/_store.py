@@ -14,6 +14,7 @@ import torch
 from ogive import _atomic, _integrity, _registry
 from ogive._blueprint import Blueprint
 from ogive._errors import OgiveError
+from ogive._insight import blank_inputs
 from ogive.data.codec import Codec
 from ogive.data.rows import TableCodec
 from ogive.data.series import SeriesCodec
@@ -117,10 +118,11 @@ def _built(description: dict[str, Any], weights: bytes, name: str) -> Parts:
     misfit = f'{name} does not fit the plugin "{blueprint.plugin}" as it is now'
     try:
         with _integrity.Allowance(state, blueprint.members):
-            members = blueprint.build(codec.spec)
+            forecaster = Forecaster(blueprint.build(codec.spec), calibration)
+        with torch.no_grad(), torch.random.fork_rng(devices=[]):  # some arguments fail only when the network runs
+            forecaster._members[0].quantiles(blank_inputs(codec.spec, 2), forecaster.levels)
     except Exception as error:
         raise OgiveError(f"{misfit}: {_cause(error)}.") from error
-    forecaster = Forecaster(members, calibration)
     load_weights(forecaster, state, misfit)
     return Parts(blueprint, codec, forecaster, description["data_keys"])
 

@@ -47,7 +47,7 @@ class Chart:
     def __init__(self, x: Span, y: Span, x_label: str = "", y_label: str = "", percent: str = "") -> None:
         """`percent` names the axes ("x", "y") that show shares. An axis with no label has no ticks."""
         self._x, self._y, self._labels = x, y, (x_label, y_label)
-        wording = {axis: "{:.0%}".format for axis in percent}
+        wording = dict.fromkeys(percent, "{:.0%}".format)
         self._y_ticks = ticks(y, 5, wording.get("y")) if y_label else {}
         self._x_ticks = ticks(x, 5, wording.get("x")) if x_label else {}
         if sum(map(len, self._x_ticks.values())) > 34:

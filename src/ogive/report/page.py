@@ -7,7 +7,7 @@ import numpy as np
 
 from ogive.report import plots
 from ogive.report.facts import Facts
-from ogive.report.text import number, text
+from ogive.report.text import beside, number, text
 
 _SCORES = {
     "crps": ("CRPS", "error of the whole distribution"),
@@ -139,7 +139,7 @@ def _calibration(facts: Facts) -> str:
         _figure(
             "PIT histogram",
             plots.pit_histogram(outcomes),
-            "Flat is right. A U means intervals too narrow, a hump too wide, and a slope a bias. "
+            "Flat is right. A U shape means that intervals are too narrow, a hump too wide, and a slope biased. "
             "By chance, independent outcomes would put 19 bars in 20 within the grey band.",
         ),
         _figure(
@@ -188,7 +188,7 @@ def _importance(facts: Facts) -> str:
         [
             _name(row.column),
             f'<i style="width:{max(row.importance, 0) / largest if largest > 0 else 0:.1%}"></i>',
-            f'{number(row.importance, 3)} <span class="soft">± {number(row.std_error, 2)}</span>',
+            f'{beside(row.importance, largest)} <span class="soft">± {beside(row.std_error, largest)}</span>',
         ]
         for row in facts.importance
     ]

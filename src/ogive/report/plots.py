@@ -107,12 +107,15 @@ def embedding_map(embedding: EmbeddingMap) -> str:
     reach = 1.12 * float((np.abs(points).max(0) / [1, 0.72]).max()) or 1.0
     chart = Chart((-reach, reach), (-0.72 * reach, 0.72 * reach))
     chart.dots(points[:, 0], points[:, 1], "point", embedding.levels)
-    taken: list[tuple[float, float, float]] = []
+    taken = [(x - 1, x + 1, y) for x, y in chart.place(*points.T)]  # from, to and height, of dots and then names
     for level, (x, y) in zip(embedding.levels, chart.place(*points.T), strict=True):
         name = cut(level, 16)
         width = CHARACTER * sum(1.8 if unicodedata.east_asian_width(c) in "WF" else 1 + 0.2 * c.isupper() for c in name)
         for left in (x + 5, x - 5 - width):
-            is_free = all(abs(y - at) > 11 or left > end + 2 or left + width < start - 2 for start, end, at in taken)
+            is_free = all(
+                abs(y - at) > (6 if end - start < 3 else 11) or left > end + 2 or left + width < start - 2
+                for start, end, at in taken
+            )
             if is_free and 0 <= left <= WIDTH - width:
                 taken.append((left, left + width, y))
                 chart.write(left, y + 4, name)

@@ -24,3 +24,10 @@ def number(value: float | None, digits: int = 4) -> str:
     if 10 ** (digits - 1) <= abs(value) < 1e12:
         return f"{value:,.0f}"
     return f"{value:#.{digits}g}".rstrip(".") if value else "0"
+
+
+def beside(value: float, largest: float) -> str:
+    """With as many decimals as give `largest` four digits, so that a column of numbers lines up."""
+    if not 1e-4 < largest < 1e9:
+        return number(value, 2)
+    return f"{value:z,.{max(0, 3 - math.floor(math.log10(largest)))}f}"

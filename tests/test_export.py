@@ -1,0 +1,133 @@
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import polars as pl
+import pytest
+import torch
+from support.small_models import SERIES_KEYS, quick, series, series_model, table, table_model
+
+import ogive
+from ogive._cli import main
+
+LEVELS = [0.9, 1e-6, 0.033, 0.5]  # out of order, beyond the grid, between its levels and on one
+
+
+def session_of(path):
+    return onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+
+
+def assert_agrees(outputs, predictions):
+    quantiles, mean = outputs
+    wanted = predictions.select(pl.col("^q.*$"), "mean").to_numpy()
+    found = np.column_stack([quantiles.reshape(len(wanted), -1), mean.reshape(-1)])
+    np.testing.assert_allclose(found, wanted, rtol=0, atol=2e-5 * np.ptp(wanted))
+
+
+def assert_exports(model, frame, folder):
+    model.export(folder / "m.onnx", LEVELS)
+    outputs = session_of(folder / "m.onnx").run(None, model.encode(frame))
+    assert_agrees(outputs, model.predict(frame, LEVELS))
+    return outputs
+
+
+def documented():
+    """The functions that docs/elsewhere.md gives for making the inputs."""
+    page = (Path(__file__).parents[1] / "docs" / "elsewhere.md").read_text(encoding="utf-8")
+    functions = {}
+    for block in re.findall(r"```python\n(.*?)```", page.partition("## ONNX")[2], re.DOTALL):
+        exec(block, functions)
+    return functions
+
+
+def saved_in(session):
+    return json.loads(session.get_modelmeta().custom_metadata_map["ogive.model"])
+
+
+@pytest.mark.parametrize(("name", "head"), [("linear", "quantile"), ("embed_mlp", "point"), ("bernstein", "bernstein")])
+def test_table_models_match_with_bounds_and_a_large_offset(name, head, tmp_path):
+    frame = table().with_columns(pl.col("y").clip(0, 4) + 1e9)
+    model = quick(frame, name, f"head={head}", members=4, lower=1e9, upper=1e9 + 4)
+    quantiles, _ = assert_exports(model, frame.head(50), tmp_path)
+    assert (quantiles.min(), quantiles.max() <= 1e9 + 4) == (1e9, True)
+
+
+@pytest.mark.parametrize(
+    ("name", "head", "keys"),
+    [("lstm", "bernstein", {"lower": 0}), ("gru", "point", {"gap": 2}), ("tcn", "quantile", {"scale": False})],
+)
+def test_series_models_match(name, head, keys, tmp_path):
+    model = quick(series(), name, f"head={head}", steps=8, **SERIES_KEYS | keys)
+    frame = series(ahead=5).filter((pl.col("shop") != "s1") | (pl.col("when") > pl.date(2021, 3, 20)))  # one is short
+    assert assert_exports(model, frame, tmp_path)[0].shape == (4, 3, len(LEVELS))
+
+
+def test_a_label_at_every_step_matches(tmp_path):
+    frame = series(steps=14)
+    model = quick(frame, "lstm", steps=8, **SERIES_KEYS | {"horizon": 0})
+    assert assert_exports(model, frame, tmp_path)[0].shape == (4, 14, len(LEVELS))
+
+
+def test_the_command_is_quiet_and_the_docs_suffice_for_a_table(tmp_path, capfd):
+    table_model().save(tmp_path / "run")
+    assert main(["export", f"run={tmp_path / 'run'}", f"output={tmp_path / 'm.onnx'}", "quantiles=[0.1,0.9]"]) == 0
+    assert capfd.readouterr() == (f"Wrote {tmp_path / 'm.onnx'}\n", "")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["m.onnx", "run"]
+    onnx.checker.check_model(tmp_path / "m.onnx", full_check=True)
+
+    session, frame = session_of(tmp_path / "m.onnx"), table(30, seed=1)
+    frame[0, "group"], frame[1, "x"], frame[2, "when"], frame[3, "colour"] = "new", None, None, None
+    columns = {column.name: column.to_numpy() for column in frame}
+    inputs = documented()["table_inputs"](saved_in(session)["encoding"]["encoder"]["columns"], columns)
+    with pytest.warns(ogive.OgiveWarning, match="not seen in training"):
+        wanted = table_model().predict(frame, [0.1, 0.9])
+    assert_agrees(session.run(None, inputs), wanted)
+    inputs["categorical"][[0, 3], [0, 1]] = 5, -1  # out of range is unknown, not the next column's level
+    assert_agrees(session.run(None, inputs), wanted)
+
+
+def test_the_docs_suffice_for_series(tmp_path):
+    series_model().export(tmp_path / "m.onnx")
+    session, frame = session_of(tmp_path / "m.onnx"), series(steps=200, ahead=3).filter(pl.col("shop") == "s2")
+    inputs = documented()["series_inputs"](saved_in(session), {column.name: column.to_numpy() for column in frame})
+    assert_agrees(session.run(None, inputs), series_model().predict(frame))
+
+
+@ogive.register("export_probe")
+class Probe(ogive.TableModule):
+    """Ignores the categorical columns, and does something awkward."""
+
+    def __init__(self, spec, head, habit: str = "len"):
+        super().__init__(spec, head)
+        self.layer, self.habit = torch.nn.Linear(spec.numeric, head.width), habit
+
+    def forward(self, batch):
+        x = batch.numeric
+        if self.habit == "numpy":  # a trace takes the result for a constant
+            x = torch.from_numpy(np.tanh(x.numpy()))
+        if self.habit == "new":  # the tracing exporter lacks it
+            x = x.asinh()
+        return self.layer(x) + torch.ones(len(x), 1)
+
+
+@pytest.mark.parametrize("habit", ["len", "new"])
+def test_a_plugin_may_use_len_and_rare_operators_and_ignore_an_input(habit, tmp_path):
+    assert_exports(quick(table(), "export_probe", f"model.habit={habit}", members=1), table(11), tmp_path)
+
+
+def test_a_graph_that_differs_from_the_model_is_not_written(tmp_path):
+    model = quick(table(), "export_probe", "model.habit=numpy", "guard=off", members=1)
+    with pytest.raises(ogive.OgiveError, match="could not be exported, and nothing was written"):
+        model.export(tmp_path / "m.onnx")
+    assert not list(tmp_path.iterdir())
+
+
+def test_refusals(tmp_path):
+    with pytest.raises(ogive.OgiveError, match="model=vae cannot be exported"):
+        quick(table(), "vae", steps=2, members=1).export(tmp_path / "m.onnx")
+    for name, levels, complaint in [("model.json", [0.5], r"ends in \.onnx"), ("m.onnx", [50], "between 0 and 1")]:
+        with pytest.raises(ogive.OgiveError, match=complaint):
+            table_model().export(tmp_path / name, levels)

@@ -1,0 +1,112 @@
+import copy
+import json
+import pickle
+
+import polars as pl
+import pytest
+from support.small_models import SERIES_KEYS, quick, series, series_model, table, table_model
+
+import ogive
+
+LOOSE = """
+import ogive, torch
+
+@ogive.register("loose_net")
+class Loose(ogive.TableModule):
+    def __init__(self, spec, head):
+        super().__init__(spec, head)
+        self.layer = torch.nn.Linear(spec.numeric, head.width)
+
+    def forward(self, batch):
+        return self.layer(batch.numeric)
+"""
+
+
+def edited(model, folder, path, value):
+    model.save(folder)
+    description = node = json.loads((folder / "model.json").read_text(encoding="utf-8"))
+    *parents, last = [int(key) if key.isdecimal() else key for key in path.split(".")]
+    for key in parents:
+        node = node[key]
+    node[last] = value
+    (folder / "model.json").write_text(json.dumps(description))
+    return folder
+
+
+@pytest.mark.parametrize(("trained", "frame"), [(table_model, table(20)), (series_model, series(ahead=3))])
+def test_a_round_trip_changes_neither_predictions_nor_files(trained, frame, tmp_path):
+    trained().save(tmp_path / "a")
+    loaded = ogive.load(tmp_path / "a")
+    assert loaded.predict(frame).equals(trained().predict(frame))
+    loaded.save(tmp_path / "b")
+    for name in ("model.json", "weights.safetensors"):
+        assert (tmp_path / "a" / name).read_bytes() == (tmp_path / "b" / name).read_bytes()
+
+
+@pytest.mark.parametrize(
+    "keys", [{"lower": -99, "weight": "w", "na_values": ["?", -1]}, {"scale": False, "time": "when"}]
+)
+def test_unusual_settings_pass_the_checks_on_loading(keys):
+    frame = table().with_columns(pl.col("when").dt.replace_time_zone("Asia/Kolkata"), w=1).rename({"x": "größe"})
+    model = quick(frame, "linear", steps=2, **keys)
+    assert copy.deepcopy(model).predict(frame).equals(model.predict(frame))
+
+
+def test_a_model_of_a_loose_plugin_pickles_and_needs_its_plugin(tmp_path, monkeypatch):
+    (tmp_path / "plugins").mkdir()
+    (tmp_path / "plugins" / "loose.py").write_text(LOOSE)
+    monkeypatch.chdir(tmp_path)
+    model = quick(table(), "loose_net", steps=2)
+    for twin in (pickle.loads(pickle.dumps(model)), copy.deepcopy(model)):
+        assert twin.predict(table(5)).equals(model.predict(table(5)))
+        assert twin.metrics == model.metrics
+    model.save("saved")
+    (tmp_path / "plugins" / "loose.py").unlink()
+    with pytest.raises(ogive.OgiveError, match='the model plugin "loose_net" is not installed'):
+        ogive.load("saved")
+
+
+@pytest.mark.parametrize(
+    ("path", "value", "complaint"),
+    [
+        ("format", 2, "has format 2, and this Ogive reads format 1. Upgrade"),
+        ("format", "1" * 9999, "not a version number"),
+        ("members", 10**9, "members does not match"),
+        ("plugin", ["linear"], "model.plugin is of the wrong type"),
+        ("plugin", "dense", "does not match the plugin"),
+        ("arguments.embedding", 10**10, "far larger network than its weights"),
+        ("arguments.embedding", 5, "does not fit the plugin"),
+        ("encoding.upper", 10**30, "encoding.upper is of the wrong type or size"),
+        ("encoding.scaling.scale", float("nan"), "scaling.scale is of the wrong type"),
+        ("encoding.encoder.columns.1.scale", 0, r"columns\[1\] holds an impossible value"),
+        ("encoding.encoder.columns.0.levels", ["a", "a", "c", "d"], "damaged"),
+        ("encoding.encoder.columns.0.name", "\ud800", "damaged"),
+        ("encoding.encoder.columns.2.zone", "Mars/Olympus", "damaged"),
+        ("calibration.offsets", [[0]], "wrong shape"),
+        ("weights_sha256", "", "not the file that model.json was saved with"),
+    ],
+)
+def test_a_changed_description_gets_a_short_error(path, value, complaint, tmp_path):
+    with pytest.raises(ogive.OgiveError, match=complaint) as caught:
+        ogive.load(edited(table_model(), tmp_path, path, value))
+    assert len(str(caught.value)) < 500
+
+
+def test_changed_series_settings(tmp_path):
+    model = quick(series(), "gru", steps=1, members=1, **SERIES_KEYS)
+    changes = {
+        "encoding.lookback": 10**9,
+        "encoding.frequency.stride": 0,
+        "arguments.steps": -1,
+        "arguments.layers": 10**6,
+    }
+    for path, value in changes.items():
+        with pytest.raises(ogive.OgiveError, match=r"damaged|does not fit"):
+            ogive.load(edited(model, tmp_path, path, value))
+
+
+@pytest.mark.parametrize("content", [b"", b'{"format": 1', b"[]", b"\xff\xfe", pytest.param(b"[" * 100_000, id="deep")])
+def test_a_file_that_is_no_description(content, tmp_path):
+    (tmp_path / "model.json").write_bytes(content)
+    with pytest.raises(ogive.OgiveError, match="is damaged"):
+        ogive.load(tmp_path)
