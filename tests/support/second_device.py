@@ -5,7 +5,6 @@ runs on the CPU and swaps them back. Importing this module changes torch for goo
 process of its own.
 """
 
-import threading
 import traceback
 from functools import partial
 
@@ -13,11 +12,11 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
-_setup_privateuseone_for_python_backend("second")
-DEVICE = torch.device("second", 0)
+_setup_privateuseone_for_python_backend("simulated")
+DEVICE = torch.device("simulated", 0)
 aten = torch.ops.aten
 
-crossings = []  # (kind, bytes, place) of each "upload", "download" and "wait"
+crossings = []  # (kind, bytes, place) of each "upload", "download", "wait", and use of "float64", which MPS lacks
 operators = 0  # how many have run on the device
 
 _CPU_KERNEL = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
@@ -28,7 +27,7 @@ _SIZED_BY_VALUES = {aten.nonzero, aten.masked_select, aten._unique2, aten.unique
 def _record(kind, size=0):
     frames = [frame for frame in traceback.extract_stack() if "/torch/" not in frame.filename]
     frames = [frame for frame in frames if frame.filename != __file__]
-    place = f"{frames[-1].filename}:{frames[-1].lineno}" if frames else threading.current_thread().name
+    place = f"{frames[-1].filename}:{frames[-1].lineno}" if frames else "the backward pass"
     crossings.append((kind, size, place))
 
 
@@ -67,9 +66,11 @@ def _check(op, args, tensors):
     packet = op.overloadpacket
     indices = [index for index in args[1] if index is not None] if packet in _TAKE_HOST_INDICES else []
     for tensor in tensors:
+        if _on_device(tensor) and tensor.dtype == torch.float64:
+            _record("float64")
         if not _on_device(tensor) and tensor.dim():
             if not any(tensor is index for index in indices):
-                raise RuntimeError(f"Expected all tensors to be on the same device in {op}, but found cpu and second")
+                raise RuntimeError(f"Expected all tensors to be on the same device in {op}, but found cpu too")
             _record("upload", tensor.nbytes)
     masked = any(index.dtype == torch.bool for index in indices)
     if masked and packet is not aten.index:  # filling with one number needs no count
@@ -85,6 +86,10 @@ def _run(op, *args, **kwargs):
     _check(op, args, tensors)
     views = {id(tensor): _host_view(tensor) for tensor in tensors}
     host_args, host_kwargs = tree_map(lambda v: views[id(v)] if id(v) in views else _host_view(v), (args, kwargs))
+    host_args = [  # torch hands over a number that it had wrapped in a tensor as a number again
+        torch.tensor(value) if isinstance(value, int | float) and str(declared.type) == "Tensor" else value
+        for value, declared in zip(host_args, op._schema.arguments, strict=False)
+    ]
     results = op(*host_args, **host_kwargs)
     storages, originals = {}, {}
     for tensor in filter(_on_device, tensors):
@@ -134,6 +139,17 @@ def _set(tensor, storage, offset, size, stride=()):
     return aten.set_.source_Storage_storage_offset.redispatch(_CPU_KERNEL, tensor, storage, offset, size, stride)
 
 
+def _flatten_parameters(layer):
+    """As with cuDNN, the weights of a recurrent layer move into one new block of memory."""
+    weights = layer._flat_weights
+    if all(map(_on_device, weights)):
+        with torch.no_grad():
+            block = torch.cat([weight.flatten() for weight in weights])
+            for weight, piece in zip(weights, block.split([weight.numel() for weight in weights]), strict=True):
+                weight.data = piece.view(weight.shape)
+
+
+torch.nn.RNNBase.flatten_parameters = _flatten_parameters
 _fallback, _kernels = torch.library.Library("_", "IMPL"), torch.library.Library("aten", "IMPL")
 _fallback.fallback(_run, "PrivateUse1")
 for _op in (

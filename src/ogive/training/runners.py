@@ -144,8 +144,10 @@ def _generator_rescued(device: torch.device) -> Iterator[None]:
 def on_accelerator(step: Step, together: bool, shared: Tensors, each: Tensors, sharded: bool) -> Runner:
     """Captured graphs where the device has them and the step allows it; otherwise the uncompiled step."""
     uncompiled = Uncompiled(step, together)
-    if each["index"].device.type != "cuda":
-        return uncompiled
+    return _captured(step, uncompiled, shared, each, sharded) if each["index"].is_cuda else uncompiled
+
+
+def _captured(step: Step, uncompiled: Uncompiled, shared: Tensors, each: Tensors, sharded: bool) -> Runner:
     try:
         return Graphs(step, uncompiled, shared, each, sharded)
     except RuntimeError as error:

@@ -1,0 +1,48 @@
+"""`ogive check` and `ogive speed`."""
+
+from ogive import _check, _speed
+from ogive._cli import printing
+from ogive._cli.train import parse
+from ogive._config import overrides as grammar
+from ogive._config.job import Job
+from ogive._errors import OgiveError
+
+
+def check(arguments: list[str]) -> None:
+    model = grammar.value_of(arguments, "model")
+    if not model:
+        raise OgiveError("model= must name the plugin to check. `ogive plugins` lists them.")
+    results = []
+    for result in _check.results_of(model, _without(arguments, "model")):
+        detail = "" if result.status == "failed" else result.detail
+        print(f"{result.check:<15}{result.status:<9}{detail}".rstrip(), flush=True)
+        results.append(result)
+    _check.refuse_failures(model, results)
+
+
+def speed(arguments: list[str]) -> None:
+    request = parse(arguments)
+    if request.multirun:
+        raise OgiveError("`ogive speed` times one config. Leave out -m.")
+    sizes = grammar.items("[" + (grammar.value_of(request.overrides, "batch_sizes") or "").strip("[]") + "]")
+    text = grammar.value_of(request.overrides, "seconds") or "0.5"
+    try:
+        batch_sizes, seconds = [int(size) for size in sizes], float(text)
+        if min(batch_sizes, default=1) < 1 or not 0 < seconds <= 3600:
+            raise ValueError
+    except ValueError:
+        raise OgiveError("batch_sizes= and seconds= must be positive, as in batch_sizes=[64,512] seconds=2.") from None
+    job = Job(request._replace(overrides=_without(request.overrides, "batch_sizes", "seconds")).config())
+    results = list(_speed.timings(job, batch_sizes, seconds))
+    advice = _speed.advice(results)
+    rows = [
+        [*timing[:3], *((timing.seconds * 1e6, timing.batch_size / timing.seconds) if timing.seconds else (None, None))]
+        for timing in results
+    ]
+    printing.table(["device", "engine", "batch", "microseconds/step", "examples/second"], rows)
+    obstacles = dict.fromkeys(f"{timing.device}: {timing.obstacle}" for timing in results if timing.obstacle)
+    print("", *obstacles, advice, sep="\n")
+
+
+def _without(overrides: list[str], *keys: str) -> list[str]:
+    return [override for override in overrides if grammar.split(override)[1] not in keys]

@@ -1,0 +1,71 @@
+"""Runs Ogive's commands in a process of its own, whose GPU is the simulated second device."""
+
+import contextlib
+import io
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+from typing import NamedTuple
+
+_marks = []  # how many crossings there had been at the start of each training step
+
+
+class Seen(NamedTuple):
+    status: int
+    output: str
+    operators: int  # that ran on the device
+    crossings: list  # (kind, bytes, place), over the whole command
+    steps: int
+    in_steps: list  # the crossings from the start of the first step to the start of the last
+
+
+@contextlib.contextmanager
+def started():
+    """Yields a function that runs one command there, from a folder."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _install) as worker:
+        yield lambda folder, *arguments: worker.submit(_command, folder, list(map(str, arguments))).result()
+
+
+def _install():
+    import lightning
+    from lightning.pytorch.accelerators import CPUAccelerator
+    from lightning.pytorch.strategies import SingleDeviceStrategy
+    from support import second_device
+
+    from ogive.training import plain, setup, step
+
+    class Accelerator(CPUAccelerator):
+        def setup_device(self, device):
+            pass
+
+    class Trainer(lightning.Trainer):
+        def __init__(self, **given):
+            if given.get("accelerator") == "simulated":
+                given |= {"accelerator": Accelerator(), "strategy": SingleDeviceStrategy(second_device.DEVICE)}
+            super().__init__(**given)
+
+    def marking(method):
+        def marked(*args, **kwargs):
+            _marks.append(len(second_device.crossings))
+            return method(*args, **kwargs)
+
+        return marked
+
+    setup.gpus = lambda: ["simulated"]
+    setup.lightning = type("Lightning", (), vars(lightning) | {"Trainer": Trainer})
+    step.Step.__call__ = marking(step.Step.__call__)
+    plain.PlainSteps.on_train_batch_start = marking(plain.PlainSteps.on_train_batch_start)
+
+
+def _command(folder, arguments):
+    from support import second_device
+
+    from ogive._cli import main
+
+    crossings, output = second_device.crossings, io.StringIO()
+    second_device.operators = 0
+    crossings.clear()
+    _marks.clear()
+    with contextlib.chdir(folder), contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):
+        status = main(arguments)
+    in_steps = crossings[_marks[0] : _marks[-1]] if _marks else []
+    return Seen(status, output.getvalue(), second_device.operators, crossings, len(_marks), in_steps)
