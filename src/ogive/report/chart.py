@@ -14,13 +14,13 @@ CHARACTER = 6.4  # a digit's width, in the chart's units
 Span = tuple[float, float]
 
 
-def span(*arrays: Any, margin: float = 0.04, trim: float = 0.0) -> Span:
-    """A range that holds the finite values, less a share `trim` at each end, and that is never empty."""
+def span(*arrays: Any, margin: float = 0.04) -> Span:
+    """A range that holds the finite values, and that is never empty."""
     values = np.concatenate([np.ravel(array) for array in arrays]).astype(np.float64)
     values = values[np.isfinite(values)]
     if not len(values):
         return 0.0, 1.0
-    low, high = map(float, np.quantile(values, [trim, 1 - trim]))
+    low, high = float(values.min()), float(values.max())
     if high - low <= 1e-13 * abs(high) + 1e-300:
         room = 0.05 * abs(high) if abs(high) > 1e-290 else 1.0
         return low - room, high + room

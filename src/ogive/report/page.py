@@ -20,7 +20,8 @@ _SCORES = {
 _DATA = {"test": "test data", "validation": "validation data", "training": "training data"}
 _CAVEATS = {
     "validation": "No test data was set aside, so this page uses the validation data, predicted by weights that were "
-    "not fitted to it. That data also chose when to stop and set the calibration, so the results flatter a little.",
+    "not fitted to it. That data also chose when to stop and set the calibration, so the scores flatter a little, "
+    "and the coverage is close to right by construction.",
     "training": "No data was held out, so this page uses the training data. It shows how closely the model fits "
     "that data, and not how well it will predict.",
 }
@@ -80,7 +81,7 @@ def _table(style: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> 
 
 
 def _opening(facts: Facts) -> str:
-    parts = [f"<h1>Predicting {_name(facts.target)}</h1>", f'<p class="soft">{text(facts.summary, 600)}</p>']
+    parts = [f"<h1>Predicting {_name(facts.target)}</h1>", f'<p class="soft">From {text(facts.summary, 600)}</p>']
     parts.append(f'<p class="verdict">{_verdict(facts)}</p>')
     if facts.judged_on in _CAVEATS:
         parts.append(f'<div class="notice">{_CAVEATS[facts.judged_on]}</div>')
