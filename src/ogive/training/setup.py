@@ -40,9 +40,14 @@ class Settings:
     trainer: dict[str, Any] = field(default_factory=dict)
 
 
+def gpus() -> list[str]:
+    """The kinds of GPU that this machine has."""
+    return ["cuda"] * torch.cuda.is_available() + ["mps"] * torch.backends.mps.is_available()
+
+
 def resolve_accelerator(wanted: Any, fallback: bool = True) -> Any:
     """The accelerator that will really be used."""
-    present = ["cuda"] * torch.cuda.is_available() + ["mps"] * torch.backends.mps.is_available()
+    present = gpus()
     if wanted in ("auto", "gpu") and present:
         return present[0]
     if wanted in ("gpu", "cuda", "mps") and wanted not in present:
