@@ -1,4 +1,4 @@
-"""A feed-forward network over embedded columns."""
+"""Entity-embedding regression: a point prediction, with the spread of its out-of-fold residuals."""
 
 from collections.abc import Sequence
 
@@ -6,25 +6,35 @@ from torch import Tensor
 
 import ogive
 
+DEFAULTS = {
+    "head": "point",
+    "model.members": 9,
+    "data.unknown": 10,
+    "optim.lr": 0.008,
+    "optim.weight_decay": 0.05,
+    "optim.betas": [0.9, 0.95],
+    "optim.steps": ogive.nn.TableNet.steps,
+}
 
-@ogive.register("embed_mlp", defaults={"head": "point", "model.members": 8})
+
+@ogive.register("embed_mlp", defaults=DEFAULTS)
 class EmbedMLP(ogive.TableModule):
+    variants = ogive.nn.TableNet.variants
+
     def __init__(
         self,
         spec: ogive.Spec,
         head: ogive.Head,
         hidden: Sequence[int] = (96, 96, 96),
-        activation: ogive.nn.Activation = "silu",
         dropout: float = 0.0,
         embedding: int = 8,
         periodic: int = 4,
-        input_limit: float = 3.0,
-        linear_path: bool = True,
     ) -> None:
         super().__init__(spec, head)
-        self.net = ogive.nn.TableNet(
-            spec, head.width, hidden, activation, dropout, embedding, periodic, input_limit, linear_path
-        )
+        self.net = ogive.nn.TableNet(spec, head.width, hidden, dropout, embedding, periodic)
+
+    def vary(self, variant: int) -> None:
+        self.net.vary(variant)
 
     def forward(self, batch: ogive.Rows) -> Tensor:
         return self.net(batch)  # [B, head.width]

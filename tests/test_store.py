@@ -4,6 +4,7 @@ import pickle
 
 import polars as pl
 import pytest
+import torch
 from support.small_models import SERIES_KEYS, quick, series, series_model, table, table_model
 
 import ogive
@@ -36,7 +37,8 @@ def edited(model, folder, path, value):
 @pytest.mark.parametrize(("trained", "frame"), [(table_model, table(20)), (series_model, series(ahead=3))])
 def test_a_round_trip_changes_neither_predictions_nor_files(trained, frame, tmp_path):
     trained().save(tmp_path / "a")
-    loaded = ogive.load(tmp_path / "a")
+    with torch.inference_mode():
+        loaded = ogive.load(tmp_path / "a")
     assert loaded.predict(frame).equals(trained().predict(frame))
     loaded.save(tmp_path / "b")
     first, second = (json.loads((tmp_path / name / "model.json").read_bytes()) for name in "ab")

@@ -15,7 +15,7 @@ test_path: null
 val: null
 batch_size: null
 scale: true
-unknown: 0.005
+unknown: 0.25
 device_memory_mb: null
 na_values: []
 date_format: null

@@ -1,16 +1,11 @@
 # @package _global_
 defaults:
   - _reference
-  - override /model: embed_mlp
+  - override /model: mlp
   - override /head: bernstein
 
 model:
   hidden: [32, 16]
-  activation: relu
-  dropout: 0.0
-  periodic: 0
-  linear_path: false
-  input_limit: 0
 head:
   degree: 8
   tails: false

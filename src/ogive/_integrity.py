@@ -43,7 +43,7 @@ _RULES: dict[type, Callable[[Any], bool]] = {
         and x.lookback + x.gap + x.horizon <= _LONGEST_WINDOW
     ),
 }
-_hints = functools.cache(typing.get_type_hints)
+_hints: Callable[[Any], dict[str, Any]] = functools.cache(typing.get_type_hints)
 
 
 def check(record: Any, place: str) -> None:
@@ -105,8 +105,7 @@ class Allowance(TorchFunctionMode):
         if self._calls < 0 or self._numbers < max(asked, 0):
             raise ValueError("its arguments ask for a far larger network than its weights hold")
         result = func(*args, **(kwargs or {}))
-        if (
-            isinstance(result, torch.Tensor) and result._base is None and not result._version
-        ):  # new, not a view or an edit
+        is_given = any(result is given for given in (*args, *(kwargs or {}).values()))
+        if isinstance(result, torch.Tensor) and result._base is None and not is_given:
             self._numbers -= result.numel()
         return result

@@ -65,7 +65,7 @@ class OgiveRegressor(RegressorMixin, BaseEstimator):
         if len(target) < 2:
             raise OgiveError("training needs 2 rows or more, but there is only 1 sample.")
         names = list(frame.columns)
-        keys = {"test": 0, "target": _unused("y", names), "lower": self.lower, "upper": self.upper}
+        keys: dict[str, Any] = {"test": 0, "target": _unused("y", names), "lower": self.lower, "upper": self.upper}
         added = {keys["target"]: target}
         if sample_weight is not None:
             keys["weight"] = _unused("sample_weight", names)
@@ -80,7 +80,7 @@ class OgiveRegressor(RegressorMixin, BaseEstimator):
         overrides = [f"{key}={value}" for key, value in settings.items() if value is not None]
         overrides += [self.overrides] if isinstance(self.overrides, str) else self.overrides
         keys = {key: value for key, value in keys.items() if value is not None} | dict(self.data or {})
-        self.model_ = fit(frame, self.model, overrides=overrides, **keys)  # type: ignore[arg-type]
+        self.model_ = fit(frame, self.model, overrides=overrides, **keys)
         return self
 
     def predict(self, X: Any, quantiles: float | Sequence[float] | None = None) -> np.ndarray:
@@ -109,8 +109,9 @@ class OgiveRegressor(RegressorMixin, BaseEstimator):
 
 
 def _column(values: np.ndarray) -> pl.Series:
-    if values.dtype == object:  # NaN marks a missing value among text too
-        values = np.where(values != values, None, values)
+    if values.dtype == object:  # NaN, and pandas' markers, stand for a missing value among text too
+        values = values.copy()
+        values[[type(x).__name__ == "NAType" or x != x for x in values]] = None
     return from_array(values).fetch(0)
 
 

@@ -5,11 +5,10 @@ runs on the CPU and swaps them back. Importing this module changes torch for goo
 process of its own.
 """
 
-import traceback
+import sys
 from functools import partial
 
 import torch
-from torch.utils._pytree import tree_leaves, tree_map
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
 _setup_privateuseone_for_python_backend("simulated")
@@ -25,14 +24,20 @@ _SIZED_BY_VALUES = {aten.nonzero, aten.masked_select, aten._unique2, aten.unique
 
 
 def _record(kind, size=0):
-    frames = [frame for frame in traceback.extract_stack() if "/torch/" not in frame.filename]
-    frames = [frame for frame in frames if frame.filename != __file__]
-    place = f"{frames[-1].filename}:{frames[-1].lineno}" if frames else "the backward pass"
-    crossings.append((kind, size, place))
+    frame = sys._getframe()
+    while frame.f_back and (frame.f_code.co_filename == __file__ or "/torch/" in frame.f_code.co_filename):
+        frame = frame.f_back
+    crossings.append((kind, size, f"{frame.f_code.co_filename}:{frame.f_lineno}"))
+
+
+def _mapped(change, value):
+    if isinstance(value, list | tuple):
+        return [_mapped(change, item) for item in value]
+    return change(value)
 
 
 def _on_device(value):
-    return isinstance(value, torch.Tensor) and value.device.type == DEVICE.type
+    return isinstance(value, torch.Tensor) and not value.is_cpu
 
 
 def _point(tensor, storage, like):
@@ -82,10 +87,16 @@ def _check(op, args, tensors):
 def _run(op, *args, **kwargs):
     global operators
     operators += 1
-    tensors = [value for value in tree_leaves((args, kwargs)) if isinstance(value, torch.Tensor)]
+    tensors, views = [], {}
+
+    def to_host(value):
+        if isinstance(value, torch.Tensor):
+            tensors.append(value)
+            return views.setdefault(id(value), _host_view(value))
+        return _host_view(value)
+
+    host_args, host_kwargs = _mapped(to_host, args), {name: _mapped(to_host, value) for name, value in kwargs.items()}
     _check(op, args, tensors)
-    views = {id(tensor): _host_view(tensor) for tensor in tensors}
-    host_args, host_kwargs = tree_map(lambda v: views[id(v)] if id(v) in views else _host_view(v), (args, kwargs))
     host_args = [  # torch hands over a number that it had wrapped in a tensor as a number again
         torch.tensor(value) if isinstance(value, int | float) and str(declared.type) == "Tensor" else value
         for value, declared in zip(host_args, op._schema.arguments, strict=False)
@@ -103,7 +114,7 @@ def _run(op, *args, **kwargs):
             return value
         return originals[id(value)] if id(value) in originals else _device_view(value, storages)
 
-    return tree_map(back, results)
+    return tuple(_mapped(back, results)) if isinstance(results, tuple) else _mapped(back, results)
 
 
 def _copy(source, destination, non_blocking=False):
@@ -159,6 +170,10 @@ for _op in (
     aten.convolution_backward.default,
 ):
     _kernels.impl(_op, partial(_run, _op), "PrivateUse1")
+for _name in torch._C._dispatch_get_registrations_for_dispatch_key("CompositeExplicitAutogradNonFunctional"):
+    if _name.startswith("aten::") and torch._C._dispatch_has_kernel_for_dispatch_key(_name, "CPU"):
+        _packet, _, _overload = _name.removeprefix("aten::").partition(".")  # in one go, not as `empty` and `out=`
+        _kernels.impl(_name, partial(_run, getattr(getattr(aten, _packet), _overload or "default")), "PrivateUse1")
 _kernels.impl("_copy_from", _copy, "PrivateUse1")
 _kernels.impl(aten.set_.source_Storage_storage_offset, _set, "PrivateUse1")
 _kernels.impl("_thnn_fused_lstm_cell", _lstm_cell, "AutogradPrivateUse1")

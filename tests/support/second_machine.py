@@ -5,6 +5,7 @@ import io
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 from typing import NamedTuple
+from unittest.mock import patch
 
 _marks = []  # how many crossings there had been at the start of each training step
 
@@ -20,9 +21,9 @@ class Seen(NamedTuple):
 
 @contextlib.contextmanager
 def started():
-    """Yields a function that runs one command there, from a folder."""
+    """Yields a function that runs one command there, from a folder. The slow report is written only if asked for."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _install) as worker:
-        yield lambda folder, *arguments: worker.submit(_command, folder, list(map(str, arguments))).result()
+        yield lambda *arguments, where, report=False: worker.submit(_command, arguments, where, report).result()
 
 
 def _install():
@@ -56,7 +57,7 @@ def _install():
     plain.PlainSteps.on_train_batch_start = marking(plain.PlainSteps.on_train_batch_start)
 
 
-def _command(folder, arguments):
+def _command(arguments, folder, report):
     from support import second_device
 
     from ogive._cli import main
@@ -65,7 +66,12 @@ def _command(folder, arguments):
     second_device.operators = 0
     crossings.clear()
     _marks.clear()
-    with contextlib.chdir(folder), contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):
-        status = main(arguments)
+    with (
+        contextlib.chdir(folder),
+        contextlib.redirect_stdout(output),
+        contextlib.redirect_stderr(output),
+        contextlib.nullcontext() if report else patch("ogive._run.write_report"),
+    ):
+        status = main(list(map(str, arguments)))
     in_steps = crossings[_marks[0] : _marks[-1]] if _marks else []
     return Seen(status, output.getvalue(), second_device.operators, crossings, len(_marks), in_steps)

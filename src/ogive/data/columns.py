@@ -86,13 +86,13 @@ class Category:
     role: ClassVar[str] = "categorical"
     name: str
     levels: list[str]
-    novelty: float  # the share of rows whose level occurs once, which estimates how often a new one will come
+    support: float  # training rows per level
 
     @classmethod
     def fit(cls, table: Table, name: str) -> "Category":
         values = _level_names(table.column(name, "text")).drop_nulls()
         counts = values.alias("level").value_counts().sort("level")
-        return cls(name, counts["level"].to_list(), int((counts["count"] == 1).sum()) / table.height)
+        return cls(name, counts["level"].to_list(), len(values) / len(counts))
 
     def encode(self, table: Table, name: str, warn: bool = True) -> np.ndarray:
         values = _level_names(table.column(name, "text"))

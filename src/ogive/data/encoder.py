@@ -75,10 +75,9 @@ class Encoder:
                     next(numeric_slots)[:] = values
         return Rows(torch.from_numpy(numeric), torch.from_numpy(categorical))
 
-    def hiding_rates(self, floor: float) -> Tensor:
-        """[C] how often training hides each column's level, in 65,536ths: about as often as a new one will come."""
-        rates = [max(floor, min(column.novelty, 0.2)) if floor else 0 for column in self.categories]
-        return torch.tensor([round(rate * 65_536) for rate in rates], dtype=torch.int64)
+    def hiding_rates(self, unknown: float) -> Tensor:
+        """[C] the `hiding_rates` of each column's average level."""
+        return hiding_rates(torch.tensor([column.support for column in self.categories]), unknown)
 
     def roles(self) -> dict[str, str]:
         """Each column's role, in words."""
@@ -103,7 +102,7 @@ class Encoder:
 
 def _fields(column: Column) -> dict[str, Any]:
     if isinstance(column, Category):  # asdict would copy a million levels one by one
-        return {"name": column.name, "levels": column.levels, "novelty": column.novelty}
+        return {"name": column.name, "levels": column.levels, "support": column.support}
     return asdict(column)
 
 
@@ -116,6 +115,14 @@ def _useless(values: pl.Series, declared: bool) -> str | None:
     if values.dtype == pl.String and not declared and len(present) > 3 and present.n_unique() > 0.99 * len(present):
         return "its text differs in every row, like an id (list it in data.categorical to keep it)"
     return None
+
+
+def hiding_rates(counts: Tensor, unknown: float) -> Tensor:
+    """How often training hides levels that have `counts` rows, in 65,536ths; `unknown` is the key of that name.
+
+    Slot 0 thus learns from rare levels, which new ones resemble, and a rare level is shrunk towards it.
+    """
+    return ((unknown / (unknown + counts)).clamp(0.005, 0.9) * 65_536).long() * bool(unknown)
 
 
 def hide_levels(codes: Tensor, index: Tensor, salt: Tensor, rates: Tensor) -> Tensor:

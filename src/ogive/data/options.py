@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ogive._arguments import Count, Positive, Share
+from ogive._arguments import Count, NonNegative, Positive, Share
 from ogive._errors import OgiveError
 from ogive.data.columns import numbers, refuse
 from ogive.data.encoder import resolve
@@ -31,7 +31,7 @@ class DataOptions:
     val: Share | None = None
     batch_size: Count | None = None
     scale: bool = True
-    unknown: Share = 0.005
+    unknown: NonNegative = 0.25
     device_memory_mb: Positive | None = None
     na_values: Sequence[str | float] = ()
     date_format: str | None = None

@@ -12,7 +12,7 @@ from ogive._contracts import Batch, Rows, Source, Spec
 from ogive._errors import OgiveError
 from ogive.data.codec import Codec, Examples
 from ogive.data.columns import center_and_scale, scaled
-from ogive.data.encoder import Encoder, hide_levels
+from ogive.data.encoder import Encoder, hide_levels, hiding_rates
 from ogive.data.options import targets, weights
 from ogive.data.reading import Reading
 from ogive.files import Table
@@ -39,11 +39,19 @@ class TargetScale:
 
 
 class RowSource(Source):
-    """Tensors `numeric` and `categorical`; if known, `target` and `weight`; if levels are hidden, `hiding`."""
+    """Tensors `numeric` and `categorical`, and if known, `target` and `weight`."""
 
     def __init__(self, tensors: dict[str, Tensor], scaling: TargetScale) -> None:
         super().__init__(tensors)
         self._scaling = scaling
+
+    def hide_rare_levels(self, training: np.ndarray, levels: tuple[int, ...], unknown: float) -> None:
+        """Have training's gathers hide each level at a rate that follows its count among the `training` rows."""
+        if unknown and levels:
+            codes = self.tensors["categorical"].numpy()
+            counts = [np.bincount(codes[training, column], minlength=size) for column, size in enumerate(levels)]
+            self.tensors["hiding"] = hiding_rates(torch.from_numpy(np.concatenate(counts)), unknown)
+            self.tensors["starts"] = torch.tensor([0, *levels[:-1]]).cumsum(0)
 
     def gather(self, index: Tensor, salt: Tensor | None = None) -> Batch:
         def take(name: str) -> Tensor:
@@ -51,7 +59,7 @@ class RowSource(Source):
 
         numeric, codes = take("numeric"), take("categorical").long()
         if salt is not None and "hiding" in self.tensors:
-            codes = hide_levels(codes, index, salt, self.tensors["hiding"])
+            codes = hide_levels(codes, index, salt, self.tensors["hiding"][codes + self.tensors["starts"]])
         target = take("target") if "target" in self.tensors else numeric.new_zeros(index.shape)
         weight = take("weight") if "weight" in self.tensors else torch.ones_like(target)
         return Batch(Rows(numeric, codes), target, weight)
@@ -89,7 +97,6 @@ class TableCodec(Codec):
         table: Table,
         truth: np.ndarray | None = None,
         weight: np.ndarray | None = None,
-        hiding: float = 0.0,
         warn: bool = True,
     ) -> RowSource:
         tensors = self.encoder.encode(table, warn)._asdict()
@@ -97,8 +104,6 @@ class TableCodec(Codec):
             tensors["target"] = torch.from_numpy(self.scaling.encode(truth))
         if weight is not None:
             tensors["weight"] = torch.from_numpy(weight.astype(np.float32))
-        if hiding and self.encoder.categories:
-            tensors["hiding"] = self.encoder.hiding_rates(hiding)
         return RowSource(tensors, self.scaling)
 
     def to_predict(self, table: Table) -> Examples:

@@ -15,7 +15,7 @@ from ogive.data.encoder import Encoder, declared_roles
 from ogive.data.module import DataModule
 from ogive.data.options import DataOptions, targets, weights
 from ogive.data.reading import Reading
-from ogive.data.rows import TableCodec, TargetScale, scored_rows
+from ogive.data.rows import RowSource, TableCodec, TargetScale, scored_rows
 
 _FEWEST_ROWS = 2
 
@@ -24,6 +24,7 @@ class TableDataModule(DataModule):
     """A table whose rows are examples. `source` is a file or a frame, and `keys` are the `data.` config keys."""
 
     _codec: TableCodec
+    _source: RowSource
 
     def __init__(
         self,
@@ -59,7 +60,8 @@ class TableDataModule(DataModule):
         self._codec = _codec or self._fit(table, training, truth[training], target, weight, time)
         if importance is not None:
             importance = importance / importance[training].mean()
-        self._source = self._codec.source(table, truth, importance, hiding=options.unknown, warn=_codec is not None)
+        self._source = self._codec.source(table, truth, importance, warn=_codec is not None)
+        self._source.hide_rare_levels(training, self.spec.levels, options.unknown)
         self._table, self._test_rows = table, np.sort(test)
         self._test = self._codec.scored(self._source, self._test_rows, truth, importance) if len(test) else None
         if options.test_path is not None:

@@ -1,18 +1,16 @@
 """Layers that plugins share."""
 
-from ogive.nn.features import Embeddings, Features, Periodic, soft_clip
+from ogive.nn.features import Embeddings, Features, soft_clip
 from ogive.nn.forecast import SERIES_DEFAULTS, SeriesDecoder, StepFeatures
 from ogive.nn.recurrent import GRU, LSTM
-from ogive.nn.tabular import Activation, TableNet
+from ogive.nn.tabular import TableNet
 
 __all__ = [
     "GRU",
     "LSTM",
     "SERIES_DEFAULTS",
-    "Activation",
     "Embeddings",
     "Features",
-    "Periodic",
     "SeriesDecoder",
     "StepFeatures",
     "TableNet",

@@ -1,7 +1,6 @@
 """Layers that turn encoded columns into one vector. They take any leading dimensions, and any number of columns."""
 
 import itertools
-import math
 
 import torch
 from torch import Tensor, nn
@@ -46,18 +45,3 @@ class Features(nn.Module):
 def soft_clip(values: Tensor, limit: float = 3.0) -> Tensor:
     """Close to `values` near 0, and never beyond `limit` (Holzmüller and others 2024)."""
     return values * torch.rsqrt(1 + (values / limit).square())
-
-
-class Periodic(nn.Module):
-    """Each number as a learned mix of cosines of it (Gorishniy and others 2022): [B, N] to [B, N * size]."""
-
-    def __init__(self, columns: int, size: int = 4, waves: int = 16, frequency: float = 0.3) -> None:
-        super().__init__()
-        self.width = columns * size
-        self.frequencies = nn.Parameter(2 * math.pi * frequency * torch.randn(columns, 1, waves))
-        self.phases = nn.Parameter(math.pi * (2 * torch.rand(columns, 1, waves) - 1))
-        self.mix = nn.Parameter(torch.randn(columns, waves, size) / math.sqrt(waves))
-
-    def forward(self, values: Tensor) -> Tensor:
-        waves = torch.cos(values.t().unsqueeze(-1) * self.frequencies + self.phases)  # [N, B, waves]
-        return torch.bmm(waves, self.mix).transpose(0, 1).flatten(1)

@@ -9,6 +9,7 @@ from ogive.nn.analogs import Lags
 from ogive.nn.features import Features, soft_clip
 
 X: dict = {}
+KNOBS = dict(noise=0.2, fnoise=0, C=1, A=1, enc=1, S=3, F=1, corr=0.3, gate=0.3, lin=0.1, spr=1)
 SERIES_DEFAULTS = {
     "head": "bernstein",
     "model.members": 4,
@@ -88,28 +89,27 @@ class Forecaster(nn.Module):
         self.second = nn.Linear(width, width)
         self.last = _zeroed(nn.Linear(width, outputs + self._terms))
         self.gates = nn.Parameter(torch.zeros(spec.horizon, self._terms))
-        self.linear = _zeroed(nn.Linear(self._recent, spec.horizon))
+        self.linear = _zeroed(nn.Linear(self._recent, spec.horizon, bias=False))
+        self.register_buffer("knobs", torch.tensor([float(X.get(k, v)) for k, v in KNOBS.items()]))
         self.slopes = nn.Parameter(torch.zeros(2 * numeric))
 
     def forward(self, batch: Windows, summary: Tensor) -> Tensor:
         spec, horizon = self._spec, self._spec.horizon
         analogs = self.lags(batch)
+        K = dict(zip(KNOBS, self.knobs.unbind()))
         shape, start = (self._blocks, self._block), spec.lookback - self._blocks * self._block
         counts = batch.observed[:, start:].unflatten(1, shape).sum(-1)
         levels = batch.target[:, start:].unflatten(1, shape).sum(-1) / counts.clamp(min=1)
         last = batch.target[:, -1:]
-        known = [summary, self.static(batch.static), soft_clip(2 * analogs.shifts.flatten(1)), 2 * analogs.mismatch - 1]
+        known = [K['enc'] * summary, self.static(batch.static), soft_clip(2 * analogs.shifts.flatten(1)), 2 * analogs.mismatch - 1]
         known += [soft_clip(2 * levels), 1 - counts / self._block, soft_clip(last), 1 - batch.observed[:, -1:]]
-        if X.get("abs", 1):
-            known += [soft_clip(batch.center).unsqueeze(1), 0.3 * batch.scale.clamp(1e-6, 1e6).log().unsqueeze(1)]
+        known += [K["A"] * soft_clip(batch.center).unsqueeze(1), K["A"] * 0.3 * batch.scale.clamp(1e-6, 1e6).log().unsqueeze(1)]
         known = torch.cat([k for k in known if k.shape[-1]], -1)
-        if X.get("noise") and self.training:
-            known = known + X["noise"] * 3.46 * (torch.rand_like(known) - 0.5)
-        known = functional.dropout(known, X.get("idrop", 0.0), self.training)
+        if self.training:
+            known = known + K["noise"] * 3.46 * (torch.rand_like(known) - 0.5)
         context = self.context(known)
-        if X.get("pdrop"):
-            context = context * functional.dropout(torch.ones_like(last), X["pdrop"], self.training)
-        S = X.get("S", 1)
+        context = context * K["C"]
+        S = K["S"]
 
         coming = _steps(batch.future, spec.lookback + spec.gap, spec.lookback + spec.gap + horizon)
         scores = self.to_scores(context).unsqueeze(-1) + 3 * S * self.ahead_scores + 10 * (analogs.observed - 1)
@@ -138,7 +138,7 @@ class Forecaster(nn.Module):
         features += [self.fading.expand(len(base), -1, -1)]
         if X.get("raw", 1):
             features.append(soft_clip(2 * (analogs.values - base.unsqueeze(1))).transpose(1, 2))
-        median = base + X.get("lin", 0.1) * self.linear(batch.target[:, -self._recent :])
+        median = base + K["lin"] * functional.linear(batch.target[:, -self._recent :], self.linear.weight)
         if self.future.width:
             features.append(soft_clip(self.future(coming), 5.0))
         if numeric:
@@ -148,15 +148,15 @@ class Forecaster(nn.Module):
             median = median + S * (change * self.slopes[:numeric] + coming.numeric * self.slopes[numeric:]).sum(-1)
         offset, gain = self.to_steps(context).unsqueeze(1).chunk(2, -1)
         features = torch.cat(features, -1)
-        if X.get("fdrop"):
-            features = features * functional.dropout(torch.ones_like(features[:, :1]), X["fdrop"], self.training)
-        hidden = functional.silu(X.get("F", 1) * self.first(features) + offset + self.ahead)
-        hidden = hidden + functional.silu(X.get("F", 1) * self.second(hidden * (1 + gain)))
+        if self.training:
+            features = features + K["fnoise"] * 3.46 * (torch.rand_like(features[:, :1]) - 0.5)
+        hidden = functional.silu(K["F"] * self.first(features) + offset + self.ahead)
+        hidden = hidden + functional.silu(K["F"] * self.second(hidden * (1 + gain)))
         raw, gates = self.last(hidden).split([self._outputs, self._terms], -1)
         median = (
-            median + X.get("corr", 0.3) * raw[..., 0] + ((X.get("gate", 0.3) * gates + S * self.gates) * terms).sum(-1)
+            median + K["corr"] * raw[..., 0] + ((K["gate"] * gates + S * self.gates) * terms).sum(-1)
         )
-        rest = raw[..., 1:] + X.get("spr", 1) * (spread + 0.05).log().unsqueeze(-1)
+        rest = raw[..., 1:] + K["spr"] * (spread + 0.05).log().unsqueeze(-1)
         return torch.cat([median.unsqueeze(-1), rest], -1)
 
 

@@ -1,47 +1,95 @@
 """The network behind the built-in table models."""
 
 import itertools
+import math
 from collections.abc import Sequence
-from typing import Literal
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from ogive._contracts import Rows, Spec
-from ogive.nn.features import Embeddings, Periodic, soft_clip
+from ogive.nn.features import Embeddings, soft_clip
 
-Activation = Literal["relu", "silu", "gelu"]
-_ACTIVATIONS = {"relu": nn.ReLU, "silu": nn.SiLU, "gelu": nn.GELU}
+_WAVES = 16
+_GATE_PACE = 5.0  # how much faster than other weights the inputs' scales are learned
+
+
+class _Variant(NamedTuple):
+    frequency: float  # the highest typical one, in cycles per standard deviation of an input
+    octaves: float  # how far below it the others reach
+    waviness: float  # the weight of the periodic embeddings among the inputs
+    pace: float  # how fast the hidden layers learn
+    sharpness: float  # 1 is SiLU; much more is ReLU
+
+
+# No one of these suits every table: a target may be smooth in its inputs, or jump between neighbouring values.
+_VARIANTS = (_Variant(3, 3, 1, 1, 2), _Variant(0.15, 0, 1, 0.5, 1), _Variant(20, 4.5, 2, 1, 8))
 
 
 class TableNet(nn.Module):
+    """`Rows` to [B, outputs]: a feed-forward network beside a linear path.
+
+    The network sees each number softly clipped, and as `periodic` learned mixes of cosines (Gorishniy and others
+    2022), with a learned scale on every input (Holzmüller and others 2024). The linear path sees the numbers
+    unclipped, so it extrapolates. `vary` makes it a middling, a smooth or a rough one of `variants`.
+    """
+
+    variants = len(_VARIANTS)
+    frequencies: Tensor
+    knobs: Tensor
+
     def __init__(
         self,
         spec: Spec,
         outputs: int,
-        hidden: Sequence[int] = (128, 128, 128),
-        activation: Activation = "silu",
+        hidden: Sequence[int] = (96, 96, 96),
         dropout: float = 0.0,
         embedding: int = 8,
         periodic: int = 4,
-        input_limit: float = 3.0,
-        linear_path: bool = True,
     ) -> None:
         super().__init__()
-        self.input_limit = input_limit
         self.embeddings = Embeddings(spec, embedding)
-        self.periodic = Periodic(spec.numeric, periodic) if periodic and spec.numeric else None
-        widths = [spec.numeric + self.embeddings.width + (self.periodic.width if self.periodic else 0), *hidden]
-        layers: list[nn.Module] = []
-        for before, after in itertools.pairwise(widths):
-            layers += [nn.Linear(before, after), _ACTIVATIONS[activation](), nn.Dropout(dropout)]
-        self.net = nn.Sequential(*layers, nn.Linear(widths[-1], outputs))
-        self.line = nn.Parameter(torch.zeros(spec.numeric, outputs)) if linear_path and spec.numeric else None
+        widths = [spec.numeric * (1 + periodic) + self.embeddings.width, *hidden]
+        self.register_buffer("frequencies", torch.zeros(spec.numeric, 1, _WAVES))
+        self.register_buffer("knobs", torch.ones(3))  # as data, so that all variants share one compiled step
+        self.detuning = nn.Parameter(torch.zeros(spec.numeric, 1, _WAVES))
+        self.phases = nn.Parameter(math.pi * (2 * torch.rand(spec.numeric, 1, _WAVES) - 1))
+        self.mix = nn.Parameter(torch.randn(spec.numeric, _WAVES, periodic) / math.sqrt(_WAVES))
+        self.gates = nn.Parameter(torch.zeros(widths[0]))
+        self.layers = nn.ModuleList(nn.Linear(*pair) for pair in itertools.pairwise(widths))
+        self.dropout = nn.Dropout(dropout)
+        self.output = nn.Linear(widths[-1], outputs)
+        self.line = nn.Parameter(torch.zeros(spec.numeric, outputs))
+        self.vary(0)
+
+    @torch.no_grad()
+    def vary(self, variant: int) -> None:
+        """Start afresh as that variant."""
+        chosen = _VARIANTS[variant]
+        spread = 2 ** (-chosen.octaves * torch.rand_like(self.frequencies))
+        self.frequencies.copy_(2 * math.pi * chosen.frequency * spread * torch.randn_like(spread))
+        self.knobs.copy_(torch.tensor([chosen.waviness, chosen.pace, chosen.sharpness]))
+        for weight in (layer.get_parameter("weight") for layer in self.layers):
+            bound = 2 / chosen.pace / math.sqrt(max(weight.shape[1], 1))
+            weight.uniform_(-bound, bound)
 
     def forward(self, rows: Rows) -> Tensor:
-        numeric = soft_clip(rows.numeric, self.input_limit) if self.input_limit else rows.numeric
-        parts = [numeric, self.embeddings(rows.categorical)]
-        if self.periodic:
-            parts.append(self.periodic(numeric))
-        raw = self.net(torch.cat(parts, -1))
-        return raw if self.line is None else raw + rows.numeric @ self.line
+        waviness, pace, sharpness = self.knobs.unbind()
+        numbers = soft_clip(rows.numeric)
+        parts = [numbers, self.embeddings(rows.categorical)]
+        if self.mix.numel():
+            waves = torch.cos(numbers.t().unsqueeze(-1) * (self.frequencies + self.detuning) + self.phases)
+            parts.append(torch.bmm(waves, self.mix * waviness).transpose(0, 1).flatten(1))  # [N, B, waves] mixed
+        hidden = torch.cat(parts, -1) * (1 + _GATE_PACE * self.gates)
+        for layer in self.layers:
+            hidden = functional.linear(hidden, layer.weight * pace, layer.bias)  # type: ignore[arg-type]
+            hidden = self.dropout(hidden * torch.sigmoid(hidden * sharpness))
+        return self.output(hidden) + rows.numeric @ self.line
+
+    @staticmethod
+    def steps(spec: Spec) -> int:
+        """A default for `optim.steps`: more for more rows, up to a bound on the work that wide tables reach first."""
+        work = (1 + spec.numeric / 25 + len(spec.levels) / 60) * (2 if spec.examples >= 100_000 else 1)
+        return int(max(1000, min(max(2500, 40 * math.sqrt(spec.examples)), 36_000 / work)))

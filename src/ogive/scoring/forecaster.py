@@ -89,10 +89,9 @@ class Forecaster(nn.Module):
             return None
 
         folds = self._folds(held_out)
+        variants = self._members[0].variants if len(self._members) >= self._members[0].variants else 1
+        folds = [fold for fold in folds if len(fold[0]) >= variants]  # variants are compared on the same examples
         parts = [(members, index[:: -(-len(index) * len(folds) // most)]) for members, index in folds]
-        variants = self._members[0].variants
-        if any(len(members) % variants for members, _ in parts):
-            variants = 1  # some fold lacks a variant, so they cannot be compared
         samples = [
             _joined([self._sample(members[variant::variants], source, index) for members, index in parts])
             for variant in range(variants)

@@ -1,0 +1,155 @@
+import itertools
+
+import pytest
+import torch
+from support.small_jobs import SERIES_MODELS, TABLE_MODELS
+from torch import nn
+
+import ogive
+from ogive import _check, _registry
+from ogive._cli import main
+
+
+class Sound(ogive.TableModule):
+    def __init__(self, spec, head):
+        super().__init__(spec, head)
+        self.layer = nn.Linear(spec.numeric, head.width)
+
+    def forward(self, batch):
+        return self.layer(batch.numeric)
+
+
+class Squeezes(Sound):
+    def forward(self, batch):
+        return self.layer(batch.numeric.squeeze())
+
+
+class MixesRows(Sound):
+    def forward(self, batch):
+        return self.layer(batch.numeric - batch.numeric.mean(0))
+
+
+class AlwaysRandom(Sound):
+    def forward(self, batch):
+        return self.layer(nn.functional.dropout(batch.numeric))
+
+
+class Crosses(Sound):
+    def quantiles(self, batch, levels):
+        return super().quantiles(batch, levels).flip(-1)
+
+
+class Unused(Sound):
+    def __init__(self, spec, head):
+        super().__init__(spec, head)
+        self.spare = nn.Parameter(torch.ones(2))
+
+
+class RootOfZero(Sound):
+    def forward(self, batch):
+        return (super().forward(batch) * 0).sqrt()
+
+
+class OneHeadOnly(Sound):
+    def __init__(self, spec, head):
+        super().__init__(spec, head)
+        self.layer = nn.Linear(spec.numeric, ogive.heads.Bernstein().width)
+
+
+class Stray(Sound):
+    def forward(self, batch):
+        return super().forward(batch) + torch.zeros(self.head.width)
+
+
+class Shares(Sound):
+    common = nn.Parameter(torch.ones(1))
+
+    def __init__(self, spec, head):
+        super().__init__(spec, head)
+        self.layer.gain = self.common
+
+    def forward(self, batch):
+        return super().forward(batch) * self.layer.gain
+
+
+class CountsInPython(Sound):
+    calls = 0
+
+    def forward(self, batch):
+        self.calls += self.training
+        return super().forward(batch) * (1 + self.training * self.calls)
+
+
+class Forgets(Sound):
+    def __init__(self, spec, head):
+        super().__init__(spec, head)
+        self.register_buffer("mixing", torch.randn(spec.numeric), persistent=False)
+
+    def forward(self, batch):
+        return self.layer(batch.numeric * self.mixing)
+
+
+@pytest.fixture
+def register(monkeypatch):
+    monkeypatch.setattr(_registry, "_defined", dict(_registry._defined) if _registry.discover() else {})
+    return ogive.register("candidate")
+
+
+@pytest.mark.parametrize("model", TABLE_MODELS + SERIES_MODELS)
+def test_every_built_in_model_passes(model):
+    assert {result.status for result in ogive.check(model)} == {"ok"}
+
+
+def test_the_list_of_built_in_models_is_whole():
+    plugins = _registry.discover().plugins
+    shipped = {plugin.name for plugin in plugins if plugin.origin.startswith(str(_registry._places.shipped("plugins")))}
+    assert shipped == {*TABLE_MODELS, *SERIES_MODELS}
+
+
+@pytest.mark.parametrize(
+    ("plugin", "check", "cause"),
+    [
+        (Squeezes, "shapes", "must return shape"),
+        (MixesRows, "shapes", "depends on the other rows"),
+        (AlwaysRandom, "shapes", "differently each time"),
+        (Crosses, "shapes", "quantiles fall"),
+        (Unused, "gradients", "no gradient reaches spare"),
+        (RootOfZero, "gradients", "not finite for layer.weight"),
+        (OneHeadOnly, "heads", "with head=point"),
+        (Stray, "guard", "test_check.py"),
+        (Shares, "members", "share layer.gain"),
+        (CountsInPython, "engines", "engine"),
+        (Forgets, "save and load", "predicts differently"),
+    ],
+)
+def test_a_broken_plugin_fails_the_check_for_its_fault_and_none_before(register, plugin, check, cause):
+    register(plugin)
+    failure = next(itertools.dropwhile(lambda result: result.status == "ok", _check.results_of("candidate")))
+    assert (failure.check, failure.status) == (check, "failed")
+    assert cause in failure.detail
+
+
+def test_a_plugin_with_its_own_training_step_skips_what_cannot_apply(register):
+    @register
+    class Own(Sound):
+        def training_step(self, batch, batch_idx=0):
+            return super().training_step(batch, batch_idx)
+
+    assert [result.check for result in ogive.check("candidate") if result.status != "ok"] == ["members", "engines"]
+
+
+def test_a_failure_raises_in_python_and_sets_the_commands_status(register, capsys):
+    register(MixesRows)
+    with pytest.raises(ogive.OgiveError, match="fails 1 of 7 checks"):
+        ogive.check("candidate")
+    assert main(["check", "model=candidate"]) == 2
+    assert "shapes: a row's prediction depends" in capsys.readouterr().err
+    assert main(["check"]) == main(["check", "model=absent"]) == 2
+    register(Sound)
+    assert main(["check", "model=candidate"]) == 0
+
+
+def test_guard_strict_stops_a_run_before_it_trains(register, tmp_path, capsys):
+    register(Stray)
+    assert main(["train", "model=candidate", "guard=strict", f"out={tmp_path / 'run'}"]) == 2
+    assert "torch.zeros(self.head.width)` makes a tensor on the CPU" in capsys.readouterr().err
