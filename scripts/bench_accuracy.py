@@ -26,8 +26,11 @@ def forecast(model: ogive.Model, train: pl.DataFrame, test: pl.DataFrame, keys: 
     """Back-to-back horizons. Each sees all earlier rows, and its own rows with the target emptied."""
     clock, target = keys["time"], keys["target"]
     ids = [keys["series"]] if "series" in keys else []
-    rank = pl.col(clock).rank("dense").cast(pl.Int64) - 1
-    stretch = test.select((rank.over(ids) if ids else rank) // keys["horizon"]).to_series()
+    ticks = test[clock].to_physical()
+    times = ticks.unique().sort()
+    steps = (times.diff() / times.diff().median()).round().fill_null(0).cum_sum()  # a missing row keeps its step
+    position = pl.lit(ticks.replace_strict(times, steps))
+    stretch = test.select((position - (position.min().over(ids) if ids else 0)) // keys["horizon"]).to_series()
     parts = []
     for number in stretch.unique().sort():
         ahead = test.filter(stretch == number)

@@ -1,7 +1,7 @@
 """Ogive trains neural networks that predict the whole distribution of a number.
 
-The public API is what `__all__` lists here and in `heads`, `metrics` and `nn`, and `OgiveRegressor`. All else is private.
-Names are imported on first use, so that the command line can answer without loading torch.
+The public API is what `__all__` lists here and in `heads`, `metrics` and `nn`, and `OgiveRegressor`.
+All else is private. Names are imported on first use, so that the command line can answer without torch.
 """
 
 import importlib

@@ -106,7 +106,9 @@ class Forecaster(nn.Module):
         knots = source.restore(index, self.calibration(sample.knots).reshape(*shape, len(grid.LEVELS)))
         knots = knots if lower is None and upper is None else knots.clamp(lower, upper)
         truth = source.restore(index, sample.target.reshape(shape))
-        return float(CRPS(grid.LEVELS)(knots, truth, sample.weight.reshape(shape)))
+        crps = CRPS(grid.LEVELS)
+        crps.update(knots, truth, sample.weight.reshape(shape))
+        return float(crps._local())
 
     def _folds(self, held_out: Tensor) -> list[tuple[list[Module], Tensor]]:
         """Each set of held-out examples, with the members that never saw it."""

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,8 +17,8 @@ class _Ratio(Metric):
     total: Tensor
     size: Tensor
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
         for name in ("total", "size"):
             self.add_state(name, torch.zeros((), dtype=torch.float64), dist_reduce_fx="sum")
 
@@ -33,8 +34,12 @@ class _Ratio(Metric):
         self.total += (self._scores(prediction, target) * weights).sum()
         self.size += (self._sizes(target) * weights).sum()
 
-    def compute(self) -> Tensor:
+    def _local(self) -> Tensor:
+        """The score of what this process has seen. `compute` first waits for every other process."""
         return self.total / self.size
+
+    def compute(self) -> Tensor:
+        return self._local()
 
 
 class MAE(_Ratio):
@@ -50,8 +55,8 @@ class RMSE(_Ratio):
     def _scores(self, prediction: Tensor, target: Tensor) -> Tensor:
         return (prediction - target).square()
 
-    def compute(self) -> Tensor:
-        return super().compute().sqrt()
+    def _local(self) -> Tensor:
+        return super()._local().sqrt()
 
 
 class MASE(MAE):
@@ -67,8 +72,8 @@ class _OfQuantiles(_Ratio):
 
     levels: Tensor
 
-    def __init__(self, levels: Sequence[float] | Tensor) -> None:
-        super().__init__()
+    def __init__(self, levels: Sequence[float] | Tensor, **options: Any) -> None:
+        super().__init__(**options)
         self.register_buffer("levels", torch.as_tensor(levels, dtype=torch.float64), persistent=False)
 
     def _pinball(self, prediction: Tensor, target: Tensor) -> Tensor:
@@ -110,8 +115,8 @@ class Coverage(_OfQuantiles):
 
     higher_is_better = None
 
-    def __init__(self, levels: Sequence[float] | Tensor, interval: float = 0.9) -> None:
-        super().__init__(levels)
+    def __init__(self, levels: Sequence[float] | Tensor, interval: float = 0.9, **options: Any) -> None:
+        super().__init__(levels, **options)
         self.interval = interval
 
     def _scores(self, prediction: Tensor, target: Tensor) -> Tensor:

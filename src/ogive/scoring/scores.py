@@ -42,7 +42,7 @@ def scores(chunks: Iterable[tuple[np.ndarray, Distribution]], examples: Examples
     chosen = {"crps": crps, "pinball": pinball, "rmse": rmse, "mae": mae, "coverage90": coverage}
     if examples.naive_error is not None:
         chosen |= {"mase": mase, "wql": wql}
-    result = {name: float(metric.compute()) for name, metric in chosen.items()}
+    result = {name: float(metric._local()) for name, metric in chosen.items()}
     result |= {f"crps_step{step}": float(step_totals[step] / step_weights[step]) for step in range(1, steps + 1)}
     return {name: value for name, value in result.items() if math.isfinite(value) or name == "crps"}
 

@@ -97,7 +97,7 @@ def _clip(member: nn.Module, limit: float) -> None:
 
 
 class PlainSteps(lightning.Callback):
-    """Around each plain step: its random numbers, its learning rate and its count. All follow from the step's number."""
+    """Around each plain step: its random numbers, its learning rate and its count. All follow from its number."""
 
     def __init__(self, feed: Feed, seed: int, sets_rate: bool) -> None:
         self._plan, self._seed, self._sets_rate = feed.plan, seed, sets_rate

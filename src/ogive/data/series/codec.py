@@ -146,9 +146,9 @@ class SeriesCodec(Codec):
         missing = positions[~panel.has_row[positions]]
         if columns and len(missing) == len(positions):
             raise OgiveError(
-                f"the model needs the future covariates ({listing(columns)}) of the {self.horizon:,} steps to forecast, "
-                f'but {table.name} has no row for any of them. Add those rows, with "{self.target}" left empty; '
-                f"the first is {panel.place(missing[0])}."
+                f"the model needs the future covariates ({listing(columns)}) of the {self.horizon:,} steps to "
+                f"forecast, but {table.name} has no row for any of them. Add those rows, with "
+                f'"{self.target}" left empty; the first is {panel.place(missing[0])}.'
             )
         if columns and len(missing):
             places = listing(map(panel.place, missing[:4])) + (" and others" if len(missing) > 4 else "")
