@@ -125,3 +125,12 @@ def _convert_scalar(value: Any, hint: Any) -> Any:
             raise _Mismatch("text")
         return str(value)
     return value
+
+
+def is_data(value: Any) -> bool:
+    """Whether YAML and JSON can hold it."""
+    if isinstance(value, dict):
+        return all(isinstance(key, str) and is_data(item) for key, item in value.items())
+    if isinstance(value, list | tuple):
+        return all(map(is_data, value))
+    return value is None or type(value) in (bool, int, float, str)

@@ -54,6 +54,9 @@ def register(name: str, defaults: Mapping[str, Any] | None = None) -> Callable[[
     """
     if not (isinstance(name, str) and re.fullmatch(r"[A-Za-z_][\w-]*", name, re.ASCII)):
         raise OgiveError(f'ogive.register takes a name of letters, digits and _, as in ("wide_net"), not {name!r}.')
+    for key, value in (defaults or {}).items():
+        if not (_arguments.is_data(value) or callable(value)):
+            raise OgiveError(f"the default of {key} must be a number, text, a list or a function, not {value!r}.")
 
     def record(cls: _Class) -> _Class:
         if not issubclass(cls, TableModule | SeriesModule | heads.Head):

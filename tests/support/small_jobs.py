@@ -5,7 +5,7 @@ from datetime import date, timedelta
 import numpy as np
 import polars as pl
 
-TABLE_MODELS = ["linear", "embed_mlp", "bernstein", "vae"]
+TABLE_MODELS = ["linear", "embed_mlp", "bernstein", "vae", "mlp"]
 SERIES_MODELS = ["lstm", "gru", "tcn", "dense"]
 _SERIES_KEYS = ["data.series=[shop]", "data.time=day", "data.future=[x,kind]", "data.horizon=3", "data.lookback=8"]
 

@@ -157,12 +157,4 @@ def _argument_defaults(plugin: _registry.Plugin) -> Config:
         name: "???" if parameter.default is inspect.Parameter.empty else parameter.default
         for name, parameter in _arguments.parameters(plugin.cls, plugin.supplied).items()
     }
-    return {name: value for name, value in defaults.items() if _is_data(value)}
-
-
-def _is_data(value: Any) -> bool:
-    if isinstance(value, dict):
-        return all(isinstance(key, str) and _is_data(item) for key, item in value.items())
-    if isinstance(value, list | tuple):
-        return all(map(_is_data, value))
-    return value is None or type(value) in (bool, int, float, str)
+    return {name: value for name, value in defaults.items() if _arguments.is_data(value)}

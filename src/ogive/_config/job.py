@@ -225,7 +225,7 @@ def _objects(section: Any, out: Path | None = None) -> list[Any]:
     if "save_dir" in takes and not section.get("save_dir"):
         if out is None:
             return []
-        section = section | {"save_dir": str(out)}
+        section = section | {"save_dir": out}  # as text, Hydra would look for ${...} in it
     return [_built(section, section["_target_"])]
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_map_only
 
 from ogive._console import warn
 from ogive.native import recurrent
@@ -40,9 +41,16 @@ class OwnKernel(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        if func in (torch.lstm, torch.gru) and not kwargs and _applies(*args):
-            return _layers(*args)
-        return func(*args, **(kwargs or {}))
+        if func not in (torch.lstm, torch.gru) or kwargs:
+            return func(*args, **(kwargs or {}))
+        if args[0].is_cpu and torch.is_autocast_enabled("cpu"):  # many processors have no bfloat16 recurrence
+            with torch.autocast("cpu", enabled=False):
+                return self.__torch_function__(func, types, tree_map_only(Tensor, _full_precision, args))
+        return _layers(*args) if _applies(*args) else func(*args)
+
+
+def _full_precision(tensor: Tensor) -> Tensor:
+    return tensor.float() if tensor.is_floating_point() else tensor
 
 
 def _applies(x: Tensor, state: Tensor | Sequence[Tensor], weights: Sequence[Tensor], biased: Any, *_: Any) -> bool:
@@ -51,7 +59,7 @@ def _applies(x: Tensor, state: Tensor | Sequence[Tensor], weights: Sequence[Tens
     states = [state] if isinstance(state, Tensor) else state
     if any(tensor.device.type != "cpu" or tensor.dtype != torch.float32 for tensor in (x, *states, *weights)):
         return False
-    if torch.compiler.is_compiling() or torch.jit.is_tracing() or torch.is_autocast_enabled("cpu"):
+    if torch.compiler.is_compiling() or torch.jit.is_tracing():
         return False
     hidden = states[0].shape[-1]
     if hidden != states[-1].shape[-1] or x.numel() == 0:  # projections

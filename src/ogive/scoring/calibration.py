@@ -10,7 +10,8 @@ from torch import Tensor
 from ogive.scoring import grid
 
 _FACTORS = torch.logspace(-1.3, 1.3, 151)
-_JUDGED_AT = [grid.place(level) for level in (0.025, 0.05, 0.1)]  # and their mirror images
+_BEND = grid.place(0.05)  # beyond this level and its mirror image, a tail has a factor of its own
+_BODY, _TAIL = ([grid.place(level) for level in levels] for levels in [(0.05, 0.1), (0.005, 0.01, 0.025)])
 _CELLS_FOR_A_STEP = 2000  # with fewer, a step ahead borrows from its neighbours
 
 
@@ -26,16 +27,16 @@ class Sample(NamedTuple):
 
 @dataclass(frozen=True)
 class Calibration:
-    """Stretches each side of the median by its own factor, and adds offsets. Neither can disorder quantiles."""
+    """Stretches each side of the median by its own factors, and adds offsets. Neither can disorder quantiles."""
 
-    below: Tensor  # [H, 1]
-    above: Tensor  # [H, 1]
+    below: Tensor  # [H, 2] for the body, and for the tail
+    above: Tensor  # [H, 2]
     offsets: Tensor  # [H, K]
     shares: Sequence[float] = (1.0,)  # of the members' variants in the average that this corrects
 
     @classmethod
     def none(cls) -> "Calibration":
-        return cls(torch.ones(1, 1), torch.ones(1, 1), torch.zeros(1, len(grid.LEVELS)))
+        return cls(torch.ones(1, 2), torch.ones(1, 2), torch.zeros(1, len(grid.LEVELS)))
 
     @classmethod
     def fit(cls, sample: Sample) -> "Calibration":
@@ -44,19 +45,22 @@ class Calibration:
             return cls.none()
         mixing = _mixing(sample.weight)
         if has_spread(sample.knots):
-            return cls(_factor(sample, mixing, -1), _factor(sample, mixing, 1), cls.none().offsets)
+            return cls(_factors(sample, mixing, -1), _factors(sample, mixing, 1), cls.none().offsets)
         residuals = sample.target - sample.knots[..., grid.MEDIAN]
         sizes = mixing @ (residuals.abs() * sample.weight).sum(0) / (mixing @ sample.weight.sum(0))
         sizes = sizes.clamp(min=1e-30)
         shape = grid.of_sample(residuals / sizes, sample.weight).float()
-        return cls(torch.ones(1, 1), torch.ones(1, 1), sizes.unsqueeze(1) * shape)
+        return cls(torch.ones(1, 2), torch.ones(1, 2), sizes.unsqueeze(1) * shape)
 
     def __call__(self, knots: Tensor) -> Tensor:
         """[..., K] on the network's scale, where the dimension before K is the steps ahead if there are any."""
         below, above, offsets = (part.to(knots.device) for part in (self.below, self.above, self.offsets))
         median = knots[..., grid.MEDIAN : grid.MEDIAN + 1]
         away = knots - median
-        return median + (away * torch.where(away < 0, below, above) + offsets)
+        body = away.maximum(away[..., _BEND : _BEND + 1]).minimum(away[..., -_BEND - 1 : -_BEND])
+        tail = away - body
+        stretched = body * torch.where(away < 0, below[:, :1], above[:, :1])
+        return median + (stretched + tail * torch.where(away < 0, below[:, 1:], above[:, 1:]) + offsets)
 
     def to_json(self) -> dict[str, Any]:
         return {name: list(value) if name == "shares" else value.tolist() for name, value in vars(self).items()}
@@ -68,7 +72,7 @@ class Calibration:
         if shares.dim() != 1 or not len(shares) or not (shares.isfinite() & (shares > 0)).all():
             raise ValueError("the calibration's shares are not positive numbers")
         for name, part in parts.items():
-            width = len(grid.LEVELS) if name == "offsets" else 1
+            width = len(grid.LEVELS) if name == "offsets" else 2
             if part.shape not in ((1, width), (horizon, width)) or not part.isfinite().all():
                 raise ValueError(f"the calibration's {name} has the wrong shape or is not finite")
         return cls(**parts, shares=saved["shares"])
@@ -86,24 +90,32 @@ def _mixing(weight: Tensor) -> Tensor:
     return torch.exp(-0.5 * ((steps.unsqueeze(1) - steps) / width).square()).clamp(min=1e-12)
 
 
-def _factor(sample: Sample, mixing: Tensor, side: int) -> Tensor:
-    """[H, 1] the factor with the least pinball loss in one tail.
+def _factors(sample: Sample, mixing: Tensor, side: int) -> Tensor:
+    """[H, 2] the factors with the least pinball loss on one side. The tail's is one multiple of the body's."""
+    places = [place if side < 0 else -1 - place for place in (*_BODY, *_TAIL)]
+    knots, levels, count = sample.knots[..., places], grid.LEVELS[places].float(), len(_BODY)
+    median, bend = sample.knots[..., grid.MEDIAN].unsqueeze(-1), knots[..., :1]
+    spread = (knots[..., :count] - median).abs().mean(-1)
+    # Each row's loss is in units of its own spread, so that rows count alike, as they do in coverage.
+    sample = sample._replace(weight=sample.weight / spread.clamp(min=1e-3 * float(spread.mean()) + 1e-20))
+    body = _least_loss(sample, median, knots[..., :count] - median, levels[:count], mixing, pull=0.3)
+    start, away = median + body * (bend - median), body * (knots[..., count:] - bend)
+    tail = _least_loss(sample, start, away, levels[count:], torch.ones(1, len(mixing)), pull=1.5)
+    return torch.cat([body, body * tail], 1)
 
-    Each row's loss is in units of its own spread, so that rows count alike, as they do in coverage.
-    The forecast is clamped first, so an outcome on a bound says only that the quantile lay beyond it.
+
+def _least_loss(sample: Sample, start: Tensor, away: Tensor, levels: Tensor, mixing: Tensor, pull: float) -> Tensor:
+    """The best factor on `away` [E, H, k] for each row of `mixing`.
+
+    The forecast is clamped first, so an outcome on a bound says only that the quantile lay beyond it. A faint
+    `pull` towards 1 decides where the evidence does not, as when a whole tail lies beyond a bound.
     """
-    places = _JUDGED_AT if side < 0 else [-1 - place for place in _JUDGED_AT]
-    median = sample.knots[..., grid.MEDIAN].unsqueeze(-1)
-    away, levels = sample.knots[..., places] - median, grid.LEVELS[places].float()
-    spread = away.abs().mean(-1)
-    weight = sample.weight / spread.clamp(min=1e-3 * float(spread.mean()) + 1e-20)
     target, lower, upper = (part.unsqueeze(-1) for part in (sample.target, sample.lower, sample.upper))
 
     def loss(factor: Tensor) -> Tensor:
-        error = target - (median + factor * away).clamp(lower, upper)
-        return (torch.maximum(levels * error, (levels - 1) * error).sum(-1).double() * weight).sum(0)
+        error = target - (start + factor * away).clamp(lower, upper)
+        return (torch.maximum(levels * error, (levels - 1) * error).sum(-1).double() * sample.weight).sum(0)
 
     losses = torch.stack([loss(factor) for factor in _FACTORS], 1)
     losses = mixing.double() @ (losses - losses.min(1, keepdim=True).values)
-    # A faint pull towards 1 decides where the evidence does not, as when a whole tail lies beyond a bound.
-    return _FACTORS[(losses + 0.3 * _FACTORS.log().square()).argmin(1)].unsqueeze(1)
+    return _FACTORS[(losses + pull * _FACTORS.log().square()).argmin(1)].unsqueeze(1)

@@ -20,7 +20,7 @@ from ogive.training.guard import guard
 from ogive.training.module import Module, own_hooks
 from ogive.training.plain import PlainEngine, PlainSteps, Steps
 from ogive.training.plan import Plan
-from ogive.training.setup import Settings, build_trainer, lightning_hushed
+from ogive.training.setup import Settings, build_trainer, lightning_hushed, refusals_explained
 from ogive.training.supervisor import Supervisor, Weights
 
 _WORTH_COMPILING = 1000  # member-steps; fewer take less time on the plain engine than compiling does
@@ -63,7 +63,7 @@ def fit(members: Sequence[Module], source: Source, sampler: Sampler, settings: S
             saver = checkpoints.Checkpoints(settings.checkpoint, plan, {"engine": engine, "data": data_id})
             _add_callbacks(trainer, module, feed, settings, supervisor, saver)
             resume = settings.checkpoint if saved else None
-            with saver.deferring_signals():
+            with saver.deferring_signals(), refusals_explained():
                 trainer.fit(module, **_loaders(module, feed), ckpt_path=resume, weights_only=True)
 
     for member in members:

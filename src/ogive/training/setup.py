@@ -82,6 +82,17 @@ def build_trainer(settings: Settings) -> lightning.Trainer:
 
 
 @contextmanager
+def refusals_explained() -> Iterator[None]:
+    """What Lightning refuses during a fit, such as a callback that watches an unknown metric, is the config's fault."""
+    try:
+        yield
+    except (MisconfigurationException, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not str(error).startswith("Early stopping conditioned on"):
+            raise
+        raise OgiveError(str(error)) from error
+
+
+@contextmanager
 def lightning_hushed() -> Iterator[None]:
     """Silence Lightning's tips and advice, which assume a `DataLoader` and an optimiser of its own."""
     logs = [logging.getLogger(f"lightning.{name}") for name in ("pytorch", "fabric")]
