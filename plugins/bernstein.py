@@ -8,7 +8,7 @@ import ogive
 
 DEFAULTS = {
     "head": "bernstein",
-    "model.members": 15,
+    "model.members": ogive.nn.TableNet.members,
     "data.unknown": 10,
     "optim.lr": 0.008,
     "optim.weight_decay": 0.05,

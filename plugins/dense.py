@@ -18,7 +18,7 @@ class Dense(ogive.SeriesModule):
         head: ogive.Head,
         hidden: int = 32,
         steps: int | None = None,
-        width: int = 48,
+        width: int = 32,
         dropout: float = 0.3,
     ) -> None:
         super().__init__(spec, head)
@@ -31,6 +31,10 @@ class Dense(ogive.SeriesModule):
             self.encode = nn.Linear(self.taps * _CHANNELS + self.features.width, hidden)
             self.deepen = nn.Sequential(nn.SiLU(), nn.Linear(hidden, hidden), nn.SiLU())
         self.decoder = ogive.nn.SeriesDecoder(spec, hidden, head.width, width, dropout)
+        self.variants = self.decoder.variants
+
+    def vary(self, variant: int) -> None:
+        self.decoder.vary(variant)
 
     def forward(self, batch: ogive.Windows) -> Tensor:
         steps = self.features(batch)  # [B, steps, features], the target last

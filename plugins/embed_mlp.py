@@ -8,7 +8,7 @@ import ogive
 
 DEFAULTS = {
     "head": "point",
-    "model.members": 9,
+    "model.members": 15,
     "data.unknown": 10,
     "optim.lr": 0.008,
     "optim.weight_decay": 0.05,

@@ -14,13 +14,17 @@ class LSTMNet(ogive.SeriesModule):
         hidden: int = 32,
         layers: int = 1,
         steps: int | None = None,
-        width: int = 48,
+        width: int = 32,
         dropout: float = 0.3,
     ) -> None:
         super().__init__(spec, head)
         self.features = ogive.nn.StepFeatures(spec, steps)
         self.recurrent = ogive.nn.LSTM(self.features.width, hidden, layers, batch_first=True)
         self.decoder = ogive.nn.SeriesDecoder(spec, hidden, head.width, width, dropout)
+        self.variants = self.decoder.variants
+
+    def vary(self, variant: int) -> None:
+        self.decoder.vary(variant)
 
     def forward(self, batch: ogive.Windows) -> Tensor:
         states, _ = self.recurrent(self.features(batch))  # [B, steps, hidden]

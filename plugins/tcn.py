@@ -15,7 +15,7 @@ class TCN(ogive.SeriesModule):
         head: ogive.Head,
         hidden: int = 32,
         steps: int | None = None,
-        width: int = 48,
+        width: int = 32,
         dropout: float = 0.3,
     ) -> None:
         super().__init__(spec, head)
@@ -24,6 +24,10 @@ class TCN(ogive.SeriesModule):
         depth = max((self.features.steps - 1).bit_length(), 1)  # enough to reach every step
         self.convolutions = nn.ModuleList(nn.Linear(2 * hidden, hidden) for _ in range(depth))
         self.decoder = ogive.nn.SeriesDecoder(spec, hidden, head.width, width, dropout)
+        self.variants = self.decoder.variants
+
+    def vary(self, variant: int) -> None:
+        self.decoder.vary(variant)
 
     def forward(self, batch: ogive.Windows) -> Tensor:
         states = self.first(self.features(batch))  # [B, steps, hidden]

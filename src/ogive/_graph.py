@@ -8,8 +8,9 @@ from torch import Tensor, nn
 from ogive._contracts import Rows, Source, Spec
 from ogive.data.codec import Codec, Examples
 from ogive.data.rows import RowSource
+from ogive.data.series import stages
 from ogive.data.series.codec import SeriesCodec, SeriesExamples
-from ogive.data.series.windows import ForecastSource, SequenceSource, Stage
+from ogive.data.series.windows import ForecastSource, SequenceSource
 from ogive.scoring import grid
 from ogive.scoring.distribution import Distribution
 from ogive.scoring.forecaster import Forecaster
@@ -50,7 +51,7 @@ def encode(examples: Examples, spec: Spec) -> Arrays:
     if spec.lookback:
         arrays["observed"] = inputs.observed
     if spec.horizon and isinstance(examples, SeriesExamples):
-        anchors = examples.index >> 2
+        anchors = stages.anchor_of(examples.index)
         seen = (anchors.unsqueeze(1) + torch.arange(1 - spec.lookback, 1)).clamp(min=0)
         arrays["target"] = torch.tensor(examples.history.values[seen.numpy()]).where(inputs.observed > 0, 0)
         frame = examples.source.tensors["frame"][anchors].double()
@@ -117,15 +118,15 @@ def _end_to_end(arrays: Arrays, codec: SeriesCodec, count: int) -> tuple[Source,
     tensors = {name: values for name, values in arrays.items() if name.startswith("static")}
     tensors |= {name: laid(values) for name, values in arrays.items() if name.startswith(("past", "observed"))}
     tensors |= {name: values.flatten(0, 1) for name, values in arrays.items() if name.startswith("future")}
-    limits = torch.tensor([[0, 0, 2**40]]).expand(len(Stage) * count, 3)
+    limits = torch.tensor([[0, 0, 2**40]]).expand(stages.STAGES * count, 3)
     tensors |= {"owner": repeated(series), "limits": limits, "weight": tensors["observed"]}
     if not codec.horizon:
-        index = 4 * length * series + int(Stage.ALL)
+        index = stages.index_of(length * series, stages.ALL)
         return SequenceSource(tensors | {"value": tensors["observed"]}, codec.spec, codec.scaling), index
     known = torch.where(arrays["observed"] > 0, arrays["target"], torch.zeros_like(arrays["target"]))
     tensors["value"], tensors["remainder"] = _in_two_parts(laid(known))
     tensors["frame"] = repeated(torch.stack([*_in_two_parts(arrays["center"]), arrays["scale"].float()], 1))
-    index = 4 * (length * series + codec.lookback - 1) + int(Stage.ALL)
+    index = stages.index_of(length * series + codec.lookback - 1, stages.ALL)
     return ForecastSource(tensors, codec.spec, codec.scaling if codec.window_scale else None), index
 
 

@@ -13,6 +13,7 @@ from ogive import _console
 from ogive._contracts import Rows, Source, Spec, Windows
 from ogive.data.codec import Codec, Examples
 from ogive.data.columns import Category
+from ogive.data.series import stages
 from ogive.data.series.codec import SeriesCodec, SeriesExamples
 from ogive.scoring import grid
 from ogive.scoring.distribution import Distribution
@@ -130,7 +131,7 @@ def _donors(examples: Examples, spec: Spec) -> Tensor:
         return examples.index
     anchors, owner = examples.positions - spec.gap - spec.horizon, examples.history.panel.owner
     anchors = anchors[(anchors > 0) & (owner[anchors.clip(0)] == owner[examples.positions])]
-    return torch.cat([examples.index, torch.from_numpy(4 * anchors) + (examples.index[0] & 3)]).unique()
+    return torch.cat([examples.index, torch.from_numpy(stages.index_of(anchors, stages.ALL))]).unique()
 
 
 def importance(

@@ -16,6 +16,7 @@ from ogive._insight import Trial
 from ogive._model import Model
 from ogive.data.codec import Examples
 from ogive.data.module import DataModule
+from ogive.data.series import stages
 from ogive.data.series.windows import MatrixSource
 from ogive.report.facts import FAN_LEVELS
 from ogive.scoring.distribution import Distribution
@@ -182,7 +183,7 @@ def _series_fans(data: Any, index: Tensor, observed: np.ndarray, bands: np.ndarr
     spec, judged = data.spec, data._test
     history, source = (judged.history, judged.source) if judged else (data._history, data._source)
     panel = history.panel
-    anchors = panel.starts[index.numpy()] if isinstance(source, MatrixSource) else index.numpy() >> 2
+    anchors = panel.starts[index.numpy()] if isinstance(source, MatrixSource) else stages.anchor_of(index.numpy())
     order = np.argsort(np.isnan(observed).mean(1) > 0.2, kind="stable")
     firsts = order[np.sort(np.unique(panel.owner[anchors[order]], return_index=True)[1])]
     fans = []

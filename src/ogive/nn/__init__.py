@@ -1,8 +1,9 @@
 """Layers that plugins share."""
 
 from ogive.nn.features import Embeddings, Features, soft_clip
-from ogive.nn.forecast import SERIES_DEFAULTS, SeriesDecoder, StepFeatures
+from ogive.nn.forecast import SERIES_DEFAULTS, SeriesDecoder
 from ogive.nn.recurrent import GRU, LSTM
+from ogive.nn.steps import StepFeatures
 from ogive.nn.tabular import TableNet
 
 __all__ = [

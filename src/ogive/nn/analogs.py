@@ -17,6 +17,8 @@ class Analogs(NamedTuple):
     observed: Tensor  # [B, A, H]
     shifts: Tensor  # [B, J, A] how far the latest steps lie above those before the analog, over J spans
     mismatch: Tensor  # [B, A] how unlike those two stretches are, from 0 to 1
+    roughness: Tensor  # [B, A] their mean distance, once their levels are aligned
+    swings: Tensor  # [B, A, H] what it gains if its swing about its level grows as the latest steps' has
 
 
 class Lags(nn.Module):
@@ -68,4 +70,11 @@ class Lags(nn.Module):
         change = (batch.target[:, None, -self._stretch :] - then) * both
         shifts = (change.unsqueeze(1) * self._spans).sum(-1) / (both.unsqueeze(1) * self._spans).sum(-1).clamp(min=1)
         distance = (change.abs().sum(-1) + 0.5) / (both.sum(-1) + 0.5)
-        return Analogs(values + (1 - observed) * usual, observed, shifts, distance / (distance + 0.3))
+        values = values + (1 - observed) * usual
+
+        level = (then * both).sum(-1, keepdim=True) / both.sum(-1, keepdim=True).clamp(min=1)
+        swing = (then - level) * both
+        growth = (swing * change).sum(-1, keepdim=True) / (swing.square().sum(-1, keepdim=True) + 0.2 * self._stretch)
+        roughness = (((change - shifts[:, -1].unsqueeze(-1)) * both).abs().sum(-1) + 0.5) / (both.sum(-1) + 0.5)
+        swings = growth.clamp(-1, 2) * (values - level)
+        return Analogs(values, observed, shifts, distance / (distance + 0.3), roughness, swings)

@@ -1,58 +1,46 @@
-"""Layers that series plugins share: a window's steps as vectors, and a decoder that forecasts from a summary."""
+"""The decoder that the series plugins share: a blend of earlier cycles, which a network moves and gives a spread."""
+
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from ogive._contracts import Rows, Spec, Windows
-from ogive.nn.analogs import Lags
+from ogive.nn.analogs import Analogs, Lags
 from ogive.nn.features import Features, soft_clip
+from ogive.nn.steps import between, default_steps
 
-X: dict = {}
-KNOBS = dict(noise=0.2, fnoise=0, C=1, A=1, enc=1, S=3, F=1, corr=0.3, gate=0.3, lin=0.1, spr=1)
 SERIES_DEFAULTS = {
     "head": "bernstein",
-    "model.members": 4,
+    "model.members": lambda spec: 8 if spec.horizon else 4,
     "optim.lr": 3e-3,
     "optim.steps": 2000,
     "optim.weight_decay": 1.0,
     "optim.betas": [0.9, 0.99],
 }
+_PACE = 3.0  # how much faster than a network's weights the few plain coefficients are learned
+_FADES = (1.5, 6.0, 24.0)  # in steps ahead
 
 
-def _steps(rows: Rows, start: int, stop: int) -> Rows:
-    return Rows(rows.numeric[:, start:stop], rows.categorical[:, start:stop])
+class _Variant(NamedTuple):
+    """How much of each source of freedom a member has."""
+
+    context: float  # the encoder's summary and all else that is known of the whole window
+    identity: float  # within it, what tells series and eras apart: static columns, absolute level and scale
+    noise: float  # added to the context in training
+    calendar: float  # the future covariates as they are, beside their change since the analogs
+    correction: float  # the network's own addition to the median
+    gating: float  # its say in how far each term moves the median
+    line: float  # a linear filter of the latest steps
+    spread: float  # its say in the spread
 
 
-class StepFeatures(nn.Module):
-    """The latest `steps` of a window as a sequence: `Windows` to [B, steps, width]."""
-
-    def __init__(self, spec: Spec, steps: int | None = None, embedding: int = 4) -> None:
-        super().__init__()
-        self.steps = spec.lookback if not spec.horizon else min(steps or default_steps(spec), spec.lookback)
-        self._start, self._stop, self._forecasts = spec.lookback - self.steps, spec.lookback, spec.horizon > 0
-        self.past, self.future = (Features(kind or Spec(), embedding) for kind in (spec.past, spec.future))
-        self.static = Features(Spec() if spec.horizon else spec.static or Spec(), embedding)
-        covariates = self.past.width + self.future.width + self.static.width
-        self._flags = self._forecasts or not covariates
-        self.width = covariates + self._forecasts + self._flags
-
-    def forward(self, batch: Windows) -> Tensor:
-        start, stop = self._start, self._stop
-        parts = [self.past(_steps(batch.past, start, stop)), self.future(_steps(batch.future, start, stop))]
-        if self.static.width:
-            parts.append(self.static(batch.static).unsqueeze(1).expand(-1, self.steps, -1))
-        if self._flags:
-            parts.append(1 - batch.observed[:, start:stop, None])
-        if self._forecasts:
-            parts.append(batch.target[:, start:stop, None])
-        parts = [part for part in parts if part.shape[-1]]
-        joined = torch.cat(parts, -1) if len(parts) > 1 else parts[0]
-        return soft_clip(joined, 5.0) if self._forecasts else joined
-
-
-def default_steps(spec: Spec) -> int:
-    return min(max(2 * min(spec.seasons, default=1), spec.horizon, 16), 96)
+# Long, regular series repay freedom. A few short ones that share their shocks are learned by heart if given any.
+_VARIANTS = (
+    _Variant(1, 1, 0.2, 1, 0.3, 0.3, 0.1, 1),
+    _Variant(0, 0, 0, 0, 0, 0, 0, 0.1),
+)
 
 
 def _zeroed(layer: nn.Linear) -> nn.Linear:
@@ -61,109 +49,154 @@ def _zeroed(layer: nn.Linear) -> nn.Linear:
     return layer
 
 
-class Forecaster(nn.Module):
-    def __init__(self, spec: Spec, summary: int, outputs: int, width: int = 48, dropout: float = 0.0) -> None:
+class _Blend(nn.Module):
+    """Weights [B, A, H] on the analogs: more for those that resemble the present, and less for the odd one out."""
+
+    def __init__(self, lags: Lags, spec: Spec, future: Spec) -> None:
+        super().__init__()
+        self.by_step = nn.Parameter(torch.zeros(lags.count, spec.horizon))
+        self.by_history = nn.Parameter(torch.zeros(2))
+        self.by_number = nn.Parameter(torch.zeros(future.numeric))
+        self.by_level = nn.Parameter(torch.zeros(len(future.levels)))
+
+    def forward(self, analogs: Analogs, change: Tensor, differs: Tensor, preference: Tensor) -> Tensor:
+        """`change` [B, A, H, N] and `differs` [B, A, H, C] compare the covariates; `preference` is [B, A]."""
+        odd = (analogs.values - analogs.values.mean(1, keepdim=True)).abs()
+        unlike = 10 * self.by_history[0] * analogs.mismatch.unsqueeze(-1)
+        unlike = unlike + 3 * self.by_history[1] * odd / (odd.mean(1, keepdim=True) + 0.01)
+        if len(self.by_number):
+            unlike = unlike + (change.abs().clamp(max=3) * (5 * self.by_number)).sum(-1)
+        if len(self.by_level):
+            unlike = unlike + (differs.float() * (2 * self.by_level)).sum(-1)
+        scores = preference.unsqueeze(-1) + _PACE * (3 * self.by_step - unlike) + 10 * (analogs.observed - 1)
+        return scores.softmax(1)
+
+
+class _Context(nn.Module):
+    """What is known of the whole window, as one vector [B, width]."""
+
+    def __init__(self, lags: Lags, spec: Spec, summary: int, width: int, dropout: float) -> None:
+        super().__init__()
+        self.static = Features(spec.static or Spec(), 4)
+        block = min(max(lags.seasons[0], 4), spec.lookback)
+        self._blocks = min(spec.lookback // block, 16), block
+        known = summary + self.static.width + lags.count * (lags.spans + 1) + 2 * self._blocks[0] + 4
+        self.net = nn.Sequential(nn.Linear(known, width), nn.SiLU(), nn.Dropout(dropout))
+
+    def levels(self, batch: Windows) -> tuple[Tensor, Tensor]:
+        """The target's mean in each of the latest cycles, and the share of each that is missing: [B, cycles]."""
+        start = -self._blocks[0] * self._blocks[1]
+        counts = batch.observed[:, start:].unflatten(1, self._blocks).sum(-1)
+        sums = batch.target[:, start:].unflatten(1, self._blocks).sum(-1)
+        return sums / counts.clamp(min=1), 1 - counts / self._blocks[1]
+
+    def forward(self, batch: Windows, summary: Tensor, analogs: Analogs, knobs: _Variant) -> Tensor:
+        levels, missing = self.levels(batch)
+        size = torch.stack([soft_clip(batch.center), 0.3 * batch.scale.clamp(1e-6, 1e6).log()], -1)
+        parts = [summary, knobs.identity * self.static(batch.static), knobs.identity * size]
+        parts += [soft_clip(2 * analogs.shifts.flatten(1)), 2 * analogs.mismatch - 1, soft_clip(2 * levels), missing]
+        parts += [soft_clip(batch.target[:, -1:]), 1 - batch.observed[:, -1:]]
+        known = torch.cat([part for part in parts if part.shape[-1]], -1)
+        if self.training:
+            known = known + knobs.noise * 12**0.5 * (torch.rand_like(known) - 0.5)
+        return knobs.context * self.net(known)
+
+
+class _Ahead(nn.Module):
+    """From a window and its summary [B, summary] to [B, H, outputs], of which the first is the median."""
+
+    fading: Tensor
+    knobs: Tensor
+
+    def __init__(self, spec: Spec, summary: int, outputs: int, width: int, dropout: float) -> None:
         super().__init__()
         future = spec.future or Spec()
-        self._spec, self._outputs = spec, outputs
-        self.lags = Lags(spec)
-        self.static, self.future = Features(spec.static or Spec(), 4), Features(future, 4)
-        analogs, spans, numeric = self.lags.count, self.lags.spans, future.numeric
-        self._block = min(max(self.lags.seasons[0], 4), spec.lookback)
-        self._blocks = min(spec.lookback // self._block, 16)
-        self._recent = min(default_steps(spec), spec.lookback)
-        known = summary + self.static.width + analogs * (spans + 1) + 2 * self._blocks + 2 + X.get("abs", 1) * 2
-        self.context = nn.Sequential(nn.Linear(known, 2 * width), nn.SiLU(), nn.Dropout(dropout))
-        self.to_steps = nn.Linear(2 * width, 2 * width)
-        self.to_scores = _zeroed(nn.Linear(2 * width, analogs))
-        self.ahead = nn.Parameter(torch.zeros(spec.horizon, width))
-        self.ahead_scores = nn.Parameter(torch.zeros(analogs, spec.horizon))
-        self.nearness = nn.Parameter(torch.zeros(numeric + len(future.levels)))
-        self.sharpness = nn.Parameter(torch.zeros(2))
+        self._first, self._recent = spec.lookback + spec.gap, min(default_steps(spec), spec.lookback)
+        self.lags, self.future = Lags(spec), Features(future, 4)
+        self.context = _Context(self.lags, spec, summary, 2 * width, dropout)
+        self.blend = _Blend(self.lags, spec, future)
         distance = (spec.gap + torch.arange(spec.horizon)).unsqueeze(1)
-        fading = torch.exp(-distance / torch.tensor([1.5, 6.0, 24.0]))
-        self.register_buffer("fading", fading, persistent=False)
-        self._terms = spans + 4
-        features = X.get("raw", 1) * analogs + self._terms + 2 + 3 + self.future.width + numeric * X.get("dx", 1)
-        self.first = nn.Linear(features, width)
+        self.register_buffer("fading", torch.exp(-distance / torch.tensor(_FADES)), persistent=False)
+        self.register_buffer("knobs", torch.tensor(_VARIANTS[0]))  # as data, so that variants share one compiled step
+
+        terms = self.lags.spans + 5
+        self._widths = [outputs, terms]
+        self.to_preference = _zeroed(nn.Linear(2 * width, self.lags.count))
+        self.to_steps = nn.Linear(2 * width, 2 * width)
+        self.ahead = nn.Parameter(torch.zeros(spec.horizon, width))
+        self.first = nn.Linear(self.lags.count + terms + 3 + len(_FADES) + self.future.width + future.numeric, width)
         self.second = nn.Linear(width, width)
-        self.last = _zeroed(nn.Linear(width, outputs + self._terms))
-        self.gates = nn.Parameter(torch.zeros(spec.horizon, self._terms))
-        self.linear = _zeroed(nn.Linear(self._recent, spec.horizon, bias=False))
-        self.register_buffer("knobs", torch.tensor([float(X.get(k, v)) for k, v in KNOBS.items()]))
-        self.slopes = nn.Parameter(torch.zeros(2 * numeric))
+        self.last = _zeroed(nn.Linear(width, outputs + terms))
+        self.gates = nn.Parameter(torch.zeros(spec.horizon, terms))
+        self.shared_gates = _zeroed(nn.Linear(len(_FADES), terms))
+        self.slopes = nn.Parameter(torch.zeros(2, future.numeric))
+        self.line = nn.Parameter(torch.zeros(spec.horizon, self._recent))
+        self.shape = _zeroed(nn.Linear(len(_FADES), outputs))
+        self.widening = nn.Parameter(torch.zeros(spec.horizon, 1))
+        self.doubts = nn.Parameter(torch.zeros(2))
 
     def forward(self, batch: Windows, summary: Tensor) -> Tensor:
-        spec, horizon = self._spec, self._spec.horizon
+        knobs = _Variant(*self.knobs.unbind())  # type: ignore[arg-type]
+        coming: Rows = between(batch.future, self._first, self._first + len(self.ahead))
         analogs = self.lags(batch)
-        K = dict(zip(KNOBS, self.knobs.unbind()))
-        shape, start = (self._blocks, self._block), spec.lookback - self._blocks * self._block
-        counts = batch.observed[:, start:].unflatten(1, shape).sum(-1)
-        levels = batch.target[:, start:].unflatten(1, shape).sum(-1) / counts.clamp(min=1)
-        last = batch.target[:, -1:]
-        known = [K['enc'] * summary, self.static(batch.static), soft_clip(2 * analogs.shifts.flatten(1)), 2 * analogs.mismatch - 1]
-        known += [soft_clip(2 * levels), 1 - counts / self._block, soft_clip(last), 1 - batch.observed[:, -1:]]
-        known += [K["A"] * soft_clip(batch.center).unsqueeze(1), K["A"] * 0.3 * batch.scale.clamp(1e-6, 1e6).log().unsqueeze(1)]
-        known = torch.cat([k for k in known if k.shape[-1]], -1)
-        if self.training:
-            known = known + K["noise"] * 3.46 * (torch.rand_like(known) - 0.5)
-        context = self.context(known)
-        context = context * K["C"]
-        S = K["S"]
+        context = self.context(batch, summary, analogs, knobs)
 
-        coming = _steps(batch.future, spec.lookback + spec.gap, spec.lookback + spec.gap + horizon)
-        scores = self.to_scores(context).unsqueeze(-1) + 3 * S * self.ahead_scores + 10 * (analogs.observed - 1)
-        scores = scores - 10 * S * self.sharpness[0] * analogs.mismatch.unsqueeze(-1)
-        usual = analogs.values.mean(1, keepdim=True)
-        odd = (analogs.values - usual).abs()
-        scores = scores - X.get("odd", 3) * S * self.sharpness[1] * odd / (odd.mean(1, keepdim=True) + 0.01)
-        numeric = coming.numeric.shape[-1]
-        if numeric:
-            change = coming.numeric.unsqueeze(1) - self.lags.take(batch.future.numeric)
-            scores = scores - (change.abs().clamp(max=3) * (X.get("near", 5) * S * self.nearness[:numeric])).sum(-1)
-        if coming.categorical.shape[-1]:
-            differs = coming.categorical.unsqueeze(1) != self.lags.take(batch.future.categorical)
-            scores = scores - (differs.float() * (5 * self.nearness[numeric:])).sum(-1)
-        weights = scores.softmax(1)
+        change = coming.numeric.unsqueeze(1) - self.lags.take(batch.future.numeric)
+        differs = coming.categorical.unsqueeze(1) != self.lags.take(batch.future.categorical)
+        weights = self.blend(analogs, change, differs, self.to_preference(context))  # [B, A, H]
         base = (weights * analogs.values).sum(1)
-        spread = (weights * (analogs.values - base.unsqueeze(1)).abs()).sum(1)
-        shifts = (weights.unsqueeze(1) * analogs.shifts.unsqueeze(-1)).sum(2)
-        others = [base, last - base, analogs.values[:, 0] - base, levels[:, -1:] - base]
-        terms = torch.cat([shifts.transpose(1, 2), torch.stack(others, -1)], -1)
+        away = analogs.values - base.unsqueeze(1)
+        scatter = ((weights * away.abs()).sum(1) + 0.05).log()
+        misfit = ((weights * analogs.roughness.unsqueeze(-1)).sum(1) + 0.02).log()
 
-        features = [
-            soft_clip(2 * terms, 5.0),
-            torch.stack([0.5 * (spread + 0.02).log() + 0.5, (weights * weights).sum(1)], -1),
-        ]
+        # Each term is a way in which the present differs from the blend. Gates say how much of it will last.
+        shifts = (weights.unsqueeze(1) * analogs.shifts.unsqueeze(-1)).sum(2).transpose(1, 2)
+        level, last = self.context.levels(batch)[0][:, -1:], batch.target[:, -1:]
+        others = [base, last - base, away[:, 0], level - base, (weights * analogs.swings).sum(1)]
+        terms = torch.cat([shifts, torch.stack(others, -1)], -1)  # [B, H, terms]
+
+        median = base + knobs.line * functional.linear(batch.target[:, -self._recent :], self.line)
+        features = [soft_clip(2 * terms, 5.0), soft_clip(2 * away).transpose(1, 2)]
+        features += [torch.stack([0.5 * scatter + 0.5, 0.5 * misfit + 0.5, weights.square().sum(1)], -1)]
         features += [self.fading.expand(len(base), -1, -1)]
-        if X.get("raw", 1):
-            features.append(soft_clip(2 * (analogs.values - base.unsqueeze(1))).transpose(1, 2))
-        median = base + K["lin"] * functional.linear(batch.target[:, -self._recent :], self.linear.weight)
         if self.future.width:
-            features.append(soft_clip(self.future(coming), 5.0))
-        if numeric:
+            features.append(knobs.calendar * soft_clip(self.future(coming), 5.0))
+        if self.slopes.numel():
             change = (weights.unsqueeze(-1) * change).sum(1)
-            if X.get("dx", 1):
-                features.append(soft_clip(change))
-            median = median + S * (change * self.slopes[:numeric] + coming.numeric * self.slopes[numeric:]).sum(-1)
+            features.append(soft_clip(change))
+            median = median + _PACE * (change * self.slopes[0] + coming.numeric * self.slopes[1]).sum(-1)
+
         offset, gain = self.to_steps(context).unsqueeze(1).chunk(2, -1)
-        features = torch.cat(features, -1)
-        if self.training:
-            features = features + K["fnoise"] * 3.46 * (torch.rand_like(features[:, :1]) - 0.5)
-        hidden = functional.silu(K["F"] * self.first(features) + offset + self.ahead)
-        hidden = hidden + functional.silu(K["F"] * self.second(hidden * (1 + gain)))
-        raw, gates = self.last(hidden).split([self._outputs, self._terms], -1)
-        median = (
-            median + K["corr"] * raw[..., 0] + ((K["gate"] * gates + S * self.gates) * terms).sum(-1)
-        )
-        rest = raw[..., 1:] + K["spr"] * (spread + 0.05).log().unsqueeze(-1)
+        hidden = functional.silu(self.first(torch.cat(features, -1)) + offset + self.ahead)
+        hidden = hidden + functional.silu(self.second(hidden * (1 + gain)))
+        raw, gates = self.last(hidden).split(self._widths, -1)
+        gates = knobs.gating * gates + _PACE * (self.shared_gates(self.fading) + X.get("own", 1) * self.gates)
+        shape = _PACE * self.shape(self.fading)
+        median = median + knobs.correction * raw[..., 0] + (gates * terms).sum(-1)
+        doubt = (0.5 + _PACE * self.doubts[0]) * scatter + (0.5 + _PACE * self.doubts[1]) * misfit
+        rest = knobs.spread * raw[..., 1:] + shape[:, 1:] + _PACE * self.widening + doubt.unsqueeze(-1)
         return torch.cat([median.unsqueeze(-1), rest], -1)
 
 
+X: dict = {}
+
+
 class SeriesDecoder(nn.Module):
-    def __init__(self, spec: Spec, states: int, outputs: int, width: int = 48, dropout: float = 0.3) -> None:
+    """From an encoder's `states` [B, steps, states] to a series model's result, `outputs` wide.
+
+    A forecast starts from what happened at the same point of earlier cycles, and uses the last state. With a label
+    at every step, each state is read by one linear layer. `vary` makes it a free, a cautious or a middling one of
+    `variants`.
+    """
+
+    def __init__(self, spec: Spec, states: int, outputs: int, width: int = 32, dropout: float = 0.3) -> None:
         super().__init__()
-        self.net = Forecaster(spec, states, outputs, width, dropout) if spec.horizon else nn.Linear(states, outputs)
+        self.variants = len(_VARIANTS) if spec.horizon else 1
+        self.net = _Ahead(spec, states, outputs, width, dropout) if spec.horizon else nn.Linear(states, outputs)
+
+    def vary(self, variant: int) -> None:
+        if isinstance(self.net, _Ahead):
+            self.net.knobs.copy_(torch.tensor(_VARIANTS[variant]))
 
     def forward(self, batch: Windows, states: Tensor) -> Tensor:
-        return self.net(batch, states[:, -1]) if isinstance(self.net, Forecaster) else self.net(states)
+        return self.net(batch, states[:, -1]) if isinstance(self.net, _Ahead) else self.net(states)

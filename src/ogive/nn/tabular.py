@@ -89,6 +89,11 @@ class TableNet(nn.Module):
         return self.output(hidden) + rows.numeric @ self.line
 
     @staticmethod
+    def members(spec: Spec) -> int:
+        """A default for `model.members`: ten folds of each variant where they are cheap and matter most, else five."""
+        return len(_VARIANTS) * (10 if spec.examples < 3000 and spec.numeric + len(spec.levels) <= 100 else 5)
+
+    @staticmethod
     def steps(spec: Spec) -> int:
         """A default for `optim.steps`: more for more rows, up to a bound on the work that wide tables reach first."""
         work = (1 + spec.numeric / 25 + len(spec.levels) / 60) * (2 if spec.examples >= 100_000 else 1)

@@ -114,9 +114,11 @@ class Forecaster(nn.Module):
         """Each set of held-out examples, with the members that never saw it."""
         folds: list[tuple[list[Module], Tensor]] = []
         for member, index in zip(self._members, held_out, strict=True):
-            if not folds or not torch.equal(folds[-1][1], index):
-                folds.append(([], index))
-            folds[-1][0].append(member)
+            known = next((members for members, other in folds if torch.equal(other, index)), None)
+            if known is None:
+                folds.append(([member], index))
+            else:
+                known.append(member)
         return folds
 
     def _sample(self, members: Sequence[Module], source: Source, index: Tensor) -> Sample:

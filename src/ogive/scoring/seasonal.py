@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ogive.data.series import SeriesDataModule
+from ogive.data.series import SeriesDataModule, stages
 from ogive.data.series.codec import SeriesExamples
 from ogive.data.series.history import History
 
@@ -39,7 +39,7 @@ def _repeated(data: SeriesDataModule, test: SeriesExamples, levels: np.ndarray) 
     shape = np.quantile(np.r_[residuals, -residuals], levels) if len(residuals) else np.zeros_like(levels)
 
     owner = test.history.panel.owner[test.positions]
-    origins = test.index.numpy()[np.asarray(test.cells) // data.spec.horizon] >> 2
+    origins = stages.anchor_of(test.index.numpy()[np.asarray(test.cells) // data.spec.horizon])
     point = _same_point(test.history, test.positions, origins, season)
     begins = np.full(test.history.panel.count, test.history.panel.size)
     np.minimum.at(begins, owner, origins + 1)

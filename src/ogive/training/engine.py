@@ -1,6 +1,5 @@
 """What the two engines have in common."""
 
-import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -10,8 +9,7 @@ from torch import Tensor, nn
 
 from ogive.training.feed import Feed
 from ogive.training.module import Module
-
-_MOST_VALIDATED = 4096  # examples per member; the same ones each time, which is enough to compare its epochs
+from ogive.training.validation import held_out_losses
 
 
 class Engine(lightning.LightningModule):
@@ -53,15 +51,3 @@ class Engine(lightning.LightningModule):
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
         return batch  # it was made there
-
-
-@torch.no_grad()
-def held_out_losses(members: Sequence[Module], feed: Feed) -> Tensor:
-    """[M] each member's weighted mean loss on its own held-out examples. Members must be in evaluation mode."""
-    losses = []
-    for member, index in zip(members, feed.sampler.held_out, strict=True):
-        sample = index[:: math.ceil(len(index) / _MOST_VALIDATED)]
-        sums = [(member._weighted_losses(batch).sum(), batch.weight.sum()) for batch in feed.examples(sample)]
-        loss, weight = (torch.stack(column).sum() for column in zip(*sums, strict=True))
-        losses.append(loss / weight.clamp(min=1e-30))
-    return torch.stack(losses)

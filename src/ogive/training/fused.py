@@ -1,19 +1,21 @@
 """The fused engine: Lightning hands over a block of index batches, and the steps run with no Python between them."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ogive.native import toolchain
+from ogive.native import NotCompilable, toolchain
 from ogive.training import runners
 from ogive.training.engine import Engine
 from ogive.training.feed import Block, Feed
 from ogive.training.members import vectorises
 from ogive.training.module import Module
 from ogive.training.step import Step, Tensors
+from ogive.training.validation import CompiledValidation, evaluating
 
 
 class FusedEngine(Engine):
@@ -38,6 +40,10 @@ class FusedEngine(Engine):
             if self._on_cpu
             else runners.on_accelerator(self._step, together, shared, each, feed.is_sharded)
         )
+        self._validation: CompiledValidation | None = None
+        if self._on_cpu and feed.sampler.held_out.numel() and not feed.is_sharded:
+            with suppress(NotCompilable), evaluating(members):  # eager validation is only slower
+                self._validation = CompiledValidation(self._step, members, feed, shared)
 
     def _each(self, block: Block) -> Tensors:
         start, stop = block.start, block.start + len(block.index)
@@ -65,6 +71,9 @@ class FusedEngine(Engine):
             self._run(block.source.tensors, each)
         self._plan.step += len(block.index)
         count_steps(self, self._plan.step)
+
+    def validation_step(self, held_out: Tensor, batch_idx: int) -> Tensor:
+        return self._validation() if self._validation else super().validation_step(held_out, batch_idx)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["moments"] = self._step.moments

@@ -18,7 +18,7 @@ class Module(lightning.LightningModule):
     """
 
     kind: ClassVar[str]
-    variants: ClassVar[int] = 1  # see `vary`
+    variants: int = 1  # see `vary`
     exportable: ClassVar[bool] = True
 
     def __init__(self, spec: Spec, head: Head) -> None:

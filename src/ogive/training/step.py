@@ -91,6 +91,15 @@ class Step:
             sparse = {name: _summed(own[f"sums/{name}"], pairs) for name, pairs in by_table.items()}
             self._update(own, dense, sparse, coefficients)
 
+    @torch.no_grad()
+    def judge(self, own: Tensors, shared: Tensors, each: Tensors) -> None:
+        """No step: add one batch's mean weighted loss and mean weight to `own["loss"]`. `counts` masks its padding."""
+        batch = self._source.holding(shared).gather(each["index"])
+        weight = batch.weight * each["counts"].view(-1, *[1] * (batch.weight.dim() - 1))
+        with self._kernel():
+            loss = self._objective.using(self._named(own), batch._replace(weight=weight))
+        own["loss"].add_(torch.stack([loss, weight.mean()]))
+
     def _update(
         self, own: Tensors, dense: Tensor, sparse: dict[str, tuple[Tensor, Tensor, Tensor]], coefficients: Tensor
     ) -> None:

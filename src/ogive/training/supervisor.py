@@ -2,8 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import lightning
@@ -11,9 +10,10 @@ import torch
 from torch import Tensor
 
 from ogive._errors import OgiveError
-from ogive.training.engine import Engine, held_out_losses
+from ogive.training.engine import Engine
 from ogive.training.feed import Feed
 from ogive.training.module import Module
+from ogive.training.validation import evaluating, held_out_losses
 
 _NEVER = 2**62
 _BLOWN_UP = 1e3  # times the first batch's typical loss at the start
@@ -166,15 +166,3 @@ def weights_of(member: Module) -> Weights:
 def load(members: Sequence[Module], weights: Sequence[Weights]) -> None:
     for member, own in zip(members, weights, strict=True):
         member.load_state_dict(own)
-
-
-@contextmanager
-def evaluating(members: Sequence[Module]) -> Iterator[None]:
-    layers = [layer for member in members for layer in member.modules() if layer.training]
-    for layer in layers:
-        object.__setattr__(layer, "training", False)  # nn.Module's own is slow enough to show in short runs
-    try:
-        yield
-    finally:
-        for layer in layers:
-            object.__setattr__(layer, "training", True)

@@ -60,7 +60,7 @@ def test_windows_match_a_plain_reference(seed, lookback, horizon, gap):
     def column(name, series, times):
         return [rows.get((series, t), {}).get(name) if t <= last[series] else None for t in times]
 
-    found = data._history.panel.keys(index.numpy() // 4).rows()
+    found = data._history.panel.keys(stages.anchor_of(index.numpy())).rows()
     for at, (series, now) in enumerate(found):
         times = [now + 3 * step for step in range(1 - lookback, gap + horizon + 1)]
         seen, ahead = column("y", series, times[:lookback]), column("y", series, times[-horizon:])
@@ -95,11 +95,11 @@ def test_nothing_after_the_origin_reaches_a_window(seed, lookback, horizon, gap)
     frame = random_panel(seed)
     data = SeriesDataModule(frame, **KEYS, lookback=lookback, horizon=horizon, gap=gap, test=0, val=0)
     codec, index = data._codec, data._training.index[seed % len(data._training.index)][None]
-    series, now = data._history.panel.keys(index.numpy() // 4).row(0)
+    series, now = data._history.panel.keys(stages.anchor_of(index.numpy())).row(0)
     is_unknown = (pl.col("t") > now) | (pl.col("id") != series)
     changed = frame.with_columns(pl.when(is_unknown).then(pl.col(x) * 1e3 + 7).otherwise(x).alias(x) for x in "yp")
     history = codec.history(codec.read(changed))
-    assert_same(data._source.gather(index).inputs, codec.source(history, (data._cuts.held,) * 2).gather(index).inputs)
+    assert_same(data._source.gather(index).inputs, codec.source(history, data._cuts.edges).gather(index).inputs)
 
 
 def test_scaled_windows_restore_to_the_targets_even_on_a_huge_level():

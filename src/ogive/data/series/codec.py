@@ -1,5 +1,6 @@
 """What a series model keeps from its training data, and how it meets new data."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, ClassVar
 
@@ -14,13 +15,14 @@ from ogive.data.codec import Codec, Examples
 from ogive.data.encoder import Encoder
 from ogive.data.reading import Reading
 from ogive.data.rows import TargetScale
+from ogive.data.series import stages
 from ogive.data.series.covariates import KINDS, Covariates
 from ogive.data.series.frequency import Frequency
 from ogive.data.series.history import History, overlapping_windows, rolling_origins
 from ogive.data.series.panel import Panel
 from ogive.data.series.scaling import WindowScale
 from ogive.data.series.wide import Wide
-from ogive.data.series.windows import ForecastSource, SequenceSource, SeriesSource, Stage
+from ogive.data.series.windows import ForecastSource, SequenceSource, SeriesSource
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,24 +88,16 @@ class SeriesCodec(Codec):
     def source(
         self,
         history: History,
-        cuts: tuple[np.ndarray, np.ndarray] | None = None,
+        edges: Sequence[np.ndarray] = (),
         hiding: float = 0.0,
         warn: bool = True,
     ) -> SeriesSource:
-        """`cuts` holds the positions at which each series' validation and test stretches begin."""
+        """`edges` are the positions at which each series' test stretch begins, and each validation stretch."""
         panel, weight = history.panel, history.counted.astype(np.float32)
-        start, end = panel.starts[:-1], panel.starts[1:]
-        held, tested = cuts or (end, end)
-        stages = {
-            Stage.TRAIN: (start, start, held),
-            Stage.VALIDATE: (start, held, tested),
-            Stage.REFIT: (start, start, tested),
-            Stage.ALL: (start, start, end),
-        }
+        start, tested = panel.starts[:-1], edges[0] if edges else panel.starts[1:]
         if history.weights is not None and len(training := history.between(start, tested)):
             weight *= history.weights / history.weights[training].mean()
-        limits = np.array([stages[stage] for stage in Stage]).transpose(2, 0, 1).reshape(-1, 3)
-        arrays = {"owner": panel.owner, "limits": limits, "weight": weight}
+        arrays = {"owner": panel.owner, "limits": stages.limits(panel.starts, edges), "weight": weight}
         if self.horizon:
             value, remainder = _in_two_parts(np.nan_to_num(history.values))
             observed = history.observed.astype(np.float32)
@@ -205,7 +199,7 @@ class SeriesCodec(Codec):
             anchors, cells, step = rolling_origins(positions, begins[panel.owner[positions]], self.gap, self.horizon)
         else:
             anchors, cells = overlapping_windows(positions, panel.starts[panel.owner[positions]], self.lookback)
-        index, keys = torch.from_numpy(4 * anchors + Stage.ALL), panel.keys(positions)
+        index, keys = torch.from_numpy(stages.index_of(anchors, stages.ALL)), panel.keys(positions)
         return SeriesExamples(source, index, cells, keys, step=step, history=history, positions=positions, **scoring)
 
     def continued(self, history: History, later: files.Table) -> SeriesExamples | None:

@@ -14,13 +14,13 @@ from ogive.data.encoder import resolve
 from ogive.data.module import DataModule
 from ogive.data.reading import Reading
 from ogive.data.rows import TargetScale
-from ogive.data.series import covariates, sampling, seasons, splits, wide
+from ogive.data.series import covariates, sampling, seasons, splits, stages, wide
 from ogive.data.series.codec import SeriesCodec, SeriesExamples, name_series
 from ogive.data.series.history import History
 from ogive.data.series.options import SeriesOptions
 from ogive.data.series.panel import Panel
 from ogive.data.series.scaling import WindowScale
-from ogive.data.series.windows import MatrixSource, SeriesSource, Stage
+from ogive.data.series.windows import MatrixSource, SeriesSource
 from ogive.data.splits import RowSampler
 
 _REFIT = 0.3
@@ -54,7 +54,7 @@ class SeriesDataModule(DataModule):
         else:
             self._codec = self._fit(source, _fold)
         history, cuts, codec = self._history, self._cuts, self._codec
-        self._source = codec.source(history, (cuts.held, cuts.tested), self._options.unknown, warn=bool(_codec))
+        self._source = codec.source(history, cuts.edges, self._options.unknown, warn=bool(_codec))
         self._prepare_training()
         self._test = codec.scored(history, self._source, cuts.tested, cuts.end)
         if self._is_sequences:
@@ -180,17 +180,15 @@ class SeriesDataModule(DataModule):
     def _prepare_training(self) -> None:
         history, cuts, codec = self._history, self._cuts, self._codec
         panel, (first, end) = history.panel, history.extent
-        self._training = sampling.pool(history, self._source, cuts.held, Stage.TRAIN)
+        self._training = sampling.pool(history, self.spec, cuts, fold=0)
         if not len(self._training.index):
             raise OgiveError(
                 f"no target of {history.table.name} has another within reach of data.lookback={codec.lookback:,} and "
                 f"data.horizon={codec.horizon:,}, in steps of {codec.frequency}. Raise them, or add data."
             )
-        self._held_out = sampling.held_out(history, self._source, cuts)
+        self._held_out = sampling.held_out(history, self.spec, cuts, fold=0)
         is_split = bool((cuts.held < cuts.tested).any())
-        self._everything = (
-            sampling.pool(history, self._source, cuts.tested, Stage.REFIT) if is_split else self._training
-        )
+        self._everything = sampling.pool(history, self.spec, cuts, fold=None) if is_split else self._training
         missing = np.flatnonzero(panel.before(end) & ~panel.before(first) & ~history.observed)
         missing = missing[missing > 0]
         if len(missing):
@@ -207,26 +205,26 @@ class SeriesDataModule(DataModule):
     def _store_as_rows(self) -> None:
         """Each series is one window, so cut them all now, unless padding them would multiply the data."""
         panel, source = self._history.panel, self._source
-        self._sequences = torch.from_numpy(4 * panel.starts[:-1] + Stage.ALL)
+        self._sequences = torch.from_numpy(stages.index_of(panel.starts[:-1], stages.ALL))
         if panel.count * self._codec.lookback > 2 * panel.size:
             return
         self._source = MatrixSource.of(source, self._sequences, self._codec.scaling)
         self._sequences = torch.arange(panel.count)
         if self._test:
-            index = torch.from_numpy(panel.owner[self._test.index.numpy() >> 2]).long()
+            index = torch.from_numpy(panel.owner[stages.anchor_of(self._test.index.numpy())]).long()
             self._test = replace(self._test, source=self._source, index=index)
 
     def _sampler(self, members: int) -> Sampler:
         options = self._options
         batch_size = options.batch_size or sampling.batch_size(self.spec)
         if self._is_sequences:
-            labelled = np.unique(self._history.panel.owner[self._training.index.numpy() >> 2])
+            labelled = np.unique(self._history.panel.owner[stages.anchor_of(self._training.index.numpy())])
             rows = self._sequences[np.random.default_rng(self._seed).permutation(labelled)]
             return RowSampler(rows, members, options.val, batch_size, self._seed, False)
-        refit = _REFIT if len(self._held_out) else 0.0
-        return splits.WindowSampler(
-            self._training, self._everything, self._held_out, members, batch_size, self._seed, refit
-        )
+        folds, refit = [splits.Fold(self._training, self._held_out)], _REFIT if len(self._held_out) else 0.0
+        if refit:
+            folds += sampling.further_folds(self._history, self.spec, self._cuts, folds[0], members - 1)
+        return splits.WindowSampler(folds, self._everything, members, batch_size, self._seed, refit)
 
     def _summary(self) -> str:
         codec, tested = self._codec, 0 if self._test is None else len(self._test.positions)

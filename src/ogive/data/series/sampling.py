@@ -5,13 +5,12 @@ import torch
 from torch import Tensor
 
 from ogive._contracts import Spec
+from ogive.data.series import stages
 from ogive.data.series.history import History, overlapping_windows
-from ogive.data.series.splits import Cuts, Pool
-from ogive.data.series.windows import SeriesSource, Stage
+from ogive.data.series.splits import Cuts, Fold, Pool
 
-_HELD_OUT_STEPS = 30_000  # targets; enough to stop training and to calibrate each step ahead
+_HELD_OUT_STEPS = 20_000  # targets in each fold; enough to stop training and to calibrate each step ahead
 _RECENT = 0.3  # the odds of a window fall by a factor of e over this share of all windows
-_BY_SIZE = 0.5
 _OLDEST = 0.2
 
 
@@ -31,45 +30,44 @@ def anchors(history: History, spec: Spec, begins: np.ndarray, ends: np.ndarray) 
     return np.flatnonzero(usable[1:]) + 1
 
 
-def pool(history: History, source: SeriesSource, ends: np.ndarray, stage: Stage) -> Pool:
-    """Recent windows are drawn more often, as are those of large series, which weigh more in every score."""
-    panel, spec = history.panel, source.spec
-    chosen = anchors(history, spec, panel.starts[:-1], ends)
-    odds = np.ones(len(chosen))
+def pool(history: History, spec: Spec, cuts: Cuts, fold: int | None) -> Pool:
+    """The windows that a fold may learn from, or with no fold, all before the test. Recent ones are drawn more."""
+    panel, starts = history.panel, history.panel.starts[:-1]
+    stretches = {stages.REFIT: (starts, cuts.tested)}
+    if fold is not None:
+        _, before, after = stages.of_fold(fold)
+        stretches = {before: (starts, cuts.edges[fold + 1]), after: (cuts.edges[fold], cuts.tested)}
+    index = np.concatenate([stages.index_of(anchors(history, spec, *ends), stage) for stage, ends in stretches.items()])
+    chosen, odds = stages.anchor_of(index), np.ones(len(index))
     if spec.horizon and len(chosen):
-        age = ends[panel.owner[chosen]] - chosen
+        age = cuts.tested[panel.owner[chosen]] - chosen
         rank = np.searchsorted(np.sort(age), age) / len(age)
         seen = chosen + 1 - history.extent[0][panel.owner[chosen]]
-        odds = _by_size(history, source, chosen) * (_OLDEST + np.exp(-rank / _RECENT))
-        odds *= np.minimum(seen / spec.lookback, 1) ** 0.5
-    return Pool.of(4 * chosen + stage, odds)
+        odds = (_OLDEST + np.exp(-rank / _RECENT)) * np.minimum(seen / spec.lookback, 1) ** 0.5
+    return Pool.of(index, odds)
 
 
-def held_out(history: History, source: SeriesSource, cuts: Cuts) -> Tensor:
-    """Windows spread over the validation stretch, each with its origin at or after the last training target."""
-    panel, spec = history.panel, source.spec
+def held_out(history: History, spec: Spec, cuts: Cuts, fold: int) -> Tensor:
+    """Windows spread over a fold's validation stretch, each with its origin at or after the stretch's start."""
+    panel, begins, ends = history.panel, cuts.edges[fold + 1], cuts.edges[fold]
     if spec.horizon:
-        chosen = anchors(history, spec, cuts.held, cuts.tested)
-        chosen = chosen[chosen + 1 + spec.gap >= cuts.held[panel.owner[chosen]]]
+        chosen = anchors(history, spec, begins, ends)
+        chosen = chosen[chosen + 1 + spec.gap >= begins[panel.owner[chosen]]]
     else:
-        positions = history.between(cuts.held, cuts.tested)
+        positions = history.between(begins, ends)
         chosen = overlapping_windows(positions, panel.starts[panel.owner[positions]], spec.lookback)[0]
     most = min(max(_HELD_OUT_STEPS // (spec.horizon or spec.lookback), 128), 4096)
-    index = 4 * chosen + Stage.VALIDATE
-    if len(chosen) <= most:
-        return torch.from_numpy(index)
-    odds = _by_size(history, source, chosen) if spec.horizon else np.ones(len(chosen))
-    jitter = np.random.default_rng(0).random(most)  # evenly spaced origins could all fall on one hour of the day
-    return Pool.of(index, odds).at(torch.from_numpy((np.arange(most) + jitter) / most)).unique()
+    if len(chosen) > most:
+        jitter = np.random.default_rng(fold).random(most)  # evenly spaced origins could all fall on one hour of the day
+        chosen = np.unique(chosen[((np.arange(most) + jitter) * len(chosen) / most).astype(np.int64)])
+    return torch.from_numpy(stages.index_of(chosen, stages.of_fold(fold)[0]))
 
 
-def _by_size(history: History, source: SeriesSource, chosen: np.ndarray) -> np.ndarray:
-    """Odds that grow with a series' scale, but never starve a small series."""
-    owner, count = history.panel.owner[chosen], history.panel.count
-    scale = source.tensors["frame"][:, 2].numpy()[chosen].astype(np.float64)
-    size = np.exp(np.bincount(owner, np.log(scale), count) / np.bincount(owner, minlength=count).clip(1))[owner]
-    size = size**_BY_SIZE
-    return 0.25 + size / size.mean()
+def further_folds(history: History, spec: Spec, cuts: Cuts, first: Fold, count: int) -> list[Fold]:
+    """Up to `count` folds that hold out earlier stretches than `first`, and about as many windows."""
+    numbers = range(1, min(count, len(cuts.earlier)) + 1)
+    folds = [Fold(pool(history, spec, cuts, fold), held_out(history, spec, cuts, fold)) for fold in numbers]
+    return [fold for fold in folds if len(fold.training.index) and 2 * len(fold.held_out) > len(first.held_out)]
 
 
 def batch_size(spec: Spec) -> int:

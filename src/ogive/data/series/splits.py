@@ -1,7 +1,9 @@
 """Where each series is cut into training, validation and test stretches, and which windows are drawn from them."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -9,11 +11,13 @@ from torch import Tensor
 
 from ogive._contracts import Sampler
 from ogive._errors import OgiveError
+from ogive.data.series import stages
 from ogive.data.series.history import History
 from ogive.data.splits import generator
 
 _LONGEST_EPOCH = 250  # steps
 _SHARE = 0.1
+_NEVER_HELD = 0.3  # the first share of the targets, where forecasts would have too little history to be typical
 _FEWEST_SEQUENCES = 20
 
 
@@ -24,6 +28,11 @@ class Cuts:
     held: np.ndarray
     tested: np.ndarray
     end: np.ndarray
+    earlier: tuple[np.ndarray, ...] = ()  # where further validation stretches begin; each ends at the one before
+
+    @property
+    def edges(self) -> list[np.ndarray]:
+        return [self.tested, self.held, *self.earlier]
 
 
 def is_sequences(history: History, horizon: int, lookback: int) -> bool:
@@ -65,7 +74,12 @@ def in_time(
         if not length:
             raise OgiveError(f"folds={folds} is too many for these series: a fold would be empty. Use fewer.")
         tested, last = last - (folds - number) * length, last - (folds - number - 1) * length
-    return Cuts(*(np.minimum(panel.after(tick + lateness), end) for tick in (before(tested, val), tested, last)))
+    ticks = [last, tested, before(tested, val)]
+    length, earliest = tested - ticks[-1], clock[int(_NEVER_HELD * np.searchsorted(clock, tested, side="right"))]
+    while length and len(ticks) < 2 + stages.MOST_FOLDS and ticks[-1] - length >= earliest:
+        ticks.append(ticks[-1] - length)
+    ends, tests, held, *earlier = (np.minimum(panel.after(tick + lateness), end) for tick in ticks)
+    return Cuts(held, tests, ends, tuple(earlier))
 
 
 def by_series(history: History, test: float | None, seed: int, fold: tuple[int, int] | None) -> Cuts:
@@ -95,22 +109,29 @@ class Pool:
         return self.index[torch.searchsorted(self.cumulative, shares).clamp_(max=len(self.index) - 1)]
 
 
+class Fold(NamedTuple):
+    training: Pool
+    held_out: Tensor
+
+
 class WindowSampler(Sampler):
-    """An epoch is a fixed number of windows. Members draw their own, and hold out the same last stretch."""
+    """An epoch is a fixed number of windows. Members take the folds in turn, and each draws windows of its own."""
 
     def __init__(
-        self, training: Pool, everything: Pool, held_out: Tensor, members: int, batch_size: int, seed: int, refit: float
+        self, folds: Sequence[Fold], everything: Pool, members: int, batch_size: int, seed: int, refit: float
     ) -> None:
         self.members, self.batch_size, self.refit = members, batch_size, refit
-        self.steps_per_epoch = min(math.ceil(len(training.index) / batch_size), _LONGEST_EPOCH)
-        self.held_out = held_out.expand(members, -1)
-        self._pools, self._seed = {False: training, True: everything}, seed
+        self.steps_per_epoch = min(math.ceil(len(folds[0].training.index) / batch_size), _LONGEST_EPOCH)
+        own = [folds[position % len(folds)] for position in range(members)]
+        count = min(len(fold.held_out) for fold in own)
+        self.held_out = torch.stack([index[torch.arange(count) * len(index) // max(count, 1)] for _, index in own])
+        self._pools, self._seed = {False: [fold.training for fold in own], True: [everything] * members}, seed
         self._drawn: tuple[tuple[int, bool, torch.device], Tensor] | None = None
 
     def batches(self, epoch: int, start: int, stop: int, *, everything: bool, device: torch.device) -> Tensor:
         if self._drawn is None or self._drawn[0] != (epoch, everything, device):
             shape = self.members, self.steps_per_epoch, self.batch_size
             shares = torch.rand(shape, dtype=torch.float64, generator=generator(self._seed, epoch))
-            index = self._pools[everything].at(shares).transpose(0, 1).contiguous()
+            index = torch.stack([pool.at(own) for pool, own in zip(self._pools[everything], shares, strict=True)], 1)
             self._drawn = (epoch, everything, device), index.to(device)
         return self._drawn[1][start:stop]

@@ -1,7 +1,6 @@
 """Windows gathered from one stored copy of the series."""
 
 import math
-from enum import IntEnum
 from typing import Self
 
 import torch
@@ -10,26 +9,18 @@ from torch import Tensor
 from ogive._contracts import Batch, Rows, Source, Spec, Windows
 from ogive.data.encoder import hide_levels
 from ogive.data.rows import TargetScale
+from ogive.data.series.stages import STAGES, anchor_of
 
 _FARTHEST = 1e3  # in a window's scales
 _CHUNK_BYTES = 16 * 2**20
 
 
-class Stage(IntEnum):
-    """Which stretch of each series a window may see and be judged on. An index is `4 * position + stage`."""
-
-    TRAIN = 0
-    VALIDATE = 1
-    REFIT = 2  # the two above together
-    ALL = 3
-
-
 class SeriesSource(Source):
     """Tensors by position, where position 0 is a blank step.
 
-    `owner` gives a position's series, and `limits[4 * series + stage]` the first position that may be seen, the
-    first that is judged and the end of both. Each kind of covariate has `KIND_numeric` and `KIND_categorical` where
-    it has such columns, and `KIND_hiding` if training hides levels. `weight` is 0 where the target is missing.
+    `owner` gives a position's series, and `limits` is that of `stages`. Each kind of covariate has `KIND_numeric`
+    and `KIND_categorical` where it has such columns, and `KIND_hiding` if training hides levels. `weight` is 0
+    where the target is missing.
     """
 
     def __init__(self, tensors: dict[str, Tensor], spec: Spec) -> None:
@@ -45,9 +36,9 @@ class SeriesSource(Source):
 
     def _locate(self, index: Tensor, first: int, stop: int) -> tuple[Tensor, Tensor, Tensor]:
         """The series [B], the positions [B, stop - first] at those offsets, and which of them are judged."""
-        anchor = index >> 2
+        anchor = anchor_of(index)
         series = self._take("owner", anchor).long()
-        limits = self._take("limits", 4 * series + (index & 3))
+        limits = self._take("limits", STAGES * series + (index & (STAGES - 1)))
         at = anchor.unsqueeze(1) + torch.arange(first, stop, device=index.device)
         at = torch.where((at >= limits[:, :1]) & (at < limits[:, 2:]), at, 0)
         return series, at, at >= limits[:, 1:2]
@@ -76,7 +67,7 @@ class ForecastSource(SeriesSource):
         self._overall = overall  # None when the target is not scaled
 
     def gather(self, index: Tensor, salt: Tensor | None = None) -> Batch:
-        spec, anchor = self.spec, index >> 2
+        spec, anchor = self.spec, anchor_of(index)
         series, at, judged = self._locate(index, 1 - spec.lookback, 1 + spec.gap + spec.horizon)
         seen, ahead = at[:, : spec.lookback], at[:, -spec.horizon :]
         frame = self._take("frame", anchor)
@@ -99,7 +90,7 @@ class ForecastSource(SeriesSource):
         return Batch(windows, target(ahead)[0], self._take("weight", ahead) * judged[:, -spec.horizon :])
 
     def restore(self, index: Tensor, scaled: Tensor) -> Tensor:
-        frame, shape = self._take("frame", index >> 2), (-1, *[1] * (scaled.dim() - 1))
+        frame, shape = self._take("frame", anchor_of(index)), (-1, *[1] * (scaled.dim() - 1))
         center, remainder, scale = (part.view(shape) for part in frame.double().unbind(1))
         values = scaled.double() * scale + remainder + center
         for bound, sign in ((self.spec.lower, -1), (self.spec.upper, 1)):
@@ -140,7 +131,7 @@ class SequenceSource(SeriesSource):
         series, at, judged = self._locate(index, 0, self.spec.lookback)
         past, future = self._rows("past", at, salt, at), self._rows("future", at, salt, at)
         windows = self._windows(
-            self._take("observed", at), past, future, self._rows("static", series, salt, index >> 2)
+            self._take("observed", at), past, future, self._rows("static", series, salt, anchor_of(index))
         )
         return Batch(windows, self._take("value", at), self._take("weight", at) * judged)
 

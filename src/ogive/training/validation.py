@@ -1,0 +1,66 @@
+"""Each member's loss on its own held-out examples: in eager torch, or as a compiled pass like the fused step."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+from ogive import native
+from ogive.training.feed import Feed
+from ogive.training.module import Module
+from ogive.training.step import Step, Tensors
+
+_MOST_VALIDATED = 4096  # examples per member; the same ones each time, which is enough to compare its epochs
+
+
+def _examples(feed: Feed) -> Tensor:
+    held_out = feed.sampler.held_out
+    return held_out[:, :: math.ceil(held_out.shape[1] / _MOST_VALIDATED)]
+
+
+@torch.no_grad()
+def held_out_losses(members: Sequence[Module], feed: Feed) -> Tensor:
+    """[M] weighted means, for the first members or all of them. They must be in evaluation mode."""
+    losses = []
+    for member, index in zip(members, _examples(feed), strict=False):
+        sums = [(member._weighted_losses(batch).sum(), batch.weight.sum()) for batch in feed.examples(index)]
+        loss, weight = (torch.stack(column).sum() for column in zip(*sums, strict=True))
+        losses.append(loss / weight.clamp(min=1e-30))
+    return torch.stack(losses)
+
+
+class CompiledValidation:
+    """`held_out_losses` on the CPU, with no Python between members. Raises `NotCompilable` if the two disagree."""
+
+    def __init__(self, step: Step, members: Sequence[Module], feed: Feed, shared: Tensors) -> None:
+        index, size = _examples(feed), feed.sampler.batch_size
+        places = torch.arange(math.ceil(index.shape[1] / size) * size).view(-1, size)
+        self._each = {
+            "index": index[:, places % index.shape[1]].transpose(0, 1).contiguous(),
+            "counts": (places < index.shape[1]).float().unsqueeze(1).expand(-1, len(index), -1),
+            "key": torch.zeros(len(places), len(index), dtype=torch.int64),
+        }
+        self._own = {name: value for name, value in step.state.items() if name not in step.moments}
+        self._own["loss"], self._shared = torch.zeros(len(index), 2), shared
+        self._program = native.compile_step(step.judge, self._own, shared, self._each)
+        if not torch.allclose(self()[:1], held_out_losses(members[:1], feed), rtol=1e-3, atol=1e-6, equal_nan=True):
+            raise native.NotCompilable("its compiled validation disagrees with eager torch")
+
+    def __call__(self) -> Tensor:
+        sums = self._own["loss"].zero_()
+        self._program.run(self._own, self._shared, self._each, threads=torch.get_num_threads())
+        return sums[:, 0] / sums[:, 1].clamp(min=1e-30)
+
+
+@contextmanager
+def evaluating(members: Sequence[Module]) -> Iterator[None]:
+    layers = [layer for member in members for layer in member.modules() if layer.training]
+    for layer in layers:
+        object.__setattr__(layer, "training", False)  # nn.Module's own is slow enough to show in short runs
+    try:
+        yield
+    finally:
+        for layer in layers:
+            object.__setattr__(layer, "training", True)
