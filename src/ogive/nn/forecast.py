@@ -14,9 +14,9 @@ from ogive.nn.steps import between, default_steps
 SERIES_DEFAULTS = {
     "head": "bernstein",
     "model.members": lambda spec: 8 if spec.horizon else 4,
-    "optim.lr": 3e-3,
-    "optim.steps": 2000,
-    "optim.weight_decay": 1.0,
+    "optim.lr": 0.007,
+    "optim.steps": lambda spec: int(min(max(25 * spec.examples**0.5, 1200), 6000)),
+    "optim.weight_decay": 0.2,
     "optim.betas": [0.9, 0.99],
 }
 _PACE = 3.0  # how much faster than a network's weights the few plain coefficients are learned
@@ -119,7 +119,7 @@ class _Ahead(nn.Module):
         self.register_buffer("fading", torch.exp(-distance / torch.tensor(_FADES)), persistent=False)
         self.register_buffer("knobs", torch.tensor(_VARIANTS[0]))  # as data, so that variants share one compiled step
 
-        terms = self.lags.spans + 5
+        terms = self.lags.spans + 6
         self._widths = [outputs, terms]
         self.to_preference = _zeroed(nn.Linear(2 * width, self.lags.count))
         self.to_steps = nn.Linear(2 * width, 2 * width)
@@ -153,6 +153,7 @@ class _Ahead(nn.Module):
         shifts = (weights.unsqueeze(1) * analogs.shifts.unsqueeze(-1)).sum(2).transpose(1, 2)
         level, last = self.context.levels(batch)[0][:, -1:], batch.target[:, -1:]
         others = [base, last - base, away[:, 0], level - base, (weights * analogs.swings).sum(1)]
+        others.append(analogs.shifts[:, -1, :1].expand_as(base))  # the growth over the latest cycle
         terms = torch.cat([shifts, torch.stack(others, -1)], -1)  # [B, H, terms]
 
         median = base + knobs.line * functional.linear(batch.target[:, -self._recent :], self.line)
@@ -170,15 +171,12 @@ class _Ahead(nn.Module):
         hidden = functional.silu(self.first(torch.cat(features, -1)) + offset + self.ahead)
         hidden = hidden + functional.silu(self.second(hidden * (1 + gain)))
         raw, gates = self.last(hidden).split(self._widths, -1)
-        gates = knobs.gating * gates + _PACE * (self.shared_gates(self.fading) + X.get("own", 1) * self.gates)
+        gates = knobs.gating * gates + _PACE * (self.shared_gates(self.fading) + self.gates)
         shape = _PACE * self.shape(self.fading)
         median = median + knobs.correction * raw[..., 0] + (gates * terms).sum(-1)
         doubt = (0.5 + _PACE * self.doubts[0]) * scatter + (0.5 + _PACE * self.doubts[1]) * misfit
         rest = knobs.spread * raw[..., 1:] + shape[:, 1:] + _PACE * self.widening + doubt.unsqueeze(-1)
         return torch.cat([median.unsqueeze(-1), rest], -1)
-
-
-X: dict = {}
 
 
 class SeriesDecoder(nn.Module):

@@ -39,13 +39,17 @@ class Calibration:
         return cls(torch.ones(1, 2), torch.ones(1, 2), torch.zeros(1, len(grid.LEVELS)))
 
     @classmethod
-    def fit(cls, sample: Sample) -> "Calibration":
-        """A model with a spread of its own gets factors. One that predicts a point gets its residual quantiles."""
+    def fit(cls, sample: Sample, narrowing: float = 1.0) -> "Calibration":
+        """A model with a spread of its own gets factors. One that predicts a point gets its residual quantiles.
+
+        A factor below 1 is taken to the power `narrowing`, which says how far a calm sample is to be trusted.
+        """
         if not sample.weight.any():
             return cls.none()
         mixing = _mixing(sample.weight)
         if has_spread(sample.knots):
-            return cls(_factors(sample, mixing, -1), _factors(sample, mixing, 1), cls.none().offsets)
+            below, above = (_factors(sample, mixing, side) for side in (-1, 1))
+            return cls(below.maximum(below**narrowing), above.maximum(above**narrowing), cls.none().offsets)
         residuals = sample.target - sample.knots[..., grid.MEDIAN]
         sizes = mixing @ (residuals.abs() * sample.weight).sum(0) / (mixing @ sample.weight.sum(0))
         sizes = sizes.clamp(min=1e-30)

@@ -23,7 +23,7 @@ from ogive.data.series.scaling import WindowScale
 from ogive.data.series.windows import MatrixSource, SeriesSource
 from ogive.data.splits import RowSampler
 
-_REFIT = 0.3
+_REFIT = 0.15  # of the steps
 
 
 class SeriesDataModule(DataModule):

@@ -1,0 +1,116 @@
+"""Times and weighs the data's way from a file to a prediction. See docs/speed.md.
+
+python scripts/bench_data.py [--only windows long_series large_table throughput]
+"""
+
+import argparse
+import multiprocessing
+import resource
+import statistics
+import sys
+import tempfile
+import time
+import warnings
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+import torch
+from torch.utils.data import DataLoader, TensorDataset
+
+import ogive
+from ogive import _examples, _registry, files
+
+
+def seconds(work: Callable[[], Any], repeats: int = 1) -> float:
+    def once() -> float:
+        start = time.perf_counter()
+        work()
+        return time.perf_counter() - start
+
+    return statistics.median(once() for _ in range(repeats))
+
+
+def peak_mb() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+
+
+def apart(function: Callable[..., Any], *arguments: Any) -> Any:
+    """In a new process, so that its peak memory is its own."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(function, *arguments).result()
+
+
+def write_table(path: Path, rows: int, columns: int, levels: int = 0) -> None:
+    random = np.random.default_rng(0)
+    frame = pl.DataFrame({f"x{column}": random.standard_normal(rows) for column in range(columns - 1 - bool(levels))})
+    if levels:
+        frame = frame.with_columns(shop="s" + pl.Series(random.integers(levels, size=rows)).cast(pl.String))
+    frame = frame.with_columns(y=pl.col("x0") + pl.col("x1").sin() + random.standard_normal(rows))
+    frame.write_parquet(path) if path.suffix == ".parquet" else frame.write_csv(path, float_precision=5)
+
+
+def windows(folder: Path) -> None:
+    """One shuffled pass over the batches of the 100 x 10,000 matrices."""
+    torch.set_num_threads(1)
+    matrices, keys = _examples.load("lstm_small")
+    data = ogive.SeriesDataModule(matrices, **keys, test=0, val=0, batch_size=32)
+    tensors = (torch.tensor(matrix.T, dtype=torch.float32).contiguous() for matrix in matrices.values())
+    loaders = data.train_dataloader(), DataLoader(TensorDataset(*tensors), 32, shuffle=True)
+    own, theirs = (seconds(lambda: sum(1 for _ in loader), 21) for loader in loaders)  # noqa: B023
+    print(f"one pass: {1e3 * own:.1f} ms, and {1e3 * theirs:.1f} ms by DataLoader: {theirs / own:.1f} times as fast")
+
+
+def long_series(folder: Path) -> None:
+    """1,000,000 steps of 14 columns with a lookback of 500."""
+    apart(write_table, path := folder / "long.parquet", 1_000_000, 14)
+    model = ogive.fit(path, "dense", target="y", horizon=24, lookback=500, out=folder / "long")
+    model.predict(path)
+    print(f"dense, trained, scored and predicted: peak {peak_mb():,.0f} MB, imports included")
+
+
+def large_table(folder: Path) -> None:
+    """20 million rows and 20 columns of float64 in Parquet."""
+    apart(write_table, path := folder / "large.parquet", 20_000_000, 20)
+    fit, _ = ogive.fit, _registry.discover()
+    imports, size = peak_mb(), 20_000_000 * 20 * 4 / 1e6
+    taken = seconds(lambda: fit(path, target="y", out=folder / "large"))
+    beyond = peak_mb() - imports
+    print(
+        f"embed_mlp in {taken:.0f} s: {beyond:,.0f} MB beyond the imports, {beyond / size:.2f} times its float32 size"
+    )
+
+
+def throughput(folder: Path) -> None:
+    """10 million rows of 10 columns, one of them text; then single rows."""
+    for path in (folder / "rows.csv", folder / "rows.parquet"):
+        apart(write_table, path, 10_000_000, 10, 1000)
+        taken = seconds(lambda: list(map((table := files.read(path)).column, table.columns)))  # noqa: B023
+        print(f"read {path.suffix} ({path.stat().st_size / 1e6:,.0f} MB): {taken:.1f} s")
+    frame = pl.read_parquet(path)
+    print(f"split, fit encoders and encode: {seconds(lambda: ogive.TableDataModule(frame, target='y')):.1f} s")
+    for name, rows in {"linear": 10_000_000, "bernstein": 1_000_000}.items():
+        model = ogive.fit(frame.head(50_000), name, target="y", test=0, overrides=["optim.steps=200"])
+        taken, one = (seconds(lambda: model.predict(frame.head(n)), k) for n, k in ((rows, 1), (1, 101)))  # noqa: B023
+        print(f"predict with {model}: {rows:,} rows in {taken:.1f} s; one row in {1e3 * one:.1f} ms")
+
+
+def quietly(part: Callable[[Path], None]) -> None:
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+        print(f"\n{part.__doc__}", flush=True)
+        part(Path(folder))
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (windows, long_series, large_table, throughput)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    for name in parser.parse_args().only:
+        apart(quietly, parts[name])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,135 @@
+"""Times training steps beside a hand-written loop and other frameworks, and whole commands. See docs/speed.md.
+
+python scripts/bench_speed.py [--only presets scaling commands] [--device cuda] [--plot docs/images/speed.png]
+"""
+
+import argparse
+import logging
+import statistics
+import sys
+import tempfile
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import torch
+from speed import loops, ours, peers
+from speed.loops import Stepper
+
+BARE = "bare loop"
+CONTENDERS: dict[str, Callable[[str, str], Stepper | None]] = {
+    "Ogive": ours.preset,
+    BARE: loops.bare_loop,
+    "bare loop, torch.compile": loops.compiled_loop,
+    "Lightning, DataLoader": loops.lightning_loader,
+    "pytorch-tabular": peers.pytorch_tabular,
+    "pytabkit": peers.pytabkit,
+    "neuralforecast": peers.neuralforecast,
+}
+COMMANDS = [
+    ["model=embed_mlp"],
+    ["model=bernstein"],
+    ["model=dense"],
+    ["model=lstm"],
+    ["experiment=bernstein_small", "optim.steps=1000"],
+    ["experiment=bernstein_small", "optim.steps=1000", "engine=plain"],
+]
+
+
+def race(steppers: dict[str, Stepper], seconds: float, rounds: int = 3) -> dict[str, float]:
+    """Microseconds a step: the median of rounds in which the contenders take turns, after warming up."""
+    steps = {}
+    for name, run in steppers.items():
+        run(20)
+        steps[name] = max(200, int(seconds / run(200)))
+    times = [{name: run(steps[name]) for name, run in steppers.items()} for _ in range(rounds)]
+    return {name: 1e6 * statistics.median(found[name] for found in times) for name in steppers}
+
+
+def entrants(preset: str, device: str) -> dict[str, Stepper]:
+    found = {}
+    for name, make in CONTENDERS.items():
+        try:
+            if run := make(preset, device):
+                run(2)
+                found[name] = run
+        except Exception as error:
+            if name in ("Ogive", BARE):
+                raise
+            print(f"{name} is left out of {preset}: {error!r:.150}", file=sys.stderr)
+    return found
+
+
+def presets(options: argparse.Namespace) -> None:
+    results = {preset: race(entrants(preset, options.device), options.seconds) for preset in loops.WORKLOADS}
+    print(f"\n| µs a step (speed beside the bare loop) | {' | '.join(f'`{preset}`' for preset in results)} |")
+    print("|---|" + "--:|" * len(results))
+    for name in CONTENDERS:
+        cells = [f"{t[name]:,.1f} ({t[BARE] / t[name]:.2f}x)" if name in t else "" for t in results.values()]
+        if any(cells):
+            print(f"| {name} | {' | '.join(cells)} |")
+    if options.plot:
+        plot(results, options.plot)
+
+
+def plot(results: dict[str, dict[str, float]], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure((8, 5.2), layout="constrained")
+    for axes, (preset, times) in zip(figure.subplots(len(results), sharex=True), results.items(), strict=True):
+        speeds = {name: times[BARE] / time for name, time in sorted(times.items(), key=lambda pair: -pair[1])}
+        colours = ["#1f6fb2" if name == "Ogive" else "#b4bac0" for name in speeds]
+        bars = axes.barh(list(speeds), list(speeds.values()), color=colours)
+        axes.bar_label(bars, [f"{speed:.{0 if speed > 10 else 1}f}x" for speed in speeds.values()], padding=3)
+        axes.set_title(preset, loc="left", fontweight="bold")
+        axes.spines[["top", "right"]].set_visible(False)
+    axes.set_xlabel("training steps a second, as a multiple of the bare loop's")
+    figure.savefig(path, dpi=110)
+
+
+def scaling(options: argparse.Namespace) -> None:
+    """What more members cost, and what a large embedding does."""
+    device, random = options.device, np.random.default_rng(0)
+    steppers = {
+        "`bernstein_small`, bare loop": loops.bare_loop("bernstein_small", device),
+        "`bernstein_small`, 16 members": ours.fitting("experiment=bernstein_small", "model.members=16", device=device),
+    }
+    for levels in (100, 1_000_000):
+        frame = pl.DataFrame({"id": np.arange(2_000_000) % levels, "y": random.normal(size=2_000_000)})
+        keys = {"data": frame, "target": "y", "categorical": ["id"]}
+        steppers[f"`linear` on an id of {levels:,} levels"] = ours.fitting(
+            "experiment=embed_linear", device=device, **keys
+        )
+    print("\n| | µs a step |\n|---|--:|")
+    for name, time in race(steppers, options.seconds).items():
+        print(f"| {name} | {time:,.1f} |")
+
+
+def commands(options: argparse.Namespace) -> None:
+    print("\n| `ogive train` | cold, s | warm, s | of which training | steps |\n|---|--:|--:|--:|--:|")
+    for arguments in COMMANDS:
+        with tempfile.TemporaryDirectory() as cache:
+            cold, warm = (ours.command([*arguments, f"trainer.accelerator={options.device}"], cache) for _ in range(2))
+        cells = f"{cold['seconds']:.1f} | {warm['seconds']:.1f} | {warm['train/seconds']:.1f} | {warm['train/steps']:,}"
+        print(f"| `{' '.join(arguments)}` | {cells} |", flush=True)
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (presets, scaling, commands)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--device", choices=["cpu", "cuda", "mps"], default="cpu")
+    parser.add_argument("--seconds", type=float, default=1.5, help="the length of one timing")
+    parser.add_argument("--plot", type=Path, help="draw the presets' table in this file")
+    options = parser.parse_args()
+    warnings.simplefilter("ignore")
+    logging.disable(logging.WARNING)
+    torch.set_num_threads(1)
+    for name in options.only:
+        parts[name](options)
+
+
+if __name__ == "__main__":
+    main()
