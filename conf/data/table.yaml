@@ -4,6 +4,7 @@ path: null
 target: null
 weight: null
 time: null
+hour: null
 features: null
 drop: []
 categorical: []

@@ -223,11 +223,15 @@ def test_faulty_times(table, cells, date_format, message):
 
 
 def test_a_date_and_an_hour_make_one_time(table):
+    def joined(dates, hours):
+        both = table(dates, hours)
+        both.add_hours("x", "other")
+        return both.column("x")
+
     for hours in (["18.00.00", "24:00"], [18, 24]):
-        joined = table(["2024-01-31"] * 2, hours).column(["x", "other"], "time")
-        assert joined.to_list() == [datetime(2024, 1, 31, 18), datetime(2024, 2, 1)]
+        assert joined(["2024-01-31"] * 2, hours).to_list() == [datetime(2024, 1, 31, 18), datetime(2024, 2, 1)]
     with pytest.raises(OgiveError, match="row 2 holds 1800"):
-        table(["2024-01-31"], [1800]).column(["x", "other"], "time")
+        joined(["2024-01-31"], [1800])
 
 
 def test_stored_types():

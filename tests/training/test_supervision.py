@@ -46,6 +46,13 @@ def test_training_on_noise_stops_early_and_keeps_the_best_weights(engine):
 
 
 @pytest.mark.parametrize("engine", ENGINES)
+def test_patience_counts_validations_however_many_members_there_are(engine):
+    frozen = ["optim.lr=1e-30", "optim.patience=4", "trainer.check_val_every_n_epoch=1", "model.members=3"]
+    model = fitted(frame(0), f"engine={engine}", *frozen, batch_size=16, test=0, val=0.2)
+    assert model.metrics["train/steps"] == (1 + 4) * 10
+
+
+@pytest.mark.parametrize("engine", ENGINES)
 def test_dropout_acts_in_training_only_and_a_seed_repeats(engine):
     data = frame(3)
     first, again, other = (

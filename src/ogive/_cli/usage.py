@@ -20,7 +20,7 @@ _TRAIN = """
 
 With no data.path, a bundled example is used.
 
-  model=    tables: linear, embed_mlp, bernstein, vae; series: lstm, gru, tcn, dense; or your plugin
+  model=    tables: embed_mlp, bernstein, vae, linear, mlp; series: lstm, gru, tcn, dense; or your plugin
   head=     point, quantile, bernstein            optim=     adamw, adam, sgd
   trainer=  auto, cpu, gpu                        strategy=  single, ddp
   engine=   auto, fused, plain                    logger=    csv, tensorboard, none

@@ -10,10 +10,8 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from ogive._errors import OgiveError
 
 PATHS = {"data.path", "data.test_path", "data.labels", "out", "resume", "init"}
-_TEXTS = {"hydra.run.dir", *PATHS} | {
-    f"data.{key}"
-    for key in ("target", "weight", "time", "series", "date_format", "decimal", "separator", "encoding", "sheet")
-}
+_TEXTS = {"hydra.run.dir", *PATHS} | {f"data.{key}" for key in ("target", "weight", "time", "hour", "series")}
+_TEXTS |= {f"data.{key}" for key in ("date_format", "decimal", "separator", "encoding", "sheet")}
 _LISTS = {f"data.{key}" for key in ("features", "drop", "categorical", "numeric", "static", "past", "future")}
 _LISTS |= {"data.na_values"}
 _NEVER_SWEPT = {"out", "data.decimal", "data.separator", "data.date_format"}

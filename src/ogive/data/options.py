@@ -1,16 +1,16 @@
 """The `data.` keys that tables and series share, and the columns that they name."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
-from ogive._arguments import Count, NonNegative, Positive, Share
+from ogive._arguments import Count, NonNegative, Positive, Share, Whole
 from ogive._errors import OgiveError
 from ogive.data.columns import numbers, refuse
 from ogive.data.encoder import resolve
-from ogive.files import ReadOptions, Table
+from ogive.files import ReadOptions, Table, read
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +20,7 @@ class DataOptions:
     target: str | None = None
     weight: str | None = None
     time: str | None = None
+    hour: str | None = None
     features: Sequence[str] | None = None
     drop: Sequence[str] = ()
     categorical: Sequence[str] = ()
@@ -35,19 +36,24 @@ class DataOptions:
     device_memory_mb: Positive | None = None
     na_values: Sequence[str | float] = ()
     date_format: str | None = None
-    decimal: Literal[".", ","] | None = None
+    decimal: str | None = None
     separator: str | None = None
     encoding: str | None = None
     sheet: str | None = None
-    header_row: Count | None = None
+    header_row: Whole | None = None
 
     def __post_init__(self) -> None:
+        if self.hour and not self.time:
+            raise OgiveError("data.hour is added to the dates of data.time, so name that column too.")
         if self.lower is not None and self.upper is not None and self.lower >= self.upper:
             raise OgiveError(f"data.lower={self.lower:g} must be below data.upper={self.upper:g}.")
 
-    @property
-    def reading(self) -> ReadOptions:
-        return ReadOptions(**{field.name: getattr(self, field.name) for field in fields(ReadOptions)})
+    def read(self, source: Any, habits: Mapping[str, str] | None = None) -> Table:
+        options = ReadOptions(**{field.name: getattr(self, field.name) for field in fields(ReadOptions)})
+        table = read(source, options, habits or {})
+        if self.time and self.hour:
+            table.add_hours(self.time, self.hour)
+        return table
 
     def inputs(self, table: Table, taken: Collection[str | None]) -> list[str]:
         """The input columns: `features`, or else all, less `drop` and those `taken` for another purpose."""

@@ -1,6 +1,6 @@
 """Remembers how the training file was read, so that later files are read the same way."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from ogive import files
@@ -13,12 +13,16 @@ class Reading:
 
     na_values: list[str | float]
     habits: dict[str, str]
+    hours: dict[str, str] = field(default_factory=dict)  # a column of dates: the column that holds their hours
 
     @classmethod
     def of(cls, table: files.Table, options: DataOptions) -> "Reading":
         """Call it once the table's columns have been read."""
-        return cls(list(options.na_values), table.habits())
+        return cls(list(options.na_values), table.habits(), {str(options.time): options.hour} if options.hour else {})
 
     def read(self, source: Any, **options: Any) -> files.Table:
         missing = [*self.na_values, *options.pop("na_values", ())]
-        return files.read(source, files.ReadOptions(na_values=missing, **options), self.habits)
+        table = files.read(source, files.ReadOptions(na_values=missing, **options), self.habits)
+        for dates, hours in self.hours.items():
+            table.add_hours(dates, hours)
+        return table

@@ -38,7 +38,7 @@ class TableDataModule(DataModule):
         super().__init__()
         options = self._options = DataOptions(**checked(DataOptions, keys, "data."))
         self._seed = seed
-        table = files.read(source, options.reading)
+        table = options.read(source)
         if options.target is None:
             raise OgiveError(f"data.target must name the column to predict. {table.name} has {listing(table.columns)}.")
         target = table.require(options.target, "data.target")
@@ -65,7 +65,7 @@ class TableDataModule(DataModule):
         self._table, self._test_rows = table, np.sort(test)
         self._test = self._codec.scored(self._source, self._test_rows, truth, importance) if len(test) else None
         if options.test_path is not None:
-            self._test = self._codec.to_score(files.read(options.test_path, options.reading, table.habits()))
+            self._test = self._codec.to_score(options.read(options.test_path, table.habits()))
 
     def _fit(
         self, table: files.Table, rows: np.ndarray, truth: np.ndarray, target: str, weight: str | None, time: str | None

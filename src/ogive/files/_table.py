@@ -2,7 +2,7 @@
 
 import copy
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cached_property
 
 import numpy as np
@@ -28,6 +28,7 @@ class Table:
         self._context = Context(source, options, habits)
         self._places = {name: place for place, name in enumerate(source.columns)}
         self._parsed: dict[tuple[str, Kind | None], pl.Series] = {}
+        self._hours: dict[str, str] = {}
         self._rows: np.ndarray | None = None
 
     def find(self, name: object) -> str | None:
@@ -56,14 +57,20 @@ class Table:
                 break
         raise OgiveError(f"{self.name} has no column {shown(name)} ({key}). {advice}")
 
-    def column(self, name: str | Sequence[str], kind: Kind | None = None) -> pl.Series:
-        """A column as numbers, text or times, or as whichever of them it holds. Missing values are null.
+    def add_hours(self, dates: str, hours: str) -> None:
+        """From now on, the column `dates` includes the hour or time of day that the column `hours` holds."""
+        dates, hours = self.require(dates, "data.time"), self.require(hours, "data.hour")
+        self._hours[dates] = hours
+        self.columns = [name for name in self.columns if name != hours]
 
-        A pair of names, a date and an hour or time of day, gives their sum as one column of times.
-        """
-        if not isinstance(name, str):
-            return self._date_and_hour(name)
+    def column(self, name: str, kind: Kind | None = None) -> pl.Series:
+        """A column as numbers, text or times, or as whichever of them it holds. Missing values are null."""
         name = self.require(name, "asked for by name")
+        if name in self._hours:
+            return self._summed(self._typed(name, "time"), self._typed(self._hours[name], "number"))
+        return self._typed(name, kind)
+
+    def _typed(self, name: str, kind: Kind | None) -> pl.Series:
         values = self._parsed.get((name, kind))
         if values is None:
             stored = self._stored(name)
@@ -73,12 +80,7 @@ class Table:
                 self._parsed.setdefault((name, kind or _kind_of(values)), values)
         return self._taken(values).alias(name)
 
-    def _date_and_hour(self, names: Sequence[str]) -> pl.Series:
-        if len(names) == 1:
-            return self.column(names[0], "time")
-        if len(names) != 2:
-            raise OgiveError(f"data.time takes one column, or a date and an hour, but has {len(names)} columns.")
-        dates, hours = self.column(names[0], "time"), self.column(names[1], "number")
+    def _summed(self, dates: pl.Series, hours: pl.Series) -> pl.Series:
         if not dates.dtype.is_temporal():
             raise OgiveError(f"column {shown(dates.name)} of {self.name} must hold dates, to be joined with an hour.")
         if len(wrong := (~hours.is_between(0, 24)).arg_true()):

@@ -27,7 +27,7 @@ class Engine(lightning.LightningModule):
         raise NotImplementedError
 
     def val_dataloader(self) -> Iterable[Any]:
-        return [self._feed.sampler.held_out]
+        return range(1)  # one pass for all members. Lightning would take a list for a list of loaders
 
     def averaged(self) -> list[tuple[Tensor, Tensor]]:
         """Weights, each beside its running average; empty if none are kept."""
@@ -46,7 +46,7 @@ class Engine(lightning.LightningModule):
             weights.copy_(average)
             average.copy_(held)
 
-    def validation_step(self, held_out: Tensor, batch_idx: int) -> Tensor:
+    def validation_step(self, batch: int, batch_idx: int) -> Tensor:
         return held_out_losses(self._members, self._feed)
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:

@@ -72,8 +72,8 @@ class FusedEngine(Engine):
         self._plan.step += len(block.index)
         count_steps(self, self._plan.step)
 
-    def validation_step(self, held_out: Tensor, batch_idx: int) -> Tensor:
-        return self._validation() if self._validation else super().validation_step(held_out, batch_idx)
+    def validation_step(self, batch: int, batch_idx: int) -> Tensor:
+        return self._validation() if self._validation else super().validation_step(batch, batch_idx)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["moments"] = self._step.moments

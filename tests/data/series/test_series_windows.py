@@ -129,7 +129,7 @@ def test_training_validation_and_test_targets_are_disjoint_and_in_order(gap):
     data = SeriesDataModule(
         frame, target="y", time="t", series="id", horizon=6, gap=gap, scale=False, test=0.2, val=0.2
     )
-    sampler = data._sampler(2)
+    sampler = data._sampler(3)
 
     def times(index):
         batch = data._source.gather(index.flatten())
@@ -139,10 +139,14 @@ def test_training_validation_and_test_targets_are_disjoint_and_in_order(gap):
         steps = sampler.steps_per_epoch
         return torch.cat([sampler.batches(epoch, 0, steps, everything=everything, device=CPU) for epoch in range(9)])
 
-    train, held, test = times(drawn(False)), times(sampler.held_out), set(data._test.truth.astype(int))
+    train, held, test = times(drawn(False)[:, 0]), times(sampler.held_out[0]), set(data._test.truth.astype(int))
     assert (max(train) + 1, max(held) + 1, max(test)) == (min(held), min(test), 199)
     assert len(data._test.truth) == 64
     assert times(drawn(True)) == train | held
+    for member in (1, 2):  # each holds out the stretch before the previous member's
+        later, own = times(sampler.held_out[member - 1]), times(sampler.held_out[member])
+        assert max(own) + 1 == min(later)
+        assert times(drawn(False)[:, member]) == (train | held) - own
 
 
 def test_the_test_stretch_changes_nothing_that_training_sees():

@@ -67,7 +67,7 @@ class SeriesDataModule(DataModule):
 
     def _read(self, source: Any, labels: Any = None) -> files.Table:
         def read(part: Any) -> files.Table:
-            table = files.read(part, self._options.reading, self._reading.habits)
+            table = self._options.read(part, self._reading.habits)
             tables.append(table)
             return table
 

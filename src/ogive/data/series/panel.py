@@ -177,6 +177,8 @@ class _Faults:
         stamp, dtype = self.stamps[at], self.stamps.dtype
         fix = "Remove or combine the repeats"
         fix += "." if self.panel.ids.width else ", or name the column that tells series apart with data.series."
+        if dtype == pl.Date and 2 * count >= len(self.rows):
+            fix += " If another column holds the hour, name it with data.hour."
         is_naive = isinstance(dtype, pl.Datetime) and dtype.time_zone is None and self.panel.frequency.tick == "elapsed"
         is_rare = count <= max(self.panel.count, len(self.rows) // 10)
         if is_naive and is_rare and stamp.month in (3, 4, 9, 10, 11) and stamp.hour in (23, 0, 1, 2, 3):

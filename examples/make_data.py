@@ -1,0 +1,39 @@
+"""Writes the made-up files that the manual's examples read, into the present folder."""
+
+from datetime import datetime, timedelta
+
+import numpy as np
+import polars as pl
+
+random = np.random.default_rng(0)
+
+
+def houses(count: int) -> pl.DataFrame:
+    """A price that follows area, age and town, with a spread that grows with it."""
+    area, year = random.integers(35, 220, count), random.integers(1900, 2024, count)
+    town = random.integers(4, size=count)
+    typical = area * np.array([2100, 2600, 3400, 5200])[town] * (1 + ((year - 1965) / 110) ** 2)
+    price = (typical * random.lognormal(0, 0.12, count)).round(-2)
+    return pl.DataFrame(
+        {"area": area, "year": year, "town": np.array(["Ash", "Elm", "Oak", "Yew"])[town], "price": price}
+    )
+
+
+def load(days: int) -> pl.DataFrame:
+    """Three meters by the hour, with a daily cycle, quiet weekends, and heating on cold days."""
+    hours = np.arange(24 * days)
+    stamps = [datetime(2024, 1, 1) + timedelta(hours=int(hour)) for hour in hours]
+    temperature = np.repeat(random.normal(6, 4, days), 24) - 3 * np.cos(2 * np.pi * (hours - 3) / 24)
+    shape = (2 - np.cos(2 * np.pi * hours / 24)) * np.where(hours // 24 % 7 < 5, 1, 0.6) + (15 - temperature) / 10
+    parts = []
+    for meter, size in {"north": 10, "south": 4, "west": 25}.items():
+        kwh = (size * shape * random.lognormal(0, 0.06, len(hours))).round(2)
+        parts.append(pl.DataFrame({"meter": meter, "stamp": stamps, "temperature": temperature.round(1), "kwh": kwh}))
+    return pl.concat(parts)
+
+
+houses(2000).write_csv("houses.csv")
+houses(200).write_csv("new_houses.csv")
+readings, is_known = load(71), pl.col("stamp") < datetime(2024, 3, 11)
+readings.filter(is_known).write_csv("load.csv", datetime_format="%Y-%m-%d %H:%M")
+readings.with_columns(pl.when(is_known).then("kwh")).write_csv("load_tomorrow.csv", datetime_format="%Y-%m-%d %H:%M")
