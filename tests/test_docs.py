@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 import yaml
 
-from ogive import _registry
 from ogive._cli import main
 from ogive.training.plan import Plan
 
@@ -35,7 +34,6 @@ def test_examples_run(page, tmp_path, monkeypatch):
         return make(recipe, length, refit, epochs, steps or 6)
 
     monkeypatch.setattr(Plan, "make", shortened)
-    monkeypatch.setattr(_registry, "_defined", dict(_registry._defined))
     monkeypatch.chdir(tmp_path)
     Path("plugins").mkdir()
     runpy.run_path(str(ROOT / "examples" / "make_data.py"))

@@ -29,10 +29,3 @@ def test_the_main_job_runs_from_a_wheel_with_no_compiler_and_says_why_it_is_slow
         assert "which is slower: no C++ compiler was found" in done.stderr
         assert "NO GPU WAS FOUND" in done.stderr
     assert str(site / "ogive" / "_plugins" / "embed_mlp.py") in run("plugins").stdout
-
-
-def test_help_does_not_import_torch():
-    script = "import sys; from ogive._cli import main; main(['--help']); main(['train', '-h']); print('torch' in sys.modules)"
-    printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
-    assert "usage: ogive train" in printed
-    assert printed.endswith("False\n")

@@ -15,7 +15,7 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
-from ogive import _atomic
+from ogive import _atomic, _places
 from ogive._config import Config
 from ogive._config.overrides import escaped
 from ogive._errors import OgiveError
@@ -23,10 +23,6 @@ from ogive._errors import OgiveError
 COMMAND = "command.json"  # marks the folder of a sweep, a search or a backtest
 _HEADER = "# An Ogive run. Repeat it with: ogive train --config-dir THIS_FOLDER --config-name config out=NEW\n"
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-
-
-def named(path: Any) -> Path:
-    return Path(os.path.expanduser(str(path)))  # noqa: PTH111 (the Path method raises for a folder called "~x")
 
 
 def fresh_name(label: str) -> str:
@@ -137,7 +133,7 @@ def config_text(out: Path, config: Config) -> str:
     def absolute(path: Any) -> Any:
         if not isinstance(path, str):
             return None if path is None else "???"
-        return path if path == "???" else str(named(path).absolute())
+        return path if path == "???" else str(_places.named(path).absolute())
 
     data = config["data"]
     data = data | {key: absolute(data[key]) for key in ("path", "test_path", "labels") if key in data}

@@ -2,14 +2,13 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 import torch
 
-from ogive import _graph, _insight, _store, files
+from ogive import _graph, _insight, _places, _store, files
 from ogive._arguments import Count, Whole, checked
 from ogive._errors import OgiveError, suggestion
 from ogive.data.codec import Examples
@@ -88,11 +87,11 @@ class Model:
         """Write one ONNX file that gives these quantiles and the mean, from the arrays of `encode`."""
         from ogive._export import export
 
-        export(self._parts, Path(path).expanduser(), quantiles)
+        export(self._parts, _places.named(path), quantiles)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write `model.json` and `weights.safetensors` into `folder`."""
-        _store.save(self._parts, Path(folder).expanduser())
+        _store.save(self._parts, _places.named(folder))
 
     def _chunks(self, examples: Examples) -> Iterator[tuple[np.ndarray, Distribution]]:
         for rows, knots in self._forecaster.chunks(examples):
@@ -143,7 +142,7 @@ def beside(inputs: pl.DataFrame, predictions: pl.DataFrame) -> pl.DataFrame:
 
 def load(folder: str | os.PathLike[str], device: str = "cpu") -> Model:
     """Open a saved model, or the model of a run. Nothing in the folder is run as code."""
-    path = Path(folder).expanduser()
+    path = _places.named(folder)
     parts = _store.load(path)
     try:
         parts.forecaster.to(torch.device(device))

@@ -1,8 +1,15 @@
-"""Where the folders that ship with Ogive are."""
+"""Where things are: the paths that users name, and the folders that ship with Ogive."""
 
+import os
 from pathlib import Path
+from typing import Any
 
 _PACKAGE = Path(__file__).resolve().parent
+
+
+def named(path: Any) -> Path:
+    text = os.fspath(path) if isinstance(path, os.PathLike) else str(path)
+    return Path(os.path.expanduser(text))  # noqa: PTH111 (the Path method raises for a folder called "~x")
 
 
 def shipped(name: str) -> Path:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ogive import _console, _folder, _folds, _ranks, _registry, _store, files
+from ogive import _console, _folder, _folds, _places, _ranks, _registry, _store, files
 from ogive._config.job import Job
 from ogive._contracts import Sampler
 from ogive._model import Model
@@ -20,8 +20,8 @@ def run(job: Job, fold: tuple[int, int] | None = None) -> Model | None:
     config, out = job.config, job.out
     with _console.recording() as warnings:
         _registry.discover().warn()
-        start = _store.load(_folder.named(config["init"])) if config.get("init") else None
-        data = job.data(start and start.codec, fold)
+        start = _store.load(_places.named(config["init"])) if config.get("init") else None
+        data = job.data(start.codec if start else None, fold)
         _describe(data)
 
         blueprint, settings = job.blueprint(data.spec), job.settings(data.spec, out)

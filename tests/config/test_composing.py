@@ -143,12 +143,12 @@ def test_fit_works_inside_a_users_hydra_app(monkeypatch):
     store.store("train", {"defaults": [{"model": "linear"}]})
     store.store("linear", {"theirs": 1}, group="model")
 
-    @hydra.main(config_path=None, config_name="train", version_base=None)
     def app(config):
         model = ogive.fit(table(), "linear", target="y", overrides=QUICK)
         results.extend([model.metrics["train/steps"], hydra.compose("train").model, GlobalHydra().is_initialized()])
 
     results = []
     monkeypatch.setattr(sys, "argv", ["app", "hydra/job_logging=none", "hydra/hydra_logging=none"])
-    app()
+    app.__module__ = "__main__"  # as in a script
+    hydra.main(config_name="train", version_base=None)(app)()
     assert results == [4, {"theirs": 1}, True]

@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from ogive import _console, _folder, _folds, _ranks, files
+from ogive import _console, _folder, _folds, _places, _ranks, files
 from ogive._cli import printing, runs
 from ogive._cli.request import Request, parse
 from ogive._config.job import Job
@@ -32,7 +32,7 @@ def run_folds(request: Request) -> int:
     if config["data"].get("test_path"):
         raise OgiveError("a backtest makes its own test sets, so leave out data.test_path.")
     Job(config).refuse_idle_ranks()
-    out = _folder.named(_ranks.agreed(request.value("resume") or config.get("out") or _folder.fresh_name("backtest")))
+    out = _places.named(_ranks.agreed(request.value("resume") or config.get("out") or _folder.fresh_name("backtest")))
 
     with runs.claimed(out, request):
         folders, results = [out / f"fold{fold + 1}" for fold in range(folds)], []

@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from ogive import _console, _folder
+from ogive import _console, _folder, _places
 from ogive._cli import printing
 from ogive._config import flat
 from ogive._errors import OgiveError, listing
@@ -34,7 +34,7 @@ class Entry:
 def compare(arguments: list[str]) -> None:
     if not arguments:
         raise OgiveError("name the folders to compare, as in: ogive compare runs/sweep runs/houses")
-    folders = [folder for name in arguments for folder in _finished(_folder.named(name))]
+    folders = [folder for name in arguments for folder in _finished(_places.named(name))]
     if not folders:
         raise OgiveError(f"there is no finished run in {listing(arguments)}.")
     show(list({folder.resolve(): folder for folder in folders}.values()))

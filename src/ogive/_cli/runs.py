@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from ogive import _atomic, _folder, _ranks, _signals
+from ogive import _atomic, _folder, _places, _ranks, _signals
 from ogive._cli.request import Request
 from ogive._config import Config
 from ogive._config import overrides as grammar
@@ -25,7 +25,7 @@ def recalled(request: Request) -> Request:
     name = request.value("resume")
     if name is None:
         return request
-    folder = _folder.named(name)
+    folder = _places.named(name)
     if "folds" in _settings(_read(folder.absolute().parent).get("overrides", [])):
         raise OgiveError(f"{folder} is one fold of a backtest. Use {_folder.resume_key(folder.parent)}.")
     if not (saved := _read(folder)):
@@ -34,10 +34,10 @@ def recalled(request: Request) -> Request:
     for key, override in given.items():
         if not key.startswith(_FREE) and earlier.get(key) != override:
             raise OgiveError(f"resume carries {folder} on as it was planned, so {key} cannot change.")
-    if (out := request.value("out")) and _folder.named(out).resolve() != folder.resolve():
+    if (out := request.value("out")) and _places.named(out).resolve() != folder.resolve():
         raise OgiveError(f"resume carries on in {folder}. Leave out out=.")
     paths = [grammar.value_of([earlier[key]], key) for key in grammar.PATHS & earlier.keys()]
-    if saved["cwd"] != str(Path.cwd()) and any(path and not _folder.named(path).is_absolute() for path in paths):
+    if saved["cwd"] != str(Path.cwd()) and any(path and not _places.named(path).is_absolute() for path in paths):
         raise OgiveError(f"the paths of {folder} are relative to {saved['cwd']}. Resume it from there.")
     if "hydra/launcher" in given and given["hydra/launcher"] != earlier.get("hydra/launcher"):
         earlier = {key: override for key, override in earlier.items() if not key.startswith("hydra.launcher")}
@@ -70,7 +70,7 @@ def _begin(out: Path, request: Request, repeatable: bool) -> None:
             raise OgiveError(f"{out} already holds the run {used.name}. Choose another out=.")
     command = {
         "overrides": list(_settings(request.overrides).values()),
-        "config": [directory and str(_folder.named(directory).absolute()), request.composer.name],
+        "config": [directory and str(_places.named(directory).absolute()), request.composer.name],
         "multirun": request.multirun,
         "cwd": str(Path.cwd()),
     }

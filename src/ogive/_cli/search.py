@@ -80,7 +80,7 @@ def _distribution(override: Override) -> distributions.BaseDistribution:
     values: Any = override.value()
     log = "log" in values.tags
     try:
-        if isinstance(values, IntervalSweep):
+        if isinstance(values, IntervalSweep) and values.start is not None and values.end is not None:
             if isinstance(values.start, int) and isinstance(values.end, int):
                 return distributions.IntDistribution(values.start, values.end, log=log)
             return distributions.FloatDistribution(values.start, values.end, log=log)

@@ -19,7 +19,7 @@ from hydra.errors import HydraException
 from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from ogive import _atomic, _console, _folder, _ranks
+from ogive import _atomic, _console, _folder, _places, _ranks
 from ogive._cli import compare, runs
 from ogive._cli.request import Request
 from ogive._config import Config
@@ -137,7 +137,7 @@ def _composed(request: Request, loader: Any) -> Sweep:
     with request.composer.explaining(request.overrides):
         if out is None:  # an experiment may name one
             out = compose().get("out") or _folder.fresh_name("sweep")
-        folder = _folder.named(out)
+        folder = _places.named(out)
         if "${" in str(folder.absolute()):
             raise OgiveError(f"Hydra cannot sweep into {folder.absolute()}, which has ${{ in it. Choose another out=.")
         config = compose(f"hydra.sweep.dir={grammar.literal(str(folder.absolute()))}")

@@ -3,10 +3,9 @@
 import json
 from collections.abc import Sequence
 from dataclasses import fields
-from pathlib import Path
 from typing import Any
 
-from ogive import _registry, files
+from ogive import _places, _registry, files
 from ogive._cli import printing
 from ogive._config import overrides as grammar
 from ogive._errors import OgiveError, suggestion
@@ -44,7 +43,7 @@ def _opened(given: dict[str, str]) -> tuple[Model, files.Table]:
 
 def predict(arguments: list[str]) -> None:
     given = keys(arguments, ["run", "input", "output"], ["quantiles", "escape", "device", *_READING])
-    source, output = (Path(given[key]).expanduser() for key in ("input", "output"))
+    source, output = (_places.named(given[key]) for key in ("input", "output"))
     escape = given.get("escape", "true").lower()
     if escape not in ("true", "false"):
         raise OgiveError(f"escape must be true or false, not {escape}.")

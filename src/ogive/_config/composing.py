@@ -6,7 +6,6 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 import yaml
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
@@ -18,7 +17,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
-from ogive import _arguments, _folder, _places, _registry
+from ogive import _arguments, _places, _registry
 from ogive._config import Config, flat
 from ogive._config import overrides as grammar
 from ogive._errors import OgiveError, suggestion
@@ -40,7 +39,7 @@ class Composer:
         setup_globals()
         search_path = create_config_search_path(str(_places.shipped("conf")))
         if self.directory is not None:
-            folder = _folder.named(self.directory).absolute()
+            folder = _places.named(self.directory).absolute()
             if not folder.is_dir():
                 raise OgiveError(f"--config-dir {self.directory} is not a folder.")
             search_path.prepend("command-line", f"file://{folder}", anchor=None)

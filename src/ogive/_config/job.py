@@ -10,7 +10,7 @@ import hydra.utils
 import lightning
 from hydra.errors import InstantiationException
 
-from ogive import _console, _examples, _folder, _ranks, _registry
+from ogive import _console, _examples, _folder, _places, _ranks, _registry
 from ogive._arguments import Count, checked, parameters
 from ogive._blueprint import Blueprint
 from ogive._config import Config, strategies
@@ -29,7 +29,8 @@ from ogive.training.setup import Settings
 FROM_A_FRAME = "???"  # data.path in the config of a run that was given a frame
 TOP_KEYS = (*GROUPS, "seed", "out", "resume", "init", "engine", "guard")
 _PLANNED = ("max_epochs", "max_steps", "limit_train_batches", "check_val_every_n_epoch", "fallback")
-_NOT_INHERITED = ("test", "test_path", "val", "batch_size", "device_memory_mb", "separator", "encoding", "sheet")
+_NOT_INHERITED: tuple[str, ...] = ("test", "test_path", "labels", "val", "batch_size", "device_memory_mb")
+_NOT_INHERITED += ("separator", "encoding", "sheet", "header_row")
 _REPLACED = {
     "gradient_clip_val": "optim.clip",
     "gradient_clip_algorithm": "optim.clip",
@@ -76,7 +77,7 @@ class Job:
 
     @property
     def out(self) -> Path | None:
-        return _folder.named(self.config["out"]) if self.config.get("out") else None
+        return _places.named(self.config["out"]) if self.config.get("out") else None
 
     @property
     def is_distributed(self) -> bool:
@@ -172,7 +173,7 @@ class Job:
         known = [f"trainer.{key}" for key in [*parameters(lightning.Trainer), "fallback"]]
         if unknown := [f"trainer.{key}" for key in trainer if f"trainer.{key}" not in known]:
             raise OgiveError(f"unknown key {unknown[0]}. {suggestion(unknown[0], known)}")
-        top = {key: self.config[key] for key in ("seed", "engine", "guard") if key in self.config}
+        top: dict[str, Any] = {key: self.config[key] for key in ("seed", "engine", "guard") if key in self.config}
         if top.get("guard") is False:  # how YAML reads `off`
             top["guard"] = "off"
         megabytes = self.config["data"].get("device_memory_mb")

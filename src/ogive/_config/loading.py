@@ -4,20 +4,28 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ogive import _folder, _store
+from ogive import _folder, _places, _store
 from ogive._config import Config, flat
 from ogive._config import overrides as grammar
 from ogive._config.composing import GROUPS, Composer
 from ogive._errors import OgiveError
 
 # What a resumed run may change without changing its result.
-_FREE_ON_RESUME = ("resume", "guard", "data.path", "data.test_path", "data.labels", "data.device_memory_mb")
-_FREE_ON_RESUME += ("logger.", "callbacks.")
+_FREE_ON_RESUME = (
+    "resume",
+    "guard",
+    "logger.",
+    "callbacks.",
+    "data.path",
+    "data.test_path",
+    "data.labels",
+    "data.device_memory_mb",
+)
 
 
 def load_config(overrides: Sequence[str], composer: Composer | None = None) -> Config:
     if folder := grammar.value_of(list(overrides), "resume"):
-        return _resumed(_folder.named(folder), overrides)
+        return _resumed(_places.named(folder), overrides)
     composer = composer or Composer()
     return composer.compose(with_init(overrides, composer))
 
@@ -27,7 +35,7 @@ def with_init(overrides: Sequence[str], composer: Composer) -> list[str]:
     folder = grammar.value_of(list(overrides), "init")
     if folder is None or composer.name != "train":
         return list(overrides)
-    saved = _store.load(_folder.named(folder))
+    saved = _store.load(_places.named(folder))
     blueprint, given = saved.blueprint, {key: value for _, key, value in map(grammar.split, overrides)}
     for group, name in {"model": blueprint.plugin, "head": blueprint.head}.items():
         if given.get(group, name) != name:
@@ -67,7 +75,7 @@ def _resumed(folder: Path, overrides: Sequence[str]) -> Config:
             is_changed = saved[key].get("name") != value
         elif key in ("out", "init"):
             before = folder if key == "out" else saved["init"]
-            is_changed = _folder.named(config[key] or before).resolve() != _folder.named(before).resolve()
+            is_changed = _places.named(config[key] or before).resolve() != _places.named(before).resolve()
         elif key == "trainer":
             config["trainer"]["accelerator"], is_changed = value, False
         else:

@@ -137,7 +137,7 @@ class TableCodec(Codec):
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "TableCodec":
-        parts = {
+        parts: dict[str, Any] = {
             "scaling": TargetScale(**saved["scaling"]),
             "encoder": Encoder.from_json(saved["encoder"]),
             "reading": Reading(**saved["reading"]),

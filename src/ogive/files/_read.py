@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from ogive import _places
 from ogive._errors import OgiveError
 from ogive.files import _bytes, _frames, _limits, _sheets, _stored
 from ogive.files._delimited import read_delimited
@@ -45,7 +46,7 @@ def _open(source: Any, options: ReadOptions) -> Source:
         )
     if re.match(r"[a-zA-Z][a-zA-Z0-9]+://", str(source)):
         raise OgiveError(f"{source} is an address, and Ogive reads only local files. Download it first.")
-    path = Path(os.path.expanduser(source))  # noqa: PTH111 (the Path method raises for a file named "~x")
+    path = _places.named(source)
     try:
         return _open_path(path, options)
     except FileNotFoundError:

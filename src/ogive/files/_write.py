@@ -8,6 +8,7 @@ from typing import Any
 
 import polars as pl
 
+from ogive import _places
 from ogive._atomic import replacing
 from ogive._errors import OgiveError
 from ogive.files._text import as_text
@@ -51,7 +52,7 @@ def write(frame: pl.DataFrame, path: str | os.PathLike[str], escape: bool = True
 
 
 def _expanded(path: str | os.PathLike[str]) -> Path:
-    return Path(os.path.expanduser(path))  # noqa: PTH111 (the Path method raises for a file named "~x")
+    return _places.named(path)
 
 
 def _flat(frame: pl.DataFrame) -> pl.DataFrame:

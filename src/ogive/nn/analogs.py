@@ -21,6 +21,17 @@ class Analogs(NamedTuple):
     swings: Tensor  # [B, A, H] what it gains if its swing about its level grows as the latest steps' has
 
 
+def _tamed(values: Tensor) -> Tensor:
+    """Pulls in one of [B, A, ...] that lies far from all the others, so that a lone spike is not forecast again."""
+    others = values.shape[1] - 1
+    if others < 2:
+        return values
+    mean = (values.sum(1, keepdim=True) - values) / others
+    variance = (values.square().sum(1, keepdim=True) - values.square()) / others - mean.square()
+    reach = 2 + 3 * variance.clamp(min=0).sqrt()
+    return values.maximum(mean - reach).minimum(mean + reach)
+
+
 class Lags(nn.Module):
     """Finds the `Analogs` of a window. Series with no cycle take their latest steps instead."""
 
@@ -62,15 +73,15 @@ class Lags(nn.Module):
     def forward(self, batch: Windows) -> Analogs:
         values, observed = self.take(batch.target), self.take(batch.observed)
         usual = values.sum(1, keepdim=True) / observed.sum(1, keepdim=True).clamp(min=1)
+        values = _tamed(values + (1 - observed) * usual)
 
         shape = self.count, self._stretch
         both = (batch.observed.index_select(1, self._earlier) * self._reachable).unflatten(1, shape)
         both = both * batch.observed[:, None, -self._stretch :]
-        then = batch.target.index_select(1, self._earlier).unflatten(1, shape)
+        then = _tamed(batch.target.index_select(1, self._earlier).unflatten(1, shape))
         change = (batch.target[:, None, -self._stretch :] - then) * both
         shifts = (change.unsqueeze(1) * self._spans).sum(-1) / (both.unsqueeze(1) * self._spans).sum(-1).clamp(min=1)
         distance = (change.abs().sum(-1) + 0.5) / (both.sum(-1) + 0.5)
-        values = values + (1 - observed) * usual
 
         level = (then * both).sum(-1, keepdim=True) / both.sum(-1, keepdim=True).clamp(min=1)
         swing = (then - level) * both

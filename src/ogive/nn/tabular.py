@@ -84,7 +84,7 @@ class TableNet(nn.Module):
             parts.append(torch.bmm(waves, self.mix * waviness).transpose(0, 1).flatten(1))  # [N, B, waves] mixed
         hidden = torch.cat(parts, -1) * (1 + _GATE_PACE * self.gates)
         for layer in self.layers:
-            hidden = functional.linear(hidden, layer.weight * pace, layer.bias)  # type: ignore[arg-type]
+            hidden = functional.linear(hidden, layer.weight * pace, layer.bias)  # type: ignore[arg-type, operator]
             hidden = self.dropout(hidden * torch.sigmoid(hidden * sharpness))
         return self.output(hidden) + rows.numeric @ self.line
 

@@ -22,7 +22,7 @@ def seasonal_naive(data: SeriesDataModule, levels: Tensor) -> Tensor:
         return torch.empty(0, len(levels), dtype=torch.float64)
     forecast = _repeated if data.spec.horizon else _linear
     quantiles = forecast(data, data._test, levels.double().numpy())
-    return torch.from_numpy(quantiles.clip(data._codec.lower, data._codec.upper))
+    return torch.from_numpy(np.clip(quantiles, data._codec.lower, data._codec.upper))
 
 
 def _repeated(data: SeriesDataModule, test: SeriesExamples, levels: np.ndarray) -> np.ndarray:

@@ -90,7 +90,7 @@ class Checkpoints(lightning.Callback):
         plan = self._plan
         plan.step, plan.main_ended = checkpoint["ogive"]["step"], checkpoint["ogive"]["main_ended"]
         count_steps(module, plan.step)
-        epochs = trainer.fit_loop.epoch_progress.current
+        epochs: Any = trainer.fit_loop.epoch_progress.current
         epochs.ready = epochs.started = epochs.processed = epochs.completed = plan.step // plan.steps_per_epoch
         trainer.should_stop = plan.step >= plan.end
 

@@ -20,7 +20,7 @@ class Block(NamedTuple):
 
     start: int
     source: Source
-    index: Tensor  # [S, M, B]
+    index: Tensor  # type: ignore[assignment]  # [S, M, B]
     salts: Tensor  # [S]
 
 

@@ -68,7 +68,7 @@ def fit(members: Sequence[Module], source: Source, sampler: Sampler, settings: S
 
     for member in members:
         member.eval()
-        member.trainer = None  # type: ignore[assignment]
+        member.trainer = None
     unseeing = supervisor.best if supervisor.validates and plan.step > (plan.main_ended or plan.step) else None
     return Outcome(
         engine,

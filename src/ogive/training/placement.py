@@ -112,7 +112,7 @@ class Placement(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs, name = kwargs or {}, getattr(func, "__name__", "")
-        if func == Tensor.device.__get__ and self._is_on_device(args[0]):  # type: ignore[attr-defined]
+        if func == Tensor.device.__get__ and self._is_on_device(args[0]):
             return DEVICE
         if name in ("__get__", "__set__", "_parse_to", "_has_compatible_shallow_copy_type"):
             return func(*args, **kwargs)

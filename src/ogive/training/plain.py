@@ -35,7 +35,7 @@ class PlainEngine(Engine):
         self._tables = [member.get_submodule(name.removesuffix(".weight")) for member in members for name in names]
         self.loss_sum = torch.zeros(len(members), device=feed.device)
         dense = [p for m in members for name, p in m.named_parameters() if p.requires_grad and name not in names]
-        self._dense: list[Tensor] = dense if self._averages else []
+        self._dense: list[Tensor] = [*dense] if self._averages else []
         self._means = [weights.detach().clone() for weights in self._dense]
 
     def averaged(self) -> list[tuple[Tensor, Tensor]]:

@@ -64,7 +64,7 @@ def build_trainer(settings: Settings) -> lightning.Trainer:
     if str(given.get("precision", 32)) not in _PRECISIONS:
         raise OgiveError(f"trainer.precision must be 32, bf16-mixed or 16-mixed, not {given['precision']}.")
     callbacks = given.get("callbacks", [])
-    quiet = {
+    quiet: dict[str, Any] = {
         "devices": 1,
         "logger": False,
         "enable_checkpointing": any(isinstance(callback, Checkpoint) for callback in callbacks),
@@ -74,7 +74,8 @@ def build_trainer(settings: Settings) -> lightning.Trainer:
         "inference_mode": False,
         "use_distributed_sampler": False,
     }
-    fixed = {"max_epochs": -1, "plugins": [AtomicIO(), *given.get("plugins", [])]}  # the plan ends the run
+    # The plan ends the run, so Lightning gets no limit of its own.
+    fixed: dict[str, Any] = {"max_epochs": -1, "plugins": [AtomicIO(), *given.get("plugins", [])]}
     try:
         return lightning.Trainer(**quiet | given | fixed)
     except (MisconfigurationException, ValueError, TypeError) as error:

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from torch.utils._pytree import tree_leaves
 
 from ogive._errors import OgiveError
-from ogive.data.series import SeriesCodec, SeriesDataModule
+from ogive.data.series import SeriesCodec, SeriesDataModule, stages
 from ogive.data.series.windows import MatrixSource
 
 pytestmark = pytest.mark.filterwarnings("ignore::ogive._errors.OgiveWarning")
@@ -137,7 +137,7 @@ def test_training_validation_and_test_targets_are_disjoint_and_in_order(gap):
 
     def drawn(everything):
         steps = sampler.steps_per_epoch
-        return torch.cat([sampler.batches(epoch, 0, steps, everything=everything, device=CPU) for epoch in range(9)])
+        return torch.cat([sampler.batches(epoch, 0, steps, everything=everything, device=CPU) for epoch in range(60)])
 
     train, held, test = times(drawn(False)[:, 0]), times(sampler.held_out[0]), set(data._test.truth.astype(int))
     assert (max(train) + 1, max(held) + 1, max(test)) == (min(held), min(test), 199)

@@ -243,7 +243,8 @@ class SeriesCodec(Codec):
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "SeriesCodec":
         parts = {name: saved[name] and part(**saved[name]) for name, part in _PARTS.items()}
-        return cls(**saved | parts | {"covariates": Covariates.from_json(saved["covariates"])})
+        parts["covariates"] = Covariates.from_json(saved["covariates"])
+        return cls(**saved | parts)
 
 
 _PARTS = {"frequency": Frequency, "scaling": TargetScale, "window_scale": WindowScale, "wide": Wide, "reading": Reading}

@@ -57,7 +57,7 @@ class Covariates:
 
     def tensors(self, table: files.Table, panel: Panel, hiding: float, warn: bool) -> dict[str, Tensor]:
         """Only those that have columns. A step with no row holds what a missing value would."""
-        arrays = {}
+        arrays: dict[str, np.ndarray] = {}
         for kind, encoder in self.encoders.items():
             if kind == "static" and encoder.columns:
                 rows = encoder.encode(_per_series(table, panel, self.kinds(table, kind)), warn)

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 import torch
 
-from ogive import files
+from ogive import _places, files
 from ogive._errors import OgiveError, listing
 from ogive.data.columns import numbers
 
@@ -33,6 +33,7 @@ class Wide:
         source = _loaded(source)
         columns: dict[str, pl.Series] = {}
         shapes = {}
+        beside: dict[str, pl.Series]
         for name, given in source.items() if isinstance(source, Mapping) else [(self.sole, source)]:
             part = _loaded(given)
             if isinstance(part, np.ndarray):
@@ -92,7 +93,7 @@ def _loaded(source: Any) -> Any:
     if not isinstance(source, str | os.PathLike) or Path(source).suffix.lower() not in (".npy", ".npz"):
         return source
     try:
-        with Path(source).expanduser().open("rb") as file:
+        with _places.named(source).open("rb") as file:
             loaded = np.load(file, allow_pickle=False)
             return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
     except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile) as error:
