@@ -22,7 +22,7 @@ _SHEET_ROWS, _SHEET_COLUMNS, _CELL_LETTERS, _CELL_DIGITS = 1_048_575, 16_384, 32
 
 def check_writable(path: str | os.PathLike[str]) -> None:
     """Refuse a path that `write` would, before the work is done."""
-    file = _expanded(path)
+    file = _places.named(path)
     if os.path.isdir(file):  # noqa: PTH112 (the Path method raises for a name that is too long)
         raise OgiveError(f"{file} is a folder. Name a file, such as {file / 'predictions.csv'}.")
     if file.suffix.lower() not in _SUFFIXES:
@@ -35,7 +35,7 @@ def check_writable(path: str | os.PathLike[str]) -> None:
 def write(frame: pl.DataFrame, path: str | os.PathLike[str], escape: bool = True) -> None:
     """Write the whole file or nothing. With `escape`, CSV text that a spreadsheet would run gets an apostrophe."""
     check_writable(path)
-    file = _expanded(path)
+    file = _places.named(path)
     suffix = file.suffix.lower()
     # Polars takes a name such as `^a$` for a pattern, so the work is done on columns named by position.
     names, body = frame.columns, pl.DataFrame([column.alias(str(place)) for place, column in enumerate(frame)])
@@ -49,10 +49,6 @@ def write(frame: pl.DataFrame, path: str | os.PathLike[str], escape: bool = True
                 _write_text(names, _flat(body), stream, _SEPARATORS[suffix], escape)
         except pl.exceptions.PolarsError as error:  # which is how Polars can report a full disk
             raise OSError(str(error).splitlines()[0]) from error
-
-
-def _expanded(path: str | os.PathLike[str]) -> Path:
-    return _places.named(path)
 
 
 def _flat(frame: pl.DataFrame) -> pl.DataFrame:

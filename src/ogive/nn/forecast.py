@@ -15,11 +15,13 @@ SERIES_DEFAULTS = {
     "head": "bernstein",
     "model.members": lambda spec: 8 if spec.horizon else 4,
     "optim.lr": 0.007,
-    "optim.steps": lambda spec: int(min(max(25 * spec.examples**0.5, 1200), 6000)),
+    "optim.steps": lambda spec: int(min(max(25 * spec.examples**0.5, 400), 6000)),
     "optim.weight_decay": 0.2,
     "optim.betas": [0.9, 0.99],
 }
 _PACE = 3.0  # how much faster than a network's weights the few plain coefficients are learned
+_AMPLE = 10_000  # examples; with fewer, what each step ahead learns for itself is learned more slowly
+_LASTING = 0.7  # the share of a cycle's change in level that is expected to last, before anything is learned
 _FADES = (1.5, 6.0, 24.0)  # in steps ahead
 
 
@@ -54,12 +56,13 @@ class _Blend(nn.Module):
 
     def __init__(self, lags: Lags, spec: Spec, future: Spec) -> None:
         super().__init__()
+        self.by_analog = nn.Parameter(torch.zeros(lags.count, 1))
         self.by_step = nn.Parameter(torch.zeros(lags.count, spec.horizon))
         self.by_history = nn.Parameter(torch.zeros(2))
         self.by_number = nn.Parameter(torch.zeros(future.numeric))
         self.by_level = nn.Parameter(torch.zeros(len(future.levels)))
 
-    def forward(self, analogs: Analogs, change: Tensor, differs: Tensor, preference: Tensor) -> Tensor:
+    def forward(self, analogs: Analogs, change: Tensor, differs: Tensor, preference: Tensor, own: Tensor) -> Tensor:
         """`change` [B, A, H, N] and `differs` [B, A, H, C] compare the covariates; `preference` is [B, A]."""
         odd = (analogs.values - analogs.values.mean(1, keepdim=True)).abs()
         unlike = 10 * self.by_history[0] * analogs.mismatch.unsqueeze(-1)
@@ -68,8 +71,8 @@ class _Blend(nn.Module):
             unlike = unlike + (change.abs().clamp(max=3) * (5 * self.by_number)).sum(-1)
         if len(self.by_level):
             unlike = unlike + (differs.float() * (2 * self.by_level)).sum(-1)
-        scores = preference.unsqueeze(-1) + _PACE * (3 * self.by_step - unlike) + 10 * (analogs.observed - 1)
-        return scores.softmax(1)
+        usual = self.by_analog + 3 * own * self.by_step
+        return (preference.unsqueeze(-1) + _PACE * (usual - unlike) + 10 * (analogs.observed - 1)).softmax(1)
 
 
 class _Context(nn.Module):
@@ -107,6 +110,7 @@ class _Ahead(nn.Module):
 
     fading: Tensor
     knobs: Tensor
+    own: Tensor
 
     def __init__(self, spec: Spec, summary: int, outputs: int, width: int, dropout: float) -> None:
         super().__init__()
@@ -118,6 +122,7 @@ class _Ahead(nn.Module):
         distance = (spec.gap + torch.arange(spec.horizon)).unsqueeze(1)
         self.register_buffer("fading", torch.exp(-distance / torch.tensor(_FADES)), persistent=False)
         self.register_buffer("knobs", torch.tensor(_VARIANTS[0]))  # as data, so that variants share one compiled step
+        self.register_buffer("own", torch.tensor(min(spec.examples / _AMPLE, 1.0) ** 0.5))
 
         terms = self.lags.spans + 6
         self._widths = [outputs, terms]
@@ -143,7 +148,7 @@ class _Ahead(nn.Module):
 
         change = coming.numeric.unsqueeze(1) - self.lags.take(batch.future.numeric)
         differs = coming.categorical.unsqueeze(1) != self.lags.take(batch.future.categorical)
-        weights = self.blend(analogs, change, differs, self.to_preference(context))  # [B, A, H]
+        weights = self.blend(analogs, change, differs, self.to_preference(context), self.own)  # [B, A, H]
         base = (weights * analogs.values).sum(1)
         away = analogs.values - base.unsqueeze(1)
         scatter = ((weights * away.abs()).sum(1) + 0.05).log()
@@ -156,7 +161,8 @@ class _Ahead(nn.Module):
         others.append(analogs.shifts[:, -1, :1].expand_as(base))  # the growth over the latest cycle
         terms = torch.cat([shifts, torch.stack(others, -1)], -1)  # [B, H, terms]
 
-        median = base + knobs.line * functional.linear(batch.target[:, -self._recent :], self.line)
+        median = base + _LASTING * shifts[..., -1]
+        median = median + knobs.line * self.own * functional.linear(batch.target[:, -self._recent :], self.line)
         features = [soft_clip(2 * terms, 5.0), soft_clip(2 * away).transpose(1, 2)]
         features += [torch.stack([0.5 * scatter + 0.5, 0.5 * misfit + 0.5, weights.square().sum(1)], -1)]
         features += [self.fading.expand(len(base), -1, -1)]
@@ -165,17 +171,17 @@ class _Ahead(nn.Module):
         if self.slopes.numel():
             change = (weights.unsqueeze(-1) * change).sum(1)
             features.append(soft_clip(change))
-            median = median + _PACE * (change * self.slopes[0] + coming.numeric * self.slopes[1]).sum(-1)
+            median = median + _PACE * self.own * (change * self.slopes[0] + coming.numeric * self.slopes[1]).sum(-1)
 
         offset, gain = self.to_steps(context).unsqueeze(1).chunk(2, -1)
         hidden = functional.silu(self.first(torch.cat(features, -1)) + offset + self.ahead)
         hidden = hidden + functional.silu(self.second(hidden * (1 + gain)))
         raw, gates = self.last(hidden).split(self._widths, -1)
-        gates = knobs.gating * gates + _PACE * (self.shared_gates(self.fading) + self.gates)
+        gates = knobs.gating * gates + _PACE * (self.shared_gates(self.fading) + self.own * self.gates)
         shape = _PACE * self.shape(self.fading)
         median = median + knobs.correction * raw[..., 0] + (gates * terms).sum(-1)
         doubt = (0.5 + _PACE * self.doubts[0]) * scatter + (0.5 + _PACE * self.doubts[1]) * misfit
-        rest = knobs.spread * raw[..., 1:] + shape[:, 1:] + _PACE * self.widening + doubt.unsqueeze(-1)
+        rest = knobs.spread * raw[..., 1:] + shape[:, 1:] + _PACE * self.own * self.widening + doubt.unsqueeze(-1)
         return torch.cat([median.unsqueeze(-1), rest], -1)
 
 

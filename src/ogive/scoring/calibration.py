@@ -1,7 +1,7 @@
 """Corrects a model's spread from its out-of-fold predictions, for each step ahead."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import torch
@@ -12,6 +12,7 @@ from ogive.scoring import grid
 _FACTORS = torch.logspace(-1.3, 1.3, 151)
 _BEND = grid.place(0.05)  # beyond this level and its mirror image, a tail has a factor of its own
 _BODY, _TAIL = ([grid.place(level) for level in levels] for levels in [(0.05, 0.1), (0.005, 0.01, 0.025)])
+_NARROWING, _DOUBT = 0.3, 1.5  # see `Calibration.hedged`
 _CELLS_FOR_A_STEP = 2000  # with fewer, a step ahead borrows from its neighbours
 
 
@@ -39,22 +40,28 @@ class Calibration:
         return cls(torch.ones(1, 2), torch.ones(1, 2), torch.zeros(1, len(grid.LEVELS)))
 
     @classmethod
-    def fit(cls, sample: Sample, narrowing: float = 1.0) -> "Calibration":
-        """A model with a spread of its own gets factors. One that predicts a point gets its residual quantiles.
-
-        A factor below 1 is taken to the power `narrowing`, which says how far a calm sample is to be trusted.
-        """
+    def fit(cls, sample: Sample) -> "Calibration":
+        """A model with a spread of its own gets factors. One that predicts a point gets its residual quantiles."""
         if not sample.weight.any():
             return cls.none()
         mixing = _mixing(sample.weight)
         if has_spread(sample.knots):
-            below, above = (_factors(sample, mixing, side) for side in (-1, 1))
-            return cls(below.maximum(below**narrowing), above.maximum(above**narrowing), cls.none().offsets)
+            return cls(_factors(sample, mixing, -1), _factors(sample, mixing, 1), cls.none().offsets)
         residuals = sample.target - sample.knots[..., grid.MEDIAN]
         sizes = mixing @ (residuals.abs() * sample.weight).sum(0) / (mixing @ sample.weight.sum(0))
         sizes = sizes.clamp(min=1e-30)
         shape = grid.of_sample(residuals / sizes, sample.weight).float()
         return cls(torch.ones(1, 2), torch.ones(1, 2), sizes.unsqueeze(1) * shape)
+
+    def hedged(self, weight: Tensor) -> "Calibration":
+        """For forecasts, whose held-out `weight` [E, H] is from a few stretches of time that say little about the next.
+
+        Narrowing is mostly undone, and everything is widened by a share that falls with the number of whole forecasts.
+        """
+        margin = 1 + _DOUBT / max(float((weight > 0).sum()) / weight.shape[1], 4) ** 0.5
+        below, above = (margin * factors.maximum(factors**_NARROWING) for factors in (self.below, self.above))
+        median = self.offsets[:, grid.MEDIAN : grid.MEDIAN + 1]
+        return replace(self, below=below, above=above, offsets=median + margin * (self.offsets - median))
 
     def __call__(self, knots: Tensor) -> Tensor:
         """[..., K] on the network's scale, where the dimension before K is the steps ahead if there are any."""

@@ -19,7 +19,6 @@ from ogive.training.module import Module
 
 _MOST_CELLS = 60_000  # predictions that calibration looks at
 _CELLS_AT_ONCE = 65_536
-_NARROWING = 0.3  # for forecasts: a few calm stretches of time say little about the next
 
 
 class Forecaster(nn.Module):
@@ -100,7 +99,9 @@ class Forecaster(nn.Module):
         shares = stacking.shares(samples) if variants > 1 else [1.0]
         mixed = torch.tensordot(torch.tensor(shares), torch.stack([sample.knots for sample in samples]), 1)
         sample = samples[0]._replace(knots=mixed)
-        self.calibration = replace(Calibration.fit(sample, _NARROWING if self.spec.horizon else 1.0), shares=shares)
+        self.calibration = replace(Calibration.fit(sample), shares=shares)
+        if self.spec.horizon:
+            self.calibration = self.calibration.hedged(sample.weight)
 
         index = torch.cat([index for _, index in parts])
         shape = (len(index), -1) if self.spec.lookback else (len(index),)

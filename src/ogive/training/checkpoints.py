@@ -17,6 +17,7 @@ from ogive._errors import OgiveError
 from ogive.training.fused import count_steps
 from ogive.training.plan import Plan
 
+_PROGRESS = ("step", "main_ended", "fruitful")  # of the plan
 _SECONDS_BETWEEN_SAVES = 30
 _SECONDS_TO_INSIST = 2  # a further signal that comes later than this ends the run at once
 _STEPS_BETWEEN_VOTES = 16  # ranks must agree to save or stop, and agreeing costs a round trip
@@ -83,12 +84,12 @@ class Checkpoints(lightning.Callback):
             raise _signals.Interrupted(self._signal) from None
 
     def on_save_checkpoint(self, trainer: lightning.Trainer, module: Any, checkpoint: dict[str, Any]) -> None:
-        checkpoint["ogive"] = {"step": self._plan.step, "main_ended": self._plan.main_ended, **self._facts}
+        checkpoint["ogive"] = {name: getattr(self._plan, name) for name in _PROGRESS} | self._facts
 
     def on_load_checkpoint(self, trainer: lightning.Trainer, module: Any, checkpoint: dict[str, Any]) -> None:
         checkpoint.pop("loops", None)
         plan = self._plan
-        plan.step, plan.main_ended = checkpoint["ogive"]["step"], checkpoint["ogive"]["main_ended"]
+        vars(plan).update({name: checkpoint["ogive"][name] for name in _PROGRESS})
         count_steps(module, plan.step)
         epochs: Any = trainer.fit_loop.epoch_progress.current
         epochs.ready = epochs.started = epochs.processed = epochs.completed = plan.step // plan.steps_per_epoch

@@ -22,6 +22,7 @@ class Plan:
     check_every: int  # epochs
     step: int = 0
     main_ended: int | None = None  # the step at which it did
+    fruitful: float = 1.0  # the share of the main stage in which members improved; more would overfit the refit
 
     @classmethod
     def make(
@@ -51,7 +52,7 @@ class Plan:
         recipe = self.recipe
         origin, length, peak = 0, self.main_steps, recipe.lr
         if self.main_ended is not None and start >= self.main_ended:
-            origin, length, peak = self.main_ended, max(self.refit_steps, 1), _REFIT_RATE * recipe.lr
+            origin, length, peak = self.main_ended, max(self.refit_steps, 1), _REFIT_RATE * self.fruitful * recipe.lr
         if recipe.schedule == "constant":
             return np.full(stop - start, peak)
         done = np.arange(start - origin, stop - origin)

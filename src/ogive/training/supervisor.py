@@ -1,6 +1,7 @@
 """Watches a run on either engine: validation, each member's best weights, early stopping, divergence, logging."""
 
 import math
+import statistics
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -35,6 +36,7 @@ class Supervisor(lightning.Callback):
         self.seconds = 0.0
         self.loss = math.nan  # the last epoch's
         self._best_losses, self._stalls = [math.inf] * len(members), [0] * len(members)
+        self._best_steps = [0] * len(members)
         self._probe = feed.probe()
         self._first_loss = self._probe_loss()
         self._loss_sum = torch.zeros(1, device=feed.device)  # stands in for the engine's when a plugin has the loop
@@ -43,8 +45,8 @@ class Supervisor(lightning.Callback):
         self._clock = time.perf_counter()
 
     def state_dict(self) -> dict[str, Any]:
-        kept: tuple[str, ...] = ("best", "history", "loss", "_best_losses", "_stalls", "_first_loss", "_validated_at")
-        kept += ("_loss_sum", "_summed_from")  # so that a resumed epoch reports the loss of all its steps
+        kept = ["best", "history", "loss", "_best_losses", "_best_steps", "_stalls", "_first_loss", "_validated_at"]
+        kept += ["_loss_sum", "_summed_from"]  # so that a resumed epoch reports the loss of all its steps
         return {name: getattr(self, name) for name in kept} | {"seconds": self._elapsed()}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -101,7 +103,7 @@ class Supervisor(lightning.Callback):
             self._stalls[position] += 1
             if loss < self._best_losses[position]:
                 self._best_losses[position], self._stalls[position] = loss, 0
-                self.best[position] = weights_of(member)
+                self.best[position], self._best_steps[position] = weights_of(member), self._plan.step
 
     def on_train_epoch_end(self, trainer: lightning.Trainer, module: lightning.LightningModule) -> None:
         plan = self._plan
@@ -127,6 +129,7 @@ class Supervisor(lightning.Callback):
             if not all(self.best):
                 raise self._diverged("the validation loss was never finite")
             load(self._members, self.best)
+            self._plan.fruitful = statistics.fmean(self._best_steps) / self._plan.main_steps
         self._plan.main_ended = self._plan.step
 
     def _record(self, trainer: lightning.Trainer) -> None:
