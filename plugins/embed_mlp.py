@@ -8,7 +8,7 @@ import ogive
 
 DEFAULTS = {
     "head": "point",
-    "model.members": 15,
+    "model.members": lambda spec: 15 if spec.examples < 10_000 else 9,
     "data.unknown": 10,
     "optim.lr": 0.008,
     "optim.weight_decay": 0.05,

@@ -33,7 +33,7 @@ class _Gaussian(nn.Module):
         return values + raw[..., 0], functional.softplus(raw[..., 1] - 1.5) + 1e-3
 
 
-@ogive.register("vae", defaults={"head": "point", "model.members": 3, "optim.lr": 0.005})
+@ogive.register("vae", defaults={"head": "point", "model.members": 3, "optim.lr": 0.015})
 class VAE(ogive.TableModule):
     """One latent number, trained on the importance-weighted bound with `samples` draws. The head is not used."""
 

@@ -50,7 +50,26 @@ def measure(truth: np.ndarray, quantiles: np.ndarray) -> tuple[float, float]:
     return float(score), float((inside.clip(0) / (last - first + 1)).mean())
 
 
-def run(folder: Path, task: dict[str, Any], name: str, overrides: list[str]) -> dict[str, float]:
+def series_measures(rows: pl.DataFrame, train: pl.DataFrame, task: dict[str, Any]) -> str:
+    """GIFT-Eval's weighted quantile loss, and the M4 competition's sMAPE and MASE of the median."""
+    keys, tenths = task["data"], LEVELS[1::2]
+    ids, target, median = keys.get("series", pl.lit(0).alias("id")), pl.col(keys["target"]), pl.col("q0.5")
+    error = rows.select(target).to_numpy() - rows.select(NAMES[1::2]).to_numpy()
+    wql = 2 * np.maximum(tenths * error, (tenths - 1) * error).mean() / rows.select(target.abs().mean()).item()
+    smape = rows.select((200 * (target - median).abs() / (target.abs() + median.abs())).fill_nan(0).mean()).item()
+    naive = train.sort(keys["time"]).group_by(ids).agg(naive=target.diff(task["season"]).abs().mean())
+    errors = rows.group_by(ids).agg(error=(target - median).abs().mean()).join(naive, on=naive.columns[0])
+    return f"wQL {wql:.4f}, sMAPE {smape:.3f}, MASE {(errors['error'] / errors['naive']).to_numpy().mean():.3f}"
+
+
+def table_measures(model: ogive.Model, test: pl.DataFrame, target: str) -> str:
+    """The whole CRPS, from 1,000 evenly spaced quantiles."""
+    levels, test = (np.arange(1000) + 0.5) / 1000, test.drop_nulls(target)
+    error = test.select(target).to_numpy() - model.distribution(test).quantile(levels)
+    return f"CRPS {2 * np.maximum(levels * error, (levels - 1) * error).mean():.4g}"
+
+
+def run(folder: Path, task: dict[str, Any], name: str, overrides: list[str]) -> dict[str, Any]:
     train, test = (pl.read_parquet(folder / f"{part}.parquet") for part in ("train", "test"))
     keys = task["data"]
     start = _cpu_seconds()
@@ -58,11 +77,13 @@ def run(folder: Path, task: dict[str, Any], name: str, overrides: list[str]) -> 
     seconds = _cpu_seconds() - start
     if task["kind"] == "series":
         rows = forecast(model, train, test, keys)
+        more = series_measures(rows, train, task)
     else:
         rows = test.select(keys["target"]).hstack(model.predict(test, LEVELS.tolist())).drop_nulls(keys["target"])
+        more = table_measures(model, test, keys["target"])
     score, coverage = measure(rows[keys["target"]].to_numpy(), rows.select(NAMES).to_numpy())
     best = min(peer["score"] for peer in task["peers"].values())
-    return {"score": score, "ratio": score / best, "coverage": coverage, "seconds": seconds}
+    return {"score": score, "ratio": score / best, "coverage": coverage, "seconds": seconds, "more": more}
 
 
 def _cpu_seconds() -> float:
@@ -91,13 +112,13 @@ def main() -> None:
         chosen = {folder: task for folder, task in tasks.items() if task["kind"] == kind}
         if not chosen:
             continue
-        print(f"\n| `{name}` | score | best peer | ratio | coverage | CPU s |\n|---|--:|---|--:|--:|--:|")
+        print(f"\n| `{name}` | score | best peer | ratio | coverage | CPU s | |\n|---|--:|---|--:|--:|--:|---|")
         results = []
         for folder, task in chosen.items():
             results.append(result := run(folder, task, name, options.set))
             peer = min(task["peers"], key=lambda peer: task["peers"][peer]["score"])
-            cells = "{score:.5g} | {peer} | {ratio:.3f} | {coverage:.3f} | {seconds:.0f}".format(peer=peer, **result)
-            print(f"| {folder.name} | {cells} |", flush=True)
+            row = "| {task} | {score:.5g} | {peer} | {ratio:.3f} | {coverage:.3f} | {seconds:.0f} | {more} |"
+            print(row.format(task=folder.name, peer=peer, **result), flush=True)
         ratios = [result["ratio"] for result in results]
         miss = statistics.fmean(abs(result["coverage"] - 0.9) for result in results)
         print(

@@ -209,3 +209,9 @@ def test_pandas_comes_back_as_pandas_with_its_index(model):
     predictions = model.predict(frame, quantiles=[0.1, 0.975])
     assert list(predictions.columns) == ["mean", "q0.1", "q0.975"]
     assert list(predictions.index) == [7, 3, 9, 1]
+
+
+def test_texts_that_look_the_same_are_one_level():
+    names = ["Oak Hill", "Oak\u00a0Hill", "\u00c9lm", "E\u0301lm"] * 5
+    data = ogive.TableDataModule(pl.DataFrame({"town": names, "y": range(20)}), target="y", test=0)
+    assert data._source.tensors["categorical"][:4, 0].tolist() == [1, 1, 2, 2]

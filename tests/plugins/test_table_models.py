@@ -62,7 +62,7 @@ def test_a_point_model_gets_its_spread_from_residuals_and_matches_the_linear_bas
 
 
 def test_vae_recovers_both_peaks():
-    model = fitted("vae", lambda x, random: x + random.choice([-2, 2], len(x)) + 0.3 * random.normal(size=len(x)), 4000)
+    model = fitted("vae", lambda x, random: x + random.choice([-2, 2], len(x)) + 0.3 * random.normal(size=len(x)))
     away = model.distribution(POINTS).sample(4000, seed=0) - X[:, None]
     for peak in (-2, 2):
         np.testing.assert_allclose((np.abs(away - peak) < 0.75).mean(1), 0.49, atol=0.08)

@@ -17,6 +17,9 @@ _DAY = 86_400
 _YEAR = 365.2425 * _DAY
 
 
+SERIAL_DATES = "If they are a spreadsheet's day numbers, add date_format=excel."
+
+
 def numbers(table: Table, name: str) -> np.ndarray:
     """A column as float64, with NaN for missing values. An infinite value is an error."""
     values = table.column(name, "number").cast(pl.Float64).to_numpy()
@@ -112,8 +115,13 @@ class Category:
 
 
 def _level_names(values: pl.Series) -> pl.Series:
-    """10.0 names the level 10, since a column of ids turns into floats as soon as one is missing."""
+    """10.0 names the level 10, since a column of ids turns into floats as soon as one is missing.
+
+    Texts that look the same are the same level: a no-break space is a space, and an accent has one form.
+    """
     values = values.cast(pl.String)
+    if (values.str.len_bytes() != values.str.len_chars()).any():
+        values = values.str.replace_all("[\u00a0\u202f]", " ").str.normalize("NFC")
     return values.str.replace(r"^(-?\d+)\.0+$", "${1}") if values.str.ends_with(".0").any() else values
 
 
@@ -153,7 +161,9 @@ class Calendar:
     def encode(self, table: Table, name: str) -> list[np.ndarray]:
         stamps = table.column(name, "time")
         if stamps.dtype.is_numeric() and stamps.null_count() < len(stamps):
-            raise OgiveError(f'column "{name}" of {table.name} holds plain numbers, but held dates in training.')
+            raise OgiveError(
+                f'column "{name}" of {table.name} holds plain numbers, but held dates in training. {SERIAL_DATES}'
+            )
         seconds = _wall_seconds(stamps, self.zone)
         outputs = [] if self.trend is None else [scaled(seconds, *self.trend)]
         for cycle in self.cycles:

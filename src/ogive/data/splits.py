@@ -57,7 +57,7 @@ class RowSampler(Sampler):
     ) -> None:
         count = len(rows)
         if val is None:
-            val = min(0.1 if members >= 5 else 0.2, _MOST_HELD_OUT / count)
+            val = min(0.1 if members >= 3 else 0.2, _MOST_HELD_OUT / count)
         held = min(round(val * count), count - 1)
         self.members, self._seed, self._rows, self._kept = members, seed, rows, count - held
         self.batch_size = min(batch_size or _batch_size(count), self._kept)

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from ogive._errors import OgiveError
+from ogive.data.columns import SERIAL_DATES
 
 _SECOND = 1_000_000
 _DAY = 86_400 * _SECOND
@@ -47,7 +48,8 @@ class Frequency:
         """The nearest tick of each stamp. `stamps(ticks)` differs from a stamp that lies off the calendar."""
         if stamps.dtype.is_temporal() == (self.tick == "number"):
             now, then = ("dates", "plain numbers")[:: 1 if self.tick == "number" else -1]
-            raise OgiveError(f'column "{stamps.name}" holds {now}, but held {then} in training.')
+            fix = "" if self.tick == "number" else f" {SERIAL_DATES}"
+            raise OgiveError(f'column "{stamps.name}" holds {now}, but held {then} in training.{fix}')
         if self.tick == "number":
             return stamps.cast(pl.Int64).to_numpy()
         micros = self._microseconds(stamps)
