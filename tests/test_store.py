@@ -1,6 +1,7 @@
 import copy
 import json
 import pickle
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -112,3 +113,10 @@ def test_a_file_that_is_no_description(content, tmp_path):
     (tmp_path / "model.json").write_bytes(content)
     with pytest.raises(ogive.OgiveError, match="is damaged"):
         ogive.load(tmp_path)
+
+
+@pytest.mark.parametrize("folder", sorted(Path(__file__).parent.glob("saved/*/*")), ids=lambda path: path.name)
+def test_a_model_saved_in_any_released_format_predicts_what_it_did(folder):
+    found, expected = ogive.load(folder).predict(folder / "input.csv"), pl.read_csv(folder / "expected.csv")
+    columns = ["mean", "q0.05", "q0.5", "q0.95"]
+    torch.testing.assert_close(found[columns].to_torch(), expected[columns].to_torch(), rtol=1e-4, atol=1e-4)

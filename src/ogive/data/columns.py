@@ -15,8 +15,6 @@ _FARTHEST = 1e6  # in scaled units; keeps float32 arithmetic finite whatever the
 _SAMPLE = 200_000
 _DAY = 86_400
 _YEAR = 365.2425 * _DAY
-
-
 SERIAL_DATES = "If they are a spreadsheet's day numbers, add date_format=excel."
 
 
