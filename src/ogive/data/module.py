@@ -1,8 +1,10 @@
 """The DataModule that tables and series share, and its loaders for a user's own `lightning.Trainer`."""
 
 import hashlib
+import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import lightning
 import torch
@@ -68,7 +70,9 @@ class DataModule(lightning.LightningDataModule, ABC):
             steps = sampler.steps_per_epoch
             indices = sampler.batches(number, 0, steps, everything=False, device=device)[:, 0, rank::ranks]
             salts = (torch.arange(steps, device=device) + number * steps) * 48_271 % 2**31
-            return map(source.gather, indices, salts)
+            at_once = max(1, source.chunk // sampler.batch_size)  # a gather costs little more for many small batches
+            for index, salt in zip(indices.split(at_once), salts[::at_once], strict=True):
+                yield from _parted(source.gather(index.flatten(), salt), index.shape)
 
         return _Batches(epoch, sampler.steps_per_epoch)
 
@@ -89,6 +93,14 @@ class DataModule(lightning.LightningDataModule, ABC):
             return []
         source, parts = self._on_device(source), index.to(self._device()).split(source.chunk)
         return _Batches(lambda _: map(source.gather, parts), len(parts))
+
+
+def _parted(gathered: Any, shape: torch.Size) -> Iterable[Any]:
+    """A tensor, or a named tuple of them, as `shape[0]` views of `shape[1]` examples each."""
+    if not isinstance(gathered, Tensor):
+        return map(type(gathered), *(_parted(field, shape) for field in gathered))
+    steps = gathered.unflatten(0, shape)
+    return steps.unbind() if steps.numel() else itertools.repeat(steps[0], shape[0])
 
 
 class _Batches:
