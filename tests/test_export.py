@@ -39,7 +39,8 @@ def documented():
     page = (Path(__file__).parents[1] / "docs" / "elsewhere.md").read_text(encoding="utf-8")
     functions = {}
     for block in re.findall(r"```python\n(.*?)```", page.partition("## ONNX")[2], re.DOTALL):
-        exec(block, functions)
+        if "def " in block:
+            exec(block, functions)
     return functions
 
 
