@@ -93,6 +93,10 @@ class Source(ABC):
     def restore(self, index: Tensor, scaled: Tensor) -> Tensor:
         """Values [B, ...] on the network's scale, as float64 in the target's units. Runs on the host."""
 
+    def is_uniform(self, gathered: Tensor) -> bool:
+        """Whether this part of a gathered batch is known to be the same for every example."""
+        return not gathered.numel()
+
     def holding(self, tensors: dict[str, Tensor]) -> Self:
         """The same source over other copies of its tensors."""
         twin = copy.copy(self)

@@ -72,7 +72,7 @@ class DataModule(lightning.LightningDataModule, ABC):
             salts = (torch.arange(steps, device=device) + number * steps) * 48_271 % 2**31
             at_once = max(1, source.chunk // sampler.batch_size)  # a gather costs little more for many small batches
             for index, salt in zip(indices.split(at_once), salts[::at_once], strict=True):
-                yield from _parted(source.gather(index.flatten(), salt), index.shape)
+                yield from _parted(source, source.gather(index.flatten(), salt), index.shape)
 
         return _Batches(epoch, sampler.steps_per_epoch)
 
@@ -95,12 +95,12 @@ class DataModule(lightning.LightningDataModule, ABC):
         return _Batches(lambda _: map(source.gather, parts), len(parts))
 
 
-def _parted(gathered: Any, shape: torch.Size) -> Iterable[Any]:
+def _parted(source: Source, gathered: Any, shape: torch.Size) -> Iterable[Any]:
     """A tensor, or a named tuple of them, as `shape[0]` views of `shape[1]` examples each."""
     if not isinstance(gathered, Tensor):
-        return map(type(gathered), *(_parted(field, shape) for field in gathered))
+        return map(type(gathered), *(_parted(source, field, shape) for field in gathered))
     steps = gathered.unflatten(0, shape)
-    return steps.unbind() if steps.numel() else itertools.repeat(steps[0], shape[0])
+    return itertools.repeat(steps[0], shape[0]) if source.is_uniform(gathered) else steps.unbind()
 
 
 class _Batches:

@@ -136,3 +136,13 @@ def test_the_baseline_repeats_the_last_cycle_and_covers():
 def test_the_baseline_for_labels_is_a_linear_fit(frame):
     data = SeriesDataModule(frame.with_columns(y=3 * pl.col("x") + 1), **KEYS | {"horizon": 0})
     np.testing.assert_allclose(seasonal_naive(data, LEVELS)[:, 1], data._test.truth, atol=1e-5)
+
+
+def test_a_pass_over_matrices_gives_every_series_with_its_own_labels():
+    inputs = np.random.default_rng(0).normal(size=(6, 40)).astype(np.float32)
+    keys = {"layout": "wide", "horizon": 0, "test": 0, "val": 0, "batch_size": 8, "scale": False}
+    batches = list(SeriesDataModule(inputs, labels=2 * inputs, **keys).train_dataloader())
+    seen = torch.cat([batch.inputs.past.numeric[..., 0] for batch in batches])
+    assert sorted(seen.tolist()) == sorted(inputs.T.tolist())
+    assert torch.equal(torch.cat([batch.target for batch in batches]), 2 * seen)
+    assert [batch.weight.sum() for batch in batches] == [8 * 6] * 5

@@ -194,6 +194,9 @@ class MatrixSource(SequenceSource):
         windows = Windows(blank.target, take("observed", blank.observed), *covariates, *blank[5:])
         return Batch(windows, take("value", blank.target), take("weight", blank.observed))
 
+    def is_uniform(self, gathered: Tensor) -> bool:
+        return not gathered.numel() or any(gathered is part for blank in self._blanks.values() for part in blank)
+
     def _blank(self, index: Tensor) -> Windows:
         """The parts that are the same in every batch. Making them anew would cost more than the gather itself."""
         key = index.shape[0], torch.is_inference_mode_enabled()
