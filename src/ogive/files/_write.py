@@ -3,7 +3,6 @@
 import datetime
 import math
 import os
-from pathlib import Path
 from typing import Any
 
 import polars as pl
