@@ -1,6 +1,6 @@
 # With -m: minimise val/crps over the swept keys. See docs/scaling.md.
 name: optuna
-trials: 20 # in all, counting those of earlier sittings
+trials: 20 # in all, counting those already run
 parallel: 1 # handed to the launcher at a time
 sampler: tpe
 random_trials: 8

@@ -114,7 +114,8 @@ def test_data_beyond_the_budget_goes_over_in_shards_and_gives_the_same_model(tra
     sharded = train(model, f"engine={engine}", "data.device_memory_mb=0.002")
     assert "shards" in sharded.output
     assert "shards" not in whole.output
-    assert {kind for kind, _, _ in sharded.in_steps} == {"upload"}
+    assert {kind for kind, _, _ in sharded.in_steps} <= {"upload"}  # when one happens depends on the other thread
+    assert len(sharded.crossings) > len(whole.crossings)
     torch.testing.assert_close(weights(tmp_path / "run"), weights(tmp_path / "whole"), atol=0, rtol=0)
 
 

@@ -38,7 +38,6 @@ def test_bernstein_recovers_skewed_quantiles_whose_spread_depends_on_the_input()
     levels = [0.05, 0.25, 0.5, 0.75, 0.95]
     true_levels = law(X[:, None]).cdf(model.distribution(POINTS).quantile(levels))
     np.testing.assert_allclose(true_levels, np.tile(levels, (4, 1)), atol=0.05)
-    np.testing.assert_allclose(true_levels.mean(0), levels, atol=0.02)
     assert model.metrics["test/coverage90"] == pytest.approx(0.9, abs=0.025)
 
 

@@ -112,3 +112,20 @@ def test_the_data_module_and_a_plugin_work_in_a_users_own_trainer(tmp_path):
     assert trainer.test(net, data, verbose=False)[0]["test/loss"] < before / 3
     assert trainer.callback_metrics["test/loss"] < 0.2
     assert torch.cat(trainer.predict(net, data)).shape == (120, 3)
+
+
+def test_compiled_validation_gives_the_losses_of_eager_torch(monkeypatch):
+    random = np.random.default_rng(1)
+    x = random.normal(size=230)
+    frame = pl.DataFrame({"x": x, "kind": random.choice(["a", "b"], 230), "w": random.random(230), "y": x**2})
+    data = ogive.TableDataModule(frame, target="y", weight="w", test=0, val=0.2, batch_size=32, unknown=0)
+
+    def losses(engine):
+        members = build_members(lambda: Net(data.spec, ogive.heads.Point()), 3, seed=0)
+        settings = Settings(recipe=Recipe(steps=18), engine=engine, trainer={"accelerator": "cpu"})
+        return [row["val/loss"] for row in fit(members, data._source, data._sampler(3), settings).history]
+
+    eager = losses("plain")
+    monkeypatch.delattr("ogive.training.engine.held_out_losses")  # so that falling back to it would fail
+    assert len(eager) == 3
+    assert losses("fused") == pytest.approx(eager, rel=1e-4)

@@ -1,6 +1,7 @@
 """The `ogive` command: finds the subcommand, and turns what happens in it into an exit status."""
 
 import importlib
+import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -30,6 +31,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if not _ranks.has_followed():
             _console.say("error", error)
         return 2
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
     except KeyboardInterrupt as interruption:
         if not _ranks.has_followed():
             print("Interrupted.", *getattr(interruption, "__notes__", []), file=sys.stderr)

@@ -16,7 +16,7 @@ from ogive._config.composing import Composer
 from ogive._errors import OgiveError
 
 ERROR, STUDY = "error.txt", "study.log"
-_FREE = ("search.trials", "search.parallel", "hydra/launcher", "hydra.launcher")  # may change between sittings
+_FREE = ("search.trials", "search.parallel", "hydra/launcher", "hydra.launcher")  # may change on resuming
 _NOT_KEPT = ("out", "resume", "hydra.sweep.dir")
 
 
