@@ -146,3 +146,8 @@ def test_a_pass_over_matrices_gives_every_series_with_its_own_labels():
     assert sorted(seen.tolist()) == sorted(inputs.T.tolist())
     assert torch.equal(torch.cat([batch.target for batch in batches]), 2 * seen)
     assert [batch.weight.sum() for batch in batches] == [8 * 6] * 5
+
+
+def test_a_lookback_of_one_still_gets_a_usable_scale(frame):
+    test = SeriesDataModule(frame, **KEYS, lookback=1)._test
+    assert 0.3 < test.source.gather(test.index).target.abs().median() < 5

@@ -120,7 +120,7 @@ class SeriesDataModule(DataModule):
         values = history.values[known]
         if values.min() == values.max():
             _console.warn(f'the target "{target}" is constant: every training step holds {values[0]:g}.')
-        span = min(lookback, seasons.scaling_span(cycles, ahead))
+        span = max(min(lookback, seasons.scaling_span(cycles, ahead)), 2)  # one value has no spread
         fitted = covariates.Covariates.fit(table, panel, rows, names, options)
         self._reading = Reading.of(self._tables[0] if self._tables else table, options)
         return SeriesCodec(
