@@ -188,7 +188,7 @@ def test_zip_archives_hold_one_table(tmp_path):
         (CLEAN.replace("Bonn", "Bonn, Süd"), {}, "row 3 of t.csv has 4 fields, but the header has 3"),
         ("a,b\n1,5,2\n2,5,3\n7,5,1\n", {}, "row 2 of t.csv has 3 fields"),
         (CLEAN.replace("Bonn", '"Bonn'), {}, "row 3 of t.csv opens a quote"),
-        (gzip.compress(CLEAN.encode())[:-12], {}, "cut short"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], {}, "cut short"),
         (b"\x89PNG" + bytes(range(32)) * 4, {}, "not a table"),
         ("<!DOCTYPE html><p>Sign in", {}, "web page"),
         (CLEAN, {"header_row": 9}, "data.header_row=9"),
