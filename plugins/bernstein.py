@@ -6,18 +6,8 @@ from torch import Tensor
 
 import ogive
 
-DEFAULTS = {
-    "head": "bernstein",
-    "model.members": ogive.nn.TableNet.members,
-    "data.unknown": 10,
-    "optim.lr": 0.008,
-    "optim.weight_decay": 0.05,
-    "optim.betas": [0.9, 0.95],
-    "optim.steps": ogive.nn.TableNet.steps,
-}
 
-
-@ogive.register("bernstein", defaults=DEFAULTS)
+@ogive.register("bernstein", defaults=ogive.nn.TABLE_DEFAULTS)
 class BernsteinNet(ogive.TableModule):
     variants = ogive.nn.TableNet.variants
 

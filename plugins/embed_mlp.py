@@ -6,14 +6,9 @@ from torch import Tensor
 
 import ogive
 
-DEFAULTS = {
+DEFAULTS = ogive.nn.TABLE_DEFAULTS | {
     "head": "point",
     "model.members": lambda spec: 15 if spec.examples < 10_000 else 9,
-    "data.unknown": 10,
-    "optim.lr": 0.008,
-    "optim.weight_decay": 0.05,
-    "optim.betas": [0.9, 0.95],
-    "optim.steps": ogive.nn.TableNet.steps,
 }
 
 

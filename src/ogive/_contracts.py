@@ -123,3 +123,8 @@ class Sampler(ABC):
     @abstractmethod
     def batches(self, epoch: int, start: int, stop: int, *, everything: bool, device: torch.device) -> Tensor:
         """Indices [stop - start, M, B] for those steps of an epoch; with `everything`, held-out examples join in."""
+
+    def first_examples(self, steps: int) -> Tensor:
+        """On the host, the distinct examples of the first member's first `steps` batches, or of its first epoch."""
+        steps = min(steps, self.steps_per_epoch)
+        return self.batches(0, 0, steps, everything=False, device=torch.device("cpu"))[:, 0].unique()

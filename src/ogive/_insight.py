@@ -17,7 +17,7 @@ from ogive.data.series import stages
 from ogive.data.series.codec import SeriesCodec, SeriesExamples
 from ogive.scoring import grid
 from ogive.scoring.distribution import Distribution
-from ogive.scoring.forecaster import Forecaster
+from ogive.scoring.forecaster import Forecaster, in_order
 from ogive.scoring.metrics import CRPS
 
 _CELLS_AT_ONCE = 16_384
@@ -112,9 +112,7 @@ class Trial:
         """[examples, C, K] in the target's units, for the examples' own inputs unless others are given."""
         inputs = self.source.gather(self.index[part]).inputs if inputs is None else inputs
         scaled = self.forecaster(pytree.tree_map(lambda x: x.to(self.forecaster.levels.device), inputs)).cpu()
-        if (scaled.diff() < 0).any():
-            scaled = scaled.sort(-1).values
-        return self.source.restore(self.index[part], scaled).reshape(*self.truth[part].shape, -1)
+        return self.source.restore(self.index[part], in_order(scaled)).reshape(*self.truth[part].shape, -1)
 
     def distribution(self, knots: Tensor) -> Distribution:
         return Distribution(knots.flatten(0, -2), self.codec.lower, self.codec.upper)

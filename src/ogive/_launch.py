@@ -1,11 +1,8 @@
 """Everything around a run: its folder, its processes, and what is left when it fails."""
 
 import importlib
-import tempfile
 from contextlib import ExitStack
 from functools import partial
-from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -17,7 +14,6 @@ from ogive._run import run
 from ogive.training.supervisor import Diverged
 
 _Fold = tuple[int, int] | None
-_Packed = tuple[dict[str, bytes], dict[str, Any]]  # a model's files and metrics, on their way to another process
 
 
 def launch(job: Job, fold: _Fold = None) -> Model:
@@ -36,14 +32,14 @@ def launch(job: Job, fold: _Fold = None) -> Model:
         try:
             if not job.is_distributed:
                 return run(job, fold)  # type: ignore[return-value]
-            return _unpacked(_ranks.agreed(_as_rank(job, fold, [])) if place else _in_workers(job, fold))
+            return _ranks.agreed(run(job, fold)) if place else _in_workers(job, fold)  # type: ignore[return-value]
         except Diverged:
             if out and _ranks.is_first():  # resuming would only diverge again
                 _folder.checkpoint(out).unlink(missing_ok=True)
             raise
 
 
-def _in_workers(job: Job, fold: _Fold) -> _Packed:
+def _in_workers(job: Job, fold: _Fold) -> Model | None:
     catalog = _registry.discover()
     plugins = [catalog.find(group, job.config[group]["name"]) for group in ("model", "head")]
     for plugin in plugins:
@@ -57,20 +53,7 @@ def _in_workers(job: Job, fold: _Fold) -> _Packed:
     return _workers.call(partial(_as_rank, job, fold, modules), count, max(1, torch.get_num_threads() // count))
 
 
-def _as_rank(job: Job, fold: _Fold, modules: list[str]) -> _Packed:
+def _as_rank(job: Job, fold: _Fold, modules: list[str]) -> Model | None:
     for module in modules:
         importlib.import_module(module)
-    if (model := run(job, fold)) is None:
-        return {}, {}
-    with tempfile.TemporaryDirectory() as scratch:
-        model.save(scratch)
-        return {path.name: path.read_bytes() for path in Path(scratch).iterdir()}, model.metrics
-
-
-def _unpacked(packed: _Packed) -> Model:
-    with tempfile.TemporaryDirectory() as scratch:
-        for name, content in packed[0].items():
-            Path(scratch, name).write_bytes(content)
-        model = load(scratch)
-    model.metrics = packed[1]
-    return model
+    return run(job, fold)

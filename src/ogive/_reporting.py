@@ -1,7 +1,5 @@
 """Gathers the facts of a finished run, from samples of bounded size, and writes its report."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
@@ -48,7 +46,7 @@ def gather(model: Model, data: DataModule, sampler: Sampler, outcome: Outcome, w
     codec, spec = model._codec, model._codec.spec
     judged_on: Literal["test", "validation", "training"]
     judged_on = "test" if data._test is not None else "validation" if sampler.held_out.numel() else "training"
-    with _weights(model._forecaster, outcome.unseeing if judged_on == "validation" else None):
+    with supervisor.wearing(model._forecaster._members, outcome.unseeing if judged_on == "validation" else None):
         trials = _trials(model._forecaster, data, sampler)
         knots = torch.cat([trial.knots(part) for trial in trials for part in trial.parts()])
         importance, on_importance = _importance(trials)
@@ -89,20 +87,6 @@ def _under(prefix: str, metrics: dict[str, Any]) -> dict[str, float]:
     return {key.removeprefix(prefix): value for key, value in metrics.items() if key.startswith(prefix)}
 
 
-@contextmanager
-def _weights(forecaster: Forecaster, weights: list[supervisor.Weights] | None) -> Iterator[None]:
-    """Inside the block the members have these weights, if any are given."""
-    if weights is None:
-        yield
-        return
-    final = [supervisor.weights_of(member) for member in forecaster._members]
-    supervisor.load(forecaster._members, weights)
-    try:
-        yield
-    finally:
-        supervisor.load(forecaster._members, final)
-
-
 def _work(forecaster: Forecaster) -> float:
     """Roughly the multiplications that one example takes. Counting them, unlike timing, gives a report that repeats."""
     layers = [layer for layer in forecaster.modules() if not isinstance(layer, nn.Embedding)]
@@ -125,8 +109,7 @@ def _trials(forecaster: Forecaster, data: DataModule, sampler: Sampler) -> list[
 
 
 def _training_examples(sampler: Sampler, count: int) -> Tensor:
-    steps = min(sampler.steps_per_epoch, -(-count // sampler.batch_size))
-    return sampler.batches(0, 0, steps, everything=False, device=torch.device("cpu"))[:, 0].unique()
+    return sampler.first_examples(-(-count // sampler.batch_size))
 
 
 def _own_trial(forecaster: Forecaster, data: DataModule, among: Tensor, most: int) -> Trial:

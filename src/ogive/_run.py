@@ -4,7 +4,6 @@ from typing import Any
 
 from ogive import _console, _folder, _folds, _places, _ranks, _registry, _store, files
 from ogive._config.job import Job
-from ogive._contracts import Sampler
 from ogive._model import Model
 from ogive._reporting import write_report
 from ogive.data.module import DataModule
@@ -36,7 +35,8 @@ def run(job: Job, fold: tuple[int, int] | None = None) -> Model | None:
             return None
 
         forecaster.to(outcome.device)
-        val_crps = _calibrate(forecaster, data, sampler, outcome)
+        with supervisor.wearing(members, outcome.unseeing):  # weights that never saw the held-out examples
+            val_crps = forecaster.calibrate(data._source, sampler, data._codec.lower, data._codec.upper)
         model = Model(_store.Parts(blueprint, data._codec, forecaster, job.column_keys()))
         model.metrics = _metrics(model, data, outcome, val_crps)
 
@@ -57,18 +57,6 @@ def _describe(data: DataModule) -> None:
         by_role.setdefault(kind, []).append(f"{name} ({detail})" if detail and ":" not in kind else name)
     lines = [f"  {role}: {', '.join(names)}" for role, names in by_role.items()]
     _console.note("\n".join([data._summary(), *lines]))
-
-
-def _calibrate(forecaster: Forecaster, data: DataModule, sampler: Sampler, outcome: Outcome) -> float | None:
-    """Out-of-fold predictions must come from weights that never saw the held-out examples."""
-    members = forecaster._members
-    final = [supervisor.weights_of(member) for member in members] if outcome.unseeing else None
-    if outcome.unseeing:
-        supervisor.load(members, outcome.unseeing)
-    val_crps = forecaster.calibrate(data._source, sampler, data._codec.lower, data._codec.upper)
-    if final:
-        supervisor.load(members, final)
-    return val_crps
 
 
 def _metrics(model: Model, data: DataModule, outcome: Outcome, val_crps: float | None) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from ogive import _check, _speed
 from ogive._cli import printing
-from ogive._cli.train import parse
+from ogive._cli.request import parse
 from ogive._config import overrides as grammar
 from ogive._config.job import Job
 from ogive._errors import OgiveError

@@ -5,13 +5,11 @@ from omegaconf import OmegaConf
 from ogive import _folder, _ranks
 from ogive._cli import printing, runs
 from ogive._cli.backtest import run_folds
-from ogive._cli.request import Request, parse
+from ogive._cli.request import parse
 from ogive._config.job import Job
 from ogive._config.overrides import escaped
 from ogive._errors import OgiveError
 from ogive._launch import launch
-
-__all__ = ["Request", "parse", "train"]
 
 
 def train(arguments: list[str]) -> int:

@@ -52,9 +52,7 @@ class RowSampler(Sampler):
     is filled up from its first, which keeps every step the same shape and as steady as the others.
     """
 
-    def __init__(
-        self, rows: Tensor, members: int, val: float | None, batch_size: int | None, seed: int, in_time: bool
-    ) -> None:
+    def __init__(self, rows: Tensor, members: int, val: float | None, batch_size: int | None, seed: int) -> None:
         count = len(rows)
         if val is None:
             val = min(0.1 if members >= 3 else 0.2, _MOST_HELD_OUT / count)

@@ -86,10 +86,7 @@ class TableDataModule(DataModule):
 
     def _sampler(self, members: int) -> splits.RowSampler:
         options = self._options
-        in_time = self._codec.time is not None
-        return splits.RowSampler(
-            torch.from_numpy(self._train), members, options.val, options.batch_size, self._seed, in_time
-        )
+        return splits.RowSampler(torch.from_numpy(self._train), members, options.val, options.batch_size, self._seed)
 
     def _summary(self) -> str:
         tested = 0 if self._test is None else len(self._test.index)

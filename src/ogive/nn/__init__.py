@@ -4,12 +4,13 @@ from ogive.nn.features import Embeddings, Features, soft_clip
 from ogive.nn.forecast import SERIES_DEFAULTS, SeriesDecoder
 from ogive.nn.recurrent import GRU, LSTM
 from ogive.nn.steps import StepFeatures
-from ogive.nn.tabular import TableNet
+from ogive.nn.tabular import TABLE_DEFAULTS, TableNet
 
 __all__ = [
     "GRU",
     "LSTM",
     "SERIES_DEFAULTS",
+    "TABLE_DEFAULTS",
     "Embeddings",
     "Features",
     "SeriesDecoder",

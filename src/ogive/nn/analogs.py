@@ -51,11 +51,11 @@ class Lags(nn.Module):
             if season * back not in self.seasons[self.seasons.index(season) + 1 :]
         ]
         self.count, self._horizon = len(cycles), spec.horizon
-        self._stretch = min(max(self.seasons[0], 4), lookback)
+        self.stretch = min(max(self.seasons[0], 4), lookback)
         ahead = spec.gap + torch.arange(spec.horizon)
-        latest = torch.arange(lookback - self._stretch, lookback)
+        latest = torch.arange(lookback - self.stretch, lookback)
         earlier = torch.cat([latest - season * back for season, back in cycles])
-        spans = [1, max(self._stretch // 6, 2), self._stretch]
+        spans = [1, max(self.stretch // 6, 2), self.stretch]
         buffers = {
             "positions": torch.cat([lookback - season * back + ahead % season for season, back in cycles]),
             "_earlier": earlier.clamp(min=0),
@@ -75,17 +75,17 @@ class Lags(nn.Module):
         usual = values.sum(1, keepdim=True) / observed.sum(1, keepdim=True).clamp(min=1)
         values = _tamed(values + (1 - observed) * usual)
 
-        shape = self.count, self._stretch
+        shape = self.count, self.stretch
         both = (batch.observed.index_select(1, self._earlier) * self._reachable).unflatten(1, shape)
-        both = both * batch.observed[:, None, -self._stretch :]
+        both = both * batch.observed[:, None, -self.stretch :]
         then = _tamed(batch.target.index_select(1, self._earlier).unflatten(1, shape))
-        change = (batch.target[:, None, -self._stretch :] - then) * both
+        change = (batch.target[:, None, -self.stretch :] - then) * both
         shifts = (change.unsqueeze(1) * self._spans).sum(-1) / (both.unsqueeze(1) * self._spans).sum(-1).clamp(min=1)
         distance = (change.abs().sum(-1) + 0.5) / (both.sum(-1) + 0.5)
 
         level = (then * both).sum(-1, keepdim=True) / both.sum(-1, keepdim=True).clamp(min=1)
         swing = (then - level) * both
-        growth = (swing * change).sum(-1, keepdim=True) / (swing.square().sum(-1, keepdim=True) + 0.2 * self._stretch)
+        growth = (swing * change).sum(-1, keepdim=True) / (swing.square().sum(-1, keepdim=True) + 0.2 * self.stretch)
         roughness = (((change - shifts[:, -1].unsqueeze(-1)) * both).abs().sum(-1) + 0.5) / (both.sum(-1) + 0.5)
         swings = growth.clamp(-1, 2) * (values - level)
         return Analogs(values, observed, shifts, distance / (distance + 0.3), roughness, swings)

@@ -81,8 +81,7 @@ class _Context(nn.Module):
     def __init__(self, lags: Lags, spec: Spec, summary: int, width: int, dropout: float) -> None:
         super().__init__()
         self.static = Features(spec.static or Spec(), 4)
-        block = min(max(lags.seasons[0], 4), spec.lookback)
-        self._blocks = min(spec.lookback // block, 16), block
+        self._blocks = min(spec.lookback // lags.stretch, 16), lags.stretch
         known = summary + self.static.width + lags.count * (lags.spans + 1) + 2 * self._blocks[0] + 4
         self.net = nn.Sequential(nn.Linear(known, width), nn.SiLU(), nn.Dropout(dropout))
 
@@ -93,8 +92,9 @@ class _Context(nn.Module):
         sums = batch.target[:, start:].unflatten(1, self._blocks).sum(-1)
         return sums / counts.clamp(min=1), 1 - counts / self._blocks[1]
 
-    def forward(self, batch: Windows, summary: Tensor, analogs: Analogs, knobs: _Variant) -> Tensor:
-        levels, missing = self.levels(batch)
+    def forward(
+        self, batch: Windows, summary: Tensor, analogs: Analogs, levels: Tensor, missing: Tensor, knobs: _Variant
+    ) -> Tensor:
         size = torch.stack([soft_clip(batch.center), 0.3 * batch.scale.clamp(1e-6, 1e6).log()], -1)
         parts = [summary, knobs.identity * self.static(batch.static), knobs.identity * size]
         parts += [soft_clip(2 * analogs.shifts.flatten(1)), 2 * analogs.mismatch - 1, soft_clip(2 * levels), missing]
@@ -144,7 +144,8 @@ class _Ahead(nn.Module):
         knobs = _Variant(*self.knobs.unbind())  # type: ignore[arg-type]
         coming: Rows = between(batch.future, self._first, self._first + len(self.ahead))
         analogs = self.lags(batch)
-        context = self.context(batch, summary, analogs, knobs)
+        levels, missing = self.context.levels(batch)
+        context = self.context(batch, summary, analogs, levels, missing, knobs)
 
         change = coming.numeric.unsqueeze(1) - self.lags.take(batch.future.numeric)
         differs = coming.categorical.unsqueeze(1) != self.lags.take(batch.future.categorical)
@@ -156,7 +157,7 @@ class _Ahead(nn.Module):
 
         # Each term is a way in which the present differs from the blend. Gates say how much of it will last.
         shifts = (weights.unsqueeze(1) * analogs.shifts.unsqueeze(-1)).sum(2).transpose(1, 2)
-        level, last = self.context.levels(batch)[0][:, -1:], batch.target[:, -1:]
+        level, last = levels[:, -1:], batch.target[:, -1:]
         others = [base, last - base, away[:, 0], level - base, (weights * analogs.swings).sum(1)]
         others.append(analogs.shifts[:, -1, :1].expand_as(base))  # the growth over the latest cycle
         terms = torch.cat([shifts, torch.stack(others, -1)], -1)  # [B, H, terms]
@@ -189,8 +190,7 @@ class SeriesDecoder(nn.Module):
     """From an encoder's `states` [B, steps, states] to a series model's result, `outputs` wide.
 
     A forecast starts from what happened at the same point of earlier cycles, and uses the last state. With a label
-    at every step, each state is read by one linear layer. `vary` makes it a free, a cautious or a middling one of
-    `variants`.
+    at every step, each state is read by one linear layer. `vary` makes it a free or a cautious one of `variants`.
     """
 
     def __init__(self, spec: Spec, states: int, outputs: int, width: int = 32, dropout: float = 0.3) -> None:

@@ -88,13 +88,24 @@ class TableNet(nn.Module):
             hidden = self.dropout(hidden * torch.sigmoid(hidden * sharpness))
         return self.output(hidden) + rows.numeric @ self.line
 
-    @staticmethod
-    def members(spec: Spec) -> int:
-        """A default for `model.members`: ten folds of each variant where they are cheap and matter most, else five."""
-        return len(_VARIANTS) * (10 if spec.examples < 3000 and spec.numeric + len(spec.levels) <= 100 else 5)
 
-    @staticmethod
-    def steps(spec: Spec) -> int:
-        """A default for `optim.steps`: more for more rows, up to a bound on the work that wide tables reach first."""
-        work = (1 + spec.numeric / 25 + len(spec.levels) / 60) * (2 if spec.examples >= 100_000 else 1)
-        return int(max(1000, min(max(2500, 40 * math.sqrt(spec.examples)), 36_000 / work)))
+def _members(spec: Spec) -> int:
+    """Ten folds of each variant where they are cheap and matter most, else five."""
+    return len(_VARIANTS) * (10 if spec.examples < 3000 and spec.numeric + len(spec.levels) <= 100 else 5)
+
+
+def _steps(spec: Spec) -> int:
+    """More for more rows, up to a bound on the work that wide tables reach first."""
+    work = (1 + spec.numeric / 25 + len(spec.levels) / 60) * (2 if spec.examples >= 100_000 else 1)
+    return int(max(1000, min(max(2500, 40 * math.sqrt(spec.examples)), 36_000 / work)))
+
+
+TABLE_DEFAULTS = {
+    "head": "bernstein",
+    "model.members": _members,
+    "data.unknown": 10,
+    "optim.lr": 0.008,
+    "optim.weight_decay": 0.05,
+    "optim.betas": [0.9, 0.95],
+    "optim.steps": _steps,
+}

@@ -62,7 +62,7 @@ class Forecaster(nn.Module):
         start = 0
         with _console.progress("Predicting", len(examples.index) // examples.source.chunk) as show:
             for count, (index, batch) in enumerate(self._batches(examples.source, examples.index)):
-                knots = examples.source.restore(index, _in_order(self(batch.inputs)).cpu()).flatten(0, -2)
+                knots = examples.source.restore(index, in_order(self(batch.inputs)).cpu()).flatten(0, -2)
                 if knots.isnan().any():
                     raise OgiveError(f"the network {type(self._members[0]).__name__} gave NaN for some of these rows.")
                 if order is None or ordered is None:
@@ -82,8 +82,7 @@ class Forecaster(nn.Module):
         most = max(1, _MOST_CELLS // self.cells_each)
         held_out = sampler.held_out.cpu()
         if not held_out.numel():
-            steps = min(sampler.steps_per_epoch, max(1, most // sampler.batch_size))
-            seen = sampler.batches(0, 0, steps, everything=False, device=torch.device("cpu"))[:, 0].unique()
+            seen = sampler.first_examples(max(1, most // sampler.batch_size))
             if not has_spread(self._sample(self._members, source, seen[:16]).knots):
                 self.calibration = Calibration.fit(self._sample(self._members, source, seen))
             return None
@@ -128,7 +127,7 @@ class Forecaster(nn.Module):
         for _, batch in self._batches(source, index):
             bounds = (bound.expand_as(batch.target) for bound in members[0]._bounds(batch.inputs))
             rest = (part.reshape(-1, self.spec.horizon or 1).cpu() for part in (batch.target, batch.weight, *bounds))
-            knots = _in_order(self._mixed(members, batch.inputs))
+            knots = in_order(self._mixed(members, batch.inputs))
             parts.append((knots.reshape(-1, self.spec.horizon or 1, len(grid.LEVELS)).cpu(), *rest))
         return _joined(parts)
 
@@ -137,6 +136,6 @@ def _joined(samples: Sequence[Sequence[Tensor]]) -> Sample:
     return Sample(*map(torch.cat, zip(*samples, strict=True)))
 
 
-def _in_order(knots: Tensor) -> Tensor:
+def in_order(knots: Tensor) -> Tensor:
     """Our heads' quantiles never cross, but a plugin's own may."""
     return knots.sort(-1).values if (knots[..., 1:] < knots[..., :-1]).any() else knots

@@ -3,7 +3,8 @@
 import math
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import lightning
@@ -169,3 +170,17 @@ def weights_of(member: Module) -> Weights:
 def load(members: Sequence[Module], weights: Sequence[Weights]) -> None:
     for member, own in zip(members, weights, strict=True):
         member.load_state_dict(own)
+
+
+@contextmanager
+def wearing(members: Sequence[Module], weights: Sequence[Weights] | None) -> Iterator[None]:
+    """Inside the block the members have these weights, if any are given."""
+    if weights is None:
+        yield
+        return
+    final = [weights_of(member) for member in members]
+    load(members, weights)
+    try:
+        yield
+    finally:
+        load(members, final)

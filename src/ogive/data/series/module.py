@@ -220,7 +220,7 @@ class SeriesDataModule(DataModule):
         if self._is_sequences:
             labelled = np.unique(self._history.panel.owner[stages.anchor_of(self._training.index.numpy())])
             rows = self._sequences[np.random.default_rng(self._seed).permutation(labelled)]
-            return RowSampler(rows, members, options.val, batch_size, self._seed, False)
+            return RowSampler(rows, members, options.val, batch_size, self._seed)
         folds, refit = [splits.Fold(self._training, self._held_out)], _REFIT if len(self._held_out) else 0.0
         if refit:
             folds += sampling.further_folds(self._history, self.spec, self._cuts, folds[0], members - 1)
