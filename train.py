@@ -2,7 +2,7 @@
 
 import sys
 
-from ogive._cli import main
+from ogive.cli import main
 
 if __name__ == "__main__":
     sys.exit(main(["train", *sys.argv[1:]]))

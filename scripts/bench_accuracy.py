@@ -16,7 +16,7 @@ import numpy as np
 import polars as pl
 
 import ogive
-from ogive import _registry
+from ogive.plugin import registry
 
 LEVELS = np.arange(1, 20) / 20
 NAMES = [f"q{level}" for level in LEVELS]
@@ -108,7 +108,7 @@ def main() -> None:
     tasks = {path.parent: json.loads(path.read_text()) for path in files}
 
     for name in options.models:
-        kind = _registry.discover().find("model", name).cls.kind
+        kind = registry.discover().find("model", name).cls.kind
         chosen = {folder: task for folder, task in tasks.items() if task["kind"] == kind}
         if not chosen:
             continue

@@ -22,7 +22,9 @@ import torch
 from torch.utils.data import DataLoader, TensorDataset
 
 import ogive
-from ogive import _examples, _registry, files
+from ogive import files
+from ogive.data import examples
+from ogive.plugin import registry
 
 
 def seconds(work: Callable[[], Any], repeats: int = 1) -> float:
@@ -56,7 +58,7 @@ def write_table(path: Path, rows: int, columns: int, levels: int = 0) -> None:
 def windows(folder: Path) -> None:
     """One shuffled pass over the batches of the 100 x 10,000 matrices."""
     torch.set_num_threads(1)
-    matrices, keys = _examples.load("lstm_small")
+    matrices, keys = examples.load("lstm_small")
     data = ogive.SeriesDataModule(matrices, **keys, test=0, val=0, batch_size=32)
     tensors = (torch.tensor(matrix.T, dtype=torch.float32).contiguous() for matrix in matrices.values())
     loaders = data.train_dataloader(), DataLoader(TensorDataset(*tensors), 32, shuffle=True)
@@ -75,7 +77,7 @@ def long_series(folder: Path) -> None:
 def large_table(folder: Path) -> None:
     """20 million rows and 20 columns of float64 in Parquet."""
     apart(write_table, path := folder / "large.parquet", 20_000_000, 20)
-    fit, _ = ogive.fit, _registry.discover()
+    fit, _ = ogive.fit, registry.discover()
     imports, size = peak_mb(), 20_000_000 * 20 * 4 / 1e6
     taken = seconds(lambda: fit(path, target="y", out=folder / "large"))
     beyond = peak_mb() - imports

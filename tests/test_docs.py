@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from ogive._cli import main
+from ogive.cli import main
 from ogive.training.plan import Plan
 
 ROOT = Path(__file__).parents[1]

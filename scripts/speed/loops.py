@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.data import DataLoader, TensorDataset
 
-from ogive import _examples
+from ogive.data import examples
 
 Stepper = Callable[[int], float]  # takes about that many steps, and returns the seconds that each took
 
@@ -32,7 +32,7 @@ class Workload(nn.Module):
 class EmbedLinear(Workload):
     def __init__(self) -> None:
         super().__init__()
-        frame, _ = _examples.load("embed_linear")
+        frame, _ = examples.load("embed_linear")
         numbers = _standard(frame.drop("a", "b").to_numpy())
         self.tensors = [torch.tensor(frame["a", "b"].to_numpy()), numbers[:, :-1].contiguous(), numbers[:, -1]]
         self.a, self.b, self.layer = nn.Embedding(100, 3), nn.Embedding(100, 3), nn.Linear(56, 1)
@@ -47,7 +47,7 @@ class BernsteinSmall(Workload):
 
     def __init__(self) -> None:
         super().__init__()
-        numbers = _standard(_examples.load("bernstein_small")[0].to_numpy())
+        numbers = _standard(examples.load("bernstein_small")[0].to_numpy())
         self.tensors = [numbers[:, :-1].contiguous(), numbers[:, -1]]
         self.net = nn.Sequential(nn.Linear(50, 32), nn.ReLU(), nn.Linear(32, 16), nn.ReLU(), nn.Linear(16, 9))
         t = torch.arange(1, 11) / 11
@@ -66,7 +66,7 @@ class LSTMSmall(Workload):
 
     def __init__(self) -> None:
         super().__init__()
-        matrices, _ = _examples.load("lstm_small")
+        matrices, _ = examples.load("lstm_small")
         self.tensors = [torch.tensor(matrix.T, dtype=torch.float32).contiguous() for matrix in matrices.values()]
         self.lstm, self.layer = nn.LSTM(1, 10, batch_first=True), nn.Linear(10, 1)
 

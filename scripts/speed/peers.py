@@ -13,7 +13,7 @@ from unittest.mock import patch
 
 import numpy as np
 
-from ogive import _examples
+from ogive.data import examples
 from speed.loops import QUIET, Stepper, now
 
 
@@ -54,7 +54,7 @@ def pytorch_tabular(preset: str, device: str) -> Stepper | None:
     from pytorch_tabular.config import DataConfig, OptimizerConfig, TrainerConfig
     from pytorch_tabular.models import CategoryEmbeddingModelConfig
 
-    frame = _examples.load(preset)[0].to_pandas().astype({"a": str, "b": str})
+    frame = examples.load(preset)[0].to_pandas().astype({"a": str, "b": str})
 
     def fit(steps: int) -> None:
         numeric = [name for name in frame if name.startswith("x")]
@@ -87,7 +87,7 @@ def pytabkit(preset: str, device: str) -> Stepper | None:
         return None
     from pytabkit import RealMLP_TD_S_Regressor
 
-    table = _examples.load(preset)[0].to_numpy()
+    table = examples.load(preset)[0].to_numpy()
     x, y = table[:, :-1], table[:, -1]
     loss = f"multi_pinball({','.join(str(level / 11) for level in range(1, 11))})"
     network = {"hidden_sizes": [32, 16], "act": "relu", "add_front_scale": False, "batch_size": 100}
@@ -108,7 +108,7 @@ def neuralforecast(preset: str, device: str) -> Stepper | None:
     from neuralforecast.losses.pytorch import MSE
     from neuralforecast.models import LSTM
 
-    matrices = _examples.load(preset)[0]
+    matrices = examples.load(preset)[0]
     values = np.vstack([matrices["input"], matrices["label"][-1:]])
     steps, series = np.indices(values.shape)
     frame = pd.DataFrame({"unique_id": series.ravel("F"), "ds": steps.ravel("F"), "y": values.ravel("F")})

@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ogive import heads, metrics, nn
-    from ogive._api import fit
-    from ogive._check import check
-    from ogive._contracts import Batch, Rows, Spec, Windows
-    from ogive._errors import OgiveError, OgiveWarning
-    from ogive._model import Model, load
-    from ogive._registry import register
-    from ogive._sklearn import OgiveRegressor as OgiveRegressor  # not in __all__: scikit-learn may be missing
+    from ogive.api.conformance import check
+    from ogive.api.estimators import OgiveRegressor as OgiveRegressor  # not in __all__: scikit-learn may be missing
+    from ogive.api.fitting import fit
+    from ogive.core.contracts import Batch, Rows, Spec, Windows
+    from ogive.core.errors import OgiveError, OgiveWarning
     from ogive.data.series import SeriesDataModule
     from ogive.data.table import TableDataModule
     from ogive.heads import Head
-    from ogive.scoring.distribution import Distribution
-    from ogive.training.module import SeriesModule, TableModule
+    from ogive.model.model import Model, load
+    from ogive.plugin.module import SeriesModule, TableModule
+    from ogive.plugin.registry import register
+    from ogive.predict.distribution import Distribution
 
 __version__ = "0.1.0"
 __all__ = [
@@ -47,18 +47,18 @@ __all__ = [
 ]
 
 _HOMES = {
-    "_api": ["fit"],
-    "_check": ["check"],
-    "_contracts": ["Batch", "Rows", "Spec", "Windows"],
-    "_errors": ["OgiveError", "OgiveWarning"],
-    "_model": ["Model", "load"],
-    "_registry": ["register"],
-    "_sklearn": ["OgiveRegressor"],
+    "api.fitting": ["fit"],
+    "api.conformance": ["check"],
+    "core.contracts": ["Batch", "Rows", "Spec", "Windows"],
+    "core.errors": ["OgiveError", "OgiveWarning"],
+    "model.model": ["Model", "load"],
+    "plugin.registry": ["register"],
+    "api.estimators": ["OgiveRegressor"],
     "data.series": ["SeriesDataModule"],
     "data.table": ["TableDataModule"],
     "heads": ["Head"],
-    "scoring.distribution": ["Distribution"],
-    "training.module": ["SeriesModule", "TableModule"],
+    "predict.distribution": ["Distribution"],
+    "plugin.module": ["SeriesModule", "TableModule"],
 }
 
 

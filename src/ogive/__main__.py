@@ -1,3 +1,3 @@
-from ogive._cli import main
+from ogive.cli import main
 
 raise SystemExit(main())

@@ -6,8 +6,9 @@ from support.small_jobs import SERIES_MODELS, TABLE_MODELS
 from torch import nn
 
 import ogive
-from ogive import _check, _registry
-from ogive._cli import main
+from ogive.api import conformance
+from ogive.cli import main
+from ogive.plugin import registry
 
 
 class Sound(ogive.TableModule):
@@ -91,7 +92,7 @@ class Forgets(Sound):
 
 @pytest.fixture
 def register(monkeypatch):
-    monkeypatch.setattr(_registry, "_defined", dict(_registry._defined) if _registry.discover() else {})
+    monkeypatch.setattr(registry, "_defined", dict(registry._defined) if registry.discover() else {})
     return ogive.register("candidate")
 
 
@@ -101,8 +102,8 @@ def test_every_built_in_model_passes(model):
 
 
 def test_the_list_of_built_in_models_is_whole():
-    plugins = _registry.discover().plugins
-    shipped = {plugin.name for plugin in plugins if plugin.origin.startswith(str(_registry._places.shipped("plugins")))}
+    plugins = registry.discover().plugins
+    shipped = {plugin.name for plugin in plugins if plugin.origin.startswith(str(registry._places.shipped("plugins")))}
     assert shipped == {*TABLE_MODELS, *SERIES_MODELS}
 
 
@@ -124,7 +125,7 @@ def test_the_list_of_built_in_models_is_whole():
 )
 def test_a_broken_plugin_fails_the_check_for_its_fault_and_none_before(register, plugin, check, cause):
     register(plugin)
-    failure = next(itertools.dropwhile(lambda result: result.status == "ok", _check.results_of("candidate")))
+    failure = next(itertools.dropwhile(lambda result: result.status == "ok", conformance.results_of("candidate")))
     assert (failure.check, failure.status) == (check, "failed")
     assert cause in failure.detail
 

@@ -62,7 +62,7 @@ def test_weights_and_declared_categories():
 
 
 def test_without_scikit_learn_the_error_names_the_extra(monkeypatch):
-    monkeypatch.delitem(sys.modules, "ogive._sklearn")
+    monkeypatch.delitem(sys.modules, "ogive.api.estimators")
     monkeypatch.setitem(sys.modules, "sklearn.base", None)
     with pytest.raises(ImportError, match=r"ogive\[sklearn\]"):
         ogive.OgiveRegressor()

@@ -4,10 +4,10 @@ from types import SimpleNamespace
 import pytest
 from support.small_jobs import keys_for, write_data
 
-from ogive import _speed
-from ogive._cli import main
-from ogive._errors import OgiveError
-from ogive._speed import Timing, advice
+from ogive.api import speed
+from ogive.api.speed import Timing, advice
+from ogive.cli import main
+from ogive.core.errors import OgiveError
 from ogive.training import setup
 
 
@@ -30,7 +30,7 @@ def test_the_command_times_what_can_run_explains_the_rest_and_writes_nothing(tmp
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("CXX", str(tmp_path / "absent"))
     monkeypatch.setattr(setup, "gpus", list)
-    monkeypatch.setattr(_speed, "time", SimpleNamespace(perf_counter=itertools.count().__next__))  # a run takes 1 s
+    monkeypatch.setattr(speed, "time", SimpleNamespace(perf_counter=itertools.count().__next__))  # a run takes 1 s
     assert main(["speed", *keys_for("linear", tmp_path), "batch_sizes=[8,16]"]) == 0
     output = capsys.readouterr().out
     assert [line.split() for line in output.splitlines()[1:5]] == [

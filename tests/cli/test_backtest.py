@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 from support.commands import LINEAR, SERIES, callback, metrics, series, table, train
 
-from ogive._cli import main
+from ogive.cli import main
 
 
 def test_every_row_of_a_table_is_predicted_once_out_of_sample(capsys):

@@ -22,7 +22,7 @@ from support.commands import (
 )
 
 import ogive
-from ogive import _folder
+from ogive.run import folder
 from ogive.training import checkpoints
 
 # 8 steps an epoch, and a rate that is high enough to stop early.
@@ -159,7 +159,7 @@ def test_a_diverged_run_leaves_no_weights_and_frees_its_folder(capsys):
 
 
 def test_a_folder_is_never_shared_or_overwritten(capsys):
-    with _folder.held(Path("run")):
+    with folder.held(Path("run")):
         assert train(*LINEAR, "out=run") == 2
     assert "another run is working" in capsys.readouterr().err
     Path("config.yaml").write_text("mine: 1")

@@ -1,9 +1,1 @@
-import pytest
-from support.commands import furnish
-
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    furnish(tmp_path)
-    monkeypatch.chdir(tmp_path)
-    return tmp_path
+from support.commands import folder  # noqa: F401 (a fixture)

@@ -10,7 +10,7 @@ from hydra.core.global_hydra import GlobalHydra
 from support.commands import LINEAR, TABLE, assert_same_weights, metrics, table, train
 
 import ogive
-from ogive._cli import main
+from ogive.cli import main
 
 QUICK = ["trainer.max_steps=4", "model.members=1", "guard=off"]
 

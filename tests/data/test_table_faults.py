@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import ogive
-from ogive._cli import main
+from ogive.cli import main
 
 QUICK = ["optim.steps=150", "model.members=1", "optim.lr=0.1"]
 

@@ -8,10 +8,10 @@ import numpy as np
 import polars as pl
 import pytest
 
-from ogive._errors import OgiveError, OgiveWarning
+from ogive.core.errors import OgiveError, OgiveWarning
 from ogive.files import ReadOptions, read
 
-pytestmark = pytest.mark.filterwarnings("error::ogive._errors.OgiveWarning")
+pytestmark = pytest.mark.filterwarnings("error::ogive.core.errors.OgiveWarning")
 
 
 @pytest.fixture

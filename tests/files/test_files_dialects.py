@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ogive._errors import OgiveError
+from ogive.core.errors import OgiveError
 from ogive.files import read
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=120)
@@ -70,7 +70,7 @@ def test_any_dialect_reads_back(path, table, dialect):
     assert list(zip(*(found.column(name).to_list() for name in NAMES), strict=True)) == table
 
 
-@pytest.mark.filterwarnings("ignore::ogive._errors.OgiveWarning")
+@pytest.mark.filterwarnings("ignore::ogive.core.errors.OgiveWarning")
 @seeded
 @given(st.lists(rows, max_size=5), dialects, st.integers(0, 200), st.integers(0, 20), st.binary(max_size=4))
 def test_damage_ends_in_a_result_or_a_short_error(path, table, dialect, start, length, noise):

@@ -11,10 +11,10 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from ogive._errors import OgiveError, OgiveWarning
+from ogive.core.errors import OgiveError, OgiveWarning
 from ogive.files import ReadOptions, _stored, like, read
 
-pytestmark = pytest.mark.filterwarnings("error::ogive._errors.OgiveWarning")
+pytestmark = pytest.mark.filterwarnings("error::ogive.core.errors.OgiveWarning")
 
 TABLE = {
     "id": ["007", "7", None],

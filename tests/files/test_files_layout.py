@@ -8,10 +8,10 @@ from datetime import date
 
 import pytest
 
-from ogive._errors import OgiveError, OgiveWarning
+from ogive.core.errors import OgiveError, OgiveWarning
 from ogive.files import ReadOptions, _delimited, _limits, read
 
-pytestmark = pytest.mark.filterwarnings("error::ogive._errors.OgiveWarning")
+pytestmark = pytest.mark.filterwarnings("error::ogive.core.errors.OgiveWarning")
 
 HEADER, ROWS = "day,city,price\n", "2024-01-05,Köln,1.5\n2024-01-06,Bonn,20\n2024-01-07,Essen,-3.25\n"
 CLEAN = HEADER + ROWS

@@ -8,7 +8,7 @@ import openpyxl
 import polars as pl
 import pytest
 
-from ogive._errors import OgiveError
+from ogive.core.errors import OgiveError
 from ogive.files import check_writable, read, write
 
 FORMULAS = ["=1+1", "+A1", "-2+3", "@SUM(A1)", "\t=1", " =1", "{=1}", "https://example.org", "<r><t>x</t></r>"]

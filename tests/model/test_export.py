@@ -11,7 +11,7 @@ import torch
 from support.small_models import SERIES_KEYS, quick, series, series_model, table, table_model
 
 import ogive
-from ogive._cli import main
+from ogive.cli import main
 
 LEVELS = [0.9, 1e-6, 0.033, 0.5]  # out of order, beyond the grid, between its levels and on one
 

@@ -7,7 +7,7 @@ from scipy.spatial.distance import pdist
 from support.small_models import series, series_model, table, table_model
 
 import ogive
-from ogive._insight import shared_axes
+from ogive.model.insight import shared_axes
 
 
 def test_importance_equals_shuffling_the_frame_itself():

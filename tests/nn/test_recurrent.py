@@ -8,7 +8,7 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
-from ogive._errors import OgiveWarning
+from ogive.core.errors import OgiveWarning
 from ogive.native import recurrent as kernel
 from ogive.native import toolchain
 from ogive.nn import recurrent

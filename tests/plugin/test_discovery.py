@@ -5,8 +5,8 @@ import pytest
 from support.commands import LINEAR, PLUGINS, TABLE, metrics, table, train
 
 import ogive
-from ogive import _registry
-from ogive._cli import main
+from ogive.cli import main
+from ogive.plugin import registry
 
 QUICK = [*TABLE, "trainer.max_steps=4"]
 HEAD = """
@@ -78,9 +78,9 @@ def test_an_entry_point_is_found(folder, monkeypatch, request):
     Path("site/pack-1.dist-info/entry_points.txt").write_text("[ogive.plugins]\ngood = pack\nbad = pack_absent\n")
     Path("site/pack.py").write_text(PLUGINS.replace('"tiny', '"packed'))
     monkeypatch.syspath_prepend(folder / "site")
-    monkeypatch.setattr(_registry, "_defined", dict(_registry._defined))
-    _registry._load_entry_points.cache_clear()
-    request.addfinalizer(_registry._load_entry_points.cache_clear)
+    monkeypatch.setattr(registry, "_defined", dict(registry._defined))
+    registry._load_entry_points.cache_clear()
+    request.addfinalizer(registry._load_entry_points.cache_clear)
     with pytest.warns(ogive.OgiveWarning, match="pack_absent"):
         model = ogive.fit(table(), "packed", target="y", overrides=["model.width=3", "trainer.max_steps=4"])
     assert type(model._forecaster.members[0]) is sys.modules.pop("pack").Tiny

@@ -4,8 +4,8 @@ import torch
 from scipy import stats
 
 import ogive
-from ogive.scoring import grid
-from ogive.scoring.calibration import Calibration, Sample
+from ogive.predict import grid
+from ogive.predict.calibration import Calibration, Sample
 
 
 def made_from(law, lower=None, upper=None):

@@ -8,8 +8,9 @@ from scipy import stats
 from support.small_models import SERIES_KEYS, quick, series, table
 
 import ogive
-from ogive import _reporting, report
-from ogive.scoring import grid
+from ogive import report
+from ogive.predict import grid
+from ogive.report import gather
 
 
 @pytest.fixture
@@ -85,7 +86,7 @@ def test_degenerate_data_still_gets_a_report(frame, reported):
 def test_the_pit_of_a_perfect_forecast_with_point_masses_is_uniform():
     observed = np.random.default_rng(1).normal(size=4000).clip(0, 1)
     knots = torch.from_numpy(stats.norm.ppf(grid.LEVELS)).expand(4000, -1)
-    outcomes = _reporting._outcomes(ogive.Distribution(knots, 0, 1), observed, np.ones(4000))
+    outcomes = gather._outcomes(ogive.Distribution(knots, 0, 1), observed, np.ones(4000))
     assert stats.kstest(outcomes.pit, "uniform").statistic < 0.025
 
 

@@ -12,7 +12,7 @@ import torch
 from support.commands import LINEAR, TABLE, assert_same_weights, callback, metrics, start, table, train
 
 import ogive
-from ogive import _ranks
+from ogive.system import ranks
 
 ODD = ["model=tiny", *TABLE, "data.batch_size=15", "trainer.max_steps=30", "trainer=cpu"]
 DROPOUT = [*ODD, "model.dropout=0.2", "strategy=ddp"]
@@ -71,7 +71,7 @@ def test_ranks_of_torchrun_agree_on_everything():
     }
     script = f"""
         import os, pathlib
-        from ogive._cli import main
+        from ogive.cli import main
         statuses = [main(command) for command in {list(commands.values())!r}]
         pathlib.Path("statuses" + os.environ["RANK"]).write_text(repr(statuses))
     """
@@ -108,11 +108,11 @@ def test_only_the_tasks_of_srun_count_as_ranks(monkeypatch):
     batch_script = {"NTASKS": 8, "PROCID": 5, "LOCALID": 1, "NODEID": 1, "JOB_NAME": "train", "JOB_ID": 1}
     for name, value in batch_script.items():
         monkeypatch.setenv(f"SLURM_{name}", str(value))
-    assert _ranks.place() is None
+    assert ranks.place() is None
     assert train(*LINEAR, "out=run") == 0
     monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "8")
     monkeypatch.setenv("SLURM_STEP_NUM_NODES", "2")
-    assert _ranks.place() == _ranks.Place(rank=5, world_size=8, local_rank=1, local_world_size=4, group_rank=1)
+    assert ranks.place() == ranks.Place(rank=5, world_size=8, local_rank=1, local_world_size=4, group_rank=1)
 
 
 @pytest.mark.parametrize(

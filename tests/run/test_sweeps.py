@@ -8,7 +8,7 @@ import yaml
 from hydra.core.config_store import ConfigStore
 from support.commands import LINEAR, TABLE, assert_same_weights, callback, metrics, start, table, train
 
-from ogive._cli import main
+from ogive.cli import main
 
 TINY = ["model=tiny", *TABLE, "trainer.max_steps=8"]
 SEARCH = ["-m", "search=optuna", "search.random_trials=2", *TINY, "optim.lr=tag(log,interval(1e-4,1e-1))"]
@@ -83,7 +83,7 @@ def test_a_missing_extra_is_named(monkeypatch, capsys):
     train(*LINEAR, "--cfg", "job")
     monkeypatch.delitem(ConfigStore.instance().repo["hydra"]["launcher"], "joblib.yaml", raising=False)
     assert train("-m", *LINEAR, "hydra/launcher=joblib") == 2
-    monkeypatch.delitem(sys.modules, "ogive._cli.search", raising=False)
+    monkeypatch.delitem(sys.modules, "ogive.run.search", raising=False)
     monkeypatch.setitem(sys.modules, "optuna", None)
     assert train(*SEARCH) == 2
     said = capsys.readouterr().err
@@ -206,5 +206,5 @@ def test_compare_ranks_by_validation_and_shows_what_differs(capsys):
 def test_help_and_compare_do_not_import_torch():
     scored("run", val=1.0, test=1.0)
     calls = "main(['--help']), main(['train', '--help']), main(['compare', 'run'])"
-    process = start("-c", f"import sys; from ogive._cli import main; print({calls}, 'torch' in sys.modules)")
+    process = start("-c", f"import sys; from ogive.cli import main; print({calls}, 'torch' in sys.modules)")
     assert process.communicate()[0].endswith("0 0 0 False\n")

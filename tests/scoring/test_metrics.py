@@ -5,7 +5,7 @@ from scipy import stats
 from sklearn import metrics as reference
 
 from ogive import metrics
-from ogive.scoring import grid
+from ogive.predict import grid
 
 RANDOM = np.random.default_rng(0)
 TRUTH, GUESS, WEIGHT = RANDOM.normal(size=500), RANDOM.normal(size=500), RANDOM.random(500)

@@ -10,10 +10,11 @@ from pathlib import Path
 import lightning
 import numpy as np
 import polars as pl
+import pytest
 import safetensors.torch
 import torch
 
-from ogive._cli import main
+from ogive.cli import main
 
 TABLE = ["data.path=table.csv", "data.target=y", "model.members=2", "guard=off"]
 LINEAR = ["model=linear", *TABLE, "trainer.max_steps=8"]
@@ -70,6 +71,13 @@ def furnish(folder):
     series().write_csv(folder / "series.csv")
     (folder / "plugins").mkdir()
     (folder / "plugins" / "tiny.py").write_text(PLUGINS)
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    furnish(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
 
 
 def train(*arguments):

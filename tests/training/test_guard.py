@@ -7,12 +7,12 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from ogive._contracts import Batch, Rows, Spec
-from ogive._errors import OgiveError, OgiveWarning
+from ogive.core.contracts import Batch, Rows, Spec
+from ogive.core.errors import OgiveError, OgiveWarning
 from ogive.heads import Point
 from ogive.nn.recurrent import LSTM
+from ogive.plugin.module import TableModule
 from ogive.training.guard import device_faults, guard
-from ogive.training.module import TableModule
 
 BATCH = Batch(Rows(torch.linspace(-1, 1, 32).view(8, 4), torch.arange(8).view(8, 1) % 3), torch.ones(8), torch.ones(8))
 GLOBAL = torch.ones(4)

@@ -12,21 +12,21 @@ import numpy as np
 import polars as pl
 import torch
 from torch import Tensor
-from torch.utils import _pytree as pytree
 
-from ogive import _console
-from ogive._config.job import FROM_A_FRAME, Job
-from ogive._config.loading import load_config
-from ogive._config.overrides import split
-from ogive._contracts import Batch
-from ogive._errors import OgiveError, OgiveWarning, listing
-from ogive._model import load
-from ogive._run import run
+from ogive.config.job import FROM_A_FRAME, Job
+from ogive.config.loading import load_config
+from ogive.config.overrides import split
+from ogive.core.contracts import Batch
+from ogive.core.errors import OgiveError, OgiveWarning, listing
+from ogive.model.model import load
 from ogive.native import NotCompilable, toolchain
+from ogive.plugin.module import Module, own_hooks
+from ogive.run.job import run
+from ogive.system import console
+from ogive.system.torch_private import pytree
 from ogive.training.fit import fit
 from ogive.training.guard import device_faults
 from ogive.training.members import sampler_for
-from ogive.training.module import Module, own_hooks
 
 _HEADS = ("point", "quantile", "bernstein")
 _LEVELS = torch.tensor([0.01, 0.25, 0.5, 0.75, 0.99])
@@ -88,7 +88,7 @@ def results_of(model: str, overrides: Sequence[str] = ()) -> Iterator[Result]:
 
 def _outcome(name: str, attempt: Callable[[], str | None], origin: str) -> Result:
     try:
-        with torch.random.fork_rng(devices=[]), _console.talkative(False), warnings.catch_warnings():
+        with torch.random.fork_rng(devices=[]), console.talkative(False), warnings.catch_warnings():
             warnings.simplefilter("ignore", OgiveWarning)
             torch.default_generator.manual_seed(0)
             return Result(name, "ok", attempt() or "")

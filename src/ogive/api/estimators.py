@@ -7,10 +7,10 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from ogive._api import fit
-from ogive._errors import OgiveError
+from ogive.api.fitting import fit
+from ogive.core.errors import OgiveError
 from ogive.files._frames import from_array, is_pandas
-from ogive.scoring.distribution import Distribution
+from ogive.predict.distribution import Distribution
 
 try:
     from sklearn.base import BaseEstimator, RegressorMixin

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from ogive._config import Config
-from ogive._config.job import FROM_A_FRAME, TOP_KEYS, Job
-from ogive._config.loading import load_config
-from ogive._config.overrides import value_of
-from ogive._errors import OgiveError
-from ogive._launch import launch
-from ogive._model import Model
-from ogive._signals import Interrupted
+from ogive.config import Config
+from ogive.config.job import FROM_A_FRAME, TOP_KEYS, Job
+from ogive.config.loading import load_config
+from ogive.config.overrides import value_of
+from ogive.core.errors import OgiveError
+from ogive.model.model import Model
+from ogive.run.launch import launch
+from ogive.system.signals import Interrupted
 
 _Folder = str | os.PathLike[str] | None
 

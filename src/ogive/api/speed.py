@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import lightning
 import torch
 
-from ogive import _console
-from ogive._config.job import Job
-from ogive._errors import OgiveError
+from ogive.config.job import Job
+from ogive.core.errors import OgiveError
 from ogive.data.module import DataModule
+from ogive.system import console
 from ogive.training import setup
 from ogive.training.fit import fit
 from ogive.training.members import sampler_for
@@ -41,7 +41,7 @@ def timings(job: Job, batch_sizes: Sequence[int] = (), seconds: float = 0.5) -> 
         seen.add(size)
         for device in ["cpu", *setup.gpus()]:
             for engine in ("plain", "fused"):
-                _console.note(f"Timing {device}, {engine}, batches of {size:,}")
+                console.note(f"Timing {device}, {engine}, batches of {size:,}")
                 try:
                     yield Timing(device, engine, size, _seconds_a_step(job, data, device, engine, seconds))
                 except (OgiveError, torch.OutOfMemoryError) as error:
@@ -78,7 +78,7 @@ def _seconds_a_step(job: Job, data: DataModule, device: str, engine: Any, least:
         sampler, watch = sampler_for(members, data._sampler), _Stopwatch(steps)
         sampler.held_out = sampler.held_out[:, :0]
         watched = trainer | {"accelerator": device, "callbacks": [watch], "logger": False}
-        with _console.talkative(False):
+        with console.talkative(False):
             fit(members, data._source, sampler, replace(settings, max_steps=steps, trainer=watched))
         return watch.seconds
 

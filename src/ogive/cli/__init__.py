@@ -7,9 +7,9 @@ import sys
 from collections.abc import Sequence
 
 import ogive
-from ogive import _console, _ranks, _signals
-from ogive._cli.usage import COMMANDS, overview
-from ogive._errors import OgiveError, suggestion
+from ogive.cli.usage import COMMANDS, overview
+from ogive.core.errors import OgiveError, suggestion
+from ogive.system import console, ranks, signals
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -25,28 +25,28 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if "-h" in rest or "--help" in rest:
             print(COMMANDS[name].help(name))
             return 0
-        with _signals.handled_by(_signals.interrupt), _console.speaking():
+        with signals.handled_by(signals.interrupt), console.speaking():
             return _dispatch(name, rest)
     except OgiveError as error:
-        if not _ranks.has_followed():
-            _console.say("error", error)
+        if not ranks.has_followed():
+            console.say("error", error)
         return 2
     except BrokenPipeError:  # the reader, such as `head`, has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except KeyboardInterrupt as interruption:
-        if not _ranks.has_followed():
+        if not ranks.has_followed():
             print("Interrupted.", *getattr(interruption, "__notes__", []), file=sys.stderr)
         return 128 + getattr(interruption, "number", signal.SIGINT)
 
 
 def _dispatch(name: str, arguments: list[str]) -> int:
     """Under torchrun, training is shared and the first rank does anything else. Tasks of srun may be unrelated."""
-    place = _ranks.place() if "strategy=ddp" in arguments else _ranks.from_torchrun()
+    place = ranks.place() if "strategy=ddp" in arguments else ranks.from_torchrun()
     if name not in ("train", "backtest"):
         if place and place.rank:
             return 0
         place = None
-    with _ranks.together(place):
+    with ranks.together(place):
         module, _, function = COMMANDS[name].home.partition(":")
         return getattr(importlib.import_module(module), function)(arguments) or 0

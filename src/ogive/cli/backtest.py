@@ -6,13 +6,17 @@ from typing import Any
 
 import polars as pl
 
-from ogive import _console, _folder, _folds, _places, _ranks, files
-from ogive._cli import printing, runs
-from ogive._cli.request import Request, parse
-from ogive._config.job import Job
-from ogive._errors import OgiveError
-from ogive._launch import launch
-from ogive._model import beside
+from ogive import files
+from ogive.cli import printing
+from ogive.cli.request import Request, parse
+from ogive.config.job import Job
+from ogive.core.errors import OgiveError
+from ogive.model.model import beside
+from ogive.run import runs
+from ogive.run.folder import fresh_name, write_metrics
+from ogive.run.folds import FILE
+from ogive.run.launch import launch
+from ogive.system import console, places, ranks
 
 
 def backtest(arguments: list[str]) -> int:
@@ -32,22 +36,22 @@ def run_folds(request: Request) -> int:
     if config["data"].get("test_path"):
         raise OgiveError("a backtest makes its own test sets, so leave out data.test_path.")
     Job(config).refuse_idle_ranks()
-    out = _places.named(_ranks.agreed(request.value("resume") or config.get("out") or _folder.fresh_name("backtest")))
+    out = places.named(ranks.agreed(request.value("resume") or config.get("out") or fresh_name("backtest")))
 
     with runs.claimed(out, request):
         folders, results = [out / f"fold{fold + 1}" for fold in range(folds)], []
         for fold, folder in enumerate(folders):
-            _console.note(f"Fold {fold + 1} of {folds}")
-            job = Job(_ranks.agreed(runs.carried_on(config, folder) if _ranks.is_first() else config))
+            console.note(f"Fold {fold + 1} of {folds}")
+            job = Job(ranks.agreed(runs.carried_on(config, folder) if ranks.is_first() else config))
             results.append(launch(job, (fold, folds)).metrics)
-        if _ranks.is_first():
+        if ranks.is_first():
             _gather_predictions(folders, out / "predictions.csv")
             _report(results, out)
     return 0
 
 
 def _gather_predictions(folders: list[Path], path: Path) -> None:
-    parts = [pl.read_parquet(folder / _folds.FILE, glob=False, hive_partitioning=False) for folder in folders]
+    parts = [pl.read_parquet(folder / FILE, glob=False, hive_partitioning=False) for folder in folders]
     numbered = [beside(part, pl.DataFrame({"fold": [fold] * part.height})) for fold, part in enumerate(parts, 1)]
     files.write(pl.concat([part for part in numbered if part.height], how="vertical_relaxed"), path)
 
@@ -58,7 +62,7 @@ def _report(results: list[dict[str, Any]], out: Path) -> None:
     means = {key: statistics.fmean(result[key] for result in results) for key in scored}
     each = {f"fold{fold}/{key}": result[key] for fold, result in enumerate(results, 1) for key in means}
     seconds = sum(result["train/seconds"] for result in results)
-    _folder.write_metrics(out, {"folds": len(results), **means, "train/seconds": seconds, **each})
+    write_metrics(out, {"folds": len(results), **means, "train/seconds": seconds, **each})
     columns = [key for key in (*(f"test/{name}" for name in printing.SCORES), "baseline/crps") if key in means]
     labelled = [*((str(fold), result) for fold, result in enumerate(results, 1)), ("mean", means)]
     printing.table(["fold", *columns], [[label, *(result[key] for key in columns)] for label, result in labelled])

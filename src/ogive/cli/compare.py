@@ -9,10 +9,11 @@ from typing import Any
 
 import yaml
 
-from ogive import _console, _folder, _places
-from ogive._cli import printing
-from ogive._config import flat
-from ogive._errors import OgiveError, listing
+from ogive.cli import printing
+from ogive.config import flat
+from ogive.core.errors import OgiveError, listing
+from ogive.run.folder import COMMAND, is_finished, is_run
+from ogive.system import console, places
 
 _MOST_KEYS = 6
 _SCORES = ("val/crps", "test/crps", "test/rmse", "test/coverage90", "train/seconds")
@@ -34,7 +35,7 @@ class Entry:
 def compare(arguments: list[str]) -> None:
     if not arguments:
         raise OgiveError("name the folders to compare, as in: ogive compare runs/sweep runs/houses")
-    folders = [folder for name in arguments for folder in _finished(_places.named(name))]
+    folders = [folder for name in arguments for folder in _finished(places.named(name))]
     if not folders:
         raise OgiveError(f"there is no finished run in {listing(arguments)}.")
     show(list({folder.resolve(): folder for folder in folders}.values()))
@@ -44,11 +45,11 @@ def _finished(folder: Path) -> list[Path]:
     """Every run at or below `folder`. A backtest counts as one."""
     if not folder.exists():
         raise OgiveError(f"{folder} does not exist. Name the folder of a run, a sweep or a backtest.")
-    is_backtest = (folder / _folder.COMMAND).exists() and (folder / "fold1").is_dir()
-    if _folder.is_finished(folder) and (is_backtest or (folder / "config.yaml").is_file()):
+    is_backtest = (folder / COMMAND).exists() and (folder / "fold1").is_dir()
+    if is_finished(folder) and (is_backtest or (folder / "config.yaml").is_file()):
         return [folder]
-    if is_backtest or _folder.is_run(folder) or (folder / "error.txt").exists():
-        _console.warn(f"{folder} has not finished, and is left out.")
+    if is_backtest or is_run(folder) or (folder / "error.txt").exists():
+        console.warn(f"{folder} has not finished, and is left out.")
         return []
     children = [child for child in folder.glob("[!.]*") if child.is_dir() and not child.is_symlink()]
     return [run for child in sorted(children, key=lambda path: (len(path.name), path)) for run in _finished(child)]
@@ -108,6 +109,6 @@ def _text(settings: dict[str, Any], key: str) -> str:
 def _warn_if_unlike(entries: list[Entry]) -> None:
     keys = [*(f"data.{name}" for name in _TASK), "folds"]
     if unlike := [key for key in keys if len({repr(entry.settings.get(key) or None) for entry in entries}) > 1]:
-        _console.warn(f"these runs differ in {listing(unlike)}, so their scores do not measure the same thing.")
+        console.warn(f"these runs differ in {listing(unlike)}, so their scores do not measure the same thing.")
     if unranked := [entry.folder for entry in entries if not math.isfinite(entry.score)]:
-        _console.warn(f"with nothing held out there is no val/crps, so these are not ranked: {listing(unranked)}.")
+        console.warn(f"with nothing held out there is no val/crps, so these are not ranked: {listing(unranked)}.")

@@ -1,11 +1,12 @@
 """`ogive check` and `ogive speed`."""
 
-from ogive import _check, _speed
-from ogive._cli import printing
-from ogive._cli.request import parse
-from ogive._config import overrides as grammar
-from ogive._config.job import Job
-from ogive._errors import OgiveError
+from ogive.api import conformance
+from ogive.api.speed import advice, timings
+from ogive.cli import printing
+from ogive.cli.request import parse
+from ogive.config import overrides as grammar
+from ogive.config.job import Job
+from ogive.core.errors import OgiveError
 
 
 def check(arguments: list[str]) -> None:
@@ -13,11 +14,11 @@ def check(arguments: list[str]) -> None:
     if not model:
         raise OgiveError("model= must name the plugin to check. `ogive plugins` lists them.")
     results = []
-    for result in _check.results_of(model, _without(arguments, "model")):
+    for result in conformance.results_of(model, _without(arguments, "model")):
         detail = "" if result.status == "failed" else result.detail
         print(f"{result.check:<15}{result.status:<9}{detail}".rstrip(), flush=True)
         results.append(result)
-    _check.refuse_failures(model, results)
+    conformance.refuse_failures(model, results)
 
 
 def speed(arguments: list[str]) -> None:
@@ -33,15 +34,15 @@ def speed(arguments: list[str]) -> None:
     except ValueError:
         raise OgiveError("batch_sizes= and seconds= must be positive, as in batch_sizes=[64,512] seconds=2.") from None
     job = Job(request._replace(overrides=_without(request.overrides, "batch_sizes", "seconds")).config())
-    results = list(_speed.timings(job, batch_sizes, seconds))
-    advice = _speed.advice(results)
+    results = list(timings(job, batch_sizes, seconds))
+    verdict = advice(results)
     rows = [
         [*timing[:3], *((timing.seconds * 1e6, timing.batch_size / timing.seconds) if timing.seconds else (None, None))]
         for timing in results
     ]
     printing.table(["device", "engine", "batch", "microseconds/step", "examples/second"], rows)
     obstacles = dict.fromkeys(f"{timing.device}: {timing.obstacle}" for timing in results if timing.obstacle)
-    print("", *obstacles, advice, sep="\n")
+    print("", *obstacles, verdict, sep="\n")
 
 
 def _without(overrides: list[str], *keys: str) -> list[str]:

@@ -1,7 +1,7 @@
 """`ogive export`."""
 
-from ogive._cli.use import keys, levels
-from ogive._model import load
+from ogive.cli.use import keys, levels
+from ogive.model.model import load
 
 
 def export(arguments: list[str]) -> None:

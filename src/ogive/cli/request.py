@@ -3,11 +3,11 @@
 import argparse
 from typing import NamedTuple, NoReturn
 
-from ogive._config import Config
-from ogive._config import overrides as grammar
-from ogive._config.composing import Composer
-from ogive._config.loading import load_config
-from ogive._errors import OgiveError, suggestion
+from ogive.config import Config
+from ogive.config import overrides as grammar
+from ogive.config.composing import Composer
+from ogive.config.loading import load_config
+from ogive.core.errors import OgiveError, suggestion
 
 
 class Request(NamedTuple):

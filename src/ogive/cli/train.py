@@ -2,14 +2,15 @@
 
 from omegaconf import OmegaConf
 
-from ogive import _folder, _ranks
-from ogive._cli import printing, runs
-from ogive._cli.backtest import run_folds
-from ogive._cli.request import parse
-from ogive._config.job import Job
-from ogive._config.overrides import escaped
-from ogive._errors import OgiveError
-from ogive._launch import launch
+from ogive.cli import printing
+from ogive.cli.backtest import run_folds
+from ogive.cli.request import parse
+from ogive.config.job import Job
+from ogive.config.overrides import escaped
+from ogive.core.errors import OgiveError
+from ogive.run import folder, runs
+from ogive.run.launch import launch
+from ogive.system import ranks
 
 
 def train(arguments: list[str]) -> int:
@@ -22,7 +23,7 @@ def train(arguments: list[str]) -> int:
             raise OgiveError("folds= is for `ogive backtest`, which takes all of train's keys too.")
         return run_folds(request)
     if request.multirun:
-        from ogive._cli.sweep import multirun
+        from ogive.run.sweep import multirun
 
         return multirun(request)
     for key in ("search", "hydra/launcher", "hydra/sweeper", "hydra.sweep.dir", "hydra.mode"):
@@ -34,7 +35,7 @@ def train(arguments: list[str]) -> int:
         raise OgiveError("this config has a search, which is a sweep. Add -m.")
     job = Job(config)
     job.refuse_idle_ranks()
-    out = config.get("out") or request.value("hydra.run.dir") or _folder.fresh_name(config["model"]["name"])
-    config["out"] = _ranks.agreed(str(out))
+    out = config.get("out") or request.value("hydra.run.dir") or folder.fresh_name(config["model"]["name"])
+    config["out"] = ranks.agreed(str(out))
     printing.run_summary(launch(job).metrics, config["out"])
     return 0

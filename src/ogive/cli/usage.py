@@ -40,25 +40,25 @@ _PREDICT = """
   escape=false          do not guard text that a spreadsheet would run as a formula"""
 
 COMMANDS = {
-    "train": Command("ogive._cli.train:train", "[KEY=VALUE ...]", "Train a model, score it and save it.", _TRAIN),
+    "train": Command("ogive.cli.train:train", "[KEY=VALUE ...]", "Train a model, score it and save it.", _TRAIN),
     "predict": Command(
-        "ogive._cli.use:predict", "run=DIR input=FILE output=FILE", "Predict with a saved model.", _PREDICT + _READING
+        "ogive.cli.use:predict", "run=DIR input=FILE output=FILE", "Predict with a saved model.", _PREDICT + _READING
     ),
-    "evaluate": Command("ogive._cli.use:evaluate", "run=DIR input=FILE", "Score a model on labelled data.", _READING),
+    "evaluate": Command("ogive.cli.use:evaluate", "run=DIR input=FILE", "Score a model on labelled data.", _READING),
     "backtest": Command(
-        "ogive._cli.backtest:backtest", "[train's keys] folds=N", "Refit and score on N folds, in time order if any."
+        "ogive.cli.backtest:backtest", "[train's keys] folds=N", "Refit and score on N folds, in time order if any."
     ),
     "export": Command(
-        "ogive._cli.export:export", "run=DIR output=FILE.onnx [quantiles=[0.05,0.5,0.95]]", "Write a model as ONNX."
+        "ogive.cli.export:export", "run=DIR output=FILE.onnx [quantiles=[0.05,0.5,0.95]]", "Write a model as ONNX."
     ),
-    "compare": Command("ogive._cli.compare:compare", "DIR ...", "Rank runs, sweeps and backtests by validation CRPS."),
+    "compare": Command("ogive.cli.compare:compare", "DIR ...", "Rank runs, sweeps and backtests by validation CRPS."),
     "speed": Command(
-        "ogive._cli.diagnose:speed",
+        "ogive.cli.diagnose:speed",
         "[train's keys] [batch_sizes=[N,...]] [seconds=0.5]",
         "Time training on each device and engine here, and say which to use.",
     ),
-    "check": Command("ogive._cli.diagnose:check", "model=NAME [KEY=VALUE ...]", "Check that a plugin conforms."),
-    "plugins": Command("ogive._cli.use:plugins", "", "List the models and heads, and where each comes from."),
+    "check": Command("ogive.cli.diagnose:check", "model=NAME [KEY=VALUE ...]", "Check that a plugin conforms."),
+    "plugins": Command("ogive.cli.use:plugins", "", "List the models and heads, and where each comes from."),
 }
 
 

@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from dataclasses import fields
 from typing import Any
 
-from ogive import _places, _registry, files
-from ogive._cli import printing
-from ogive._config import overrides as grammar
-from ogive._errors import OgiveError, suggestion
-from ogive._model import Model, beside, load
+from ogive import files
+from ogive.cli import printing
+from ogive.config import overrides as grammar
+from ogive.core.errors import OgiveError, suggestion
+from ogive.model.model import Model, beside, load
+from ogive.plugin import registry
+from ogive.system import places
 
 _READING = [field.name for field in fields(files.ReadOptions)]
 
@@ -43,7 +45,7 @@ def _opened(given: dict[str, str]) -> tuple[Model, files.Table]:
 
 def predict(arguments: list[str]) -> None:
     given = keys(arguments, ["run", "input", "output"], ["quantiles", "escape", "device", *_READING])
-    source, output = (_places.named(given[key]) for key in ("input", "output"))
+    source, output = (places.named(given[key]) for key in ("input", "output"))
     escape = given.get("escape", "true").lower()
     if escape not in ("true", "false"):
         raise OgiveError(f"escape must be true or false, not {escape}.")
@@ -67,7 +69,7 @@ def evaluate(arguments: list[str]) -> None:
 def plugins(arguments: list[str]) -> None:
     if arguments:
         raise OgiveError("`ogive plugins` takes no arguments.")
-    catalog = _registry.discover()
+    catalog = registry.discover()
     rows = [
         [plugin.name, f"{plugin.cls.kind} model" if plugin.group == "model" else "head", plugin.origin]
         for plugin in catalog.plugins

@@ -17,10 +17,12 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
-from ogive import _arguments, _places, _registry
-from ogive._config import Config, flat
-from ogive._config import overrides as grammar
-from ogive._errors import OgiveError, suggestion
+from ogive.config import Config, flat
+from ogive.config import overrides as grammar
+from ogive.core import arguments
+from ogive.core.errors import OgiveError, suggestion
+from ogive.plugin import registry
+from ogive.system import places
 
 GROUPS = ("model", "head", "data", "optim", "trainer", "strategy", "logger", "callbacks", "experiment", "search")
 _LAUNCHERS = ("joblib", "submitit_local", "submitit_slurm")
@@ -37,9 +39,9 @@ class Composer:
     @contextmanager
     def loader(self) -> Iterator[ConfigLoaderImpl]:
         setup_globals()
-        search_path = create_config_search_path(str(_places.shipped("conf")))
+        search_path = create_config_search_path(str(places.shipped("conf")))
         if self.directory is not None:
-            folder = _places.named(self.directory).absolute()
+            folder = places.named(self.directory).absolute()
             if not folder.is_dir():
                 raise OgiveError(f"--config-dir {self.directory} is not a folder.")
             search_path.prepend("command-line", f"file://{folder}", anchor=None)
@@ -81,7 +83,7 @@ class Composer:
         if group == "hydra/launcher" and option in _LAUNCHERS:
             return OgiveError(f"hydra/launcher={option} is not installed. Add it with: pip install 'ogive[launchers]'")
         if group in ("model", "head"):
-            _registry.discover().find(group, option)
+            registry.discover().find(group, option)
         options = [name for name in error.options or [] if not name.startswith("_")]
         return OgiveError(f"{group}={option} is unknown. {suggestion(option, options)}")
 
@@ -130,13 +132,13 @@ def _own_store() -> Iterator[None]:
         theirs = store.repo
         store.repo = {name: node for name, node in theirs.items() if name.startswith(("hydra", "_"))}
         try:
-            _store_plugins(store, _registry.discover())
+            _store_plugins(store, registry.discover())
             yield
         finally:
             store.repo = theirs
 
 
-def _store_plugins(store: ConfigStore, catalog: _registry.Catalog) -> None:
+def _store_plugins(store: ConfigStore, catalog: registry.Catalog) -> None:
     """Each plugin becomes an option of its group, with a key for each of its arguments."""
     for plugin in catalog.plugins:
         node: Config = {plugin.group: {"name": plugin.name, **_argument_defaults(plugin)}}
@@ -151,9 +153,9 @@ def _store_plugins(store: ConfigStore, catalog: _registry.Catalog) -> None:
         store.store(plugin.name, node, group=plugin.group, package="_global_", provider="ogive")
 
 
-def _argument_defaults(plugin: _registry.Plugin) -> Config:
+def _argument_defaults(plugin: registry.Plugin) -> Config:
     defaults = {
         name: "???" if parameter.default is inspect.Parameter.empty else parameter.default
-        for name, parameter in _arguments.parameters(plugin.cls, plugin.supplied).items()
+        for name, parameter in arguments.parameters(plugin.cls, plugin.supplied).items()
     }
-    return {name: value for name, value in defaults.items() if _arguments.is_data(value)}
+    return {name: value for name, value in defaults.items() if arguments.is_data(value)}

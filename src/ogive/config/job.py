@@ -10,19 +10,22 @@ import hydra.utils
 import lightning
 from hydra.errors import InstantiationException
 
-from ogive import _console, _examples, _folder, _places, _ranks, _registry
-from ogive._arguments import Count, checked, parameters
-from ogive._blueprint import Blueprint
-from ogive._config import Config, strategies
-from ogive._config.composing import GROUPS
-from ogive._config.overrides import escaped
-from ogive._contracts import Spec
-from ogive._errors import OgiveError, suggestion
-from ogive.data.codec import Codec
+from ogive.config import Config, strategies
+from ogive.config.composing import GROUPS
+from ogive.config.overrides import escaped
+from ogive.core.arguments import Count, checked, parameters
+from ogive.core.contracts import Spec
+from ogive.core.errors import OgiveError, suggestion
+from ogive.data import examples
 from ogive.data.module import DataModule
-from ogive.data.options import DataOptions
 from ogive.data.table import TableDataModule
-from ogive.training.module import Module
+from ogive.encoding.codec import Codec
+from ogive.encoding.options import DataOptions
+from ogive.plugin import registry
+from ogive.plugin.blueprint import Blueprint
+from ogive.plugin.module import Module
+from ogive.run import folder
+from ogive.system import console, places, ranks
 from ogive.training.recipe import Recipe
 from ogive.training.setup import Settings
 
@@ -68,8 +71,8 @@ class Job:
             raise OgiveError("\n".join(dict.fromkeys(faults)))
 
     @property
-    def plugin(self) -> _registry.Plugin:
-        return _registry.discover().find("model", self.config["model"]["name"])
+    def plugin(self) -> registry.Plugin:
+        return registry.discover().find("model", self.config["model"]["name"])
 
     @property
     def seed(self) -> int:
@@ -77,7 +80,7 @@ class Job:
 
     @property
     def out(self) -> Path | None:
-        return _places.named(self.config["out"]) if self.config.get("out") else None
+        return places.named(self.config["out"]) if self.config.get("out") else None
 
     @property
     def is_distributed(self) -> bool:
@@ -88,7 +91,7 @@ class Job:
         return strategies.processes(self._checked_settings())
 
     def refuse_idle_ranks(self) -> None:
-        place = _ranks.from_torchrun()
+        place = ranks.from_torchrun()
         if place and place.world_size > 1 and not self.is_distributed:
             raise OgiveError(f"{place.world_size} processes were started for one run. Add strategy=ddp.")
 
@@ -103,7 +106,7 @@ class Job:
             raise OgiveError(f"model={plugin.name} is a {plugin.cls.kind} model, and the data is of kind {kind}.")
         has_own_head = plugin.cls.loss is not Module.loss and plugin.cls.quantiles is not Module.quantiles
         if has_own_head and "head" in plugin.defaults and self.config["head"]["name"] != plugin.defaults["head"]:
-            _console.warn(f"model={plugin.name} brings its own loss and quantiles, and may ignore the head.")
+            console.warn(f"model={plugin.name} brings its own loss and quantiles, and may ignore the head.")
 
     def _data_types(self) -> tuple[Any, Any]:
         if self.config["data"]["kind"] == "table":
@@ -126,7 +129,7 @@ class Job:
         if isinstance(source, str) and source == FROM_A_FRAME:
             raise OgiveError("this run was given its data as a frame. Name a file with data.path=FILE.")
         if source is None:
-            source, own = _examples.load(self.config["data"].get("example"))
+            source, own = examples.load(self.config["data"].get("example"))
             unset = {name: parameter.default for name, parameter in parameters(self._data_types()[1]).items()}
             keys |= {name: value for name, value in own.items() if keys.get(name) in (None, [], unset[name])}
         return self._data_types()[0](source, seed=self.seed, _codec=codec, _fold=fold, **keys)
@@ -149,7 +152,7 @@ class Job:
 
     def blueprint(self, spec: Spec | None = None) -> Blueprint:
         model, head = self._section("model", spec), dict(self.config["head"])
-        plugins = self.plugin, _registry.discover().find("head", head.pop("name"))
+        plugins = self.plugin, registry.discover().find("head", head.pop("name"))
         del model["name"]
         members = checked(_members, {"members": model.pop("members", 1)}, "model.")["members"]
         model, head = (
@@ -194,7 +197,7 @@ class Job:
         if out is None:
             return replace(settings, trainer=trainer)
         trainer.setdefault("default_root_dir", str(out))
-        return replace(settings, trainer=trainer, checkpoint=_folder.checkpoint(out))
+        return replace(settings, trainer=trainer, checkpoint=folder.checkpoint(out))
 
 
 def _members(members: Count) -> None:

@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ogive import _folder, _places, _store
-from ogive._config import Config, flat
-from ogive._config import overrides as grammar
-from ogive._config.composing import GROUPS, Composer
-from ogive._errors import OgiveError
+from ogive.config import Config, flat
+from ogive.config import overrides as grammar
+from ogive.config.composing import GROUPS, Composer
+from ogive.core.errors import OgiveError
+from ogive.model import store
+from ogive.run.folder import resume_key
+from ogive.system import places
 
 # What a resumed run may change without changing its result.
 _FREE_ON_RESUME = (
@@ -25,7 +27,7 @@ _FREE_ON_RESUME = (
 
 def load_config(overrides: Sequence[str], composer: Composer | None = None) -> Config:
     if folder := grammar.value_of(list(overrides), "resume"):
-        return _resumed(_places.named(folder), overrides)
+        return _resumed(places.named(folder), overrides)
     composer = composer or Composer()
     return composer.compose(with_init(overrides, composer))
 
@@ -35,7 +37,7 @@ def with_init(overrides: Sequence[str], composer: Composer) -> list[str]:
     folder = grammar.value_of(list(overrides), "init")
     if folder is None or composer.name != "train":
         return list(overrides)
-    saved = _store.load(_places.named(folder))
+    saved = store.load(places.named(folder))
     blueprint, given = saved.blueprint, {key: value for _, key, value in map(grammar.split, overrides)}
     for group, name in {"model": blueprint.plugin, "head": blueprint.head}.items():
         if given.get(group, name) != name:
@@ -75,7 +77,7 @@ def _resumed(folder: Path, overrides: Sequence[str]) -> Config:
             is_changed = saved[key].get("name") != value
         elif key in ("out", "init"):
             before = folder if key == "out" else saved["init"]
-            is_changed = _places.named(config[key] or before).resolve() != _places.named(before).resolve()
+            is_changed = places.named(config[key] or before).resolve() != places.named(before).resolve()
         elif key == "trainer":
             config["trainer"]["accelerator"], is_changed = value, False
         else:
@@ -83,6 +85,6 @@ def _resumed(folder: Path, overrides: Sequence[str]) -> Config:
         if is_changed:
             raise OgiveError(
                 f"resume carries a run on as it was planned, so {key} cannot change. "
-                f"Use {_folder.resume_key(folder)} alone, or init= to train a finished model further."
+                f"Use {resume_key(folder)} alone, or init= to train a finished model further."
             )
     return config | {"out": str(folder), "resume": str(folder)}

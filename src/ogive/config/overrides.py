@@ -7,7 +7,7 @@ from typing import Any
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
-from ogive._errors import OgiveError
+from ogive.core.errors import OgiveError
 
 PATHS = {"data.path", "data.test_path", "data.labels", "out", "resume", "init"}
 _TEXTS = {"hydra.run.dir", *PATHS} | {f"data.{key}" for key in ("target", "weight", "time", "hour", "series")}

@@ -8,9 +8,9 @@ import torch
 from lightning.pytorch.plugins.environments import LightningEnvironment, TorchElasticEnvironment
 from lightning.pytorch.strategies import ParallelStrategy
 
-from ogive import _ranks
-from ogive._config import Config
-from ogive._errors import OgiveError
+from ogive.config import Config
+from ogive.core.errors import OgiveError
+from ogive.system import ranks
 from ogive.training.setup import Settings, resolve_accelerator
 
 # Looking for unused parameters also keeps DDP's buckets as they began, so a resumed run adds up in the same order.
@@ -63,7 +63,7 @@ def arguments(section: Config, trainer: Config, build: Callable[[Config, str], A
     """The cluster environment is always named, or Lightning would guess one from the shell and start processes."""
     keys = {key: value for key, value in section.items() if key != "name"}
     plugins, devices = trainer.get("plugins", []), trainer.get("devices")
-    place = _ranks.place()
+    place = ranks.place()
     if not is_distributed(section):
         if keys and "_target_" not in keys:
             raise OgiveError(f"strategy.{min(keys)} needs strategy=ddp.")

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from ogive._errors import OgiveError, suggestion
+from ogive.core.errors import OgiveError, suggestion
 
 
 @dataclass(frozen=True)

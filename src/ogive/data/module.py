@@ -10,10 +10,10 @@ import lightning
 import torch
 from torch import Tensor
 
-from ogive._contracts import Batch, Sampler, Source, Spec
-from ogive._errors import OgiveError
-from ogive.data.codec import Codec, Examples
-from ogive.data.options import DataOptions
+from ogive.core.contracts import Batch, Sampler, Source, Spec
+from ogive.core.errors import OgiveError
+from ogive.encoding.codec import Codec, Examples
+from ogive.encoding.options import DataOptions
 
 
 class DataModule(lightning.LightningDataModule, ABC):

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ogive._contracts import Sampler
-from ogive._errors import OgiveError
+from ogive.core.contracts import Sampler
+from ogive.core.errors import OgiveError
 
 _MOST_HELD_OUT = 20_000  # rows per member, by default; more would not change when training stops
 

@@ -6,16 +6,17 @@ from typing import Any
 import numpy as np
 import torch
 
-from ogive import _console, files
-from ogive._arguments import checked
-from ogive._errors import OgiveError, listing
+from ogive import files
+from ogive.core.arguments import checked
+from ogive.core.errors import OgiveError, listing
 from ogive.data import splits
-from ogive.data.columns import clock
-from ogive.data.encoder import Encoder, declared_roles
 from ogive.data.module import DataModule
-from ogive.data.options import DataOptions, targets, weights
-from ogive.data.reading import Reading
-from ogive.data.rows import RowSource, TableCodec, TargetScale, scored_rows
+from ogive.encoding.columns import clock
+from ogive.encoding.encoder import Encoder, declared_roles
+from ogive.encoding.options import DataOptions, targets, weights
+from ogive.encoding.reading import Reading
+from ogive.encoding.table import RowSource, TableCodec, TargetScale, scored_rows
+from ogive.system import console
 
 _FEWEST_ROWS = 2
 
@@ -79,7 +80,7 @@ class TableDataModule(DataModule):
         if time and follows_time:
             encoder = replace(encoder, columns=[*encoder.columns, clock(training, time, truth, options.scale)])
         if truth.min() == truth.max():
-            _console.warn(f'the target "{target}" is constant: every training row holds {truth[0]:g}.')
+            console.warn(f'the target "{target}" is constant: every training row holds {truth[0]:g}.')
         scaling = TargetScale.fit(truth) if options.scale else TargetScale()
         reading = Reading.of(table, options)
         return TableCodec(target, weight, time, options.lower, options.upper, scaling, encoder, reading, len(rows))

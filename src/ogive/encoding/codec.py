@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 from torch import Tensor
 
-from ogive._contracts import Source, Spec
-from ogive.data.encoder import Encoder
+from ogive.core.contracts import Source, Spec
+from ogive.encoding.encoder import Encoder
 from ogive.files import Table
 
 

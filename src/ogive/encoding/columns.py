@@ -7,9 +7,9 @@ from typing import ClassVar
 import numpy as np
 import polars as pl
 
-from ogive import _console
-from ogive._errors import OgiveError, listing
+from ogive.core.errors import OgiveError, listing
 from ogive.files import Table
+from ogive.system import console
 
 _FARTHEST = 1e6  # in scaled units; keeps float32 arithmetic finite whatever the input
 _SAMPLE = 200_000
@@ -100,7 +100,7 @@ class Category:
         codes = values.cast(self._type(), strict=False).to_physical().cast(pl.Int32)
         if warn and (count := codes.null_count() - values.null_count()):
             unseen = values.filter(codes.is_null()).drop_nulls().unique(maintain_order=True).head(4)
-            _console.warn(
+            console.warn(
                 f'column "{self.name}": {count:,} of {len(values):,} rows hold a level not seen in training '
                 f"(such as {listing(unseen)}); they are treated as unknown."
             )

@@ -9,11 +9,11 @@ import polars as pl
 import torch
 from torch import Tensor
 
-from ogive import _console
-from ogive._contracts import Rows, Spec
-from ogive._errors import OgiveError
-from ogive.data.columns import Calendar, Category, Column, Number
+from ogive.core.contracts import Rows, Spec
+from ogive.core.errors import OgiveError
+from ogive.encoding.columns import Calendar, Category, Column, Number
 from ogive.files import Table
+from ogive.system import console
 
 _ROLES: dict[str, Any] = {column.role: column for column in (Number, Category, Calendar)}
 
@@ -38,12 +38,12 @@ class Encoder:
         """Fit on all of `table`, which must hold training rows only. Names are the table's own."""
         columns: list[Column] = []
         left_out = {}
-        with _console.progress("Reading columns", len(names)) as done:
+        with console.progress("Reading columns", len(names)) as done:
             for count, name in enumerate(names):
                 values = table.column(name, "text" if name in categorical else "number" if name in numeric else None)
                 if reason := _useless(values, declared=name in categorical):
                     left_out[name] = reason
-                    _console.warn(f'column "{name}" is left out: {reason}.')
+                    console.warn(f'column "{name}" is left out: {reason}.')
                 elif values.dtype.is_numeric():
                     columns.append(Number.fit(table, name, scale))
                 else:

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ogive._arguments import Count, NonNegative, Positive, Share, Whole
-from ogive._errors import OgiveError
-from ogive.data.columns import numbers, refuse
-from ogive.data.encoder import resolve
+from ogive.core.arguments import Count, NonNegative, Positive, Share, Whole
+from ogive.core.errors import OgiveError
+from ogive.encoding.columns import numbers, refuse
+from ogive.encoding.encoder import resolve
 from ogive.files import ReadOptions, Table, read
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ogive import files
-from ogive.data.options import DataOptions
+from ogive.encoding.options import DataOptions
 
 
 @dataclass(frozen=True)

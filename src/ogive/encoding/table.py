@@ -7,15 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ogive import _console
-from ogive._contracts import Batch, Rows, Source, Spec
-from ogive._errors import OgiveError
-from ogive.data.codec import Codec, Examples
-from ogive.data.columns import center_and_scale, scaled
-from ogive.data.encoder import Encoder, hide_levels, hiding_rates
-from ogive.data.options import targets, weights
-from ogive.data.reading import Reading
+from ogive.core.contracts import Batch, Rows, Source, Spec
+from ogive.core.errors import OgiveError
+from ogive.encoding.codec import Codec, Examples
+from ogive.encoding.columns import center_and_scale, scaled
+from ogive.encoding.encoder import Encoder, hide_levels, hiding_rates
+from ogive.encoding.options import targets, weights
+from ogive.encoding.reading import Reading
 from ogive.files import Table
+from ogive.system import console
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ class TableCodec(Codec):
         truth = targets(table, table.require(self.target, "scoring"), self.lower, self.upper)
         weighted_by = self.weight and table.find(self.weight)
         if self.weight and not weighted_by:
-            _console.warn(f'{table.name} has no column "{self.weight}", so its rows count equally in the scores.')
+            console.warn(f'{table.name} has no column "{self.weight}", so its rows count equally in the scores.')
         weight = weights(table, weighted_by, ~np.isnan(truth)) if weighted_by else None
         rows = scored_rows(self.target, truth, weight)
         if not len(rows):
@@ -149,5 +149,5 @@ def scored_rows(target: str, truth: np.ndarray, weight: np.ndarray | None) -> np
     """The rows that count: those with a target, and with a weight above 0."""
     missing = np.isnan(truth)
     if missing.any():
-        _console.warn(f'{int(missing.sum()):,} of {len(truth):,} rows have no value of "{target}" and are left out.')
+        console.warn(f'{int(missing.sum()):,} of {len(truth):,} rows have no value of "{target}" and are left out.')
     return np.flatnonzero(~missing if weight is None else ~missing & (weight > 0))

@@ -12,10 +12,10 @@ from collections.abc import Callable
 from pathlib import PurePosixPath
 from typing import Any
 
-from ogive import _console
-from ogive._errors import OgiveError, listing
+from ogive.core.errors import OgiveError, listing
 from ogive.files._limits import check_size
 from ogive.files._source import reading
+from ogive.system import console
 
 ZIP = b"PK\x03\x04"
 _BLOCK = 2**24
@@ -83,7 +83,7 @@ def to_utf8(name: str, content: bytes, encoding: str | None) -> bytes:
         raise OgiveError(f"{name} is not a table that Ogive reads. Save it as CSV, xlsx, Parquet, Arrow or JSON lines.")
     if not _is_utf8(content):
         if _NOT_WESTERN.search(content):
-            _console.warn(
+            console.warn(
                 f"{name} is not UTF-8 and was read as Windows-1252, which looks wrong for it. "
                 "Name its encoding, as in data.encoding=cp1251 or data.encoding=shift_jis."
             )

@@ -2,8 +2,7 @@
 
 import polars as pl
 
-from ogive import _console
-from ogive._errors import OgiveError
+from ogive.core.errors import OgiveError
 from ogive.files import _numbers, _text, _times
 from ogive.files._cells import Cells, listed
 from ogive.files._context import sample
@@ -11,6 +10,7 @@ from ogive.files._number_columns import to_numbers, warn_of_codes
 from ogive.files._options import Kind
 from ogive.files._source import shown
 from ogive.files._time_columns import are_day_numbers, readings, to_times
+from ogive.system import console
 
 _MOST = 0.8  # past this share of numbers or dates, the other cells are faults
 _FEW_LEVELS = 20
@@ -39,7 +39,7 @@ def read_column(cells: Cells, kind: Kind | None) -> pl.Series:
     if kind is None and are_day_numbers(cells, numbers):
         if cells.context.options.date_format == "excel":
             return to_times(cells)
-        _console.warn(f"{cells.title} seems to hold a spreadsheet's day numbers. If so, add data.date_format=excel.")
+        console.warn(f"{cells.title} seems to hold a spreadsheet's day numbers. If so, add data.date_format=excel.")
     warn_of_codes(cells, numbers)
     return numbers
 
@@ -78,7 +78,7 @@ def _infer(cells: Cells) -> Kind:
         if dated > numeric and dated >= _MOST * len(some):
             return "time"
         if dated > numeric and dated >= len(some) / 2:
-            _console.warn(f"{cells.title} mixes dates with other text, and is read as categories.")
+            console.warn(f"{cells.title} mixes dates with other text, and is read as categories.")
             return "text"
     return _numbers_or_levels(cells, some) if numeric else "text"
 
@@ -95,7 +95,7 @@ def _numbers_or_levels(cells: Cells, some: pl.Series) -> Kind:
     if words.n_unique() <= numbers.n_unique() and share >= (0.5 if words.n_unique() <= 3 else _MOST):
         return "number"
     if share >= 0.3 or numbers.n_unique() > words.n_unique():
-        _console.warn(
+        console.warn(
             f"{cells.title} mixes numbers with text such as {shown(words[0])}, and is read as categories. "
             f"If that is right, add data.categorical={listed(cells.name)}; "
             f"if the text means missing, add data.na_values={listed(words[0])}."

@@ -11,12 +11,12 @@ from itertools import islice
 import numpy as np
 import polars as pl
 
-from ogive import _console
-from ogive._errors import OgiveError
+from ogive.core.errors import OgiveError
 from ogive.files import _limits
 from ogive.files._layout import TOP_ROWS, Layout, Row, cell_kind, find_layout, is_counter, to_source
 from ogive.files._options import ReadOptions
 from ogive.files._source import Source, shown
+from ogive.system import console
 
 _SEPARATORS = "\t;|,"  # a tie goes to the earlier, since commas are also found inside numbers
 _NO_SEPARATOR = "\x1f"
@@ -145,7 +145,7 @@ class _Splitter:
 
     def split(self, content: bytes, start: int) -> pl.DataFrame:
         parts = []
-        with _console.progress(f"Reading {self.name}", len(content) // _BLOCK_BYTES) as advance:
+        with console.progress(f"Reading {self.name}", len(content) // _BLOCK_BYTES) as advance:
             while start < len(content):
                 end = _block_end(content, start)
                 block = content[start:end]
@@ -253,4 +253,4 @@ def _warn_of_short_rows(source: Source, content: bytes, offset: int, separator: 
             "few fields. Where spaces separate them, write NA for a missing value."
         )
     if content.count(separator.encode(), offset) < source.height * (min(width, len(source.columns)) - 1):
-        _console.warn(f"some rows of {source.name} have fewer fields than its header; their last columns are missing.")
+        console.warn(f"some rows of {source.name} have fewer fields than its header; their last columns are missing.")

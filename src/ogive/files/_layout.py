@@ -10,11 +10,11 @@ from itertools import pairwise
 import numpy as np
 import polars as pl
 
-from ogive import _console
-from ogive._errors import OgiveError
+from ogive.core.errors import OgiveError
 from ogive.files._options import ReadOptions
 from ogive.files._source import Source, column_names, shown
 from ogive.files._text import MISSING
+from ogive.system import console
 
 Row = Sequence[str]  # stripped cells; an empty cell is ""
 
@@ -175,7 +175,7 @@ def _are_loose_numbers(row: Row) -> bool:
 def to_source(name: str, rows: Sequence[Row], layout: Layout, body: pl.DataFrame, separator: str | None) -> Source:
     """Name and trim `body`, which holds every row from `layout.start` on as text."""
     if layout.doubt:
-        _console.warn(f"{name} {layout.doubt}")
+        console.warn(f"{name} {layout.doubt}")
     written = [str(place) for place in range(body.width)] if layout.header is None else list(rows[layout.header])
     written = (written + [""] * body.width)[: body.width]
     written[0] = re.sub(r"^#+\s*(?!of\b)(?=\w)", "", written[0])
@@ -260,7 +260,7 @@ def _footer_start(name: str, body: pl.DataFrame, filled: np.ndarray, layout: Lay
         is_total = is_label and _TOTAL.fullmatch(cells[0]) and (body[:, place] == cells[0]).sum() <= 1
         if is_total or (is_remark and not is_marked and (is_apart or (place in layout.typed and len(cells) == 1))):
             what = "a total" if is_total else "a note"
-            _console.warn(f"row {layout.start + index + 1:,} of {name} ({shown(cells[0])}) is {what}, and is left out.")
+            console.warn(f"row {layout.start + index + 1:,} of {name} ({shown(cells[0])}) is {what}, and is left out.")
         elif not is_marked:
             break
         end = index

@@ -2,11 +2,11 @@
 
 import polars as pl
 
-from ogive import _console
-from ogive._errors import OgiveError
+from ogive.core.errors import OgiveError
 from ogive.files import _numbers, _text
 from ogive.files._cells import Cells, listed
 from ogive.files._source import shown
+from ogive.system import console
 
 _HIGH_CODES = frozenset([999, 999.9, 9999, 9999.9, 99999, 999999, 9999999])
 _LOW_CODES = frozenset([-99, -99.9, -99.99, -200, -999.25, -999.99, -32767, -32768, *(-code for code in _HIGH_CODES)])
@@ -98,7 +98,7 @@ def _settle_unit(cells: Cells, units: pl.Series) -> str:
 
 def _warn_of_errors(cells: Cells, written: pl.Series) -> None:
     if len(written) and len(errors := written.filter(written.str.contains(_text.SPREADSHEET_ERROR))):
-        _console.warn(f"{cells.title} holds spreadsheet errors such as {shown(errors.min())}; they count as missing.")
+        console.warn(f"{cells.title} holds spreadsheet errors such as {shown(errors.min())}; they count as missing.")
 
 
 def warn_of_codes(cells: Cells, numbers: pl.Series) -> None:
@@ -113,7 +113,7 @@ def warn_of_codes(cells: Cells, numbers: pl.Series) -> None:
         nearest = extreme(others)
         if isinstance(nearest, int | float) and nearest / code < 0.4 and others.n_unique() > 2:
             cells.context.codes_warned_of.add(code)
-            _console.warn(
+            console.warn(
                 f"{code:.10g} in {cells.title} looks like a missing-value code: it lies far from the other values. "
                 f"If it is one, add data.na_values=[{code:.10g}]."
             )

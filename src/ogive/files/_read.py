@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from ogive import _places
-from ogive._errors import OgiveError
+from ogive.core.errors import OgiveError
 from ogive.files import _bytes, _frames, _limits, _sheets, _stored
 from ogive.files._delimited import read_delimited
 from ogive.files._options import ReadOptions
 from ogive.files._source import Source
 from ogive.files._table import Table
+from ogive.system import places
 
 _DEFAULTS = ReadOptions()
 
@@ -46,7 +46,7 @@ def _open(source: Any, options: ReadOptions) -> Source:
         )
     if re.match(r"[a-zA-Z][a-zA-Z0-9]+://", str(source)):
         raise OgiveError(f"{source} is an address, and Ogive reads only local files. Download it first.")
-    path = _places.named(source)
+    path = places.named(source)
     try:
         return _open_path(path, options)
     except FileNotFoundError:

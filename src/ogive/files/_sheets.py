@@ -7,13 +7,13 @@ from typing import Any
 
 import polars as pl
 
-from ogive import _console
-from ogive._errors import OgiveError, listing, suggestion
+from ogive.core.errors import OgiveError, listing, suggestion
 from ogive.files import _limits
 from ogive.files._bytes import ZIP
 from ogive.files._layout import TOP_ROWS, find_layout, to_source
 from ogive.files._options import ReadOptions
 from ogive.files._source import Source, loose_name, reading, shown
+from ogive.system import console
 
 OLD_EXCEL = b"\xd0\xcf\x11\xe0"
 _TOP_CELLS = 100_000
@@ -77,7 +77,7 @@ def _choose_sheet(name: str, book: Any, wanted: str | None) -> str:
         raise OgiveError(f"{name} has no visible sheet with data. Choose one with data.sheet: {listing(sheets)}.")
     largest = max(sizes, key=sizes.__getitem__)
     if len(sizes) > 1:
-        _console.warn(
+        console.warn(
             f"{name} has several sheets, and the largest, {shown(largest)}, is read. "
             f"Choose with data.sheet: {listing(sizes)}."
         )

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from ogive import _console
-from ogive._errors import OgiveError, listing
+from ogive.core.errors import OgiveError, listing
 from ogive.files._limits import check_columns
+from ogive.system import console
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def column_names(source: str, written: Sequence[object]) -> list[str]:
                 seen[name] += 1
             names[place] = f"{name} ({seen[name]})"
             renamed.append(f'"{names[place]}"')
-    _console.warn(f"{source} repeats column names; the later ones are read as {listing(renamed)}.")
+    console.warn(f"{source} repeats column names; the later ones are read as {listing(renamed)}.")
     return names
 
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import polars as pl
 
-from ogive import _places
-from ogive._atomic import replacing
-from ogive._errors import OgiveError
+from ogive.core.errors import OgiveError
 from ogive.files._text import as_text
+from ogive.system import places
+from ogive.system.atomic import replacing
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _SUFFIXES = (*_SEPARATORS, ".parquet", ".xlsx")
@@ -21,7 +21,7 @@ _SHEET_ROWS, _SHEET_COLUMNS, _CELL_LETTERS, _CELL_DIGITS = 1_048_575, 16_384, 32
 
 def check_writable(path: str | os.PathLike[str]) -> None:
     """Refuse a path that `write` would, before the work is done."""
-    file = _places.named(path)
+    file = places.named(path)
     if os.path.isdir(file):  # noqa: PTH112 (the Path method raises for a name that is too long)
         raise OgiveError(f"{file} is a folder. Name a file, such as {file / 'predictions.csv'}.")
     if file.suffix.lower() not in _SUFFIXES:
@@ -34,7 +34,7 @@ def check_writable(path: str | os.PathLike[str]) -> None:
 def write(frame: pl.DataFrame, path: str | os.PathLike[str], escape: bool = True) -> None:
     """Write the whole file or nothing. With `escape`, CSV text that a spreadsheet would run gets an apostrophe."""
     check_writable(path)
-    file = _places.named(path)
+    file = places.named(path)
     suffix = file.suffix.lower()
     # Polars takes a name such as `^a$` for a pattern, so the work is done on columns named by position.
     names, body = frame.columns, pl.DataFrame([column.alias(str(place)) for place, column in enumerate(frame)])

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ogive._arguments import Count, Rule, checked
-from ogive._errors import OgiveError
+from ogive.core.arguments import Count, Rule, checked
+from ogive.core.errors import OgiveError
 from ogive.heads._base import Head
 
 Degree = Annotated[int, Rule("between 1 and 60", lambda degree: 1 <= degree <= 60)]

@@ -18,18 +18,19 @@ import torch
 from torch import Tensor, nn
 
 import ogive
-from ogive import _atomic, _console, _store
-from ogive._errors import OgiveError
-from ogive._graph import Arrays, Graph, sample_arrays
-from ogive.data.codec import Codec
-from ogive.scoring.distribution import valid_levels
+from ogive.core.errors import OgiveError
+from ogive.encoding.codec import Codec
+from ogive.model import store
+from ogive.model.graph import Arrays, Graph, sample_arrays
+from ogive.predict.distribution import valid_levels
+from ogive.system import atomic, console
 
 _OPSET = 18
 _OUTPUTS = ["quantiles", "mean"]
 _TRACED, _CHECKED = 3, (7, 1)  # batch sizes
 
 
-def export(parts: _store.Parts, path: Path, quantiles: Sequence[float]) -> None:
+def export(parts: store.Parts, path: Path, quantiles: Sequence[float]) -> None:
     levels = list(dict.fromkeys(valid_levels(quantiles).flatten().tolist()))
     plugin = parts.blueprint.plugin
     if not parts.forecaster._members[0].exportable:
@@ -41,10 +42,10 @@ def export(parts: _store.Parts, path: Path, quantiles: Sequence[float]) -> None:
     if not importlib.util.find_spec("onnx"):
         raise OgiveError('exporting needs the onnx extra: pip install "ogive[onnx]".')
     if not importlib.util.find_spec("onnxruntime"):
-        _console.warn("ONNX Runtime is not installed, so the exported file is not checked against the model.")
+        console.warn("ONNX Runtime is not installed, so the exported file is not checked against the model.")
 
-    description, weights = _store.pack(parts)
-    graph = Graph(_store.unpack(description, weights).forecaster, parts.codec, levels)  # a copy, on the CPU
+    description, weights = store.pack(parts)
+    graph = Graph(store.unpack(description, weights).forecaster, parts.codec, levels)  # a copy, on the CPU
     metadata = {"ogive.version": ogive.__version__, "ogive.quantiles": json.dumps(levels), "ogive.model": description}
     faults = []
     for dynamo in (False, True):  # tracing takes a tenth of the time, but knows fewer operators
@@ -55,7 +56,7 @@ def export(parts: _store.Parts, path: Path, quantiles: Sequence[float]) -> None:
         except Exception as error:  # a plugin may do anything
             faults.append(error)
         else:
-            return _atomic.write(path, content)
+            return atomic.write(path, content)
     cause = str(faults[0]).strip().partition("\n")[0][:300].rstrip(".")
     raise OgiveError(f"model={plugin} could not be exported, and nothing was written: {cause}.") from faults[0]
 

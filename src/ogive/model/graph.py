@@ -5,15 +5,15 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from ogive._contracts import Rows, Source, Spec
-from ogive.data.codec import Codec, Examples
-from ogive.data.rows import RowSource
-from ogive.data.series import stages
-from ogive.data.series.codec import SeriesCodec, SeriesExamples
+from ogive.core.contracts import Rows, Source, Spec
 from ogive.data.series.windows import ForecastSource, SequenceSource
-from ogive.scoring import grid
-from ogive.scoring.distribution import Distribution
-from ogive.scoring.forecaster import Forecaster
+from ogive.encoding.codec import Codec, Examples
+from ogive.encoding.series import stages
+from ogive.encoding.series.codec import SeriesCodec, SeriesExamples
+from ogive.encoding.table import RowSource
+from ogive.predict import grid
+from ogive.predict.distribution import Distribution
+from ogive.predict.forecaster import Forecaster
 
 Arrays = dict[str, Tensor]
 

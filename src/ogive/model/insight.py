@@ -7,18 +7,18 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils import _pytree as pytree
 
-from ogive import _console
-from ogive._contracts import Rows, Source, Spec, Windows
-from ogive.data.codec import Codec, Examples
-from ogive.data.columns import Category
-from ogive.data.series import stages
-from ogive.data.series.codec import SeriesCodec, SeriesExamples
-from ogive.scoring import grid
-from ogive.scoring.distribution import Distribution
-from ogive.scoring.forecaster import Forecaster, in_order
+from ogive.core.contracts import Rows, Source, Spec, Windows
+from ogive.encoding.codec import Codec, Examples
+from ogive.encoding.columns import Category
+from ogive.encoding.series import stages
+from ogive.encoding.series.codec import SeriesCodec, SeriesExamples
+from ogive.predict import grid
+from ogive.predict.distribution import Distribution
+from ogive.predict.forecaster import Forecaster, in_order
 from ogive.scoring.metrics import CRPS
+from ogive.system import console
+from ogive.system.torch_private import pytree
 
 _CELLS_AT_ONCE = 16_384
 
@@ -144,7 +144,7 @@ def importance(
     weight = torch.cat([trial.weight[part].sum(1) for trial, part in work])
     rises = torch.zeros(len(columns), len(weight), dtype=torch.float64)
     start = 0
-    with _console.progress("Shuffling columns", len(weight)) as show:
+    with console.progress("Shuffling columns", len(weight)) as show:
         for trial, part in work:
             index = trial.index[part]
             inputs = trial.source.gather(index).inputs

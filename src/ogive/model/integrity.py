@@ -12,11 +12,11 @@ import polars as pl
 import torch
 from torch.overrides import TorchFunctionMode
 
-from ogive.data.columns import Calendar, Category, Number
-from ogive.data.rows import TargetScale
-from ogive.data.series.codec import SeriesCodec
-from ogive.data.series.frequency import Frequency
-from ogive.data.series.scaling import WindowScale
+from ogive.encoding.columns import Calendar, Category, Number
+from ogive.encoding.series.codec import SeriesCodec
+from ogive.encoding.series.frequency import Frequency
+from ogive.encoding.series.scaling import WindowScale
+from ogive.encoding.table import TargetScale
 
 _LONGEST_WINDOW = 10_000_000  # steps
 _DAY = 86_400_000_000  # microseconds

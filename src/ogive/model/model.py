@@ -8,19 +8,21 @@ import numpy as np
 import polars as pl
 import torch
 
-from ogive import _graph, _insight, _places, _store, files
-from ogive._arguments import Count, Whole, checked
-from ogive._errors import OgiveError, suggestion
-from ogive.data.codec import Examples
-from ogive.scoring import grid
-from ogive.scoring.distribution import Distribution, valid_levels
+from ogive import files
+from ogive.core.arguments import Count, Whole, checked
+from ogive.core.errors import OgiveError, suggestion
+from ogive.encoding.codec import Examples
+from ogive.model import graph, insight, store
+from ogive.predict import grid
+from ogive.predict.distribution import Distribution, valid_levels
 from ogive.scoring.scores import scores
+from ogive.system import places
 
 
 class Model:
     """Every method takes a Polars or pandas frame, or a file's path. Frames come back in the kind that went in."""
 
-    def __init__(self, parts: _store.Parts, metrics: dict[str, Any] | None = None) -> None:
+    def __init__(self, parts: store.Parts, metrics: dict[str, Any] | None = None) -> None:
         self._parts, self._codec, self._forecaster = parts, parts.codec, parts.forecaster
         self.metrics: dict[str, Any] = metrics or {}
         """The scores and facts of the run that trained it, as in `metrics.json`."""
@@ -31,7 +33,7 @@ class Model:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickled and copied in its saved form, since a loose plugin's class has no module to be imported from."""
-        return _unpickled, (*_store.pack(self._parts), self.metrics)
+        return _unpickled, (*store.pack(self._parts), self.metrics)
 
     def predict(self, frame: Any, quantiles: Sequence[float] = (0.05, 0.5, 0.95)) -> Any:
         """The columns `mean`, `q0.05` and so on: a row for each input row, or for each series and step ahead."""
@@ -53,10 +55,10 @@ class Model:
         """
         counts = checked(_shuffling, {"sample": sample, "repeats": repeats, "seed": seed})
         examples = self._codec.to_score(self._codec.read(frame))
-        trial = _insight.Trial.of(self._forecaster, self._codec, examples, counts["sample"], counts["seed"])
+        trial = insight.Trial.of(self._forecaster, self._codec, examples, counts["sample"], counts["seed"])
         if len(trial.donors) < 2:
             raise OgiveError("importance shuffles columns among labelled rows, so it needs two or more of them.")
-        rows = _insight.importance([trial], None, counts["repeats"], counts["seed"])
+        rows = insight.importance([trial], None, counts["repeats"], counts["seed"])
         schema = {"column": pl.String, "importance": pl.Float64, "std_error": pl.Float64}
         return files.like(pl.DataFrame(rows, schema, orient="row"), frame)
 
@@ -65,33 +67,33 @@ class Model:
 
         They are the principal axes of all members' vectors, the main one first; or one `member`'s own vectors.
         """
-        columns = {found.column: found for found in _insight.inputs_of(self._codec) if found.field == "categorical"}
+        columns = {found.column: found for found in insight.inputs_of(self._codec) if found.field == "categorical"}
         if (name := str(column)) not in columns:
             advice = suggestion(name, columns) if columns else "This model has none."
             raise OgiveError(f'only categorical inputs have embeddings, and "{name}" is not one. {advice}')
         blueprint, levels = self._parts.blueprint, columns[name].levels
         if member is not None and member not in range(blueprint.members):
             raise OgiveError(f"member must be from 0 to {blueprint.members - 1}, not {member!r}.")
-        spaces = _insight.vectors(self._forecaster, columns[name], torch.arange(len(levels)) + 1)
+        spaces = insight.vectors(self._forecaster, columns[name], torch.arange(len(levels)) + 1)
         if not spaces:
             raise OgiveError(f'model={blueprint.plugin} does not look "{name}" up in an embedding.')
-        points = _insight.shared_axes(spaces) if member is None else spaces[int(member)].double().numpy()
+        points = insight.shared_axes(spaces) if member is None else spaces[int(member)].double().numpy()
         return pl.DataFrame({"level": levels} | {f"x{axis}": values for axis, values in enumerate(points.T, 1)})
 
     def encode(self, frame: Any) -> dict[str, np.ndarray]:
         """The exported graph's inputs by name, for the rows or windows that `predict` would use."""
-        arrays = _graph.encode(self._codec.to_predict(self._codec.read(frame)), self._codec.spec)
+        arrays = graph.encode(self._codec.to_predict(self._codec.read(frame)), self._codec.spec)
         return {name: values.numpy() for name, values in arrays.items()}
 
     def export(self, path: str | os.PathLike[str], quantiles: Sequence[float] = (0.05, 0.5, 0.95)) -> None:
         """Write one ONNX file that gives these quantiles and the mean, from the arrays of `encode`."""
-        from ogive._export import export
+        from ogive.model.export import export
 
-        export(self._parts, _places.named(path), quantiles)
+        export(self._parts, places.named(path), quantiles)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write `model.json` and `weights.safetensors` into `folder`."""
-        _store.save(self._parts, _places.named(folder))
+        store.save(self._parts, places.named(folder))
 
     def _chunks(self, examples: Examples) -> Iterator[tuple[np.ndarray, Distribution]]:
         for rows, knots in self._forecaster.chunks(examples):
@@ -126,7 +128,7 @@ def _shuffling(sample: Count, repeats: Count, seed: Whole) -> None:
 
 
 def _unpickled(description: str, weights: bytes, metrics: dict[str, Any]) -> Model:
-    return Model(_store.unpack(description, weights), metrics)
+    return Model(store.unpack(description, weights), metrics)
 
 
 def beside(inputs: pl.DataFrame, predictions: pl.DataFrame) -> pl.DataFrame:
@@ -142,10 +144,10 @@ def beside(inputs: pl.DataFrame, predictions: pl.DataFrame) -> pl.DataFrame:
 
 def load(folder: str | os.PathLike[str], device: str = "cpu") -> Model:
     """Open a saved model, or the model of a run. Nothing in the folder is run as code."""
-    path = _places.named(folder)
-    parts = _store.load(path)
+    path = places.named(folder)
+    parts = store.load(path)
     try:
         parts.forecaster.to(torch.device(device))
     except (RuntimeError, AssertionError) as error:
         raise OgiveError(f'the device "{device}" cannot be used here ({error}). Try device=cpu.') from error
-    return Model(parts, _store.metrics(path))
+    return Model(parts, store.metrics(path))

@@ -11,15 +11,17 @@ from typing import Any
 import safetensors.torch
 import torch
 
-from ogive import _atomic, _integrity, _registry
-from ogive._blueprint import Blueprint
-from ogive._errors import OgiveError
-from ogive._insight import blank_inputs
-from ogive.data.codec import Codec
-from ogive.data.rows import TableCodec
+from ogive.core.errors import OgiveError
 from ogive.data.series import SeriesCodec
-from ogive.scoring.calibration import Calibration
-from ogive.scoring.forecaster import Forecaster
+from ogive.encoding.codec import Codec
+from ogive.encoding.table import TableCodec
+from ogive.model import integrity
+from ogive.model.insight import blank_inputs
+from ogive.plugin import registry
+from ogive.plugin.blueprint import Blueprint
+from ogive.predict.calibration import Calibration
+from ogive.predict.forecaster import Forecaster
+from ogive.system import atomic
 
 FORMAT = 1
 _CODECS: dict[str, type[Codec]] = {TableCodec.kind: TableCodec, SeriesCodec.kind: SeriesCodec}
@@ -58,9 +60,9 @@ def unpack(text: str, weights: bytes) -> Parts:
 def save(parts: Parts, folder: Path) -> None:
     text, weights = pack(parts)
     # Both files are written before either is moved into place, so a full disk leaves an earlier pair whole.
-    with _atomic.replacing(folder / "model.json") as scratch:
+    with atomic.replacing(folder / "model.json") as scratch:
         scratch.write_text(text, encoding="utf-8")
-        _atomic.write(folder / "weights.safetensors", weights)
+        atomic.write(folder / "weights.safetensors", weights)
 
 
 def describe(path: Path) -> tuple[Path, dict[str, Any]]:
@@ -91,7 +93,7 @@ def _parsed(text: str, name: str) -> dict[str, Any]:
         raise OgiveError(f"{name} has format {version}, and this Ogive reads format {FORMAT}. Upgrade Ogive.")
     with _reading(name):
         json.dumps(description, ensure_ascii=False).encode()  # JSON can spell half of a character, which text cannot
-        _integrity.check(_blueprint(description), "model")
+        integrity.check(_blueprint(description), "model")
         if not isinstance(description["data_keys"], dict) or description["kind"] not in _CODECS:
             raise ValueError("kind or data_keys is of the wrong type")
     return description
@@ -102,7 +104,7 @@ def _blueprint(description: dict[str, Any]) -> Blueprint:
 
 
 def _built(description: dict[str, Any], weights: bytes, name: str) -> Parts:
-    blueprint, catalog = _blueprint(description), _registry.discover()
+    blueprint, catalog = _blueprint(description), registry.discover()
     plugin, _ = catalog.find("model", blueprint.plugin[:200]), catalog.find("head", blueprint.head[:200])
     with _reading(name):
         if hashlib.sha256(weights).hexdigest() != description["weights_sha256"]:
@@ -111,13 +113,13 @@ def _built(description: dict[str, Any], weights: bytes, name: str) -> Parts:
         if blueprint.members != len({key.split(".")[1] for key in state if key.startswith("members.")}):
             raise ValueError("the number of members does not match the weights")
         codec = _CODECS[description["kind"]].from_json(description["encoding"])
-        _integrity.check(codec, "encoding")
+        integrity.check(codec, "encoding")
         if plugin.cls.kind != codec.kind or json.loads(json.dumps(asdict(codec.spec))) != description["spec"]:
             raise ValueError("the encoding does not match the plugin and its spec")
         calibration = Calibration.from_json(description["calibration"], codec.spec.horizon)
     misfit = f'{name} does not fit the plugin "{blueprint.plugin}" as it is now'
     try:
-        with _integrity.Allowance(state, blueprint.members):
+        with integrity.Allowance(state, blueprint.members):
             forecaster = Forecaster(blueprint.build(codec.spec), calibration)
         with torch.no_grad(), torch.random.fork_rng(devices=[]):  # some arguments fail only when the network runs
             forecaster._members[0].quantiles(blank_inputs(codec.spec, 2), forecaster.levels)

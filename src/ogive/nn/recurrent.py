@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
-from ogive._console import warn
 from ogive.native import recurrent
+from ogive.system.console import warn
 
 _WIDEST = 128  # hidden units; from about here torch's own kernel is as fast, and it can use several threads
 

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
-from ogive import _registry
-from ogive._contracts import Spec
+from ogive.core.contracts import Spec
+from ogive.plugin import registry
+from ogive.plugin.module import Module
 from ogive.training.members import build_members
-from ogive.training.module import Module
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Blueprint:
     members: int
 
     def build(self, spec: Spec, seed: int = 0) -> list[Module]:
-        catalog = _registry.discover()
+        catalog = registry.discover()
         model, head = catalog.find("model", self.plugin), catalog.find("head", self.head)
         arguments, head_arguments = model.checked(self.arguments), head.checked(self.head_arguments)
         return build_members(lambda: model.cls(spec, head.cls(**head_arguments), **arguments), self.members, seed)

@@ -7,7 +7,7 @@ import lightning
 import torch
 from torch import Tensor
 
-from ogive._contracts import Batch, Rows, Spec, Windows
+from ogive.core.contracts import Batch, Rows, Spec, Windows
 from ogive.heads import Head
 
 

@@ -13,9 +13,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ogive import _arguments, _console, _places, heads
-from ogive._errors import OgiveError, listing, suggestion
-from ogive.training.module import SeriesModule, TableModule
+from ogive import heads
+from ogive.core.arguments import checked, is_data, parameters
+from ogive.core.errors import OgiveError, listing, suggestion
+from ogive.plugin.module import SeriesModule, TableModule
+from ogive.system import console, places
 
 _LOOSE = "_ogive_plugin_"
 _Class = TypeVar("_Class", bound=type)
@@ -32,14 +34,14 @@ class Plugin:
     @property
     def supplied(self) -> list[str]:
         """The leading arguments that Ogive passes itself: a model's spec and head."""
-        return list(_arguments.parameters(self.cls))[:2] if self.group == "model" else []
+        return list(parameters(self.cls))[:2] if self.group == "model" else []
 
     @property
     def is_loose(self) -> bool:
         return self.cls.__module__.startswith(_LOOSE)
 
     def checked(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        return _arguments.checked(self.cls, arguments, f"{self.group}.", self.supplied)
+        return checked(self.cls, arguments, f"{self.group}.", self.supplied)
 
 
 _defined: dict[tuple[str, str, str], Plugin] = {}  # by module, group and name, so defining it again replaces it
@@ -55,14 +57,14 @@ def register(name: str, defaults: Mapping[str, Any] | None = None) -> Callable[[
     if not (isinstance(name, str) and re.fullmatch(r"[A-Za-z_][\w-]*", name, re.ASCII)):
         raise OgiveError(f'ogive.register takes a name of letters, digits and _, as in ("wide_net"), not {name!r}.')
     for key, value in (defaults or {}).items():
-        if not (_arguments.is_data(value) or callable(value)):
+        if not (is_data(value) or callable(value)):
             raise OgiveError(f"the default of {key} must be a number, text, a list or a function, not {value!r}.")
 
     def record(cls: _Class) -> _Class:
         if not issubclass(cls, TableModule | SeriesModule | heads.Head):
             raise OgiveError(f"{cls.__name__} must extend ogive.TableModule, ogive.SeriesModule or ogive.Head.")
         group = "head" if issubclass(cls, heads.Head) else "model"
-        if group == "model" and (reserved := {"name", "members"} & set(_arguments.parameters(cls))):
+        if group == "model" and (reserved := {"name", "members"} & set(parameters(cls))):
             raise OgiveError(f"{cls.__name__} cannot have an argument called {listing(reserved)}; Ogive uses that key.")
         origin = getattr(sys.modules.get(cls.__module__), "__file__", None) or cls.__module__
         _defined[cls.__module__, group, name] = Plugin(group, name, cls, origin, dict(defaults or {}))
@@ -104,19 +106,19 @@ class Catalog:
 
     def warn(self) -> None:
         for problem in self.problems():
-            _console.warn(problem)
+            console.warn(problem)
 
 
 def discover() -> Catalog:
     """Import what has not been imported yet. A plugin that fails takes no other with it."""
-    folders = dict.fromkeys([_places.shipped("plugins"), Path.cwd().resolve() / "plugins"])
+    folders = dict.fromkeys([places.shipped("plugins"), Path.cwd().resolve() / "plugins"])
     paths = [path for folder in folders for path in sorted(folder.glob("*.py")) if path.is_file()]
-    built_in = {path.name: path.read_bytes() for path in paths if path.parent == _places.shipped("plugins")}
+    built_in = {path.name: path.read_bytes() for path in paths if path.parent == places.shipped("plugins")}
     failures = list(_load_entry_points())
     in_scope = set()
     for path in paths:
         source = _source(path)
-        if path.parent != _places.shipped("plugins") and built_in.get(path.name) == source:
+        if path.parent != places.shipped("plugins") and built_in.get(path.name) == source:
             continue  # an installed Ogive, run inside a checkout
         if _imported.get(path, (None,))[0] != source:
             _imported[path] = source, _import(path, source) if _registers(source) else None

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ogive.scoring import grid
+from ogive.predict import grid
 
 _FACTORS = torch.logspace(-1.3, 1.3, 151)
 _BEND = grid.place(0.05)  # beyond this level and its mirror image, a tail has a factor of its own

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ogive._errors import OgiveError
-from ogive.scoring import grid
+from ogive.core.errors import OgiveError
+from ogive.predict import grid
 
 
 class Distribution:

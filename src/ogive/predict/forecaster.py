@@ -7,15 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ogive import _console
-from ogive._contracts import Batch, Sampler, Source
-from ogive._errors import OgiveError
-from ogive.data.codec import Examples
-from ogive.scoring import grid, stacking
-from ogive.scoring.calibration import Calibration, Sample, has_spread
+from ogive.core.contracts import Batch, Sampler, Source
+from ogive.core.errors import OgiveError
+from ogive.encoding.codec import Examples
+from ogive.plugin.module import Module
+from ogive.predict import grid, stacking
+from ogive.predict.calibration import Calibration, Sample, has_spread
 from ogive.scoring.metrics import CRPS
+from ogive.system import console
 from ogive.training.feed import gather_to
-from ogive.training.module import Module
 
 _MOST_CELLS = 60_000  # predictions that calibration looks at
 _CELLS_AT_ONCE = 65_536
@@ -60,7 +60,7 @@ class Forecaster(nn.Module):
         order = None if cells is None else np.argsort(cells, kind="stable")
         ordered = None if cells is None else cells[order]
         start = 0
-        with _console.progress("Predicting", len(examples.index) // examples.source.chunk) as show:
+        with console.progress("Predicting", len(examples.index) // examples.source.chunk) as show:
             for count, (index, batch) in enumerate(self._batches(examples.source, examples.index)):
                 knots = examples.source.restore(index, in_order(self(batch.inputs)).cpu()).flatten(0, -2)
                 if knots.isnan().any():

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ogive.scoring import grid
-from ogive.scoring.calibration import Sample
+from ogive.predict import grid
+from ogive.predict.calibration import Sample
 
 _JUDGED_AT = [grid.place(level) for level in (0.05, 0.2, 0.35, 0.5, 0.65, 0.8, 0.95)]
 _PICKS = 12

@@ -8,18 +8,20 @@ import torch
 from torch import Tensor, nn
 
 import ogive
-from ogive import _atomic, _console, _insight, report
-from ogive._contracts import Sampler
-from ogive._insight import Trial
-from ogive._model import Model
-from ogive.data.codec import Examples
+from ogive import report
+from ogive.core.contracts import Sampler
 from ogive.data.module import DataModule
-from ogive.data.series import stages
 from ogive.data.series.windows import MatrixSource
+from ogive.encoding.codec import Examples
+from ogive.encoding.series import stages
+from ogive.model import insight
+from ogive.model.insight import Trial
+from ogive.model.model import Model
+from ogive.predict.distribution import Distribution
+from ogive.predict.forecaster import Forecaster
 from ogive.report.facts import FAN_LEVELS
-from ogive.scoring.distribution import Distribution
-from ogive.scoring.forecaster import Forecaster
 from ogive.scoring.scores import scores
+from ogive.system import atomic, console
 from ogive.training import supervisor
 from ogive.training.fit import Outcome
 
@@ -37,9 +39,9 @@ def write_report(
     try:
         with torch.random.fork_rng(devices=[]):
             facts = gather(model, data, sampler, outcome, warnings)
-        _atomic.write(path, report.page(facts))
+        atomic.write(path, report.page(facts))
     except Exception as error:
-        _console.warn(f"the model is saved, but its report could not be made ({type(error).__name__}: {error}).")
+        console.warn(f"the model is saved, but its report could not be made ({type(error).__name__}: {error}).")
 
 
 def gather(model: Model, data: DataModule, sampler: Sampler, outcome: Outcome, warnings: list[str]) -> report.Facts:
@@ -134,7 +136,7 @@ def _outcomes(predicted: Distribution, observed: np.ndarray, weight: np.ndarray)
 
 
 def _importance(trials: list[Trial]) -> tuple[list[report.Importance], str]:
-    columns, at_hand = len(_insight.inputs_of(trials[0].codec)), sum(len(trial.index) for trial in trials)
+    columns, at_hand = len(insight.inputs_of(trials[0].codec)), sum(len(trial.index) for trial in trials)
     if not columns:
         return [], "The model has no input columns."
     if len(trials[0].donors) < 2:
@@ -147,7 +149,7 @@ def _importance(trials: list[Trial]) -> tuple[list[report.Importance], str]:
         )
     count = min(max(int(affordable), _FEWEST_SHUFFLED), _MOST_SHUFFLED, at_hand)
     each, repeats = -(-count // len(trials)), min(max(int(affordable / count), 1), 5 if count < 500 else 1)
-    rows = [report.Importance(*row) for row in _insight.importance(trials, each, repeats)]
+    rows = [report.Importance(*row) for row in insight.importance(trials, each, repeats)]
     used, unit = (
         sum(len(trial.index[:each]) for trial in trials),
         "windows" if trials[0].codec.spec.lookback else "rows",
@@ -189,7 +191,7 @@ def _series_fans(data: Any, index: Tensor, observed: np.ndarray, bands: np.ndarr
 def _maps(model: Model, data: DataModule, sampler: Sampler, ranked: list[str]) -> tuple[list[report.EmbeddingMap], str]:
     """Of the most important categorical columns, with the levels that are commonest in a sample of training data."""
     rank = {name: place for place, name in enumerate(ranked)}
-    columns = [column for column in _insight.inputs_of(model._codec) if len(column.levels) > 1]
+    columns = [column for column in insight.inputs_of(model._codec) if len(column.levels) > 1]
     columns.sort(key=lambda column: rank.get(column.column, 0))
     if not columns:
         return [], ""
@@ -198,8 +200,8 @@ def _maps(model: Model, data: DataModule, sampler: Sampler, ranked: list[str]) -
     for column in columns[:_MOST_MAPS]:
         counts = column.of(inputs).flatten().bincount(minlength=len(column.levels) + 1)[1:]
         chosen = counts.sort(descending=True, stable=True).indices[:_MOST_LEVELS]
-        if spaces := _insight.vectors(model._forecaster, column, chosen + 1):
-            points = np.pad(_insight.shared_axes(spaces), ((0, 0), (0, 1)))[:, :2]
+        if spaces := insight.vectors(model._forecaster, column, chosen + 1):
+            points = np.pad(insight.shared_axes(spaces), ((0, 0), (0, 1)))[:, :2]
             levels = [column.levels[code] for code in chosen.tolist()]
             maps.append(report.EmbeddingMap(column.column, levels, points, len(column.levels)))
     rest = f"These are {_MOST_MAPS} of {len(columns):,} columns; model.embeddings(column) gives any other."

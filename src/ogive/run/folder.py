@@ -15,10 +15,10 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
-from ogive import _atomic, _places
-from ogive._config import Config
-from ogive._config.overrides import escaped
-from ogive._errors import OgiveError
+from ogive.config import Config
+from ogive.config.overrides import escaped
+from ogive.core.errors import OgiveError
+from ogive.system import atomic, places
 
 COMMAND = "command.json"  # marks the folder of a sweep, a search or a backtest
 _HEADER = "# An Ogive run. Repeat it with: ogive train --config-dir THIS_FOLDER --config-name config out=NEW\n"
@@ -72,7 +72,7 @@ def claimed(out: Path, config: Config) -> Iterator[None]:
     with held(out):
         if not is_resumed:
             refuse_if_used(out)
-            _atomic.write(out / "config.yaml", config_text(out, config))
+            atomic.write(out / "config.yaml", config_text(out, config))
         for half_written in checkpoint(out).parent.glob(".*.last.ckpt"):  # by a process that was killed
             half_written.unlink()
         try:
@@ -133,7 +133,7 @@ def config_text(out: Path, config: Config) -> str:
     def absolute(path: Any) -> Any:
         if not isinstance(path, str):
             return None if path is None else "???"
-        return path if path == "???" else str(_places.named(path).absolute())
+        return path if path == "???" else str(places.named(path).absolute())
 
     data = config["data"]
     data = data | {key: absolute(data[key]) for key in ("path", "test_path", "labels") if key in data}
@@ -145,4 +145,4 @@ def config_text(out: Path, config: Config) -> str:
 def write_metrics(out: Path, metrics: dict[str, Any]) -> None:
     """Written last: its presence marks the run as finished."""
     valid = {key: None if isinstance(x, float) and not math.isfinite(x) else x for key, x in metrics.items()}
-    _atomic.write(out / "metrics.json", json.dumps(valid, indent=1) + "\n")
+    atomic.write(out / "metrics.json", json.dumps(valid, indent=1) + "\n")

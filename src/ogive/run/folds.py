@@ -3,8 +3,8 @@
 import numpy as np
 import polars as pl
 
-from ogive._model import Model, beside
 from ogive.data.module import DataModule
+from ogive.model.model import Model, beside
 
 FILE = "predictions.parquet"
 

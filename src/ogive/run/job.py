@@ -2,13 +2,17 @@
 
 from typing import Any
 
-from ogive import _console, _folder, _folds, _places, _ranks, _registry, _store, files
-from ogive._config.job import Job
-from ogive._model import Model
-from ogive._reporting import write_report
+from ogive import files
+from ogive.config.job import Job
 from ogive.data.module import DataModule
+from ogive.model import store
+from ogive.model.model import Model
+from ogive.plugin import registry
+from ogive.predict.forecaster import Forecaster
+from ogive.report.gather import write_report
+from ogive.run import folder, folds
 from ogive.scoring.baselines import baseline_scores
-from ogive.scoring.forecaster import Forecaster
+from ogive.system import console, places, ranks
 from ogive.training import supervisor
 from ogive.training.fit import Outcome, fit
 from ogive.training.members import sampler_for
@@ -17,9 +21,9 @@ from ogive.training.members import sampler_for
 def run(job: Job, fold: tuple[int, int] | None = None) -> Model | None:
     """Train as `job` says, in a folder that `launch` has claimed. Under DDP, only the first rank returns the model."""
     config, out = job.config, job.out
-    with _console.recording() as warnings:
-        _registry.discover().warn()
-        start = _store.load(_places.named(config["init"])) if config.get("init") else None
+    with console.recording() as warnings:
+        registry.discover().warn()
+        start = store.load(places.named(config["init"])) if config.get("init") else None
         data = job.data(start.codec if start else None, fold)
         _describe(data)
 
@@ -27,9 +31,9 @@ def run(job: Job, fold: tuple[int, int] | None = None) -> Model | None:
         members = blueprint.build(data.spec, job.seed)
         forecaster, sampler = Forecaster(members), sampler_for(members, data._sampler)
         if start:
-            _store.load_weights(forecaster, start.forecaster.state_dict(), "init needs the saved model's own shape")
+            store.load_weights(forecaster, start.forecaster.state_dict(), "init needs the saved model's own shape")
 
-        _ranks.agreed(None)  # a rank that could not get this far must not leave the others waiting
+        ranks.agreed(None)  # a rank that could not get this far must not leave the others waiting
         outcome = fit(members, data._source, sampler, settings, data._fingerprint() if out else "")
         if not outcome.is_first_rank:
             return None
@@ -37,15 +41,15 @@ def run(job: Job, fold: tuple[int, int] | None = None) -> Model | None:
         forecaster.to(outcome.device)
         with supervisor.wearing(members, outcome.unseeing):  # weights that never saw the held-out examples
             val_crps = forecaster.calibrate(data._source, sampler, data._codec.lower, data._codec.upper)
-        model = Model(_store.Parts(blueprint, data._codec, forecaster, job.column_keys()))
+        model = Model(store.Parts(blueprint, data._codec, forecaster, job.column_keys()))
         model.metrics = _metrics(model, data, outcome, val_crps)
 
     if out:
         model.save(out / "model")
         if fold:
-            files.write(_folds.predictions(model, data), out / _folds.FILE)
+            files.write(folds.predictions(model, data), out / folds.FILE)
         write_report(out / "report.html", model, data, sampler, outcome, warnings)
-        _folder.write_metrics(out, model.metrics)
+        folder.write_metrics(out, model.metrics)
     return model
 
 
@@ -56,7 +60,7 @@ def _describe(data: DataModule) -> None:
         kind, _, detail = role.partition(", ")
         by_role.setdefault(kind, []).append(f"{name} ({detail})" if detail and ":" not in kind else name)
     lines = [f"  {role}: {', '.join(names)}" for role, names in by_role.items()]
-    _console.note("\n".join([data._summary(), *lines]))
+    console.note("\n".join([data._summary(), *lines]))
 
 
 def _metrics(model: Model, data: DataModule, outcome: Outcome, val_crps: float | None) -> dict[str, Any]:

@@ -6,11 +6,13 @@ from functools import partial
 
 import torch
 
-from ogive import _console, _folder, _ranks, _registry, _signals, _workers
-from ogive._config.job import Job
-from ogive._errors import OgiveError
-from ogive._model import Model, load
-from ogive._run import run
+from ogive.config.job import Job
+from ogive.core.errors import OgiveError
+from ogive.model.model import Model, load
+from ogive.plugin import registry
+from ogive.run import folder, workers
+from ogive.run.job import run
+from ogive.system import console, ranks, signals
 from ogive.training.supervisor import Diverged
 
 _Fold = tuple[int, int] | None
@@ -18,29 +20,29 @@ _Fold = tuple[int, int] | None
 
 def launch(job: Job, fold: _Fold = None) -> Model:
     """Train as `job` says: here, in new worker processes, or as one rank of torchrun or srun. All return the model."""
-    place = _ranks.place() if job.is_distributed else None
+    place = ranks.place() if job.is_distributed else None
     out, is_resumed = job.out, bool(job.config.get("resume"))
-    with _ranks.together(place), ExitStack() as stack:
-        if out and _ranks.agreed(is_resumed and _folder.is_finished(out)):
-            _console.note(f"{out} has finished already; there is nothing to resume.")
+    with ranks.together(place), ExitStack() as stack:
+        if out and ranks.agreed(is_resumed and folder.is_finished(out)):
+            console.note(f"{out} has finished already; there is nothing to resume.")
             return load(out)
         if out:
-            stack.enter_context(_signals.advising(f"Carry on with: ogive train {_folder.resume_key(out)}"))
-        if out and _ranks.is_first():
-            stack.enter_context(_folder.claimed(out, job.config))
-        _ranks.agreed(None)
+            stack.enter_context(signals.advising(f"Carry on with: ogive train {folder.resume_key(out)}"))
+        if out and ranks.is_first():
+            stack.enter_context(folder.claimed(out, job.config))
+        ranks.agreed(None)
         try:
             if not job.is_distributed:
                 return run(job, fold)  # type: ignore[return-value]
-            return _ranks.agreed(run(job, fold)) if place else _in_workers(job, fold)  # type: ignore[return-value]
+            return ranks.agreed(run(job, fold)) if place else _in_workers(job, fold)  # type: ignore[return-value]
         except Diverged:
-            if out and _ranks.is_first():  # resuming would only diverge again
-                _folder.checkpoint(out).unlink(missing_ok=True)
+            if out and ranks.is_first():  # resuming would only diverge again
+                folder.checkpoint(out).unlink(missing_ok=True)
             raise
 
 
 def _in_workers(job: Job, fold: _Fold) -> Model | None:
-    catalog = _registry.discover()
+    catalog = registry.discover()
     plugins = [catalog.find(group, job.config[group]["name"]) for group in ("model", "head")]
     for plugin in plugins:
         if plugin.cls.__module__ == "__main__":
@@ -50,7 +52,7 @@ def _in_workers(job: Job, fold: _Fold) -> Model | None:
             )
     modules = [plugin.cls.__module__ for plugin in plugins if not plugin.is_loose]
     count = job.processes()
-    return _workers.call(partial(_as_rank, job, fold, modules), count, max(1, torch.get_num_threads() // count))
+    return workers.call(partial(_as_rank, job, fold, modules), count, max(1, torch.get_num_threads() // count))
 
 
 def _as_rank(job: Job, fold: _Fold, modules: list[str]) -> Model | None:

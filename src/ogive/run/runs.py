@@ -8,12 +8,13 @@ from typing import Any
 
 import yaml
 
-from ogive import _atomic, _folder, _places, _ranks, _signals
-from ogive._cli.request import Request
-from ogive._config import Config
-from ogive._config import overrides as grammar
-from ogive._config.composing import Composer
-from ogive._errors import OgiveError
+from ogive.cli.request import Request
+from ogive.config import Config
+from ogive.config import overrides as grammar
+from ogive.config.composing import Composer
+from ogive.core.errors import OgiveError
+from ogive.run.folder import COMMAND, config_text, has_work, held, is_run, refuse_if_used, resume_key
+from ogive.system import atomic, places, ranks, signals
 
 ERROR, STUDY = "error.txt", "study.log"
 _FREE = ("search.trials", "search.parallel", "hydra/launcher", "hydra.launcher")  # may change on resuming
@@ -25,19 +26,19 @@ def recalled(request: Request) -> Request:
     name = request.value("resume")
     if name is None:
         return request
-    folder = _places.named(name)
+    folder = places.named(name)
     if "folds" in _settings(_read(folder.absolute().parent).get("overrides", [])):
-        raise OgiveError(f"{folder} is one fold of a backtest. Use {_folder.resume_key(folder.parent)}.")
+        raise OgiveError(f"{folder} is one fold of a backtest. Use {resume_key(folder.parent)}.")
     if not (saved := _read(folder)):
         return request
     given, earlier = _settings(request.overrides), _settings(saved["overrides"])
     for key, override in given.items():
         if not key.startswith(_FREE) and earlier.get(key) != override:
             raise OgiveError(f"resume carries {folder} on as it was planned, so {key} cannot change.")
-    if (out := request.value("out")) and _places.named(out).resolve() != folder.resolve():
+    if (out := request.value("out")) and places.named(out).resolve() != folder.resolve():
         raise OgiveError(f"resume carries on in {folder}. Leave out out=.")
     paths = [grammar.value_of([earlier[key]], key) for key in grammar.PATHS & earlier.keys()]
-    if saved["cwd"] != str(Path.cwd()) and any(path and not _places.named(path).is_absolute() for path in paths):
+    if saved["cwd"] != str(Path.cwd()) and any(path and not places.named(path).is_absolute() for path in paths):
         raise OgiveError(f"the paths of {folder} are relative to {saved['cwd']}. Resume it from there.")
     if "hydra/launcher" in given and given["hydra/launcher"] != earlier.get("hydra/launcher"):
         earlier = {key: override for key, override in earlier.items() if not key.startswith("hydra.launcher")}
@@ -49,9 +50,9 @@ def recalled(request: Request) -> Request:
 def claimed(out: Path, request: Request, repeatable: bool = False) -> Iterator[None]:
     """Hold the folder. It must be new, or resumed, or with `repeatable` have been made by the same command."""
     with ExitStack() as stack:
-        stack.enter_context(_signals.advising(f"Carry on with: ogive train {_folder.resume_key(out)}"))
-        if _ranks.is_first():
-            stack.enter_context(_folder.held(out))
+        stack.enter_context(signals.advising(f"Carry on with: ogive train {resume_key(out)}"))
+        if ranks.is_first():
+            stack.enter_context(held(out))
             _begin(out, request, repeatable)
         yield
 
@@ -63,18 +64,18 @@ def _begin(out: Path, request: Request, repeatable: bool) -> None:
     if not request.value("resume") and not (
         repeatable and saved and _plan(saved["overrides"]) == _plan(request.overrides)
     ):
-        if saved and not any(map(_folder.has_work, members(out))):
+        if saved and not any(map(has_work, members(out))):
             _forget(out)
-        _folder.refuse_if_used(out)
-        if used := next((child for child in out.iterdir() if _folder.has_work(child)), None):
+        refuse_if_used(out)
+        if used := next((child for child in out.iterdir() if has_work(child)), None):
             raise OgiveError(f"{out} already holds the run {used.name}. Choose another out=.")
     command = {
         "overrides": list(_settings(request.overrides).values()),
-        "config": [directory and str(_places.named(directory).absolute()), request.composer.name],
+        "config": [directory and str(places.named(directory).absolute()), request.composer.name],
         "multirun": request.multirun,
         "cwd": str(Path.cwd()),
     }
-    _atomic.write(out / _folder.COMMAND, json.dumps(command, indent=1) + "\n")
+    atomic.write(out / COMMAND, json.dumps(command, indent=1) + "\n")
 
 
 def _forget(out: Path) -> None:
@@ -84,23 +85,23 @@ def _forget(out: Path) -> None:
             (folder / name).unlink(missing_ok=True)
         with suppress(OSError):
             folder.rmdir()
-    for name in (STUDY, _folder.COMMAND):
+    for name in (STUDY, COMMAND):
         (out / name).unlink(missing_ok=True)
 
 
 def members(out: Path) -> list[Path]:
     """The runs below `out`, failed ones included, with 2 before 10."""
     folders = {path.parent for name in ("config.yaml", ERROR) for path in out.rglob(name)}
-    runs = [folder for folder in folders - {out} if _folder.is_run(folder) or (folder / ERROR).exists()]
+    runs = [folder for folder in folders - {out} if is_run(folder) or (folder / ERROR).exists()]
     return sorted(runs, key=lambda folder: (len(str(folder)), folder))
 
 
 def carried_on(config: Config, folder: Path) -> Config:
     """The config of one member, which resumes if it has been at work before."""
     config = config | {"out": str(folder), "resume": None}
-    if not _folder.has_work(folder):
+    if not has_work(folder):
         return config
-    saved, wanted = (folder / "config.yaml").read_text(encoding="utf-8"), _folder.config_text(folder, config)
+    saved, wanted = (folder / "config.yaml").read_text(encoding="utf-8"), config_text(folder, config)
     if _but_for_out(saved) != _but_for_out(wanted):
         raise OgiveError(f"{folder} holds a run with other settings. Choose another out=.")
     return config | {"resume": str(folder)}
@@ -120,7 +121,7 @@ def _plan(overrides: list[str]) -> dict[str, str]:
 
 
 def _read(folder: Path) -> dict[str, Any]:
-    path = folder / _folder.COMMAND
+    path = folder / COMMAND
     if not path.is_file():
         return {}
     try:

@@ -14,12 +14,13 @@ from hydra.core.override_parser.types import IntervalSweep, Override, RangeSweep
 from hydra.core.plugins import Plugins
 from omegaconf import OmegaConf
 
-from ogive import _atomic, _store
-from ogive._arguments import Count, Whole, checked
-from ogive._cli import runs
-from ogive._cli.request import Request
-from ogive._cli.sweep import Sweep, summary
-from ogive._errors import OgiveError
+from ogive.cli.request import Request
+from ogive.core.arguments import Count, Whole, checked
+from ogive.core.errors import OgiveError
+from ogive.model import store
+from ogive.run import runs
+from ogive.run.sweep import Sweep, summary
+from ogive.system import atomic
 
 try:
     import optuna
@@ -65,7 +66,7 @@ def search(sweep: Sweep, request: Request) -> int:
             except Exception as error:  # the trials stay open, and run when the search is resumed
                 return summary(sweep, options.trials, lost=error)
             for trial in trials:
-                score = _store.metrics(sweep.out / str(trial.number)).get("val/crps")
+                score = store.metrics(sweep.out / str(trial.number)).get("val/crps")
                 study.tell(trial.number, score, TrialState.FAIL if score is None else TrialState.COMPLETE)
         status = summary(sweep, options.trials)
         if not study.get_trials(states=[TrialState.COMPLETE]):
@@ -109,7 +110,7 @@ def _study(path: Path) -> optuna.Study:
     """We hold the folder, so a lock or half a line was left by a search that was killed."""
     path.with_name(path.name + ".lock").unlink(missing_ok=True)
     if path.exists() and not (content := path.read_bytes()).endswith(b"\n"):
-        _atomic.write(path, content[: content.rfind(b"\n") + 1])
+        atomic.write(path, content[: content.rfind(b"\n") + 1])
     try:
         storage = optuna.storages.JournalStorage(JournalFileBackend(str(path.absolute())))
         return optuna.create_study(storage=storage, study_name="ogive", direction="minimize", load_if_exists=True)

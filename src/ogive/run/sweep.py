@@ -19,16 +19,18 @@ from hydra.errors import HydraException
 from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from ogive import _atomic, _console, _folder, _places, _ranks
-from ogive._cli import compare, runs
-from ogive._cli.request import Request
-from ogive._config import Config
-from ogive._config import overrides as grammar
-from ogive._config.composing import plain
-from ogive._config.job import Job
-from ogive._config.loading import with_init
-from ogive._errors import OgiveError
-from ogive._launch import launch
+from ogive.cli import compare
+from ogive.cli.request import Request
+from ogive.config import Config
+from ogive.config import overrides as grammar
+from ogive.config.composing import plain
+from ogive.config.job import Job
+from ogive.config.loading import with_init
+from ogive.core.errors import OgiveError
+from ogive.run import runs
+from ogive.run.folder import fresh_name, is_finished, resume_key
+from ogive.run.launch import launch
+from ogive.system import atomic, console, places, ranks
 
 # A job's folder holds a run and nothing else, and the user's logging is left as it is.
 _HYDRA = {
@@ -53,15 +55,15 @@ class Task:
         folder = Path(hydra.runtime.output_dir)
         given: Any = OmegaConf.to_container(hydra.overrides.task)
         label = " ".join(override.lstrip("+") for override in given if grammar.split(override)[1] in self.swept)
-        with chdir(self.cwd), _console.speaking(notes=os.getpid() == self.parent):
-            _console.say(f"job {hydra.job.num}", label)
+        with chdir(self.cwd), console.speaking(notes=os.getpid() == self.parent):
+            console.say(f"job {hydra.job.num}", label)
             try:
                 (folder / runs.ERROR).unlink(missing_ok=True)
                 return launch(Job(runs.carried_on(plain(composed), folder))).metrics.get("val/crps") or math.nan
             except (Exception, SystemExit) as error:
                 cause = str(error) if isinstance(error, OgiveError) else traceback.format_exc()
-                _atomic.write(folder / runs.ERROR, f"{label}\n{cause.rstrip()}\n")
-                _console.note("  failed")
+                atomic.write(folder / runs.ERROR, f"{label}\n{cause.rstrip()}\n")
+                console.note("  failed")
                 return math.nan
 
 
@@ -101,12 +103,12 @@ class Sweep:
 
 
 def multirun(request: Request) -> int:
-    if (place := _ranks.place()) and place.world_size > 1:
+    if (place := ranks.place()) and place.world_size > 1:
         raise OgiveError("start a sweep as one process. With strategy=ddp, each job starts processes of its own.")
     with request.composer.loader() as loader:
         sweep = _composed(request, loader)
         if sweep.config.get("search"):
-            from ogive._cli.search import search
+            from ogive.run.search import search
 
             return search(sweep, request)
         is_grid = sweep.config.hydra.sweeper._target_.endswith(BasicSweeper.__name__)
@@ -136,8 +138,8 @@ def _composed(request: Request, loader: Any) -> Sweep:
 
     with request.composer.explaining(request.overrides):
         if out is None:  # an experiment may name one
-            out = compose().get("out") or _folder.fresh_name("sweep")
-        folder = _places.named(out)
+            out = compose().get("out") or fresh_name("sweep")
+        folder = places.named(out)
         if "${" in str(folder.absolute()):
             raise OgiveError(f"Hydra cannot sweep into {folder.absolute()}, which has ${{ in it. Choose another out=.")
         config = compose(f"hydra.sweep.dir={grammar.literal(str(folder.absolute()))}")
@@ -162,7 +164,7 @@ def _grid(overrides: list[Override]) -> list[list[str]]:
 def summary(sweep: Sweep, expected: int, lost: Exception | None = None) -> int:
     """Print the ranking and the failures. The status is 2 if the input is at fault for all of those, else 1."""
     folders = runs.members(sweep.out)
-    finished = [folder for folder in folders if _folder.is_finished(folder)]
+    finished = [folder for folder in folders if is_finished(folder)]
     if finished:
         print()
         compare.show(finished, sweep.task.swept)
@@ -172,11 +174,11 @@ def summary(sweep: Sweep, expected: int, lost: Exception | None = None) -> int:
             label, _, cause = (folder / runs.ERROR).read_text(encoding="utf-8").rstrip().partition("\n")
             is_crash = "Traceback (most recent call last):" in cause
             cause = f"{cause.splitlines()[-1]}\nThe traceback is in {folder / runs.ERROR}." if is_crash else cause
-            _console.say("failed", f"{folder} ({label})\n{cause}")
+            console.say("failed", f"{folder} ({label})\n{cause}")
             status = 1 if is_crash else status or 2
     if lost:
-        _console.say("error", f"the launcher gave up: {type(lost).__name__}: {str(lost).strip()[:1000]}")
-        _console.say("hint", f"to run the jobs that are left: ogive train {_folder.resume_key(sweep.out)}")
+        console.say("error", f"the launcher gave up: {type(lost).__name__}: {str(lost).strip()[:1000]}")
+        console.say("hint", f"to run the jobs that are left: ogive train {resume_key(sweep.out)}")
     if status or lost:
-        _console.note(f"{len(finished)} of {max(expected, len(folders))} jobs finished.")
+        console.note(f"{len(finished)} of {max(expected, len(folders))} jobs finished.")
     return 1 if lost else status

@@ -14,12 +14,12 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ogive import _console, _ranks, _signals
-from ogive._errors import OgiveError, OgiveWarning
+from ogive.core.errors import OgiveError, OgiveWarning
+from ogive.system import console, ranks, signals
 
 _GRACE = 20  # seconds that the others get to end by themselves, once one worker has failed
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
-_START = "import signal; signal.signal(2, signal.SIG_DFL); from ogive._workers import serve; serve()"
+_START = "import signal; signal.signal(2, signal.SIG_DFL); from ogive.run.workers import serve; serve()"
 _Result = TypeVar("_Result")
 
 
@@ -36,18 +36,18 @@ def call(function: Callable[[], _Result], count: int, threads: int) -> _Result:
     with tempfile.TemporaryDirectory(prefix="ogive-") as name, ExitStack() as cleanup:
         scratch = Path(name)
         with (scratch / "call").open("wb") as stream:
-            pickle.dump((function, _console.is_talkative()), stream)
-        cleanup.enter_context(_signals.handled_by(forward))
+            pickle.dump((function, console.is_talkative()), stream)
+        cleanup.enter_context(signals.handled_by(forward))
         for rank in range(count):
-            workers.append(cleanup.enter_context(_start(scratch, _ranks.Place(rank, count, rank, count, 0), threads)))
+            workers.append(cleanup.enter_context(_start(scratch, ranks.Place(rank, count, rank, count, 0), threads)))
             cleanup.callback(workers[-1].kill)
         failed = _wait(workers)
         if received and failed:
-            raise _signals.Interrupted(received[0])
+            raise signals.Interrupted(received[0])
         return _outcome(scratch, workers, failed)
 
 
-def _start(scratch: Path, place: _ranks.Place, threads: int) -> "subprocess.Popen[bytes]":
+def _start(scratch: Path, place: ranks.Place, threads: int) -> "subprocess.Popen[bytes]":
     defaults = {"GLOO_SOCKET_IFNAME": _LOOPBACK, "NCCL_SOCKET_IFNAME": _LOOPBACK, "OMP_NUM_THREADS": str(threads)}
     path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
     with (scratch / f"log{place.rank}").open("wb") as log:
@@ -79,7 +79,7 @@ def _outcome(scratch: Path, workers: "list[subprocess.Popen[bytes]]", failed: li
     reports = {rank: scratch / f"report{rank}" for rank in range(len(workers))}
     found = {rank: pickle.loads(path.read_bytes()) for rank, path in reports.items() if path.exists()}
     for text in found[0]["warnings"] if 0 in found else []:
-        _console.warn(text)
+        console.warn(text)
     if not failed:
         return found[0]["result"]
     if failed[0] not in found:
@@ -92,26 +92,26 @@ def serve() -> None:
     """A worker's whole life. What happened goes into a file, for the parent to say once."""
     threading.Thread(target=_end_with_parent, daemon=True).start()
     scratch = Path(sys.argv[1])
-    place = _ranks.Place(*(int(os.environ[name.upper()]) for name in _ranks.Place._fields))
+    place = ranks.Place(*(int(os.environ[name.upper()]) for name in ranks.Place._fields))
     report: dict[str, Any] = {"warnings": []}
     try:
-        _signals.handle(_signals.interrupt)
+        signals.handle(signals.interrupt)
         with (scratch / "call").open("rb") as stream:
             function, is_talkative = pickle.load(stream)
-        _ranks.join(place, (scratch / "meeting").as_uri())
+        ranks.join(place, (scratch / "meeting").as_uri())
         with ExitStack() as voice:
             if is_talkative:
-                voice.enter_context(_console.speaking())
+                voice.enter_context(console.speaking())
             else:
                 warnings.simplefilter("ignore", OgiveWarning)
-                report["warnings"] = voice.enter_context(_console.recording())
-            with _ranks.together(place):
+                report["warnings"] = voice.enter_context(console.recording())
+            with ranks.together(place):
                 report["result"] = function()
     except (OgiveError, KeyboardInterrupt) as error:
         report["error"] = error
     except Exception:
         report["error"] = RuntimeError(f"rank {place.rank} failed:\n{traceback.format_exc()}")
-    _signals.handle(lambda number, frame: None)
+    signals.handle(lambda number, frame: None)
     (scratch / f"report{place.rank}").write_bytes(pickle.dumps(report | {"time": time.time()}))
     sys.exit(int("error" in report))
 

@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ogive._contracts import Rows
-from ogive.data.codec import Examples
+from ogive.core.contracts import Rows
 from ogive.data.module import DataModule
 from ogive.data.table import TableDataModule
-from ogive.scoring import grid
-from ogive.scoring.distribution import Distribution
+from ogive.encoding.codec import Examples
+from ogive.predict import grid
+from ogive.predict.distribution import Distribution
 from ogive.scoring.scores import scores
 
 _MOST_ROWS = 20_000  # that the baselines are fitted on

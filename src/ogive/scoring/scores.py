@@ -7,9 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ogive.data.codec import Examples
-from ogive.scoring import grid, metrics
-from ogive.scoring.distribution import Distribution
+from ogive.encoding.codec import Examples
+from ogive.predict import grid
+from ogive.predict.distribution import Distribution
+from ogive.scoring import metrics
 
 _TWENTIETHS = [grid.place(i / 20) for i in range(1, 20)]
 _TENTHS = _TWENTIETHS[1::2]

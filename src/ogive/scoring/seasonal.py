@@ -4,9 +4,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ogive.data.series import SeriesDataModule, stages
-from ogive.data.series.codec import SeriesExamples
-from ogive.data.series.history import History
+from ogive.data.series import SeriesDataModule
+from ogive.encoding.series import stages
+from ogive.encoding.series.codec import SeriesExamples
+from ogive.encoding.series.history import History
 
 _MOST_ROWS = 100_000  # to fit on
 _MOST_CYCLES = 8  # how far back to look for the same point of a cycle, past gaps

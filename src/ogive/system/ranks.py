@@ -9,8 +9,8 @@ from contextlib import ExitStack, contextmanager, redirect_stdout
 from datetime import timedelta
 from typing import NamedTuple, TypeVar
 
-from ogive import _console
-from ogive._errors import OgiveError, OgiveWarning
+from ogive.core.errors import OgiveError, OgiveWarning
+from ogive.system import console
 
 _PATIENCE = timedelta(hours=12)  # the others wait while the first rank scores; a rank that dies is noticed at once
 _Value = TypeVar("_Value")
@@ -111,7 +111,7 @@ def together(own: Place | None) -> Iterator[None]:
     was_sharing, _is_sharing = _is_sharing, True
     with ExitStack() as silence:
         if not is_first():
-            silence.enter_context(_console.talkative(False))
+            silence.enter_context(console.talkative(False))
             silence.enter_context(warnings.catch_warnings(action="ignore", category=OgiveWarning))
             silence.enter_context(redirect_stdout(io.StringIO()))
         try:

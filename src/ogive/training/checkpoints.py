@@ -12,8 +12,8 @@ import lightning
 import torch
 from lightning.pytorch.plugins import CheckpointIO
 
-from ogive import _atomic, _signals
-from ogive._errors import OgiveError
+from ogive.core.errors import OgiveError
+from ogive.system import atomic, signals
 from ogive.training.fused import count_steps
 from ogive.training.plan import Plan
 
@@ -44,7 +44,7 @@ class AtomicIO(CheckpointIO):
     """Lightning's own goes through the system's temporary folder, which is not atomic across file systems."""
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
-        with _atomic.replacing(Path(path)) as scratch, scratch.open("wb") as stream:
+        with atomic.replacing(Path(path)) as scratch, scratch.open("wb") as stream:
             try:
                 torch.save(checkpoint, stream)
             except RuntimeError as error:  # how torch reports a failed write
@@ -73,7 +73,7 @@ class Checkpoints(lightning.Callback):
     def deferring_signals(self) -> Iterator[None]:
         """Around `trainer.fit`: a signal waits for the next batch, where the run is saved and then ends."""
         try:
-            with _signals.handled_by(self._note):
+            with signals.handled_by(self._note):
                 yield
         except SystemExit as stop:  # what Lightning makes of an interruption
             if isinstance(stop.__context__, KeyboardInterrupt):
@@ -81,7 +81,7 @@ class Checkpoints(lightning.Callback):
             if not self._signal:
                 raise
         if self._signal:
-            raise _signals.Interrupted(self._signal) from None
+            raise signals.Interrupted(self._signal) from None
 
     def on_save_checkpoint(self, trainer: lightning.Trainer, module: Any, checkpoint: dict[str, Any]) -> None:
         checkpoint["ogive"] = {name: getattr(self._plan, name) for name in _PROGRESS} | self._facts
@@ -96,13 +96,13 @@ class Checkpoints(lightning.Callback):
         trainer.should_stop = plan.step >= plan.end
 
     def on_train_start(self, *_: Any) -> None:
-        _signals.handle(self._note)  # in place of Lightning's own for SIGTERM, which under DDP deadlocks
+        signals.handle(self._note)  # in place of Lightning's own for SIGTERM, which under DDP deadlocks
 
     def _note(self, number: int, frame: Any) -> None:
         if not self._signal:
             self._signal, self._signalled_at = number, time.monotonic()
         elif time.monotonic() - self._signalled_at > _SECONDS_TO_INSIST:
-            raise _signals.Interrupted(number)
+            raise signals.Interrupted(number)
 
     def on_train_batch_start(self, trainer: lightning.Trainer, module: Any, batch: Any, batch_idx: int) -> None:
         now = time.monotonic()
@@ -119,7 +119,7 @@ class Checkpoints(lightning.Callback):
         if due or number:
             self._save(trainer)
         if number:
-            raise _signals.Interrupted(number)
+            raise signals.Interrupted(number)
 
     def on_train_end(self, trainer: lightning.Trainer, module: Any) -> None:
         if self._plan.step >= self._plan.end:

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils import _pytree as pytree
 
-from ogive._contracts import Batch, Sampler, Source
-from ogive._errors import OgiveError
+from ogive.core.contracts import Batch, Sampler, Source
+from ogive.core.errors import OgiveError
+from ogive.system.torch_private import pytree
 from ogive.training.plan import Plan
 
 _BLOCK = 2048  # member-steps in a block: Lightning's cost per block vanishes, and a signal is still answered soon

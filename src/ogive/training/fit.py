@@ -8,16 +8,16 @@ import lightning
 import torch
 from lightning.pytorch.callbacks import Checkpoint
 
-from ogive import _console
-from ogive._contracts import Sampler, Source
-from ogive._errors import OgiveError, listing
+from ogive.core.contracts import Sampler, Source
+from ogive.core.errors import OgiveError, listing
 from ogive.native import NotCompilable
+from ogive.plugin.module import Module, own_hooks
+from ogive.system import console
 from ogive.training import checkpoints
 from ogive.training.engine import Engine
 from ogive.training.feed import Feed
 from ogive.training.fused import FusedEngine
 from ogive.training.guard import guard
-from ogive.training.module import Module, own_hooks
 from ogive.training.plain import PlainEngine, PlainSteps, Steps
 from ogive.training.plan import Plan
 from ogive.training.setup import Settings, build_trainer, lightning_hushed, refusals_explained
@@ -54,11 +54,11 @@ def fit(members: Sequence[Module], source: Source, sampler: Sampler, settings: S
         module = _engine(members, feed, settings, trainer, saved.get("engine"))
         engine = "fused" if isinstance(module, FusedEngine) else "plain"
         shards = ", data in shards" if feed.is_sharded else ""
-        _console.note(
+        console.note(
             f"Training {len(members)} x {type(members[0]).__name__} on {device} ({engine} engine{shards}): "
             f"up to {plan.end:,} steps of {sampler.batch_size:,}"
         )
-        with _console.progress("Training", plan.end * trainer.is_global_zero) as show:
+        with console.progress("Training", plan.end * trainer.is_global_zero) as show:
             supervisor = Supervisor(members, feed, show)
             saver = checkpoints.Checkpoints(settings.checkpoint, plan, {"engine": engine, "data": data_id})
             _add_callbacks(trainer, module, feed, settings, supervisor, saver)
@@ -127,9 +127,9 @@ def _engine(
             if wanted == "fused":
                 fix = "The run began on it, and must end on it." if earlier else "Use engine=plain."
                 raise OgiveError(f"the fused engine cannot run: {reason}. {fix}") from reason
-            _console.warn(f"training uncompiled on the plain engine, which is slower: {reason}.")
+            console.warn(f"training uncompiled on the plain engine, which is slower: {reason}.")
     elif wanted == "auto" and obstacle:
-        _console.note(f"Using the plain engine: {obstacle}.")
+        console.note(f"Using the plain engine: {obstacle}.")
     return members[0] if hooks else PlainEngine(members, feed)
 
 

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from ogive.native import NotCompilable, toolchain
+from ogive.plugin.module import Module
 from ogive.training import runners
 from ogive.training.engine import Engine
 from ogive.training.feed import Block, Feed
 from ogive.training.members import vectorises
-from ogive.training.module import Module
 from ogive.training.step import Step, Tensors
 from ogive.training.validation import CompiledValidation, evaluating
 

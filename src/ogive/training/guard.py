@@ -8,12 +8,12 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 from torch.autograd.graph import get_gradient_edge
-from torch.utils import _pytree as pytree
 
-from ogive import _console
-from ogive._contracts import Batch
-from ogive._errors import OgiveError
-from ogive.training.module import Module
+from ogive.core.contracts import Batch
+from ogive.core.errors import OgiveError
+from ogive.plugin.module import Module
+from ogive.system import console
+from ogive.system.torch_private import pytree
 from ogive.training.placement import DEVICE, Placement
 
 _MOST_LISTED = 8
@@ -25,7 +25,7 @@ def guard(member: Module, batch: Batch, mode: str) -> None:
         faults = [] if mode == "off" else device_faults(member, batch)
     except Exception as error:  # if the plugin is broken, training will say so better
         if mode == "strict":
-            _console.warn(f"the guard could not check {type(member).__name__}: {error!r}")
+            console.warn(f"the guard could not check {type(member).__name__}: {error!r}")
         return
     if not faults:
         return
@@ -34,7 +34,7 @@ def guard(member: Module, batch: Batch, mode: str) -> None:
     message = f"{type(member).__name__} would stall or fail on a GPU:{''.join(lines)}\n"
     if mode == "strict":
         raise OgiveError(f"{message}Change these lines, or set guard=warn to train anyway.")
-    _console.warn(f"{message}guard=off skips this check.")
+    console.warn(f"{message}guard=off skips this check.")
 
 
 def device_faults(member: Module, batch: Batch) -> list[str]:

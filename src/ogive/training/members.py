@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils import _pytree as pytree
 
-from ogive._contracts import Batch, Sampler
-from ogive.training.module import Module
+from ogive.core.contracts import Batch, Sampler
+from ogive.plugin.module import Module
+from ogive.system.torch_private import pytree
 
 _LARGE_TABLE = 10_000  # rows; beyond this, updating every row would cost more than the rest of a small step
 

@@ -7,11 +7,11 @@ import lightning
 import torch
 from torch import Tensor, nn
 
-from ogive._contracts import Batch
+from ogive.core.contracts import Batch
+from ogive.plugin.module import Module
 from ogive.training.engine import Engine
 from ogive.training.feed import Feed
 from ogive.training.members import Objective, large_tables, part, stacked, vectorises
-from ogive.training.module import Module
 
 
 class Steps:

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ogive._arguments import Count, NonNegative, Positive, Share, Whole
-from ogive._errors import OgiveError, suggestion
+from ogive.core.arguments import Count, NonNegative, Positive, Share, Whole
+from ogive.core.errors import OgiveError, suggestion
 
 _TORCH_OPTIMIZERS = {
     name.lower(): value

@@ -7,8 +7,9 @@ from typing import Protocol
 
 import torch
 
-from ogive import _console, native
+from ogive import native
 from ogive.native import NotCompilable
+from ogive.system import console
 from ogive.training.members import part
 from ogive.training.step import Step, Tensors
 
@@ -152,5 +153,5 @@ def _captured(step: Step, uncompiled: Uncompiled, shared: Tensors, each: Tensors
         return Graphs(step, uncompiled, shared, each, sharded)
     except RuntimeError as error:
         reason = str(error.__context__ or error).partition("\n")[0]
-        _console.warn(f"training uncompiled, which is slower: the step cannot be captured as a CUDA graph ({reason}).")
+        console.warn(f"training uncompiled, which is slower: the step cannot be captured as a CUDA graph ({reason}).")
         return uncompiled

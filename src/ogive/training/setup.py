@@ -13,9 +13,9 @@ import torch
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.callbacks import Checkpoint, ProgressBar
 
-from ogive import _console
-from ogive._arguments import Count, Whole
-from ogive._errors import OgiveError
+from ogive.core.arguments import Count, Whole
+from ogive.core.errors import OgiveError
+from ogive.system import console
 from ogive.training.checkpoints import AtomicIO
 from ogive.training.recipe import Recipe
 
@@ -53,7 +53,7 @@ def resolve_accelerator(wanted: Any, fallback: bool = True) -> Any:
     if wanted in ("gpu", "cuda", "mps") and wanted not in present:
         if not fallback:
             raise OgiveError("no GPU was found, and trainer.fallback=false forbids the CPU. Use trainer=cpu here.")
-        _console.warn("NO GPU WAS FOUND, so this run trains on the CPU. trainer.fallback=false makes this an error.")
+        console.warn("NO GPU WAS FOUND, so this run trains on the CPU. trainer.fallback=false makes this an error.")
         return "cpu"
     return "cpu" if wanted == "auto" else wanted
 

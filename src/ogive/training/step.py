@@ -6,10 +6,10 @@ from contextlib import nullcontext
 import torch
 from torch import Tensor
 
-from ogive._contracts import Batch, Source
+from ogive.core.contracts import Batch, Source
 from ogive.nn.recurrent import OwnKernel
+from ogive.plugin.module import Module
 from ogive.training.members import Objective, large_tables, lookups, named_tensors, part
-from ogive.training.module import Module
 from ogive.training.recipe import Recipe
 
 Tensors = dict[str, Tensor]

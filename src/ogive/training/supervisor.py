@@ -11,10 +11,10 @@ import lightning
 import torch
 from torch import Tensor
 
-from ogive._errors import OgiveError
+from ogive.core.errors import OgiveError
+from ogive.plugin.module import Module
 from ogive.training.engine import Engine
 from ogive.training.feed import Feed
-from ogive.training.module import Module
 from ogive.training.validation import evaluating, held_out_losses
 
 _NEVER = 2**62

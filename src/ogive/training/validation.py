@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from ogive import native
+from ogive.plugin.module import Module
 from ogive.training.feed import Feed
-from ogive.training.module import Module
 from ogive.training.step import Step, Tensors
 
 _MOST_VALIDATED = 4096  # examples per member; the same ones each time, which is enough to compare its epochs

@@ -7,11 +7,11 @@ import polars as pl
 import pytest
 import torch
 
-from ogive._errors import OgiveError
+from ogive.core.errors import OgiveError
 from ogive.data.series import SeriesDataModule
 from ogive.scoring.seasonal import seasonal_naive
 
-pytestmark = pytest.mark.filterwarnings("ignore::ogive._errors.OgiveWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::ogive.core.errors.OgiveWarning")
 KEYS = {"target": "y", "time": "t", "series": "id", "horizon": 4}
 LEVELS = torch.tensor([0.05, 0.5, 0.95])
 

@@ -10,11 +10,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.utils._pytree import tree_leaves
 
-from ogive._errors import OgiveError
-from ogive.data.series import SeriesCodec, SeriesDataModule, stages
+from ogive.core.errors import OgiveError
+from ogive.data.series import SeriesCodec, SeriesDataModule
 from ogive.data.series.windows import MatrixSource
+from ogive.encoding.series import stages
 
-pytestmark = pytest.mark.filterwarnings("ignore::ogive._errors.OgiveWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::ogive.core.errors.OgiveWarning")
 KEYS = {"target": "y", "time": "t", "series": "id", "future": ["f", "kind"], "static": ["size"]}
 CPU = torch.device("cpu")
 quick = settings(derandomize=True, max_examples=25, deadline=None, database=None)

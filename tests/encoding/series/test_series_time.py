@@ -7,10 +7,10 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from ogive._errors import OgiveError
+from ogive.core.errors import OgiveError
 from ogive.data.series import SeriesDataModule
 
-pytestmark = pytest.mark.filterwarnings("ignore::ogive._errors.OgiveWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::ogive.core.errors.OgiveWarning")
 
 
 def module(times, **keys):

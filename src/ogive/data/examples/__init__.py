@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from ogive._errors import OgiveError, suggestion
+from ogive.core.errors import OgiveError, suggestion
 
 
 def load(name: str) -> tuple[Any, dict[str, Any]]:
     """The data, and the `data.` keys that go with it."""
-    from ogive._examples import series, tables
+    from ogive.data.examples import series, tables
 
     makers = [tables.flights, tables.embed_linear, tables.bernstein_small, tables.line_fit]
     known = {make.__name__: make for make in [*makers, series.weather, series.lstm_small]}

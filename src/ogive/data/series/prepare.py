@@ -6,22 +6,24 @@ from typing import Any
 import numpy as np
 import torch
 
-from ogive import _console, files
-from ogive._arguments import checked
-from ogive._contracts import Sampler
-from ogive._errors import OgiveError, listing
-from ogive.data.encoder import resolve
+from ogive import files
+from ogive.core.arguments import checked
+from ogive.core.contracts import Sampler
+from ogive.core.errors import OgiveError, listing
 from ogive.data.module import DataModule
-from ogive.data.reading import Reading
-from ogive.data.rows import TargetScale
-from ogive.data.series import covariates, sampling, seasons, splits, stages, wide
-from ogive.data.series.codec import SeriesCodec, SeriesExamples, name_series
-from ogive.data.series.history import History
-from ogive.data.series.options import SeriesOptions
-from ogive.data.series.panel import Panel
-from ogive.data.series.scaling import WindowScale
+from ogive.data.series import sampling, splits
 from ogive.data.series.windows import MatrixSource, SeriesSource
 from ogive.data.splits import RowSampler
+from ogive.encoding.encoder import resolve
+from ogive.encoding.reading import Reading
+from ogive.encoding.series import covariates, seasons, stages, wide
+from ogive.encoding.series.codec import SeriesCodec, SeriesExamples, name_series
+from ogive.encoding.series.history import History
+from ogive.encoding.series.options import SeriesOptions
+from ogive.encoding.series.panel import Panel
+from ogive.encoding.series.scaling import WindowScale
+from ogive.encoding.table import TargetScale
+from ogive.system import console
 
 _REFIT = 0.15  # of the steps
 
@@ -119,7 +121,7 @@ class SeriesDataModule(DataModule):
         rows, known = rows[np.argsort(panel.positions[rows], kind="stable")], known & history.observed
         values = history.values[known]
         if values.min() == values.max():
-            _console.warn(f'the target "{target}" is constant: every training step holds {values[0]:g}.')
+            console.warn(f'the target "{target}" is constant: every training step holds {values[0]:g}.')
         span = max(min(lookback, seasons.scaling_span(cycles, ahead)), 2)  # one value has no spread
         fitted = covariates.Covariates.fit(table, panel, rows, names, options)
         self._reading = Reading.of(self._tables[0] if self._tables else table, options)
@@ -192,12 +194,12 @@ class SeriesDataModule(DataModule):
         missing = np.flatnonzero(panel.before(end) & ~panel.before(first) & ~history.observed)
         missing = missing[missing > 0]
         if len(missing):
-            _console.warn(
+            console.warn(
                 f'{len(missing):,} of {int((end - first).sum()):,} steps have no value of "{codec.target}" and are '
                 f"masked; the first gap is in {panel.place(missing[0])}."
             )
         if codec.horizon and len(short := np.flatnonzero(end - first < codec.lookback)):
-            _console.warn(
+            console.warn(
                 f"shorter than the lookback of {codec.lookback:,} steps, and so padded and masked: "
                 f"{name_series(panel, short)}."
             )
@@ -239,5 +241,5 @@ class SeriesDataModule(DataModule):
 def _note_missing_time(table: files.Table, names: list[str]) -> None:
     for name in names:
         if table.column(name).dtype.is_temporal():
-            _console.warn(f'data.time is not set, so rows are taken as steps, in order. Should it be "{name}"?')
+            console.warn(f'data.time is not set, so rows are taken as steps, in order. Should it be "{name}"?')
             return

@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ogive._contracts import Sampler
-from ogive._errors import OgiveError
-from ogive.data.series import stages
-from ogive.data.series.history import History
+from ogive.core.contracts import Sampler
+from ogive.core.errors import OgiveError
 from ogive.data.splits import generator
+from ogive.encoding.series import stages
+from ogive.encoding.series.history import History
 
 _LONGEST_EPOCH = 250  # steps
 _SHARE = 0.1

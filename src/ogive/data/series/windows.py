@@ -6,10 +6,10 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from ogive._contracts import Batch, Rows, Source, Spec, Windows
-from ogive.data.encoder import hide_levels
-from ogive.data.rows import TargetScale
-from ogive.data.series.stages import STAGES, anchor_of
+from ogive.core.contracts import Batch, Rows, Source, Spec, Windows
+from ogive.encoding.encoder import hide_levels
+from ogive.encoding.series.stages import STAGES, anchor_of
+from ogive.encoding.table import TargetScale
 
 _FARTHEST = 1e3  # in a window's scales
 _CHUNK_BYTES = 16 * 2**20

@@ -8,21 +8,22 @@ import numpy as np
 import polars as pl
 import torch
 
-from ogive import _console, files
-from ogive._contracts import Spec
-from ogive._errors import OgiveError, listing
-from ogive.data.codec import Codec, Examples
-from ogive.data.encoder import Encoder
-from ogive.data.reading import Reading
-from ogive.data.rows import TargetScale
-from ogive.data.series import stages
-from ogive.data.series.covariates import KINDS, Covariates
-from ogive.data.series.frequency import Frequency
-from ogive.data.series.history import History, overlapping_windows, rolling_origins
-from ogive.data.series.panel import Panel
-from ogive.data.series.scaling import WindowScale
-from ogive.data.series.wide import Wide
+from ogive import files
+from ogive.core.contracts import Spec
+from ogive.core.errors import OgiveError, listing
 from ogive.data.series.windows import ForecastSource, SequenceSource, SeriesSource
+from ogive.encoding.codec import Codec, Examples
+from ogive.encoding.encoder import Encoder
+from ogive.encoding.reading import Reading
+from ogive.encoding.series import stages
+from ogive.encoding.series.covariates import KINDS, Covariates
+from ogive.encoding.series.frequency import Frequency
+from ogive.encoding.series.history import History, overlapping_windows, rolling_origins
+from ogive.encoding.series.panel import Panel
+from ogive.encoding.series.scaling import WindowScale
+from ogive.encoding.series.wide import Wide
+from ogive.encoding.table import TargetScale
+from ogive.system import console
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,7 +83,7 @@ class SeriesCodec(Codec):
         target = table.require(self.target, "the model's target") if labelled else None
         weight = table.find(self.weight) if weighted and self.weight else None
         if weighted and self.weight and not weight:
-            _console.warn(f'{table.name} has no column "{self.weight}", so its rows count equally in the scores.')
+            console.warn(f'{table.name} has no column "{self.weight}", so its rows count equally in the scores.')
         return History.of(table, panel, target, weight, (self.lower, self.upper))
 
     def source(
@@ -129,7 +130,7 @@ class SeriesCodec(Codec):
         if (end == first).all():
             raise OgiveError(f'{table.name} has no value of "{self.target}" to forecast from. Include the history.')
         if len(empty := np.flatnonzero(end == first)):
-            _console.warn(f'no forecast for {name_series(panel, empty)}: there is no value of "{self.target}".')
+            console.warn(f'no forecast for {name_series(panel, empty)}: there is no value of "{self.target}".')
         begins = end + self.gap
         positions = (begins[end > first, None] + np.arange(self.horizon)).reshape(-1)
         self._check_future(history, positions)
@@ -146,7 +147,7 @@ class SeriesCodec(Codec):
             )
         if columns and len(missing):
             places = listing(map(panel.place, missing[:4])) + (" and others" if len(missing) > 4 else "")
-            _console.warn(
+            console.warn(
                 f"{len(missing):,} of {len(positions):,} steps to forecast have no row in {table.name}, so their "
                 f"future covariates are taken as missing: {places}."
             )
@@ -161,7 +162,7 @@ class SeriesCodec(Codec):
             if (later < end).any():
                 begins = later
             elif (end > first).any():
-                _console.warn(f"{table.name} ends within the training period, so its scores may flatter the model.")
+                console.warn(f"{table.name} ends within the training period, so its scores may flatter the model.")
         examples = self.scored(history, self.source(history), begins, end)
         if examples is None:
             needs = " after some history" if self.horizon else ""

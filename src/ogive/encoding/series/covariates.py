@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from ogive import files
-from ogive._contracts import Spec
-from ogive._errors import OgiveError
-from ogive.data.columns import Calendar, Category, Number
-from ogive.data.encoder import Encoder, declared_roles, resolve
-from ogive.data.series.options import SeriesOptions
-from ogive.data.series.panel import Panel
+from ogive.core.contracts import Spec
+from ogive.core.errors import OgiveError
+from ogive.encoding.columns import Calendar, Category, Number
+from ogive.encoding.encoder import Encoder, declared_roles, resolve
+from ogive.encoding.series.options import SeriesOptions
+from ogive.encoding.series.panel import Panel
 
 KINDS = ("static", "past", "future")
 

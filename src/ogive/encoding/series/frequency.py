@@ -6,8 +6,8 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from ogive._errors import OgiveError
-from ogive.data.columns import SERIAL_DATES
+from ogive.core.errors import OgiveError
+from ogive.encoding.columns import SERIAL_DATES
 
 _SECOND = 1_000_000
 _DAY = 86_400 * _SECOND

@@ -7,9 +7,9 @@ import numpy as np
 import polars as pl
 
 from ogive import files
-from ogive.data.columns import refuse
-from ogive.data.options import targets, weights
-from ogive.data.series.panel import Panel
+from ogive.encoding.columns import refuse
+from ogive.encoding.options import targets, weights
+from ogive.encoding.series.panel import Panel
 
 _LARGEST = 1e30
 

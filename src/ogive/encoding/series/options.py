@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ogive._arguments import Count, Whole
-from ogive._errors import OgiveError
-from ogive.data.options import DataOptions
+from ogive.core.arguments import Count, Whole
+from ogive.core.errors import OgiveError
+from ogive.encoding.options import DataOptions
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from ogive._errors import OgiveError
-from ogive.data.series.frequency import Frequency
+from ogive.core.errors import OgiveError
+from ogive.encoding.series.frequency import Frequency
 from ogive.files import Table
 
 _FREE_STEPS = 5_000_000  # the grid may be this long, plus so many steps for each row

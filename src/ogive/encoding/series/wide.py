@@ -11,9 +11,10 @@ import numpy as np
 import polars as pl
 import torch
 
-from ogive import _places, files
-from ogive._errors import OgiveError, listing
-from ogive.data.columns import numbers
+from ogive import files
+from ogive.core.errors import OgiveError, listing
+from ogive.encoding.columns import numbers
+from ogive.system import places
 
 SERIES = "series"
 
@@ -93,7 +94,7 @@ def _loaded(source: Any) -> Any:
     if not isinstance(source, str | os.PathLike) or Path(source).suffix.lower() not in (".npy", ".npz"):
         return source
     try:
-        with _places.named(source).open("rb") as file:
+        with places.named(source).open("rb") as file:
             loaded = np.load(file, allow_pickle=False)
             return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
     except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile) as error:

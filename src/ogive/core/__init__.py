@@ -1,0 +1,1 @@
+"""Spec, Rows, Windows, the errors, and typed arguments."""

@@ -1,0 +1,1 @@
+"""The fitted model, its saved form and its export."""

@@ -1,0 +1,1 @@
+"""The base LightningModules and the registry."""

@@ -1,0 +1,1 @@
+"""Members, mix, calibration, distribution."""

@@ -1,0 +1,1 @@
+"""One job, its folder, and sweeps of jobs."""

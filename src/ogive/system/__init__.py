@@ -1,0 +1,1 @@
+"""Atomic writes, locks, signals, ranks, the console and the cache folder."""
