@@ -12,15 +12,12 @@ if TYPE_CHECKING:
     from ogive.api.conformance import check
     from ogive.api.estimators import OgiveRegressor as OgiveRegressor  # not in __all__: scikit-learn may be missing
     from ogive.api.fitting import fit
-    from ogive.core.contracts import Batch, Rows, Spec, Windows
-    from ogive.core.errors import OgiveError, OgiveWarning
-    from ogive.data.series import SeriesDataModule
-    from ogive.data.table import TableDataModule
+    from ogive.core import Batch, OgiveError, OgiveWarning, Rows, Spec, Windows
+    from ogive.data import SeriesDataModule, TableDataModule
     from ogive.heads import Head
-    from ogive.model.model import Model, load
-    from ogive.plugin.module import SeriesModule, TableModule
-    from ogive.plugin.registry import register
-    from ogive.predict.distribution import Distribution
+    from ogive.model import Model, load
+    from ogive.plugin import SeriesModule, TableModule, register
+    from ogive.predict import Distribution
 
 __version__ = "0.1.0"
 __all__ = [
@@ -49,16 +46,13 @@ __all__ = [
 _HOMES = {
     "api.fitting": ["fit"],
     "api.conformance": ["check"],
-    "core.contracts": ["Batch", "Rows", "Spec", "Windows"],
-    "core.errors": ["OgiveError", "OgiveWarning"],
-    "model.model": ["Model", "load"],
-    "plugin.registry": ["register"],
+    "core": ["Batch", "OgiveError", "OgiveWarning", "Rows", "Spec", "Windows"],
+    "model": ["Model", "load"],
+    "plugin": ["SeriesModule", "TableModule", "register"],
     "api.estimators": ["OgiveRegressor"],
-    "data.series": ["SeriesDataModule"],
-    "data.table": ["TableDataModule"],
+    "data": ["SeriesDataModule", "TableDataModule"],
     "heads": ["Head"],
-    "predict.distribution": ["Distribution"],
-    "plugin.module": ["SeriesModule", "TableModule"],
+    "predict": ["Distribution"],
 }
 
 

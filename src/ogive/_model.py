@@ -1,5 +1,5 @@
 """Pickles of format 1 name this function."""
 
-from ogive.model.model import _unpickled
+from ogive.model import unpickled as _unpickled
 
 __all__ = ["_unpickled"]

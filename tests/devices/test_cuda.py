@@ -4,13 +4,13 @@ import numpy as np
 import polars as pl
 import pytest
 import torch
+from ogive.training.fit import fit
 from support import recorded_graphs
 from support.small_jobs import SERIES_MODELS, TABLE_MODELS, keys_for, write_data
 from torch import nn
 
 import ogive
 from ogive.training import runners
-from ogive.training.fit import fit
 from ogive.training.members import build_members
 from ogive.training.recipe import Recipe
 from ogive.training.setup import Settings

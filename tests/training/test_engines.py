@@ -7,10 +7,10 @@ import numpy as np
 import polars as pl
 import pytest
 import torch
+from ogive.training.fit import fit
 from torch import nn
 
 import ogive
-from ogive.training.fit import fit
 from ogive.training.members import build_members
 from ogive.training.recipe import Recipe
 from ogive.training.setup import Settings

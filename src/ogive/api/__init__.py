@@ -1,1 +1,1 @@
-"""The Python API."""
+"""`fit`, `check`, the timing of a config, and the scikit-learn estimator."""

@@ -6,6 +6,7 @@ import traceback
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from datetime import date, timedelta
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,17 +17,14 @@ from torch import Tensor
 from ogive.config.job import FROM_A_FRAME, Job
 from ogive.config.loading import load_config
 from ogive.config.overrides import split
-from ogive.core.contracts import Batch
-from ogive.core.errors import OgiveError, OgiveWarning, listing
-from ogive.model.model import load
+from ogive.core import Batch, OgiveError, OgiveWarning, listing
+from ogive.model import store
 from ogive.native import NotCompilable, toolchain
-from ogive.plugin.module import Module, own_hooks
-from ogive.run.job import run
+from ogive.plugin import Module, own_hooks, weighted_losses
+from ogive.run.pipeline import run
 from ogive.system import console
 from ogive.system.torch_private import pytree
-from ogive.training.fit import fit
-from ogive.training.guard import device_faults
-from ogive.training.members import sampler_for
+from ogive.training import device_faults, fit
 
 _HEADS = ("point", "quantile", "bernstein")
 _LEVELS = torch.tensor([0.01, 0.25, 0.5, 0.75, 0.99])
@@ -127,11 +125,11 @@ class _Trial:
 
     def _build(self, *changes: str, count: int = 1) -> list[Module]:
         job = self._job(f"model.members={count}", *changes)
-        return job.blueprint(self._data.spec).build(self._data.spec, job.seed)
+        return job.blueprint(self._data.codec.spec).build(self._data.codec.spec, job.seed)
 
     def _trained(self, members: list[Module], engine: str) -> list[Module]:
-        members, settings = copy.deepcopy(members), self._job(f"engine={engine}").settings(self._data.spec, None)
-        fit(members, self._data._source, sampler_for(members, self._data._sampler), settings)
+        members, settings = copy.deepcopy(members), self._job(f"engine={engine}").settings(self._data.codec.spec, None)
+        fit(members, self._data.source, self._data.sampler(len(members), members[0].variants), settings)
         return members
 
     def shapes(self) -> None:
@@ -186,8 +184,8 @@ class _Trial:
     def save_and_load(self) -> None:
         model: Any = run(self._job("engine=plain", "model.members=1"))
         with tempfile.TemporaryDirectory() as folder, torch.no_grad():
-            model.save(folder)
-            found, expected = (each._forecaster(self._batch.inputs) for each in (load(folder), model))
+            store.save(model, Path(folder))
+            found, expected = (each.forecaster(self._batch.inputs) for each in (store.load(Path(folder)), model))
         if not torch.allclose(found, expected, rtol=1e-5, atol=1e-6):
             raise _Failed("the loaded model predicts differently. Keep what it needs in parameters and buffers.")
 
@@ -196,7 +194,7 @@ class _Trial:
         job = self._job("data.horizon=0", "data.gap=0", "model.members=1")
         try:
             data, batch = _data_and_batch(job)
-            _require_shapes(job.blueprint(data.spec).build(data.spec)[0], batch)
+            _require_shapes(job.blueprint(data.codec.spec).build(data.codec.spec)[0], batch)
         except Exception as error:
             raise _Skipped(f"not supported: {_described(error, self.plugin.origin)}") from error
 
@@ -204,19 +202,19 @@ class _Trial:
 def _data_and_batch(job: Job) -> tuple[Any, Batch]:
     with warnings.catch_warnings(action="ignore", category=OgiveWarning):
         data = job.data()
-    index = data._sampler(1).batches(0, 0, 1, everything=False, device=torch.device("cpu"))[0, 0]
-    return data, data._source.gather(index)
+    index = data.sampler(1).batches(0, 0, 1, everything=False, device=torch.device("cpu"))[0, 0]
+    return data, data.source.gather(index)
 
 
 @torch.no_grad()
 def _require_shapes(member: Module, batch: Batch) -> None:
-    if not member.train()._weighted_losses(batch).isfinite().all():
+    if not weighted_losses(member.train(), batch).isfinite().all():
         raise _Failed("the loss is not finite.")
     first_row = pytree.tree_map(lambda tensor: tensor[:1], batch)
     member.eval()
     answers = []
     for rows in (batch, batch, first_row):
-        member._weighted_losses(rows)
+        weighted_losses(member, rows)
         answers.append(quantiles := member.quantiles(rows.inputs, _LEVELS))
         if quantiles.shape != (wanted := (*rows.target.shape, len(_LEVELS))):
             raise _Failed(f"quantiles must return shape {list(wanted)}, not {list(quantiles.shape)}.")
@@ -232,7 +230,7 @@ def _require_shapes(member: Module, batch: Batch) -> None:
 
 
 def _require_gradients(member: Module, batch: Batch) -> None:
-    loss = member.train()._weighted_losses(batch).mean()
+    loss = weighted_losses(member.train(), batch).mean()
     if not loss.requires_grad:
         raise _Failed("the loss depends on no parameter.")
     loss.backward()
@@ -246,7 +244,7 @@ def _require_gradients(member: Module, batch: Batch) -> None:
 @torch.no_grad()
 def _draws_random_numbers(member: Module, batch: Batch) -> bool:
     before = torch.get_rng_state()
-    copy.deepcopy(member).train()._weighted_losses(batch)
+    weighted_losses(copy.deepcopy(member).train(), batch)
     return not torch.equal(torch.get_rng_state(), before)
 
 

@@ -8,9 +8,9 @@ import numpy as np
 import polars as pl
 
 from ogive.api.fitting import fit
-from ogive.core.errors import OgiveError
-from ogive.files._frames import from_array, is_pandas
-from ogive.predict.distribution import Distribution
+from ogive.core import OgiveError
+from ogive.files import from_array, is_pandas
+from ogive.predict import Distribution
 
 try:
     from sklearn.base import BaseEstimator, RegressorMixin

@@ -5,14 +5,12 @@ import signal
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from ogive.config import Config
 from ogive.config.job import FROM_A_FRAME, TOP_KEYS, Job
 from ogive.config.loading import load_config
 from ogive.config.overrides import value_of
-from ogive.core.errors import OgiveError
-from ogive.model.model import Model
+from ogive.core import OgiveError, plain
+from ogive.model import Model
 from ogive.run.launch import launch
 from ogive.system.signals import Interrupted
 
@@ -46,7 +44,7 @@ def fit(
         raise OgiveError(f"{wrong[0]} must be a folder's path. To start from a model in memory, save it first.")
     config = load_config([*named, *overrides, *(f'{key}="{os.fspath(path)}"' for key, path in folders.items() if path)])
     data = keys.pop("path", None) if data is None else data
-    _set_data_keys(config, {key: _plain(value) for key, value in keys.items()})
+    _set_data_keys(config, {key: plain(value) for key, value in keys.items()})
     is_path = isinstance(data, str | os.PathLike)
     if data is not None:
         config["data"]["path"] = os.fspath(data) if is_path else FROM_A_FRAME
@@ -65,15 +63,3 @@ def _set_data_keys(config: Config, keys: dict[str, Any]) -> None:
         if config.get("resume") and not is_a_source and section.get(key) not in (value, [value]):
             raise OgiveError(f"resume carries a run on as it was planned, so data.{key} cannot change.")
         section[key] = value
-
-
-def _plain(value: Any) -> Any:
-    """What the config can hold: NumPy numbers, paths and any kind of list become Python's own."""
-    if isinstance(value, np.generic):
-        return value.item()
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    if isinstance(value, set):
-        return sorted(map(_plain, value), key=str)
-    is_list = isinstance(value, list | tuple | range) or getattr(value, "ndim", None) == 1
-    return [_plain(item) for item in value] if is_list else value

@@ -10,12 +10,10 @@ import lightning
 import torch
 
 from ogive.config.job import Job
-from ogive.core.errors import OgiveError
-from ogive.data.module import DataModule
+from ogive.core import OgiveError
+from ogive.data import Prepared
 from ogive.system import console
-from ogive.training import setup
-from ogive.training.fit import fit
-from ogive.training.members import sampler_for
+from ogive.training import fit, setup
 
 _WARM_UP_STEPS = 4
 _NEVER = 10**9
@@ -32,10 +30,9 @@ class Timing(NamedTuple):
 def timings(job: Job, batch_sizes: Sequence[int] = (), seconds: float = 0.5) -> Iterator[Timing]:
     """By default at the job's own batch size, which comes first, and at 4 and 16 times that."""
     data = job.data()
-    own, seen = data._sampler(1).batch_size, set()
+    own, seen = data.sampler(1).batch_size, set()
     for wanted in batch_sizes or (own, 4 * own, 16 * own):
-        data._options = replace(data._options, batch_size=wanted)
-        size = data._sampler(1).batch_size  # no more than there are examples
+        size = data.sampler(1, batch_size=wanted).batch_size  # no more than there are examples
         if size in seen:
             continue
         seen.add(size)
@@ -43,7 +40,7 @@ def timings(job: Job, batch_sizes: Sequence[int] = (), seconds: float = 0.5) -> 
             for engine in ("plain", "fused"):
                 console.note(f"Timing {device}, {engine}, batches of {size:,}")
                 try:
-                    yield Timing(device, engine, size, _seconds_a_step(job, data, device, engine, seconds))
+                    yield Timing(device, engine, size, _seconds_a_step(job, data, size, device, engine, seconds))
                 except (OgiveError, torch.OutOfMemoryError) as error:
                     yield Timing(device, engine, size, None, str(error).partition("\n")[0])
 
@@ -67,19 +64,19 @@ def advice(results: Sequence[Timing]) -> str:
     return "\n".join(lines)
 
 
-def _seconds_a_step(job: Job, data: DataModule, device: str, engine: Any, least: float) -> float:
+def _seconds_a_step(job: Job, data: Prepared, size: int, device: str, engine: Any, least: float) -> float:
     """One short run warms up and compiles. Longer ones follow, until one lasts about `least` seconds."""
-    settings = job.settings(data.spec, None)
+    settings = job.settings(data.codec.spec, None)
     trainer = {key: value for key, value in settings.trainer.items() if key not in ("strategy", "devices", "num_nodes")}
     settings = replace(settings, engine=engine, guard="off", max_epochs=None, check_val_every_n_epoch=_NEVER)
 
     def run(steps: int) -> float:
-        members = job.blueprint(data.spec).build(data.spec, job.seed)
-        sampler, watch = sampler_for(members, data._sampler), _Stopwatch(steps)
+        members = job.blueprint(data.codec.spec).build(data.codec.spec, job.seed)
+        sampler, watch = data.sampler(len(members), members[0].variants, size), _Stopwatch(steps)
         sampler.held_out = sampler.held_out[:, :0]
         watched = trainer | {"accelerator": device, "callbacks": [watch], "logger": False}
         with console.talkative(False):
-            fit(members, data._source, sampler, replace(settings, max_steps=steps, trainer=watched))
+            fit(members, data.source, sampler, replace(settings, max_steps=steps, trainer=watched))
         return watch.seconds
 
     steps, taken = _WARM_UP_STEPS, run(_WARM_UP_STEPS)

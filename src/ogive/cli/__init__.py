@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import ogive
 from ogive.cli.usage import COMMANDS, overview
-from ogive.core.errors import OgiveError, suggestion
+from ogive.core import OgiveError, suggestion
 from ogive.system import console, ranks, signals
 
 

@@ -8,11 +8,11 @@ import polars as pl
 
 from ogive import files
 from ogive.cli import printing
-from ogive.cli.request import Request, parse
 from ogive.config.job import Job
-from ogive.core.errors import OgiveError
-from ogive.model.model import beside
-from ogive.run import runs
+from ogive.config.request import Request, parse
+from ogive.core import OgiveError
+from ogive.model import beside
+from ogive.run import command
 from ogive.run.folder import fresh_name, write_metrics
 from ogive.run.folds import FILE
 from ogive.run.launch import launch
@@ -20,7 +20,7 @@ from ogive.system import console, places, ranks
 
 
 def backtest(arguments: list[str]) -> int:
-    request = runs.recalled(parse(arguments))
+    request = command.recalled(parse(arguments))
     if request.value("folds") is None:
         request = request._replace(overrides=[*request.overrides, "folds=5"])
     return run_folds(request)
@@ -38,11 +38,11 @@ def run_folds(request: Request) -> int:
     Job(config).refuse_idle_ranks()
     out = places.named(ranks.agreed(request.value("resume") or config.get("out") or fresh_name("backtest")))
 
-    with runs.claimed(out, request):
+    with command.claimed(out, request):
         folders, results = [out / f"fold{fold + 1}" for fold in range(folds)], []
         for fold, folder in enumerate(folders):
             console.note(f"Fold {fold + 1} of {folds}")
-            job = Job(ranks.agreed(runs.carried_on(config, folder) if ranks.is_first() else config))
+            job = Job(ranks.agreed(command.carried_on(config, folder) if ranks.is_first() else config))
             results.append(launch(job, (fold, folds)).metrics)
         if ranks.is_first():
             _gather_predictions(folders, out / "predictions.csv")

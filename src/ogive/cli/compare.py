@@ -11,7 +11,7 @@ import yaml
 
 from ogive.cli import printing
 from ogive.config import flat
-from ogive.core.errors import OgiveError, listing
+from ogive.core import OgiveError, listing
 from ogive.run.folder import COMMAND, is_finished, is_run
 from ogive.system import console, places
 

@@ -3,10 +3,10 @@
 from ogive.api import conformance
 from ogive.api.speed import advice, timings
 from ogive.cli import printing
-from ogive.cli.request import parse
 from ogive.config import overrides as grammar
 from ogive.config.job import Job
-from ogive.core.errors import OgiveError
+from ogive.config.request import parse
+from ogive.core import OgiveError
 
 
 def check(arguments: list[str]) -> None:

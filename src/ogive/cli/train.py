@@ -4,17 +4,18 @@ from omegaconf import OmegaConf
 
 from ogive.cli import printing
 from ogive.cli.backtest import run_folds
-from ogive.cli.request import parse
+from ogive.cli.multirun import multirun
 from ogive.config.job import Job
 from ogive.config.overrides import escaped
-from ogive.core.errors import OgiveError
-from ogive.run import folder, runs
+from ogive.config.request import parse
+from ogive.core import OgiveError
+from ogive.run import command, folder
 from ogive.run.launch import launch
 from ogive.system import ranks
 
 
 def train(arguments: list[str]) -> int:
-    request = runs.recalled(parse(arguments))
+    request = command.recalled(parse(arguments))
     if request.show:
         print(OmegaConf.to_yaml(OmegaConf.create(escaped(request.config()))), end="")
         return 0
@@ -23,8 +24,6 @@ def train(arguments: list[str]) -> int:
             raise OgiveError("folds= is for `ogive backtest`, which takes all of train's keys too.")
         return run_folds(request)
     if request.multirun:
-        from ogive.run.sweep import multirun
-
         return multirun(request)
     for key in ("search", "hydra/launcher", "hydra/sweeper", "hydra.sweep.dir", "hydra.mode"):
         if request.value(key) and not request.value("resume"):

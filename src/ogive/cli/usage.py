@@ -49,7 +49,7 @@ COMMANDS = {
         "ogive.cli.backtest:backtest", "[train's keys] folds=N", "Refit and score on N folds, in time order if any."
     ),
     "export": Command(
-        "ogive.cli.export:export", "run=DIR output=FILE.onnx [quantiles=[0.05,0.5,0.95]]", "Write a model as ONNX."
+        "ogive.cli.use:export", "run=DIR output=FILE.onnx [quantiles=[0.05,0.5,0.95]]", "Write a model as ONNX."
     ),
     "compare": Command("ogive.cli.compare:compare", "DIR ...", "Rank runs, sweeps and backtests by validation CRPS."),
     "speed": Command(

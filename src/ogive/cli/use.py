@@ -1,4 +1,4 @@
-"""The commands that use what is there: `predict`, `evaluate` and `plugins`."""
+"""The commands that use what is there: `predict`, `evaluate`, `export` and `plugins`."""
 
 import json
 from collections.abc import Sequence
@@ -8,8 +8,8 @@ from typing import Any
 from ogive import files
 from ogive.cli import printing
 from ogive.config import overrides as grammar
-from ogive.core.errors import OgiveError, suggestion
-from ogive.model.model import Model, beside, load
+from ogive.core import OgiveError, suggestion
+from ogive.model import Fitted, beside, load, store
 from ogive.plugin import registry
 from ogive.system import places
 
@@ -31,7 +31,7 @@ def levels(given: dict[str, str]) -> Any:
     return grammar.items("[" + given.get("quantiles", "0.05,0.5,0.95").strip("[]") + "]")
 
 
-def _opened(given: dict[str, str]) -> tuple[Model, files.Table]:
+def _opened(given: dict[str, str]) -> tuple[Fitted, files.Table]:
     options: dict[str, Any] = {key: given[key] for key in _READING if key in given}
     if "na_values" in options:
         options["na_values"] = grammar.items(options["na_values"])
@@ -39,8 +39,8 @@ def _opened(given: dict[str, str]) -> tuple[Model, files.Table]:
         if not options["header_row"].isdecimal():
             raise OgiveError(f"header_row must be a line's number, not {options['header_row']}.")
         options["header_row"] = int(options["header_row"])
-    model = load(given["run"], given.get("device", "cpu"))
-    return model, model._codec.read(given["input"], **options)
+    model = store.load(places.named(given["run"]), given.get("device", "cpu"))
+    return model, model.codec.read(given["input"], **options)
 
 
 def predict(arguments: list[str]) -> None:
@@ -53,8 +53,8 @@ def predict(arguments: list[str]) -> None:
         raise OgiveError("output is the input file, which would be lost. Choose another name.")
     files.check_writable(output)
     model, table = _opened(given)
-    examples = model._codec.to_predict(table)
-    predictions = model._predictions(examples, levels(given))
+    examples = model.codec.to_predict(table)
+    predictions = model.predictions(examples, levels(given))
     if examples.keys is None:
         predictions = beside(table.original(), predictions)
     files.write(predictions, output, escape=escape == "true")
@@ -63,7 +63,7 @@ def predict(arguments: list[str]) -> None:
 
 def evaluate(arguments: list[str]) -> None:
     model, table = _opened(keys(arguments, ["run", "input"], ["device", *_READING]))
-    print(json.dumps(model.evaluate(table), indent=1))
+    print(json.dumps(model.scores(model.codec.to_score(table)), indent=1))
 
 
 def plugins(arguments: list[str]) -> None:
@@ -76,3 +76,9 @@ def plugins(arguments: list[str]) -> None:
     ]
     printing.table(["name", "kind", "from"], sorted(rows, key=lambda row: (row[1] == "head", row[1], row[0])))
     catalog.warn()
+
+
+def export(arguments: list[str]) -> None:
+    given = keys(arguments, ["run", "output"], ["quantiles"])
+    load(given["run"]).export(given["output"], levels(given))
+    print(f"Wrote {given['output']}")

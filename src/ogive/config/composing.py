@@ -8,8 +8,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 import yaml
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
-from hydra._internal.utils import create_config_search_path
 from hydra.core.config_store import ConfigStore
 from hydra.core.utils import setup_globals
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
@@ -19,8 +17,8 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from ogive.config import Config, flat
 from ogive.config import overrides as grammar
-from ogive.core import arguments
-from ogive.core.errors import OgiveError, suggestion
+from ogive.config.hydra_private import ConfigLoader, search_path_of
+from ogive.core import OgiveError, arguments, suggestion
 from ogive.plugin import registry
 from ogive.system import places
 
@@ -37,16 +35,16 @@ class Composer:
     name: str = "train"
 
     @contextmanager
-    def loader(self) -> Iterator[ConfigLoaderImpl]:
+    def loader(self) -> Iterator[ConfigLoader]:
         setup_globals()
-        search_path = create_config_search_path(str(places.shipped("conf")))
+        search_path = search_path_of(str(places.shipped("conf")))
         if self.directory is not None:
             folder = places.named(self.directory).absolute()
             if not folder.is_dir():
                 raise OgiveError(f"--config-dir {self.directory} is not a folder.")
             search_path.prepend("command-line", f"file://{folder}", anchor=None)
         with _own_store():
-            yield ConfigLoaderImpl(search_path)
+            yield ConfigLoader(search_path)
 
     def compose(self, overrides: Sequence[str]) -> Config:
         """`overrides` as the user typed them."""

@@ -13,21 +13,12 @@ from hydra.errors import InstantiationException
 from ogive.config import Config, strategies
 from ogive.config.composing import GROUPS
 from ogive.config.overrides import escaped
-from ogive.core.arguments import Count, checked, parameters
-from ogive.core.contracts import Spec
-from ogive.core.errors import OgiveError, suggestion
-from ogive.data import examples
-from ogive.data.module import DataModule
-from ogive.data.table import TableDataModule
-from ogive.encoding.codec import Codec
-from ogive.encoding.options import DataOptions
-from ogive.plugin import registry
-from ogive.plugin.blueprint import Blueprint
-from ogive.plugin.module import Module
-from ogive.run import folder
+from ogive.core import Count, OgiveError, Spec, checked, converted, parameters, suggestion
+from ogive.data import Prepared, PreparedSeries, PreparedTable, examples
+from ogive.encoding import Codec, DataOptions, SeriesOptions
+from ogive.plugin import Blueprint, Module, registry
 from ogive.system import console, places, ranks
-from ogive.training.recipe import Recipe
-from ogive.training.setup import Settings
+from ogive.training import Recipe, Settings
 
 FROM_A_FRAME = "???"  # data.path in the config of a run that was given a frame
 TOP_KEYS = (*GROUPS, "seed", "out", "resume", "init", "engine", "guard")
@@ -109,11 +100,8 @@ class Job:
             console.warn(f"model={plugin.name} brings its own loss and quantiles, and may ignore the head.")
 
     def _data_types(self) -> tuple[Any, Any]:
-        if self.config["data"]["kind"] == "table":
-            return TableDataModule, DataOptions
-        from ogive.data.series import SeriesDataModule, SeriesOptions
-
-        return SeriesDataModule, SeriesOptions
+        is_table = self.config["data"]["kind"] == "table"
+        return (PreparedTable, DataOptions) if is_table else (PreparedSeries, SeriesOptions)
 
     def _data_keys(self) -> dict[str, Any]:
         keys = {key: value for key, value in self.config["data"].items() if key not in ("kind", "example", "path")}
@@ -122,17 +110,17 @@ class Job:
         checked(self._data_types()[1], keys, "data.")
         return keys
 
-    def data(self, codec: Codec | None = None, fold: tuple[int, int] | None = None) -> DataModule:
+    def data(self, codec: Codec | None = None, fold: tuple[int, int] | None = None) -> Prepared:
         """Read, split and encode. With no path and no frame, the example fills in the keys that are not set."""
-        keys = self._data_keys()
+        keys, (prepare, options) = self._data_keys(), self._data_types()
         source = self.config["data"]["path"] if self.frame is None else self.frame
         if isinstance(source, str) and source == FROM_A_FRAME:
             raise OgiveError("this run was given its data as a frame. Name a file with data.path=FILE.")
         if source is None:
             source, own = examples.load(self.config["data"].get("example"))
-            unset = {name: parameter.default for name, parameter in parameters(self._data_types()[1]).items()}
+            unset = {name: parameter.default for name, parameter in parameters(options).items()}
             keys |= {name: value for name, value in own.items() if keys.get(name) in (None, [], unset[name])}
-        return self._data_types()[0](source, seed=self.seed, _codec=codec, _fold=fold, **keys)
+        return prepare(source, options(**checked(options, keys, "data.")), self.seed, codec, fold)
 
     def column_keys(self) -> dict[str, Any]:
         """The `data.` keys that say what the columns are, as opposed to how this run used its file."""
@@ -154,7 +142,7 @@ class Job:
         model, head = self._section("model", spec), dict(self.config["head"])
         plugins = self.plugin, registry.discover().find("head", head.pop("name"))
         del model["name"]
-        members = checked(_members, {"members": model.pop("members", 1)}, "model.")["members"]
+        members = converted(model.pop("members", 1), Count, "model.members")
         model, head = (
             plugin.checked({key: value for key, value in arguments.items() if value != "???"})
             for plugin, arguments in zip(plugins, (model, head), strict=True)
@@ -194,14 +182,9 @@ class Job:
         trainer = _built(settings.trainer, "trainer") | {"callbacks": _objects(self.config.get("callbacks"))}
         trainer |= strategies.arguments(self.config.get("strategy") or {}, trainer, _built)
         trainer["logger"] = _objects(self.config.get("logger"), out) or False
-        if out is None:
-            return replace(settings, trainer=trainer)
-        trainer.setdefault("default_root_dir", str(out))
-        return replace(settings, trainer=trainer, checkpoint=folder.checkpoint(out))
-
-
-def _members(members: Count) -> None:
-    """The signature that `model.members` is checked against."""
+        if out:
+            trainer.setdefault("default_root_dir", str(out))
+        return replace(settings, trainer=trainer)
 
 
 def _default_steps(spec: Spec) -> int:

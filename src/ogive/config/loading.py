@@ -7,9 +7,8 @@ from typing import Any
 from ogive.config import Config, flat
 from ogive.config import overrides as grammar
 from ogive.config.composing import GROUPS, Composer
-from ogive.core.errors import OgiveError
+from ogive.core import OgiveError
 from ogive.model import store
-from ogive.run.folder import resume_key
 from ogive.system import places
 
 # What a resumed run may change without changing its result.
@@ -85,6 +84,6 @@ def _resumed(folder: Path, overrides: Sequence[str]) -> Config:
         if is_changed:
             raise OgiveError(
                 f"resume carries a run on as it was planned, so {key} cannot change. "
-                f"Use {resume_key(folder)} alone, or init= to train a finished model further."
+                f"Use {grammar.resume_key(folder)} alone, or init= to train a finished model further."
             )
     return config | {"out": str(folder), "resume": str(folder)}

@@ -2,12 +2,13 @@
 
 import csv
 import re
+import shlex
 from pathlib import Path
 from typing import Any
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
-from ogive.core.errors import OgiveError
+from ogive.core import OgiveError
 
 PATHS = {"data.path", "data.test_path", "data.labels", "out", "resume", "init"}
 _TEXTS = {"hydra.run.dir", *PATHS} | {f"data.{key}" for key in ("target", "weight", "time", "hour", "series")}
@@ -76,3 +77,8 @@ def for_hydra(override: str, sweep: bool = False) -> str:
         is_swept = sweep and key not in _NEVER_SWEPT and not (key in PATHS and Path(value).exists())
         return f"{prefix}{key}=" + ",".join(map(literal, items(f"[{value}]") if is_swept else [unquoted(value)]))
     return override
+
+
+def resume_key(out: Path) -> str:
+    """`resume=` as it would be typed in a shell."""
+    return f"resume={shlex.quote(str(out))}"

@@ -1,4 +1,4 @@
-"""Train's arguments, which `backtest` and `speed` share."""
+"""A command line's config options and overrides."""
 
 import argparse
 from typing import NamedTuple, NoReturn
@@ -7,7 +7,7 @@ from ogive.config import Config
 from ogive.config import overrides as grammar
 from ogive.config.composing import Composer
 from ogive.config.loading import load_config
-from ogive.core.errors import OgiveError, suggestion
+from ogive.core import OgiveError, suggestion
 
 
 class Request(NamedTuple):

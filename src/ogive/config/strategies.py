@@ -9,9 +9,9 @@ from lightning.pytorch.plugins.environments import LightningEnvironment, TorchEl
 from lightning.pytorch.strategies import ParallelStrategy
 
 from ogive.config import Config
-from ogive.core.errors import OgiveError
+from ogive.core import OgiveError
 from ogive.system import ranks
-from ogive.training.setup import Settings, resolve_accelerator
+from ogive.training import Settings, resolve_accelerator
 
 # Looking for unused parameters also keeps DDP's buckets as they began, so a resumed run adds up in the same order.
 _DDP = {"_target_": "lightning.pytorch.strategies.DDPStrategy", "find_unused_parameters": True}

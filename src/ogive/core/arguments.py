@@ -1,43 +1,28 @@
 """Checks named values against a signature before any work starts, and reports every fault at once."""
 
 import inspect
-import math
-import numbers
 import os
-import types
 import typing
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from collections.abc import Callable, Iterator, KeysView, Mapping, Sequence
+from typing import Annotated, Any
+
+from annotated_types import Ge, Gt, Interval
 
 from ogive.core.errors import OgiveError, suggestion
+from ogive.core.records import adapter, wanted
 
-
-@dataclass(frozen=True)
-class Rule:
-    """A condition on a value, attached to its type with `Annotated`."""
-
-    wording: str
-    holds: Callable[[Any], bool]
-
-
-Count = Annotated[int, Rule("1 or more", lambda value: value >= 1)]
-Whole = Annotated[int, Rule("0 or more", lambda value: value >= 0)]
-Positive = Annotated[float, Rule("above 0", lambda value: value > 0)]
-NonNegative = Annotated[float, Rule("0 or more", lambda value: value >= 0)]
-Share = Annotated[float, Rule("at least 0 and below 1", lambda value: 0 <= value < 1)]
-
-
-class _Mismatch(Exception):
-    """Holds what the value should have been."""
+Count = Annotated[int, Ge(1)]
+Whole = Annotated[int, Ge(0)]
+Positive = Annotated[float, Gt(0)]
+NonNegative = Annotated[float, Ge(0)]
+Share = Annotated[float, Interval(ge=0, lt=1)]
 
 
 def checked(
     function: Callable[..., Any], values: Mapping[str, Any], prefix: str = "", skip: Sequence[str] = ()
 ) -> dict[str, Any]:
     """`values` converted to the types that `function` declares. Arguments in `skip` are the caller's to supply."""
-    known = parameters(function, skip)
-    hints = _hints(function)
+    known, hints = parameters(function, skip), _hints(function)
     result, faults = {}, []
     for name, value in values.items():
         if name not in known:
@@ -45,14 +30,29 @@ def checked(
             continue
         try:
             is_default = value is None and known[name].default is None
-            result[name] = None if is_default else _convert(value, hints.get(name, Any))
-        except _Mismatch as wanted:
-            faults.append(f"{prefix}{name} must be {wanted}, not {value!r}.")
+            result[name] = None if is_default else converted(value, hints.get(name, Any), prefix + name)
+        except OgiveError as fault:
+            faults.append(str(fault))
     required = [name for name, parameter in known.items() if parameter.default is parameter.empty]
     faults += [f"{prefix}{name} is required." for name in required if name not in values]
     if faults:
         raise OgiveError("\n".join(faults))
     return result
+
+
+def converted(value: Any, hint: Any, name: str) -> Any:
+    """A lone value may stand for a list of one. A type that no config could hold is the plugin's own affair."""
+    if hint is Any or (validator := adapter(hint)) is None:
+        return value
+    given, faults = plain(value), []
+    as_list = [] if given is None else [given]
+    for candidate in [tuple(given)] if isinstance(given, list) else [given, tuple(as_list), as_list]:
+        try:  # a number may name a column, but neither text nor true is a number
+            (result,) = validator.validate_python([candidate], strict=isinstance(given, str | bool))
+            return result if is_data(result) else value
+        except ValueError as fault:
+            faults.append(wanted(fault))
+    raise OgiveError(f"{name} must be {faults[faults[0] == 'a list' and len(faults) > 1]}, not {value!r}.")
 
 
 def parameters(function: Callable[..., Any], skip: Sequence[str] = ()) -> dict[str, inspect.Parameter]:
@@ -72,59 +72,16 @@ def _hints(function: Any) -> dict[str, Any]:
         return {}
 
 
-def _convert(value: Any, hint: Any) -> Any:
-    origin, inner = typing.get_origin(hint), typing.get_args(hint)
-    if origin is Annotated:
-        value = _convert(value, inner[0])
-        for rule in inner[1:]:
-            if isinstance(rule, Rule) and not rule.holds(value):
-                raise _Mismatch(rule.wording)
-        return value
-    if origin in (typing.Union, types.UnionType):
-        return _convert_to_any(value, inner)
-    if origin is Literal:
-        if value not in inner:
-            raise _Mismatch("one of " + ", ".join(map(str, inner)))
-        return value
-    if origin in (list, tuple, Sequence):
-        is_many = hasattr(value, "__iter__") and not isinstance(value, str | Mapping)
-        items = list(value) if is_many else [] if value is None else [value]
-        item_hint = inner[0] if len(inner) == 1 or inner[-1:] == (...,) else Any
-        converted = [_convert(item, item_hint) for item in items]
-        return converted if origin is list else tuple(converted)
-    return _convert_scalar(value, hint)
-
-
-def _convert_to_any(value: Any, hints: tuple[Any, ...]) -> Any:
-    if type(value) in hints:
-        return value
-    wanted = []
-    for hint in hints:
-        try:
-            if hint is not type(None):
-                return _convert(value, hint)
-        except _Mismatch as mismatch:
-            wanted.append(str(mismatch))
-    raise _Mismatch(" or ".join(wanted))
-
-
-def _convert_scalar(value: Any, hint: Any) -> Any:
-    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
-    if hint is bool and not isinstance(value, bool):
-        raise _Mismatch("true or false")
-    if hint is int:
-        if not (is_number and value == int(value)):
-            raise _Mismatch("a whole number")
-        return int(value)
-    if hint is float:
-        if not is_number:
-            raise _Mismatch("a number")
-        return float(value)
-    if hint is str:
-        if not (is_number or isinstance(value, str | os.PathLike)):  # a column may be called 2024
-            raise _Mismatch("text")
-        return str(value)
-    return value
+def plain(value: Any) -> Any:
+    """What a config can hold: NumPy numbers, paths and any kind of list become Python's own."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, set):
+        return sorted(map(plain, value), key=str)
+    dimensions = getattr(value, "ndim", None)
+    if dimensions == 1 or (isinstance(value, Sequence | KeysView | Iterator) and not isinstance(value, str | bytes)):
+        return [plain(item) for item in value]
+    return value.item() if dimensions == 0 else value
 
 
 def is_data(value: Any) -> bool:

@@ -1,8 +1,5 @@
-"""The DataModule that tables and series share, and its loaders for a user's own `lightning.Trainer`."""
+"""The DataModules: prepared data, with loaders for a user's own `lightning.Trainer`."""
 
-import hashlib
-import itertools
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -10,58 +7,36 @@ import lightning
 import torch
 from torch import Tensor
 
-from ogive.core.contracts import Batch, Sampler, Source, Spec
-from ogive.core.errors import OgiveError
-from ogive.encoding.codec import Codec, Examples
-from ogive.encoding.options import DataOptions
+from ogive.core import Batch, OgiveError, Spec, checked
+from ogive.data.prepared import Prepared, source_of
+from ogive.data.series.prepared import PreparedSeries
+from ogive.data.source import Source
+from ogive.data.table import PreparedTable
+from ogive.encoding import DataOptions, SeriesOptions
 
 
-class DataModule(lightning.LightningDataModule, ABC):
-    """Holds the encoded data once. A batch is a gather on the device; there is no torch `DataLoader`.
+class DataModule(lightning.LightningDataModule):
+    """Holds the encoded data once. A batch is a gather on the device; there is no torch `DataLoader`."""
 
-    Subclasses read, split and encode in `__init__`, so that `spec` is there before any model is built.
-    """
-
-    _options: DataOptions
-    _codec: Codec
-    _source: Source  # on the host
-    _test: Examples | None
-
-    def __init__(self) -> None:
+    def __init__(self, prepared: Prepared) -> None:
         super().__init__()
+        self.prepared = prepared
         self._placed: dict[torch.device, Source] = {}
 
     @property
     def spec(self) -> Spec:
-        return self._codec.spec
-
-    @abstractmethod
-    def _sampler(self, members: int) -> Sampler: ...
-
-    @abstractmethod
-    def _summary(self) -> str:
-        """One line on how much data there is and how it was split."""
-
-    def _fingerprint(self) -> str:
-        """Changes whenever the encoded data does."""
-        digest = hashlib.sha256(repr(self._codec.to_json()).encode())
-        for tensor in self._source.tensors.values():
-            digest.update(tensor.contiguous().numpy().reshape(-1).data)
-        return digest.hexdigest()
+        return self.prepared.codec.spec
 
     def _device(self) -> torch.device:
         return self.trainer.strategy.root_device if self.trainer else torch.device("cpu")
 
-    def _on_device(self, source: Source) -> Source:
-        device = self._device()
-        if source is not self._source:
-            return source.to(device)
-        if device not in self._placed:
-            self._placed[device] = source.to(device)
+    def _on_device(self) -> Source:
+        if (device := self._device()) not in self._placed:
+            self._placed[device] = self.prepared.source.to(device)
         return self._placed[device]
 
     def train_dataloader(self) -> "_Batches":
-        sampler, source, device = self._sampler(1), self._on_device(self._source), self._device()
+        sampler, source, device = self.prepared.sampler(1), self._on_device(), self._device()
         rank, ranks = (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
         if sampler.batch_size < ranks:
             raise OgiveError(f"a batch of {sampler.batch_size} cannot be shared by {ranks} devices. Use fewer.")
@@ -72,35 +47,49 @@ class DataModule(lightning.LightningDataModule, ABC):
             salts = (torch.arange(steps, device=device) + number * steps) * 48_271 % 2**31
             at_once = max(1, source.chunk // sampler.batch_size)  # a gather costs little more for many small batches
             for index, salt in zip(indices.split(at_once), salts[::at_once], strict=True):
-                yield from _parted(source, source.gather(index.flatten(), salt), index.shape)
+                yield from _parted(source.gather(index.flatten(), salt), index.shape)
 
         return _Batches(epoch, sampler.steps_per_epoch)
 
     def val_dataloader(self) -> "_Batches | list[Batch]":
-        return self._in_order(self._source, self._sampler(1).held_out[0])
+        return self._in_order(self._on_device(), self.prepared.sampler(1).held_out[0])
 
     def test_dataloader(self) -> "_Batches | list[Batch]":
-        if self._test is None:
+        if (test := self.prepared.test) is None:
             raise OgiveError("there are no test rows. Give the DataModule `test` above 0, or a `test_path`.")
-        return self._in_order(self._test.source, self._test.index)
+        return self._in_order(
+            source_of(self.prepared.codec, test.arrays).to(self._device()), torch.from_numpy(test.index)
+        )
 
     def predict_dataloader(self) -> "_Batches | list[Batch]":
         return self.test_dataloader()
 
     def _in_order(self, source: Source, index: Tensor) -> "_Batches | list[Batch]":
         """Every rank gets every example, so that scores equal those of one process."""
-        if not len(index):
-            return []
-        source, parts = self._on_device(source), index.to(self._device()).split(source.chunk)
-        return _Batches(lambda _: map(source.gather, parts), len(parts))
+        parts = index.to(self._device()).split(source.chunk)
+        return _Batches(lambda _: map(source.gather, parts), len(parts)) if len(index) else []
 
 
-def _parted(source: Source, gathered: Any, shape: torch.Size) -> Iterable[Any]:
+class TableDataModule(DataModule):
+    """A table whose rows are examples. `source` is a file or a frame, and `keys` are the `data.` config keys."""
+
+    def __init__(self, source: Any, *, seed: int = 0, **keys: Any) -> None:
+        super().__init__(PreparedTable(source, DataOptions(**checked(DataOptions, keys, "data.")), seed))
+
+
+class SeriesDataModule(DataModule):
+    """Series whose windows are examples. `source` is a file, a frame or a matrix; `keys` are the `data.` keys."""
+
+    def __init__(self, source: Any, *, seed: int = 0, **keys: Any) -> None:
+        super().__init__(PreparedSeries(source, SeriesOptions(**checked(SeriesOptions, keys, "data.")), seed))
+
+
+def _parted(gathered: Any, shape: torch.Size) -> Iterable[Any]:
     """A tensor, or a named tuple of them, as `shape[0]` views of `shape[1]` examples each."""
     if not isinstance(gathered, Tensor):
-        return map(type(gathered), *(_parted(source, field, shape) for field in gathered))
+        return map(type(gathered), *(_parted(field, shape) for field in gathered))
     steps = gathered.unflatten(0, shape)
-    return itertools.repeat(steps[0], shape[0]) if source.is_uniform(gathered) else steps.unbind()
+    return steps.unbind() if steps.numel() else [steps[0]] * shape[0]
 
 
 class _Batches:

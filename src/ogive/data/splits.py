@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ogive.core.contracts import Sampler
-from ogive.core.errors import OgiveError
+from ogive.core import OgiveError
+from ogive.data.source import Sampler
 
 _MOST_HELD_OUT = 20_000  # rows per member, by default; more would not change when training stops
 
@@ -77,6 +77,19 @@ class RowSampler(Sampler):
         needed = self.steps_per_epoch * self.batch_size
         order = order[:needed] if needed <= len(order) else torch.cat([order, order[: needed - len(order)]])
         return order.view(self.steps_per_epoch, self.batch_size)
+
+
+class SharedFolds(Sampler):
+    """Gives each run of `variants` members the examples of one member of another sampler."""
+
+    def __init__(self, inner: Sampler, members: int, variants: int) -> None:
+        self._inner, self.members, self._variants = inner, members, variants
+        self.batch_size, self.steps_per_epoch, self.refit = inner.batch_size, inner.steps_per_epoch, inner.refit
+        self.held_out = inner.held_out.repeat_interleave(variants, 0)[:members]
+
+    def batches(self, epoch: int, start: int, stop: int, *, everything: bool, device: torch.device) -> Tensor:
+        index = self._inner.batches(epoch, start, stop, everything=everything, device=device)
+        return index.unsqueeze(2).expand(-1, -1, self._variants, -1).flatten(1, 2)[:, : self.members].contiguous()
 
 
 def _batch_size(rows: int) -> int:

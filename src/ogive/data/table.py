@@ -1,4 +1,4 @@
-"""The table DataModule: read, split, fit the encoders on training rows, encode once."""
+"""Prepares a table: read, split, fit the encoders on training rows, encode once."""
 
 from dataclasses import replace
 from typing import Any
@@ -7,38 +7,37 @@ import numpy as np
 import torch
 
 from ogive import files
-from ogive.core.arguments import checked
-from ogive.core.errors import OgiveError, listing
-from ogive.data import splits
-from ogive.data.module import DataModule
-from ogive.encoding.columns import clock
-from ogive.encoding.encoder import Encoder, declared_roles
-from ogive.encoding.options import DataOptions, targets, weights
-from ogive.encoding.reading import Reading
-from ogive.encoding.table import RowSource, TableCodec, TargetScale, scored_rows
+from ogive.core import OgiveError, listing
+from ogive.data.prepared import Prepared, source_of
+from ogive.data.series import splits
+from ogive.encoding import (
+    Arrays,
+    DataOptions,
+    Encoder,
+    Reading,
+    TableCodec,
+    TargetScale,
+    clock,
+    declared_roles,
+    hiding_rates,
+    scored_rows,
+    targets,
+    weights,
+)
 from ogive.system import console
 
 _FEWEST_ROWS = 2
 
 
-class TableDataModule(DataModule):
-    """A table whose rows are examples. `source` is a file or a frame, and `keys` are the `data.` config keys."""
+class PreparedTable(Prepared):
+    """`codec` is that of the model that training starts from. `fold` is which of how many backtest folds to test on."""
 
-    _codec: TableCodec
-    _source: RowSource
+    codec: TableCodec
 
     def __init__(
-        self,
-        source: Any,
-        *,
-        seed: int = 0,
-        _codec: TableCodec | None = None,  # fitted earlier, by the model that training starts from
-        _fold: tuple[int, int] | None = None,  # which of how many backtest folds is the test set
-        **keys: Any,
+        self, source: Any, options: DataOptions, seed: int, codec: Any = None, fold: tuple[int, int] | None = None
     ) -> None:
-        super().__init__()
-        options = self._options = DataOptions(**checked(DataOptions, keys, "data."))
-        self._seed = seed
+        self._options, self._seed = options, seed
         table = options.read(source)
         if options.target is None:
             raise OgiveError(f"data.target must name the column to predict. {table.name} has {listing(table.columns)}.")
@@ -50,23 +49,32 @@ class TableDataModule(DataModule):
         importance = weights(table, weight, ~np.isnan(truth)) if weight else None
         usable = scored_rows(target, truth, importance)
         share = 0.0 if options.test_path is not None else 0.2 if options.test is None else options.test
-        self._train, test = splits.split(usable, _times(table, time, usable), share, seed, _fold)
-        if len(self._train) < _FEWEST_ROWS:
+        self.rows, test = splits.split(usable, _times(table, time, usable), share, seed, fold)
+        if len(self.rows) < _FEWEST_ROWS:
             raise OgiveError(
-                f'{table.name} leaves {len(self._train)} rows with a value of "{target}" to train on; '
+                f'{table.name} leaves {len(self.rows)} rows with a value of "{target}" to train on; '
                 f"at least {_FEWEST_ROWS} are needed."
             )
 
-        training = np.sort(self._train)
-        self._codec = _codec or self._fit(table, training, truth[training], target, weight, time)
+        training = np.sort(self.rows)
+        self.codec = codec or self._fit(table, training, truth[training], target, weight, time)
         if importance is not None:
             importance = importance / importance[training].mean()
-        self._source = self._codec.source(table, truth, importance, warn=_codec is not None)
-        self._source.hide_rare_levels(training, self.spec.levels, options.unknown)
-        self._table, self._test_rows = table, np.sort(test)
-        self._test = self._codec.scored(self._source, self._test_rows, truth, importance) if len(test) else None
+        arrays = self.codec.encode(table, truth, importance, warn=codec is not None)
+        self.source = source_of(self.codec, arrays | self._hiding(arrays["categorical"], training))
+        self.test = self.codec.scored(arrays, np.sort(test), truth, importance) if len(test) else None
         if options.test_path is not None:
-            self._test = self._codec.to_score(options.read(options.test_path, table.habits()))
+            self.test = self.codec.to_score(options.read(options.test_path, table.habits()))
+        tested, order = len(self.test.index) if self.test else 0, f', split by "{time}"' if time else ""
+        self.summary = f"{table.name}: {len(self.rows):,} rows to train on, {tested:,} to test on{order}"
+
+    def _hiding(self, codes: np.ndarray, training: np.ndarray) -> Arrays:
+        """Training's gathers hide each level at a rate that follows its count among the `training` rows."""
+        levels, unknown = self.codec.spec.levels, self._options.unknown
+        if not (unknown and levels):
+            return {}
+        counts = [np.bincount(codes[training, column], minlength=size) for column, size in enumerate(levels)]
+        return {"hiding": hiding_rates(np.concatenate(counts), unknown), "starts": np.cumsum([0, *levels[:-1]])}
 
     def _fit(
         self, table: files.Table, rows: np.ndarray, truth: np.ndarray, target: str, weight: str | None, time: str | None
@@ -85,14 +93,9 @@ class TableDataModule(DataModule):
         reading = Reading.of(table, options)
         return TableCodec(target, weight, time, options.lower, options.upper, scaling, encoder, reading, len(rows))
 
-    def _sampler(self, members: int) -> splits.RowSampler:
-        options = self._options
-        return splits.RowSampler(torch.from_numpy(self._train), members, options.val, options.batch_size, self._seed)
-
-    def _summary(self) -> str:
-        tested = 0 if self._test is None else len(self._test.index)
-        order = f', split by "{self._codec.time}"' if self._codec.time else ""
-        return f"{self._table.name}: {len(self._train):,} rows to train on, {tested:,} to test on{order}"
+    def _sampler(self, members: int, batch_size: int | None) -> splits.RowSampler:
+        size = batch_size or self._options.batch_size
+        return splits.RowSampler(torch.from_numpy(self.rows), members, self._options.val, size, self._seed)
 
 
 def _times(table: files.Table, name: str | None, rows: np.ndarray) -> np.ndarray | None:

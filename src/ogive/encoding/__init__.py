@@ -1,1 +1,16 @@
-"""Frames to arrays and back."""
+"""Frames to arrays: roles, encoders, calendars and the scaling of windows. It needs no torch."""
+
+from ogive.encoding.codec import Codec, Examples
+from ogive.encoding.columns import Category, clock
+from ogive.encoding.encoder import Arrays, Encoder, declared_roles, hiding_rates, resolve
+from ogive.encoding.options import DataOptions, targets, weights
+from ogive.encoding.reading import Reading
+from ogive.encoding.series import covariates, seasons, stages, wide
+from ogive.encoding.series.codec import SeriesCodec, SeriesExamples, name_series
+from ogive.encoding.series.history import History, overlapping_windows
+from ogive.encoding.series.options import SeriesOptions
+from ogive.encoding.series.panel import Panel
+from ogive.encoding.series.scaling import WindowScale
+from ogive.encoding.series.stages import STAGES, anchor_of
+from ogive.encoding.table import TableCodec, scored_rows
+from ogive.encoding.target import TargetScale

@@ -2,14 +2,14 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 import polars as pl
-from torch import Tensor
 
-from ogive.core.contracts import Source, Spec
-from ogive.encoding.encoder import Encoder
+from ogive.core import Spec
+from ogive.encoding.encoder import Arrays, Encoder
+from ogive.encoding.target import TargetScale
 from ogive.files import Table
 
 
@@ -17,8 +17,8 @@ from ogive.files import Table
 class Examples:
     """What to predict. The network's outputs for `index`, flattened and picked by `cells`, are the output rows."""
 
-    source: Source  # on the host
-    index: Tensor  # [E] int64
+    arrays: Arrays  # as a `Source` stores them
+    index: np.ndarray  # [E] int64
     cells: np.ndarray | None = None  # [rows] positions in the flattened outputs; None keeps them all
     keys: pl.DataFrame | None = None  # [rows] series id and time; None when output rows are the input's rows
     truth: np.ndarray | None = None  # [rows] float64, never missing; this and the rest are for scoring
@@ -34,6 +34,11 @@ class Codec(ABC):
     target: str
     lower: float | None  # in the target's units
     upper: float | None
+    scaling: TargetScale
+
+    def __post_init__(self) -> None:
+        if self.lower is not None and self.upper is not None and self.lower >= self.upper:
+            raise ValueError("the bounds are out of order")
 
     @property
     @abstractmethod
@@ -57,10 +62,3 @@ class Codec(ABC):
     @abstractmethod
     def roles(self) -> dict[str, str]:
         """Each column's role, in words."""
-
-    @abstractmethod
-    def to_json(self) -> dict[str, Any]: ...
-
-    @classmethod
-    @abstractmethod
-    def from_json(cls, saved: dict[str, Any]) -> Self: ...

@@ -1,13 +1,15 @@
 """Fitted encoders for one column each: a number, a category or a point in time."""
 
 import math
-from dataclasses import dataclass, replace
-from typing import ClassVar
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import polars as pl
+from pydantic import AfterValidator, Discriminator
 
-from ogive.core.errors import OgiveError, listing
+from ogive.core import OgiveError, Positive, listing
 from ogive.files import Table
 from ogive.system import console
 
@@ -16,6 +18,20 @@ _SAMPLE = 200_000
 _DAY = 86_400
 _YEAR = 365.2425 * _DAY
 SERIAL_DATES = "If they are a spreadsheet's day numbers, add date_format=excel."
+
+
+def _known_zone(zone: str) -> str:
+    pl.Series([0]).cast(pl.Datetime).dt.convert_time_zone(zone)  # raises for any other
+    return zone
+
+
+def _distinct(levels: list[str]) -> list[str]:
+    if len(set(levels)) < len(levels):
+        raise ValueError("a level is repeated")
+    return levels
+
+
+Zone = Annotated[str, AfterValidator(_known_zone)]
 
 
 def numbers(table: Table, name: str) -> np.ndarray:
@@ -57,10 +73,10 @@ def scaled(values: np.ndarray, center: float, scale: float) -> np.ndarray:
 class Number:
     """Centred and scaled. If training had gaps, a second output says where they are."""
 
-    role: ClassVar[str] = "numeric"
+    role: Literal["numeric"] = field(default="numeric", kw_only=True)
     name: str
     center: float
-    scale: float
+    scale: Positive
     indicator: bool
 
     @classmethod
@@ -84,9 +100,9 @@ class Number:
 class Category:
     """Level i of `levels` has code i + 1. Code 0 stands for unknown and missing levels."""
 
-    role: ClassVar[str] = "categorical"
+    role: Literal["categorical"] = field(default="categorical", kw_only=True)
     name: str
-    levels: list[str]
+    levels: Annotated[list[str], AfterValidator(_distinct)]
     support: float  # training rows per level
 
     @classmethod
@@ -97,7 +113,7 @@ class Category:
 
     def encode(self, table: Table, name: str, warn: bool = True) -> np.ndarray:
         values = _level_names(table.column(name, "text"))
-        codes = values.cast(self._type(), strict=False).to_physical().cast(pl.Int32)
+        codes = values.cast(self._type, strict=False).to_physical().cast(pl.Int32)
         if warn and (count := codes.null_count() - values.null_count()):
             unseen = values.filter(codes.is_null()).drop_nulls().unique(maintain_order=True).head(4)
             console.warn(
@@ -106,10 +122,9 @@ class Category:
             )
         return codes.fill_null(-1).to_numpy() + 1
 
+    @cached_property
     def _type(self) -> pl.Enum:
-        if "_enum" not in self.__dict__:
-            self.__dict__["_enum"] = pl.Enum(self.levels)
-        return self.__dict__["_enum"]
+        return pl.Enum(self.levels)
 
 
 def _level_names(values: pl.Series) -> pl.Series:
@@ -124,19 +139,23 @@ def _level_names(values: pl.Series) -> pl.Series:
 
 
 # name: (period in seconds, the span of data needed to learn it)
-_CYCLES = {"day": (_DAY, 0.0), "half day": (_DAY / 2, 0.0), "year": (_YEAR, 0.9 * _YEAR)}
+_CYCLES: dict[Any, tuple[float, float]] = {
+    "day": (_DAY, 0.0),
+    "half day": (_DAY / 2, 0.0),
+    "year": (_YEAR, 0.9 * _YEAR),
+}
 
 
 @dataclass(frozen=True)
 class Calendar:
     """A point in time as a trend, sines and cosines of the cycles that the data shows, and weekday flags."""
 
-    role: ClassVar[str] = "calendar"
+    role: Literal["calendar"] = field(default="calendar", kw_only=True)
     name: str
-    zone: str | None  # cycles follow the wall clock of this zone
-    cycles: list[str]
+    zone: Zone | None  # cycles follow the wall clock of this zone
+    cycles: list[Literal["day", "half day", "year"]]
     weekdays: bool
-    trend: list[float] | None  # centre and scale, in seconds
+    trend: tuple[float, Positive] | None  # centre and scale, in seconds
     indicator: bool
 
     @classmethod
@@ -149,7 +168,7 @@ class Calendar:
         cycles = [cycle for cycle, (_, needed) in _CYCLES.items() if moves[cycle] and span >= needed]
         days = np.unique(seconds // _DAY)
         weekdays = len(days) >= 14 and np.diff(days).min() == 1
-        line = list(center_and_scale(seconds)) if trend else None
+        line = center_and_scale(seconds) if trend else None
         return cls(name, zone, cycles, bool(weekdays), line, stamps.has_nulls())
 
     @property
@@ -206,4 +225,4 @@ def _weekdays_differ(days: np.ndarray, target: np.ndarray) -> bool:
     return bool(float(explained) / 6 * freedom > 2.4 * float(left))
 
 
-Column = Number | Category | Calendar
+Column = Annotated[Number | Category | Calendar, Discriminator("role")]

@@ -1,21 +1,18 @@
-"""Infers each column's role, and turns a table's columns into tensors."""
+"""Infers each column's role, and turns a table's columns into arrays."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import polars as pl
-import torch
-from torch import Tensor
 
-from ogive.core.contracts import Rows, Spec
-from ogive.core.errors import OgiveError
+from ogive.core import OgiveError, Spec
 from ogive.encoding.columns import Calendar, Category, Column, Number
 from ogive.files import Table
 from ogive.system import console
 
-_ROLES: dict[str, Any] = {column.role: column for column in (Number, Category, Calendar)}
+Arrays = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -60,8 +57,8 @@ class Encoder:
         width = sum(column.width for column in self.columns if not isinstance(column, Category))
         return Spec(numeric=width, levels=tuple(len(column.levels) + 1 for column in self.categories))
 
-    def encode(self, table: Table, warn: bool = True) -> Rows:
-        """Every row, on the host. Codes are stored as int32; `warn` reports levels that training did not see."""
+    def encode(self, table: Table, warn: bool = True) -> Arrays:
+        """`numeric` and `categorical` of every row. `warn` reports levels that training did not see."""
         spec = self.spec
         numeric = np.empty((table.height, spec.numeric), np.float32)
         categorical = np.empty((table.height, len(spec.levels)), np.int32)
@@ -73,11 +70,11 @@ class Encoder:
             else:
                 for values in column.encode(table, name):
                     next(numeric_slots)[:] = values
-        return Rows(torch.from_numpy(numeric), torch.from_numpy(categorical))
+        return {"numeric": numeric, "categorical": categorical}
 
-    def hiding_rates(self, unknown: float) -> Tensor:
+    def hiding_rates(self, unknown: float) -> np.ndarray:
         """[C] the `hiding_rates` of each column's average level."""
-        return hiding_rates(torch.tensor([column.support for column in self.categories]), unknown)
+        return hiding_rates(np.array([column.support for column in self.categories]), unknown)
 
     def roles(self) -> dict[str, str]:
         """Each column's role, in words."""
@@ -86,24 +83,6 @@ class Encoder:
             for column in self.columns
         }
         return used | {name: f"left out: {reason}" for name, reason in self.left_out.items()}
-
-    def to_json(self) -> dict[str, Any]:
-        columns = [{"role": column.role, **_fields(column)} for column in self.columns]
-        return {"columns": columns, "left_out": self.left_out}
-
-    @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> "Encoder":
-        columns = [
-            _ROLES[entry["role"]](**{key: value for key, value in entry.items() if key != "role"})
-            for entry in saved["columns"]
-        ]
-        return cls(columns, saved["left_out"])
-
-
-def _fields(column: Column) -> dict[str, Any]:
-    if isinstance(column, Category):  # asdict would copy a million levels one by one
-        return {"name": column.name, "levels": column.levels, "support": column.support}
-    return asdict(column)
 
 
 def _useless(values: pl.Series, declared: bool) -> str | None:
@@ -117,24 +96,13 @@ def _useless(values: pl.Series, declared: bool) -> str | None:
     return None
 
 
-def hiding_rates(counts: Tensor, unknown: float) -> Tensor:
+def hiding_rates(counts: np.ndarray, unknown: float) -> np.ndarray:
     """How often training hides levels that have `counts` rows, in 65,536ths; `unknown` is the key of that name.
 
     Slot 0 thus learns from rare levels, which new ones resemble, and a rare level is shrunk towards it.
     """
-    return ((unknown / (unknown + counts)).clamp(0.005, 0.9) * 65_536).long() * bool(unknown)
-
-
-def hide_levels(codes: Tensor, index: Tensor, salt: Tensor, rates: Tensor) -> Tensor:
-    """Send a few of the `codes` [B, C] to slot 0, so that the slot for unknown levels is trained.
-
-    The choice is a hash of example, column and `salt`, so every engine and device makes the same one.
-    """
-    column = torch.arange(codes.shape[-1], device=codes.device)
-    mixed = (index.unsqueeze(-1) * 1_103_515_245 + column * 40_503_001 + salt) & 0x7FFFFFFF
-    mixed = ((mixed ^ (mixed >> 15)) * 2_246_822_519) & 0x7FFFFFFF
-    mixed = ((mixed ^ (mixed >> 13)) * 3_266_489_917) >> 16
-    return torch.where((mixed & 0xFFFF) < rates, 0, codes)
+    shares = np.reciprocal(counts.astype(np.float32) + unknown) * unknown
+    return (shares.clip(0.005, 0.9) * 65_536).astype(np.int64)
 
 
 def resolve(table: Table, names: Sequence[str], key: str) -> list[str]:

@@ -5,9 +5,9 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
+from pydantic import InstanceOf
 
-from ogive.core.arguments import Count, NonNegative, Positive, Share, Whole
-from ogive.core.errors import OgiveError
+from ogive.core import Count, NonNegative, OgiveError, Positive, Share, Whole
 from ogive.encoding.columns import numbers, refuse
 from ogive.encoding.encoder import resolve
 from ogive.files import ReadOptions, Table, read
@@ -34,7 +34,7 @@ class DataOptions:
     scale: bool = True
     unknown: NonNegative = 0.25
     device_memory_mb: Positive | None = None
-    na_values: Sequence[str | float] = ()
+    na_values: Sequence[InstanceOf[float] | str] = ()
     date_format: str | None = None
     decimal: str | None = None
     separator: str | None = None

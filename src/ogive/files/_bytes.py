@@ -12,7 +12,7 @@ from collections.abc import Callable
 from pathlib import PurePosixPath
 from typing import Any
 
-from ogive.core.errors import OgiveError, listing
+from ogive.core import OgiveError, listing
 from ogive.files._limits import check_size
 from ogive.files._source import reading
 from ogive.system import console

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import polars as pl
 
-from ogive.core.errors import OgiveError
+from ogive.core import OgiveError
 from ogive.files import _text
 from ogive.files._context import Context
 from ogive.files._options import Kind

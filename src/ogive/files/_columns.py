@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from ogive.core.errors import OgiveError
+from ogive.core import OgiveError
 from ogive.files import _numbers, _text, _times
 from ogive.files._cells import Cells, listed
 from ogive.files._context import sample

@@ -11,7 +11,7 @@ from itertools import islice
 import numpy as np
 import polars as pl
 
-from ogive.core.errors import OgiveError
+from ogive.core import OgiveError
 from ogive.files import _limits
 from ogive.files._layout import TOP_ROWS, Layout, Row, cell_kind, find_layout, is_counter, to_source
 from ogive.files._options import ReadOptions

@@ -10,7 +10,7 @@ from itertools import pairwise
 import numpy as np
 import polars as pl
 
-from ogive.core.errors import OgiveError
+from ogive.core import OgiveError
 from ogive.files._options import ReadOptions
 from ogive.files._source import Source, column_names, shown
 from ogive.files._text import MISSING

@@ -1,6 +1,6 @@
 """Sizes past which a file is refused, so that time and memory stay in proportion to it."""
 
-from ogive.core.errors import OgiveError
+from ogive.core import OgiveError
 
 MOST_COLUMNS = 100_000
 MOST_FIELD_BYTES = 16 * 2**20

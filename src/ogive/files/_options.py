@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from ogive.core.errors import OgiveError
+from ogive.core import OgiveError
 
 Kind = Literal["number", "text", "time"]
 

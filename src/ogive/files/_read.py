@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from ogive.core.errors import OgiveError
+from ogive.core import OgiveError
 from ogive.files import _bytes, _frames, _limits, _sheets, _stored
 from ogive.files._delimited import read_delimited
 from ogive.files._options import ReadOptions

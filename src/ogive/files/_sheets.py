@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from ogive.core.errors import OgiveError, listing, suggestion
+from ogive.core import OgiveError, listing, suggestion
 from ogive.files import _limits
 from ogive.files._bytes import ZIP
 from ogive.files._layout import TOP_ROWS, find_layout, to_source

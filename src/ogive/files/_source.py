@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from ogive.core.errors import OgiveError, listing
+from ogive.core import OgiveError, listing
 from ogive.files._limits import check_columns
 from ogive.system import console
 

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 import numpy as np
 import polars as pl
 
-from ogive.core.errors import OgiveError
+from ogive.core import OgiveError
 from ogive.files import _limits
 from ogive.files._frames import from_array, from_polars
 from ogive.files._source import Source, column_names, reading

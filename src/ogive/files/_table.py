@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from ogive.core.errors import OgiveError, suggestion
+from ogive.core import OgiveError, suggestion
 from ogive.files._cells import Cells
 from ogive.files._columns import read_column
 from ogive.files._context import Context

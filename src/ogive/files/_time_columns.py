@@ -4,7 +4,7 @@ import re
 
 import polars as pl
 
-from ogive.core.errors import OgiveError
+from ogive.core import OgiveError
 from ogive.files import _text, _times
 from ogive.files._cells import Cells
 from ogive.files._context import sample

@@ -4,7 +4,7 @@ import re
 
 import polars as pl
 
-from ogive.core.errors import OgiveError
+from ogive.core import OgiveError
 from ogive.files._numbers import hour_of_day
 
 _MONTH_NAMES = [  # English, German, French, Spanish, Italian, Dutch and Portuguese

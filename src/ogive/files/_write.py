@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from ogive.core.errors import OgiveError
+from ogive.core import OgiveError
 from ogive.files._text import as_text
 from ogive.system import places
 from ogive.system.atomic import replacing

@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from typing import Annotated
 
 import torch
+from annotated_types import Interval
 from torch import Tensor
 from torch.nn import functional
 
-from ogive.core.arguments import Count, Rule, checked
-from ogive.core.errors import OgiveError
+from ogive.core import Count, OgiveError, checked
 from ogive.heads._base import Head
 
-Degree = Annotated[int, Rule("between 1 and 60", lambda degree: 1 <= degree <= 60)]
+Degree = Annotated[int, Interval(ge=1, le=60)]
 
 
 class _Rising(Head):

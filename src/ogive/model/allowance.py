@@ -1,83 +1,13 @@
-"""Checks on a saved model's description, which may hold anything."""
+"""A bound on what a saved model's description may have built."""
 
-import dataclasses
-import functools
 import math
-import types
-import typing
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any
 
-import polars as pl
 import torch
 from torch.overrides import TorchFunctionMode
 
-from ogive.encoding.columns import Calendar, Category, Number
-from ogive.encoding.series.codec import SeriesCodec
-from ogive.encoding.series.frequency import Frequency
-from ogive.encoding.series.scaling import WindowScale
-from ogive.encoding.table import TargetScale
-
-_LONGEST_WINDOW = 10_000_000  # steps
-_DAY = 86_400_000_000  # microseconds
-
-
-def _is_zone(zone: str | None) -> bool:
-    return zone is None or pl.Series([0], dtype=pl.Datetime("us")).dt.convert_time_zone(zone).dtype.time_zone == zone  # type: ignore[attr-defined]
-
-
-_RULES: dict[type, Callable[[Any], bool]] = {
-    Number: lambda x: x.scale > 0,
-    TargetScale: lambda x: x.scale > 0,
-    Category: lambda x: len(x._type().categories) == len(x.levels),
-    Calendar: lambda x: (
-        _is_zone(x.zone)
-        and set(x.cycles) <= {"day", "half day", "year"}
-        and (x.trend is None or (len(x.trend) == 2 and x.trend[1] > 0))
-    ),
-    Frequency: lambda x: _is_zone(x.zone) and x.stride > 0 and 0 <= x.time_of_day < _DAY and -1 <= x.day <= 31,
-    WindowScale: lambda x: 0 < x.span <= _LONGEST_WINDOW and 0 < x.relative <= 1 and x.typical > 0,
-    SeriesCodec: lambda x: (
-        min(x.lookback - 1, x.gap, x.horizon, *(season - 1 for season in x.seasons)) >= 0
-        and len(set(x.seasons)) == len(x.seasons) <= 1000
-        and x.lookback + x.gap + x.horizon <= _LONGEST_WINDOW
-    ),
-}
-_hints: Callable[[Any], dict[str, Any]] = functools.cache(typing.get_type_hints)
-
-
-def check(record: Any, place: str) -> None:
-    """Raise a `ValueError` unless a dataclass, and every one inside it, holds usable values of the declared types."""
-    for field in dataclasses.fields(record):
-        if not _conforms(getattr(record, field.name), _hints(type(record))[field.name], f"{place}.{field.name}"):
-            raise ValueError(f"{place}.{field.name} is of the wrong type or size")
-    lower, upper = getattr(record, "lower", None), getattr(record, "upper", None)
-    is_disordered = lower is not None and upper is not None and lower >= upper
-    if is_disordered or not _RULES.get(type(record), lambda _: True)(record):
-        raise ValueError(f"{place} holds an impossible value")
-
-
-def _conforms(value: Any, hint: Any, place: str) -> bool:
-    origin, inner = typing.get_origin(hint), typing.get_args(hint)
-    if origin in (typing.Union, types.UnionType):
-        return any(_conforms(value, choice, place) for choice in inner)
-    if origin is Literal:
-        return value in inner
-    if origin in (list, tuple, Sequence):
-        if not isinstance(value, list | tuple):
-            return False
-        if inner[0] is str:  # there may be a million levels
-            return set(map(type, value)) <= {str}
-        return all(_conforms(item, inner[0], f"{place}[{at}]") for at, item in enumerate(value))
-    if origin in (dict, Mapping):
-        return isinstance(value, dict) and all(_conforms(item, inner[1], place) for item in value.values())
-    if hint is float:
-        return math.isfinite(value) if type(value) is float else _conforms(value, int, place)
-    if hint is int:
-        return type(value) is int and abs(value) < 2**63
-    if dataclasses.is_dataclass(value) and type(value) is hint:
-        check(value, place)
-    return hint is Any or isinstance(value, hint)
+from ogive.system.torch_private import is_view
 
 
 class Allowance(TorchFunctionMode):
@@ -106,6 +36,6 @@ class Allowance(TorchFunctionMode):
             raise ValueError("its arguments ask for a far larger network than its weights hold")
         result = func(*args, **(kwargs or {}))
         is_given = any(result is given for given in (*args, *(kwargs or {}).values()))
-        if isinstance(result, torch.Tensor) and result._base is None and not is_given:
+        if isinstance(result, torch.Tensor) and not is_view(result) and not is_given:
             self._numbers -= result.numel()
         return result

@@ -18,11 +18,12 @@ import torch
 from torch import Tensor, nn
 
 import ogive
-from ogive.core.errors import OgiveError
-from ogive.encoding.codec import Codec
+from ogive.core import OgiveError
+from ogive.encoding import Codec
 from ogive.model import store
-from ogive.model.graph import Arrays, Graph, sample_arrays
-from ogive.predict.distribution import valid_levels
+from ogive.model.fitted import Fitted
+from ogive.model.graph import Arrays, Exported, sample_arrays
+from ogive.predict import valid_levels
 from ogive.system import atomic, console
 
 _OPSET = 18
@@ -30,10 +31,10 @@ _OUTPUTS = ["quantiles", "mean"]
 _TRACED, _CHECKED = 3, (7, 1)  # batch sizes
 
 
-def export(parts: store.Parts, path: Path, quantiles: Sequence[float]) -> None:
+def export(fitted: Fitted, path: Path, quantiles: Sequence[float]) -> None:
     levels = list(dict.fromkeys(valid_levels(quantiles).flatten().tolist()))
-    plugin = parts.blueprint.plugin
-    if not parts.forecaster._members[0].exportable:
+    plugin = fitted.blueprint.plugin
+    if not fitted.forecaster.networks[0].exportable:
         raise OgiveError(f"model={plugin} cannot be exported to ONNX. Use `ogive predict`, or train another model.")
     if not levels:
         raise OgiveError("quantiles must list at least one level, such as [0.5].")
@@ -44,15 +45,15 @@ def export(parts: store.Parts, path: Path, quantiles: Sequence[float]) -> None:
     if not importlib.util.find_spec("onnxruntime"):
         console.warn("ONNX Runtime is not installed, so the exported file is not checked against the model.")
 
-    description, weights = store.pack(parts)
-    graph = Graph(store.unpack(description, weights).forecaster, parts.codec, levels)  # a copy, on the CPU
+    description, weights = store.pack(fitted)
+    graph = Exported(store.unpack(description, weights).forecaster, fitted.codec, levels)  # a copy, on the CPU
     metadata = {"ogive.version": ogive.__version__, "ogive.quantiles": json.dumps(levels), "ogive.model": description}
     faults = []
     for dynamo in (False, True):  # tracing takes a tenth of the time, but knows fewer operators
         try:
             with torch.no_grad(), _hushed():
-                content = _serialised(graph, _samples(parts.codec, _TRACED), metadata, dynamo)
-                _verify(content, graph, parts.codec)
+                content = _serialised(graph, _samples(fitted.codec, _TRACED), metadata, dynamo)
+                _verify(content, graph, fitted.codec)
         except Exception as error:  # a plugin may do anything
             faults.append(error)
         else:
@@ -65,12 +66,12 @@ def _samples(codec: Codec, count: int) -> Arrays:
     """With a target of the size that training saw, or every forecast might lie on a bound."""
     arrays = sample_arrays(codec.spec, count)
     if "target" in arrays:
-        arrays["target"], arrays["center"] = (codec.scaling.restore(arrays[name]) for name in ("target", "center"))  # type: ignore[attr-defined]
+        arrays["target"], arrays["center"] = (codec.scaling.restore(arrays[name]) for name in ("target", "center"))
         arrays["scale"] = arrays["target"].sub(arrays["center"].unsqueeze(1)).abs().mean(1)
     return arrays
 
 
-def _serialised(graph: Graph, arrays: Arrays, metadata: dict[str, str], dynamo: bool) -> bytes:
+def _serialised(graph: Exported, arrays: Arrays, metadata: dict[str, str], dynamo: bool) -> bytes:
     import onnx
 
     given = tuple(arrays.values())
@@ -100,7 +101,7 @@ def _serialised(graph: Graph, arrays: Arrays, metadata: dict[str, str], dynamo: 
     return bytes(proto.SerializeToString())
 
 
-def _verify(content: bytes, graph: Graph, codec: Codec) -> None:
+def _verify(content: bytes, graph: Exported, codec: Codec) -> None:
     """An exporter can freeze the batch size without a word, so the file is run at other sizes."""
     if not importlib.util.find_spec("onnxruntime"):
         return

@@ -5,15 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from ogive.core.contracts import Rows, Source, Spec
-from ogive.data.series.windows import ForecastSource, SequenceSource
-from ogive.encoding.codec import Codec, Examples
-from ogive.encoding.series import stages
-from ogive.encoding.series.codec import SeriesCodec, SeriesExamples
-from ogive.encoding.table import RowSource
-from ogive.predict import grid
-from ogive.predict.distribution import Distribution
-from ogive.predict.forecaster import Forecaster
+from ogive.core import Rows, Spec
+from ogive.data import ForecastSource, RowSource, SequenceSource, Source, source_of
+from ogive.encoding import Codec, Examples, SeriesCodec, SeriesExamples, stages
+from ogive.predict import Distribution, Forecaster, grid
 
 Arrays = dict[str, Tensor]
 
@@ -43,23 +38,24 @@ def sample_arrays(spec: Spec, count: int) -> Arrays:
     return arrays
 
 
-def encode(examples: Examples, spec: Spec) -> Arrays:
+def encode(examples: Examples, codec: Codec) -> Arrays:
     """The graph's inputs for these examples."""
-    inputs = examples.source.gather(examples.index).inputs
+    spec, source, index = codec.spec, source_of(codec, examples.arrays), torch.from_numpy(examples.index)
+    inputs = source.gather(index).inputs
     groups = {prefix: getattr(inputs, prefix[:-1], inputs) for prefix in _groups(spec)}
     arrays = {prefix + field: getattr(rows, field) for prefix, rows in groups.items() for field in Rows._fields}
     if spec.lookback:
         arrays["observed"] = inputs.observed
     if spec.horizon and isinstance(examples, SeriesExamples):
-        anchors = stages.anchor_of(examples.index)
+        anchors = stages.anchor_of(index)
         seen = (anchors.unsqueeze(1) + torch.arange(1 - spec.lookback, 1)).clamp(min=0)
         arrays["target"] = torch.tensor(examples.history.values[seen.numpy()]).where(inputs.observed > 0, 0)
-        frame = examples.source.tensors["frame"][anchors].double()
+        frame = source.tensors["frame"][anchors].double()
         arrays["center"], arrays["scale"] = frame[:, 0] + frame[:, 1], frame[:, 2]
     return {name: arrays[name].contiguous() for name in sample_arrays(spec, 1)}
 
 
-class Graph(nn.Module):
+class Exported(nn.Module):
     """Takes the arrays in the order of `names`, and gives the quantiles at `levels` and the mean.
 
     The arrays are laid out as a `Source`, so scaling and restoring are the very code that `predict` runs.
@@ -101,7 +97,7 @@ class Graph(nn.Module):
         if isinstance(self._codec, SeriesCodec):
             return _end_to_end(arrays, self._codec, count)
         empty = {"numeric": torch.zeros(count, 0), "categorical": torch.zeros(count, 0, dtype=torch.int64)}
-        return RowSource(empty | arrays, self._codec.scaling), torch.arange(count)  # type: ignore[attr-defined]
+        return RowSource(empty | arrays, self._codec.scaling), torch.arange(count)
 
 
 def _end_to_end(arrays: Arrays, codec: SeriesCodec, count: int) -> tuple[Source, Tensor]:

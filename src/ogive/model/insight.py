@@ -8,15 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ogive.core.contracts import Rows, Source, Spec, Windows
-from ogive.encoding.codec import Codec, Examples
-from ogive.encoding.columns import Category
-from ogive.encoding.series import stages
-from ogive.encoding.series.codec import SeriesCodec, SeriesExamples
-from ogive.predict import grid
-from ogive.predict.distribution import Distribution
-from ogive.predict.forecaster import Forecaster, in_order
-from ogive.scoring.metrics import CRPS
+from ogive.core import Spec
+from ogive.data import Source, source_of
+from ogive.encoding import Category, Codec, Examples, SeriesCodec, SeriesExamples, stages
+from ogive.model.fitted import Fitted
+from ogive.plugin import blank_inputs
+from ogive.predict import Distribution, Forecaster, grid, in_order
+from ogive.scoring import CRPS
 from ogive.system import console
 from ogive.system.torch_private import pytree
 
@@ -61,20 +59,6 @@ def inputs_of(codec: Codec) -> list[Input]:
     return found + [Input(codec.target, "", "", slice(None))] * bool(spec.horizon)
 
 
-def blank_inputs(spec: Spec, count: int) -> Rows | Windows:
-    """`count` examples in which every number is at its centre and every level unknown."""
-
-    def rows(spec: Spec | None, *steps: int) -> Rows:
-        spec = spec or Spec()
-        return Rows(torch.zeros(count, *steps, spec.numeric), torch.zeros(count, *steps, len(spec.levels)).long())
-
-    if not spec.lookback:
-        return rows(spec)
-    seen, ones = torch.ones(count, spec.lookback), torch.ones(count)
-    past, future = rows(spec.past, spec.lookback), rows(spec.future, spec.lookback + spec.gap + spec.horizon)
-    return Windows(0 * seen, seen, past, future, rows(spec.static), -torch.inf * ones, torch.inf * ones, 0 * ones, ones)
-
-
 @dataclass(frozen=True)
 class Trial:
     """Examples with known outcomes, and the forecaster to be judged on them. Each example has C outputs."""
@@ -88,8 +72,9 @@ class Trial:
     donors: Tensor  # the examples from which a shuffled column may come
 
     @classmethod
-    def of(cls, forecaster: Forecaster, codec: Codec, examples: Examples, most: int, seed: int = 0) -> "Trial":
+    def of(cls, fitted: Fitted, examples: Examples, most: int, seed: int = 0) -> "Trial":
         """At most `most` of the labelled `examples`, at random and in random order."""
+        forecaster, codec = fitted.forecaster, fitted.codec
         count, each = len(examples.index), forecaster.cells_each
         chosen = np.random.default_rng(seed).choice(count, min(count, most), replace=False)
         place = np.full(count, -1)
@@ -100,7 +85,8 @@ class Trial:
         truth[place[example[rows]], cell[rows]] = np.asarray(examples.truth)[rows]
         weight[place[example[rows]], cell[rows]] = 1.0 if examples.weight is None else examples.weight[rows]
         outcomes = torch.from_numpy(truth), torch.from_numpy(weight)
-        return cls(forecaster, codec, examples.source, examples.index[chosen], *outcomes, _donors(examples, codec.spec))
+        index, donors = torch.from_numpy(examples.index[chosen]), torch.from_numpy(_donors(examples, codec.spec))
+        return cls(forecaster, codec, source_of(codec, examples.arrays), index, *outcomes, donors)
 
     def parts(self, most: int | None = None) -> Iterator[slice]:
         size = max(1, min(self.source.chunk, _CELLS_AT_ONCE // self.forecaster.cells_each))
@@ -119,17 +105,17 @@ class Trial:
 
     def errors(self, part: slice, inputs: Any) -> Tensor:
         """[examples] the weighted sum of each one's CRPS."""
-        knots, weight = self.distribution(self.knots(part, inputs))._clamped(), self.weight[part]
-        return (CRPS(grid.LEVELS)._scores(knots, self.truth[part].flatten()).view_as(weight) * weight).sum(1)
+        knots, weight = self.distribution(self.knots(part, inputs)).on_grid(), self.weight[part]
+        return (CRPS(grid.LEVELS).row_scores(knots, self.truth[part].flatten()).view_as(weight) * weight).sum(1)
 
 
-def _donors(examples: Examples, spec: Spec) -> Tensor:
+def _donors(examples: Examples, spec: Spec) -> np.ndarray:
     """Scored forecasts start a horizon apart, perhaps always at one hour, so the windows between them join in."""
     if not (isinstance(examples, SeriesExamples) and spec.horizon):
         return examples.index
     anchors, owner = examples.positions - spec.gap - spec.horizon, examples.history.panel.owner
     anchors = anchors[(anchors > 0) & (owner[anchors.clip(0)] == owner[examples.positions])]
-    return torch.cat([examples.index, torch.from_numpy(stages.index_of(anchors, stages.ALL))]).unique()
+    return np.union1d(examples.index, stages.index_of(anchors, stages.ALL))
 
 
 def importance(
@@ -168,7 +154,7 @@ def vectors(forecaster: Forecaster, column: Input, codes: Tensor) -> list[Tensor
 
     The tables are found by watching which lookups move when the column's code does, so any `nn.Embedding` counts.
     """
-    first = forecaster.members[0]
+    first = forecaster.networks[0]
     tables = {layer: name for name, layer in first.named_modules() if isinstance(layer, nn.Embedding)}
     seen: list[tuple[str, Tensor]] = []
     hooks = [t.register_forward_pre_hook(lambda t, given: seen.append((tables[t], given[0].cpu()))) for t in tables]
@@ -176,7 +162,7 @@ def vectors(forecaster: Forecaster, column: Input, codes: Tensor) -> list[Tensor
         for code in (0, 1):
             inputs = blank_inputs(forecaster.spec, 2)
             column.of(inputs).fill_(code)
-            first.quantiles(pytree.tree_map(lambda x: x.to(forecaster.levels.device), inputs), forecaster.levels)  # type: ignore[operator]
+            first.quantiles(pytree.tree_map(lambda x: x.to(forecaster.levels.device), inputs), forecaster.levels)
     finally:
         for hook in hooks:
             hook.remove()

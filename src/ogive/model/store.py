@@ -4,129 +4,121 @@ import hashlib
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, astuple, fields
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 import torch
 
-from ogive.core.errors import OgiveError
-from ogive.data.series import SeriesCodec
-from ogive.encoding.codec import Codec
-from ogive.encoding.table import TableCodec
-from ogive.model import integrity
-from ogive.model.insight import blank_inputs
-from ogive.plugin import registry
-from ogive.plugin.blueprint import Blueprint
-from ogive.predict.calibration import Calibration
-from ogive.predict.forecaster import Forecaster
+from ogive.core import OgiveError, from_json, to_json
+from ogive.encoding import Codec, SeriesCodec, TableCodec
+from ogive.model.allowance import Allowance
+from ogive.model.fitted import Fitted
+from ogive.model.formats import ARITHMETIC, FORMAT, Description, Versions, migrated
+from ogive.plugin import Blueprint, blank_inputs, registry
+from ogive.predict import Forecaster, grid
 from ogive.system import atomic
 
-FORMAT = 1
 _CODECS: dict[str, type[Codec]] = {TableCodec.kind: TableCodec, SeriesCodec.kind: SeriesCodec}
 
 
-@dataclass(frozen=True)
-class Parts:
-    blueprint: Blueprint
-    codec: Codec
-    forecaster: Forecaster
-    data_keys: dict[str, Any]  # the `data.` keys that describe the columns, which `init` carries over
-
-
-def pack(parts: Parts) -> tuple[str, bytes]:
+def pack(fitted: Fitted) -> tuple[str, bytes]:
     """The contents of the two files."""
-    state = parts.forecaster.state_dict()
+    state = fitted.forecaster.state_dict()
     weights = safetensors.torch.save({name: value.cpu().contiguous().clone() for name, value in state.items()})
-    description = {
-        "format": FORMAT,
-        **asdict(parts.blueprint),
-        "kind": parts.codec.kind,
-        "spec": asdict(parts.codec.spec),
-        "data_keys": parts.data_keys,
-        "encoding": parts.codec.to_json(),
-        "calibration": parts.forecaster.calibration.to_json(),
-        "weights_sha256": hashlib.sha256(weights).hexdigest(),
-    }
-    return json.dumps(description, indent=1, ensure_ascii=False), weights
+    description = Description(
+        **asdict(fitted.blueprint),
+        versions=_installed(fitted.blueprint),
+        kind=fitted.codec.kind,  # type: ignore[arg-type]
+        spec=asdict(fitted.codec.spec),
+        data_keys=fitted.data_keys,
+        encoding=to_json(fitted.codec),
+        levels=grid.LEVELS.tolist(),
+        calibration=fitted.forecaster.calibration,
+        weights_sha256=hashlib.sha256(weights).hexdigest(),
+    )
+    return json.dumps({"format": FORMAT} | to_json(description), indent=1, ensure_ascii=False), weights
 
 
-def unpack(text: str, weights: bytes) -> Parts:
+def unpack(text: str, weights: bytes, metrics: dict[str, Any] | None = None) -> Fitted:
     """The inverse of `pack`, on the CPU."""
-    return _built(_parsed(text, "the pickled model"), weights, "the pickled model")
+    return _built(_parsed(text, "the pickled model"), weights, "the pickled model", metrics or {})
 
 
-def save(parts: Parts, folder: Path) -> None:
-    text, weights = pack(parts)
+def save(fitted: Fitted, folder: Path) -> None:
+    text, weights = pack(fitted)
     # Both files are written before either is moved into place, so a full disk leaves an earlier pair whole.
     with atomic.replacing(folder / "model.json") as scratch:
         scratch.write_text(text, encoding="utf-8")
         atomic.write(folder / "weights.safetensors", weights)
 
 
-def describe(path: Path) -> tuple[Path, dict[str, Any]]:
-    """The folder that holds the model (`path` may be a run), and its `model.json`."""
+def load(path: Path, device: str = "cpu") -> Fitted:
+    """`path` is the model's folder, or a run's."""
     folder = next((place for place in (path, path / "model") if (place / "model.json").is_file()), None)
     if folder is None:
         unfinished = (path / "config.yaml").is_file()
         fix = f"Finish the run with resume={path}." if unfinished else "Give the folder of a run or a saved model."
         raise OgiveError(f"there is no model in {path}. {fix}")
     with _reading(name := f"the model in {folder}"):
-        text = (folder / "model.json").read_text(encoding="utf-8-sig")
-    return folder, _parsed(text, name)
-
-
-def load(path: Path) -> Parts:
-    folder, description = describe(path)
-    with _reading(name := f"the model in {folder}"):
+        description = _parsed((folder / "model.json").read_text(encoding="utf-8-sig"), name)
         weights = (folder / "weights.safetensors").read_bytes()
-    return _built(description, weights, name)
+    fitted = _built(description, weights, name, metrics(path))
+    try:
+        fitted.forecaster.to(torch.device(device))
+    except (RuntimeError, AssertionError) as error:
+        raise OgiveError(f'the device "{device}" cannot be used here ({error}). Try device=cpu.') from error
+    return fitted
 
 
-def _parsed(text: str, name: str) -> dict[str, Any]:
+def _parsed(text: str, name: str) -> Description:
     with _reading(name):
-        description = json.loads(text)
-        if type(version := description["format"]) is not int or not 0 < version < 10**6:
+        saved = json.loads(text)
+        if type(number := saved["format"]) is not int or not 0 < number < 10**6:
             raise ValueError("format is not a version number")
-    if version > FORMAT:
-        raise OgiveError(f"{name} has format {version}, and this Ogive reads format {FORMAT}. Upgrade Ogive.")
+        if number > FORMAT:
+            raise OgiveError(f"{name} has format {number}, and this Ogive reads format {FORMAT}. Upgrade Ogive.")
+        return from_json(Description, migrated(saved), "model")
+
+
+def _installed(blueprint: Blueprint) -> Versions:
+    catalog = registry.discover()
+    plugin, head = catalog.find("model", blueprint.plugin[:200]), catalog.find("head", blueprint.head[:200])
+    return Versions(plugin.version, head.version, ARITHMETIC)
+
+
+def _built(saved: Description, weights: bytes, name: str, metrics: dict[str, Any]) -> Fitted:
+    blueprint = Blueprint(**{field.name: getattr(saved, field.name) for field in fields(Blueprint)})
+    parts = f'the plugin "{saved.plugin}"', f'the head "{saved.head}"', "Ogive's arithmetic"
+    for part, then, now in zip(parts, astuple(saved.versions), astuple(_installed(blueprint)), strict=True):
+        if then != now:
+            raise OgiveError(
+                f"{name} was saved with version {then} of {part}, and version {now} is installed, under which it "
+                f"would predict something else. Install version {then}, or train it again."
+            )
     with _reading(name):
-        json.dumps(description, ensure_ascii=False).encode()  # JSON can spell half of a character, which text cannot
-        integrity.check(_blueprint(description), "model")
-        if not isinstance(description["data_keys"], dict) or description["kind"] not in _CODECS:
-            raise ValueError("kind or data_keys is of the wrong type")
-    return description
-
-
-def _blueprint(description: dict[str, Any]) -> Blueprint:
-    return Blueprint(**{name: description[name] for name in Blueprint.__dataclass_fields__})
-
-
-def _built(description: dict[str, Any], weights: bytes, name: str) -> Parts:
-    blueprint, catalog = _blueprint(description), registry.discover()
-    plugin, _ = catalog.find("model", blueprint.plugin[:200]), catalog.find("head", blueprint.head[:200])
-    with _reading(name):
-        if hashlib.sha256(weights).hexdigest() != description["weights_sha256"]:
+        if hashlib.sha256(weights).hexdigest() != saved.weights_sha256:
             raise ValueError("weights.safetensors is not the file that model.json was saved with")
         state = safetensors.torch.load(weights)
-        if blueprint.members != len({key.split(".")[1] for key in state if key.startswith("members.")}):
+        if saved.members != len({key.split(".")[1] for key in state if key.startswith("members.")}):
             raise ValueError("the number of members does not match the weights")
-        codec = _CODECS[description["kind"]].from_json(description["encoding"])
-        integrity.check(codec, "encoding")
-        if plugin.cls.kind != codec.kind or json.loads(json.dumps(asdict(codec.spec))) != description["spec"]:
-            raise ValueError("the encoding does not match the plugin and its spec")
-        calibration = Calibration.from_json(description["calibration"], codec.spec.horizon)
-    misfit = f'{name} does not fit the plugin "{blueprint.plugin}" as it is now'
+        codec = from_json(_CODECS[saved.kind], saved.encoding, "encoding")
+        if registry.discover().find("model", saved.plugin).cls.kind != codec.kind:
+            raise ValueError("the encoding does not match the plugin")
+        if saved.levels != grid.LEVELS.tolist():
+            raise ValueError("its levels are not those of its format")
+        saved.calibration.check(codec.spec.horizon)
+    misfit = f'{name} does not fit the plugin "{saved.plugin}" as it is now'
     try:
-        with integrity.Allowance(state, blueprint.members):
-            forecaster = Forecaster(blueprint.build(codec.spec), calibration)
+        with Allowance(state, saved.members):
+            forecaster = Forecaster(blueprint.build(codec.spec), saved.calibration)
         with torch.no_grad(), torch.random.fork_rng(devices=[]):  # some arguments fail only when the network runs
-            forecaster._members[0].quantiles(blank_inputs(codec.spec, 2), forecaster.levels)
+            forecaster.mixed(forecaster.networks[:1], blank_inputs(codec.spec, 2))
     except Exception as error:
         raise OgiveError(f"{misfit}: {_cause(error)}.") from error
     load_weights(forecaster, state, misfit)
-    return Parts(blueprint, codec, forecaster, description["data_keys"])
+    return Fitted(blueprint, codec, forecaster, saved.data_keys, metrics)
 
 
 def load_weights(forecaster: Forecaster, state: dict[str, torch.Tensor], complaint: str) -> None:
@@ -150,6 +142,8 @@ def _reading(name: str) -> Iterator[None]:
     """Any field may hold anything, so any failure means damage."""
     try:
         yield
+    except OgiveError:
+        raise
     except Exception as error:
         raise OgiveError(f"{name} is damaged: {_cause(error)}. Restore a copy, or train it again.") from error
 

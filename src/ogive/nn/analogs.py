@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from ogive.core.contracts import Spec, Windows
+from ogive.core import Spec, Windows
 
 _MOST_CYCLES = 8
 

@@ -5,7 +5,7 @@ import itertools
 import torch
 from torch import Tensor, nn
 
-from ogive.core.contracts import Rows, Spec
+from ogive.core import Rows, Spec
 
 
 class Embeddings(nn.Module):

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ogive.core.contracts import Rows, Spec, Windows
+from ogive.core import Rows, Spec, Windows
 from ogive.nn.analogs import Analogs, Lags
 from ogive.nn.features import Features, soft_clip
 from ogive.nn.steps import between, default_steps

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from ogive.core.contracts import Rows, Spec, Windows
+from ogive.core import Rows, Spec, Windows
 from ogive.nn.features import Features, soft_clip
 
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ogive.core.contracts import Rows, Spec
+from ogive.core import Rows, Spec
 from ogive.nn.features import Embeddings, soft_clip
 
 _WAVES = 16

@@ -1,1 +1,6 @@
 """The base LightningModules and the registry."""
+
+from ogive.plugin import registry
+from ogive.plugin.blueprint import Blueprint, blank_inputs
+from ogive.plugin.module import Module, SeriesModule, TableModule, bounds, own_hooks, weighted_losses
+from ogive.plugin.registry import register

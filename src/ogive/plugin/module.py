@@ -7,7 +7,7 @@ import lightning
 import torch
 from torch import Tensor
 
-from ogive.core.contracts import Batch, Rows, Spec, Windows
+from ogive.core import Batch, Spec
 from ogive.heads import Head
 
 
@@ -51,23 +51,10 @@ class Module(lightning.LightningModule):
             raise ValueError(f"{type(self).__name__}.forward must return shape {wanted}, not {list(raw.shape)}")
         if self.spec.lower is None and self.spec.upper is None:
             return self.head.loss(raw, target)
-        return self.head.censored_loss(raw, target, *self._bounds(batch))
-
-    def _bounds(self, batch: Any) -> tuple[Tensor, Tensor]:
-        """The scaled target's bounds, infinite where there is none. They broadcast to the target."""
-        raise NotImplementedError
-
-    def _weighted_losses(self, batch: Batch) -> Tensor:
-        losses = self.loss(batch.inputs, batch.target)
-        if losses.shape != batch.target.shape:
-            raise ValueError(
-                f"{type(self).__name__}.loss must return one loss for each target, shape {list(batch.target.shape)}, "
-                f"not {list(losses.shape)}"
-            )
-        return losses * batch.weight
+        return self.head.censored_loss(raw, target, *bounds(self, batch))
 
     def training_step(self, batch: Batch, batch_idx: int = 0) -> Tensor:
-        return self._weighted_losses(batch).mean()
+        return weighted_losses(self, batch).mean()
 
     def validation_step(self, batch: Batch, batch_idx: int = 0) -> None:
         self._log_loss("val/loss", batch)
@@ -82,7 +69,7 @@ class Module(lightning.LightningModule):
     def _log_loss(self, name: str, batch: Batch) -> None:
         if weight := float(batch.weight.sum()):
             # Lightning weights each batch's value by batch_size, which for us is the sum of the row weights.
-            self.log(name, self._weighted_losses(batch).sum() / weight, batch_size=weight, sync_dist=True)  # type: ignore[arg-type]
+            self.log(name, weighted_losses(self, batch).sum() / weight, batch_size=weight, sync_dist=True)  # type: ignore[arg-type]
 
     def configure_optimizers(self) -> Any:
         return torch.optim.AdamW(self.parameters(), lr=3e-3)
@@ -92,15 +79,11 @@ class TableModule(Module):
     """`forward` takes `Rows` and returns [B, head.width]."""
 
     kind = "table"
-    _limits: Tensor
 
     def __init__(self, spec: Spec, head: Head) -> None:
         super().__init__(spec, head)
         limits = [-math.inf if spec.lower is None else spec.lower, math.inf if spec.upper is None else spec.upper]
         self.register_buffer("_limits", torch.tensor(limits), persistent=False)
-
-    def _bounds(self, batch: Rows) -> tuple[Tensor, Tensor]:
-        return self._limits[0], self._limits[1]
 
 
 class SeriesModule(Module):
@@ -108,8 +91,23 @@ class SeriesModule(Module):
 
     kind = "series"
 
-    def _bounds(self, batch: Windows) -> tuple[Tensor, Tensor]:
-        return batch.lower.unsqueeze(-1), batch.upper.unsqueeze(-1)
+
+# Functions, since any name of a method could be one that a plugin has taken.
+def bounds(member: Module, inputs: Any) -> tuple[Tensor, Tensor]:
+    """The scaled target's bounds, infinite where there is none. They broadcast to the target."""
+    if member.kind == "series":
+        return inputs.lower.unsqueeze(-1), inputs.upper.unsqueeze(-1)
+    return (limits := member.get_buffer("_limits"))[0], limits[1]
+
+
+def weighted_losses(member: Module, batch: Batch) -> Tensor:
+    losses = member.loss(batch.inputs, batch.target)
+    if losses.shape != batch.target.shape:
+        raise ValueError(
+            f"{type(member).__name__}.loss must return one loss for each target, shape {list(batch.target.shape)}, "
+            f"not {list(losses.shape)}"
+        )
+    return losses * batch.weight
 
 
 def own_hooks(plugin: type[Module]) -> list[str]:

@@ -14,8 +14,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ogive import heads
-from ogive.core.arguments import checked, is_data, parameters
-from ogive.core.errors import OgiveError, listing, suggestion
+from ogive.core import Count, OgiveError, checked, converted, is_data, listing, parameters, suggestion
 from ogive.plugin.module import SeriesModule, TableModule
 from ogive.system import console, places
 
@@ -30,6 +29,7 @@ class Plugin:
     cls: Any
     origin: str
     defaults: Mapping[str, Any] = field(default_factory=dict)
+    version: int = 1
 
     @property
     def supplied(self) -> list[str]:
@@ -48,12 +48,14 @@ _defined: dict[tuple[str, str, str], Plugin] = {}  # by module, group and name, 
 _imported: dict[Path, tuple[bytes, str | None]] = {}  # a loose file's source, and how its import failed
 
 
-def register(name: str, defaults: Mapping[str, Any] | None = None) -> Callable[[_Class], _Class]:
+def register(name: str, defaults: Mapping[str, Any] | None = None, version: int = 1) -> Callable[[_Class], _Class]:
     """Make a model or a head available by `name`. Its arguments become `model.*` or `head.*` keys.
 
     `defaults` are config keys that suit a model, such as `{"head": "point", "optim.lr": 0.01}`. The default
-    of a `model.` or `optim.` key may be a function of the `Spec`.
+    of a `model.` or `optim.` key may be a function of the `Spec`. Raise `version` when the same weights would
+    predict something else: a model saved under another is then refused.
     """
+    version = converted(version, Count, "version")
     if not (isinstance(name, str) and re.fullmatch(r"[A-Za-z_][\w-]*", name, re.ASCII)):
         raise OgiveError(f'ogive.register takes a name of letters, digits and _, as in ("wide_net"), not {name!r}.')
     for key, value in (defaults or {}).items():
@@ -67,7 +69,7 @@ def register(name: str, defaults: Mapping[str, Any] | None = None) -> Callable[[
         if group == "model" and (reserved := {"name", "members"} & set(parameters(cls))):
             raise OgiveError(f"{cls.__name__} cannot have an argument called {listing(reserved)}; Ogive uses that key.")
         origin = getattr(sys.modules.get(cls.__module__), "__file__", None) or cls.__module__
-        _defined[cls.__module__, group, name] = Plugin(group, name, cls, origin, dict(defaults or {}))
+        _defined[cls.__module__, group, name] = Plugin(group, name, cls, origin, dict(defaults or {}), version)
         return cls
 
     return record

@@ -1,1 +1,7 @@
-"""Members, mix, calibration, distribution."""
+"""Members, their mix, calibration, a `Distribution`. It knows nothing of training."""
+
+from ogive.predict import grid, stacking
+from ogive.predict.calibration import Calibration, has_spread
+from ogive.predict.distribution import Distribution, valid_levels
+from ogive.predict.forecaster import Forecaster
+from ogive.predict.passes import chunks, folds_of, in_order, sample_of

@@ -2,18 +2,32 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import torch
+from annotated_types import MinLen
+from pydantic import GetPydanticSchema
+from pydantic_core import core_schema
 from torch import Tensor
 
+from ogive.core import Positive
 from ogive.predict import grid
 
 _FACTORS = torch.logspace(-1.3, 1.3, 151)
 _BEND = grid.place(0.05)  # beyond this level and its mirror image, a tail has a factor of its own
 _BODY, _TAIL = ([grid.place(level) for level in levels] for levels in [(0.05, 0.1), (0.005, 0.01, 0.025)])
-_NARROWING, _DOUBT = 0.3, 1.5  # see `Calibration.hedged`
+_NARROWING, _MARGIN = 0.3, 1.5  # see `Calibration.widened`
 _CELLS_FOR_A_STEP = 2000  # with fewer, a step ahead borrows from its neighbours
+
+
+def _matrix_schema(_: Any, handler: Any) -> Any:
+    as_lists = core_schema.plain_serializer_function_ser_schema(Tensor.tolist)
+    return core_schema.no_info_after_validator_function(
+        torch.tensor, handler(list[list[float]]), serialization=as_lists
+    )
+
+
+Matrix = Annotated[Tensor, GetPydanticSchema(_matrix_schema)]  # saved as lists
 
 
 class Sample(NamedTuple):
@@ -30,10 +44,12 @@ class Sample(NamedTuple):
 class Calibration:
     """Stretches each side of the median by its own factors, and adds offsets. Neither can disorder quantiles."""
 
-    below: Tensor  # [H, 2] for the body, and for the tail
-    above: Tensor  # [H, 2]
-    offsets: Tensor  # [H, K]
-    shares: Sequence[float] = (1.0,)  # of the members' variants in the average that this corrects
+    below: Matrix  # [H, 2] for the body, and for the tail
+    above: Matrix  # [H, 2]
+    offsets: Matrix  # [H, K]
+    shares: Annotated[Sequence[Positive], MinLen(1)] = (
+        1.0,
+    )  # of the members' variants in the average that this corrects
 
     @classmethod
     def none(cls) -> "Calibration":
@@ -53,12 +69,12 @@ class Calibration:
         shape = grid.of_sample(residuals / sizes, sample.weight).float()
         return cls(torch.ones(1, 2), torch.ones(1, 2), sizes.unsqueeze(1) * shape)
 
-    def hedged(self, weight: Tensor) -> "Calibration":
+    def widened(self, weight: Tensor) -> "Calibration":
         """For forecasts, whose held-out `weight` [E, H] is from a few stretches of time that say little about the next.
 
         Narrowing is mostly undone, and everything is widened by a share that falls with the number of whole forecasts.
         """
-        margin = 1 + _DOUBT / max(float((weight > 0).sum()) / weight.shape[1], 4) ** 0.5
+        margin = 1 + _MARGIN / max(float((weight > 0).sum()) / weight.shape[1], 4) ** 0.5
         below, above = (margin * factors.maximum(factors**_NARROWING) for factors in (self.below, self.above))
         median = self.offsets[:, grid.MEDIAN : grid.MEDIAN + 1]
         return replace(self, below=below, above=above, offsets=median + margin * (self.offsets - median))
@@ -73,20 +89,10 @@ class Calibration:
         stretched = body * torch.where(away < 0, below[:, :1], above[:, :1])
         return median + (stretched + tail * torch.where(away < 0, below[:, 1:], above[:, 1:]) + offsets)
 
-    def to_json(self) -> dict[str, Any]:
-        return {name: list(value) if name == "shares" else value.tolist() for name, value in vars(self).items()}
-
-    @classmethod
-    def from_json(cls, saved: dict[str, Any], horizon: int) -> "Calibration":
-        parts = {name: torch.tensor(value, dtype=torch.float32) for name, value in saved.items()}
-        shares = parts.pop("shares")
-        if shares.dim() != 1 or not len(shares) or not (shares.isfinite() & (shares > 0)).all():
-            raise ValueError("the calibration's shares are not positive numbers")
-        for name, part in parts.items():
-            width = len(grid.LEVELS) if name == "offsets" else 2
+    def check(self, horizon: int) -> None:
+        for part, width in ((self.below, 2), (self.above, 2), (self.offsets, len(grid.LEVELS))):
             if part.shape not in ((1, width), (horizon, width)) or not part.isfinite().all():
-                raise ValueError(f"the calibration's {name} has the wrong shape or is not finite")
-        return cls(**parts, shares=saved["shares"])
+                raise ValueError("the calibration has the wrong shape or is not finite")
 
 
 def has_spread(knots: Tensor) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ogive.core.errors import OgiveError
+from ogive.core import OgiveError
 from ogive.predict import grid
 
 
@@ -26,12 +26,16 @@ class Distribution:
     def __len__(self) -> int:
         return len(self._knots)
 
-    def _clamped(self, values: Tensor | None = None) -> Tensor:
-        return (self._knots if values is None else values).clamp(self._lower, self._upper)
+    def _clamped(self, values: Tensor) -> Tensor:
+        return values.clamp(self._lower, self._upper)
+
+    def on_grid(self) -> Tensor:
+        """[rows, K] the quantiles at `grid.LEVELS`. Not part of the public API."""
+        return self._clamped(self._knots)
 
     def mean(self) -> np.ndarray:
         """[rows]"""
-        knots = self._clamped()
+        knots = self.on_grid()
         median = knots[:, grid.MEDIAN]
         return self._clamped(median + (knots - median.unsqueeze(1)) @ grid.MEAN_WEIGHTS).numpy()
 

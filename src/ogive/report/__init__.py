@@ -1,6 +1,3 @@
-"""A run's report: plain facts in, one self-contained page out."""
+"""A run's report: facts are gathered, and become one self-contained page."""
 
-from ogive.report.facts import EmbeddingMap, Facts, Fan, Importance, Outcomes
-from ogive.report.page import page
-
-__all__ = ["EmbeddingMap", "Facts", "Fan", "Importance", "Outcomes", "page"]
+from ogive.report.gather import write_report

@@ -8,22 +8,16 @@ import torch
 from torch import Tensor, nn
 
 import ogive
-from ogive import report
-from ogive.core.contracts import Sampler
-from ogive.data.module import DataModule
-from ogive.data.series.windows import MatrixSource
-from ogive.encoding.codec import Examples
-from ogive.encoding.series import stages
-from ogive.model import insight
-from ogive.model.insight import Trial
-from ogive.model.model import Model
-from ogive.predict.distribution import Distribution
-from ogive.predict.forecaster import Forecaster
-from ogive.report.facts import FAN_LEVELS
-from ogive.scoring.scores import scores
+from ogive.data import MatrixSource, Prepared, Sampler
+from ogive.encoding import Examples, stages
+from ogive.model import Fitted, Trial, insight
+from ogive.plugin import bounds
+from ogive.predict import Distribution, Forecaster, folds_of
+from ogive.report.facts import FAN_LEVELS, EmbeddingMap, Facts, Fan, Importance, Outcomes
+from ogive.report.page import page
+from ogive.scoring import scores
 from ogive.system import atomic, console
-from ogive.training import supervisor
-from ogive.training.fit import Outcome
+from ogive.training import Training, using_weights
 
 _MOST_OUTCOMES = 10_000
 _WORK = 4e9  # multiplications for the outcomes, and as many again for importance: each is some tenths of a second
@@ -33,23 +27,23 @@ _MOST_MAPS, _MOST_LEVELS, _MOST_FANS = 24, 60, 6
 
 
 def write_report(
-    path: Path, model: Model, data: DataModule, sampler: Sampler, outcome: Outcome, warnings: list[str]
+    path: Path, model: Fitted, data: Prepared, sampler: Sampler, training: Training, warnings: list[str]
 ) -> None:
     """The model is worth more than its report, so a failure here is only a warning."""
     try:
         with torch.random.fork_rng(devices=[]):
-            facts = gather(model, data, sampler, outcome, warnings)
-        atomic.write(path, report.page(facts))
+            facts = gather(model, data, sampler, training, warnings)
+        atomic.write(path, page(facts))
     except Exception as error:
         console.warn(f"the model is saved, but its report could not be made ({type(error).__name__}: {error}).")
 
 
-def gather(model: Model, data: DataModule, sampler: Sampler, outcome: Outcome, warnings: list[str]) -> report.Facts:
-    codec, spec = model._codec, model._codec.spec
+def gather(model: Fitted, data: Prepared, sampler: Sampler, training: Training, warnings: list[str]) -> Facts:
+    codec, spec = model.codec, model.codec.spec
     judged_on: Literal["test", "validation", "training"]
-    judged_on = "test" if data._test is not None else "validation" if sampler.held_out.numel() else "training"
-    with supervisor.wearing(model._forecaster._members, outcome.unseeing if judged_on == "validation" else None):
-        trials = _trials(model._forecaster, data, sampler)
+    judged_on = "test" if data.test is not None else "validation" if sampler.held_out.numel() else "training"
+    with using_weights(model.forecaster.networks, training.before_refit if judged_on == "validation" else None):
+        trials = _trials(model, data, sampler)
         knots = torch.cat([trial.knots(part) for trial in trials for part in trial.parts()])
         importance, on_importance = _importance(trials)
     index, truth, weight = (torch.cat([getattr(t, name) for t in trials]) for name in ("index", "truth", "weight"))
@@ -57,27 +51,27 @@ def gather(model: Model, data: DataModule, sampler: Sampler, outcome: Outcome, w
     predicted = trials[0].distribution(knots[known])
     outcomes = _outcomes(predicted, truth[known].numpy(), weight[known].numpy())
 
-    if data._test is None:
+    if data.test is None:
         step = known.nonzero()[:, 1].numpy() + 1 if spec.horizon else None
-        sample = Examples(data._source, index, truth=outcomes.observed, weight=outcomes.weight, step=step)
+        sample = Examples({}, index.numpy(), truth=outcomes.observed, weight=outcomes.weight, step=step)
         found = scores([(np.arange(len(predicted)), predicted)], sample)
     else:
         found = _under("test/", model.metrics)
     bands = trials[0].distribution(knots).quantile(FAN_LEVELS).reshape(*truth.shape, -1)
     observed = truth.where(known, torch.nan).numpy()
     maps, on_maps = _maps(model, data, sampler, [row.column for row in importance])
-    return report.Facts(
+    return Facts(
         target=codec.target,
         kind="forecast" if spec.horizon else "sequence" if spec.lookback else "table",
-        summary=data._summary(),
+        summary=data.summary,
         judged_on=judged_on,
         scores=found,
         baseline=_under("baseline/", model.metrics),
-        history=outcome.history,
+        history=training.history,
         outcomes=outcomes,
         roles=codec.roles(),
         warnings=list(warnings),
-        settings=_settings(model, outcome, sampler),
+        settings=_settings(model, training, sampler),
         fans=_series_fans(data, index, observed, bands) if spec.lookback else [_table_fan(observed[:, 0], bands[:, 0])],
         importance=importance,
         maps=maps,
@@ -97,45 +91,46 @@ def _work(forecaster: Forecaster) -> float:
     return weights * steps + 10_000 * forecaster.cells_each * (2 + len(forecaster.members))
 
 
-def _trials(forecaster: Forecaster, data: DataModule, sampler: Sampler) -> list[Trial]:
+def _trials(model: Fitted, data: Prepared, sampler: Sampler) -> list[Trial]:
     """The test examples; failing that, each member's own held-out ones; failing that, training examples."""
+    forecaster = model.forecaster
     most = max(int(min(_MOST_OUTCOMES / forecaster.cells_each, _WORK / _work(forecaster))), _FEWEST_SHUFFLED)
-    if data._test is not None:
-        return [Trial.of(forecaster, data._codec, data._test, most)]
+    if data.test is not None:
+        return [Trial.of(model, data.test, most)]
     held_out = sampler.held_out.cpu()
     if not held_out.numel():
         return [_own_trial(forecaster, data, _training_examples(sampler, most), most)]
-    folds = forecaster._folds(held_out)
+    folds = folds_of(forecaster.networks, held_out)
     judged = [(Forecaster(members, forecaster.calibration).to(forecaster.levels.device), at) for members, at in folds]
-    return [_own_trial(unseeing, data, index, -(-most // len(folds))) for unseeing, index in judged]
+    return [_own_trial(judge, data, index, -(-most // len(folds))) for judge, index in judged]
 
 
 def _training_examples(sampler: Sampler, count: int) -> Tensor:
     return sampler.first_examples(-(-count // sampler.batch_size))
 
 
-def _own_trial(forecaster: Forecaster, data: DataModule, among: Tensor, most: int) -> Trial:
+def _own_trial(forecaster: Forecaster, data: Prepared, among: Tensor, most: int) -> Trial:
     """From the data that training used, where the outcomes are stored on the network's scale."""
     index = among[np.random.default_rng(0).choice(len(among), min(len(among), most), replace=False)]
-    batch, codec = data._source.gather(index), data._codec
-    truth = data._source.restore(index, batch.target)
-    lower, upper = (bound.cpu() for bound in forecaster._members[0]._bounds(batch.inputs))
+    batch, codec = data.source.gather(index), data.codec
+    truth = data.source.restore(index, batch.target)
+    lower, upper = (bound.cpu() for bound in bounds(forecaster.networks[0], batch.inputs))
     for bound, is_on_it in ((codec.lower, batch.target <= lower), (codec.upper, batch.target >= upper)):
         if bound is not None:  # rounding must not take an outcome off its point mass
             truth[is_on_it] = bound
     shape = len(index), -1
     return Trial(
-        forecaster, codec, data._source, index, truth.reshape(shape), batch.weight.double().reshape(shape), among
+        forecaster, codec, data.source, index, truth.reshape(shape), batch.weight.double().reshape(shape), among
     )
 
 
-def _outcomes(predicted: Distribution, observed: np.ndarray, weight: np.ndarray) -> report.Outcomes:
+def _outcomes(predicted: Distribution, observed: np.ndarray, weight: np.ndarray) -> Outcomes:
     below, up_to = predicted.cdf(np.nextafter(observed, -np.inf)), predicted.cdf(observed)
     pit = below + np.random.default_rng(0).random(len(observed)) * (up_to - below)
-    return report.Outcomes(observed, predicted.quantile(0.5), pit, weight)
+    return Outcomes(observed, predicted.quantile(0.5), pit, weight)
 
 
-def _importance(trials: list[Trial]) -> tuple[list[report.Importance], str]:
+def _importance(trials: list[Trial]) -> tuple[list[Importance], str]:
     columns, at_hand = len(insight.inputs_of(trials[0].codec)), sum(len(trial.index) for trial in trials)
     if not columns:
         return [], "The model has no input columns."
@@ -149,7 +144,7 @@ def _importance(trials: list[Trial]) -> tuple[list[report.Importance], str]:
         )
     count = min(max(int(affordable), _FEWEST_SHUFFLED), _MOST_SHUFFLED, at_hand)
     each, repeats = -(-count // len(trials)), min(max(int(affordable / count), 1), 5 if count < 500 else 1)
-    rows = [report.Importance(*row) for row in insight.importance(trials, each, repeats)]
+    rows = [Importance(*row) for row in insight.importance(trials, each, repeats)]
     used, unit = (
         sum(len(trial.index[:each]) for trial in trials),
         "windows" if trials[0].codec.spec.lookback else "rows",
@@ -157,18 +152,17 @@ def _importance(trials: list[Trial]) -> tuple[list[report.Importance], str]:
     return rows, f"From {used:,} {unit}."
 
 
-def _table_fan(observed: np.ndarray, bands: np.ndarray) -> report.Fan:
+def _table_fan(observed: np.ndarray, bands: np.ndarray) -> Fan:
     count = min(len(bands), 60)
     rows = np.argsort(bands[:, 2])[((np.arange(count) + 0.5) * len(bands) / count).astype(int)]
-    return report.Fan("Predicted distributions", np.arange(1, count + 1), observed[rows], bands[rows])
+    return Fan("Predicted distributions", np.arange(1, count + 1), observed[rows], bands[rows])
 
 
-def _series_fans(data: Any, index: Tensor, observed: np.ndarray, bands: np.ndarray) -> list[report.Fan]:
+def _series_fans(data: Any, index: Tensor, observed: np.ndarray, bands: np.ndarray) -> list[Fan]:
     """Of different series where there are several, and otherwise at random; complete windows are preferred."""
-    spec, judged = data.spec, data._test
-    history, source = (judged.history, judged.source) if judged else (data._history, data._source)
-    panel = history.panel
-    anchors = panel.starts[index.numpy()] if isinstance(source, MatrixSource) else stages.anchor_of(index.numpy())
+    spec, history = data.codec.spec, (data.test or data).history
+    panel, is_by_series = history.panel, isinstance(data.source, MatrixSource) and not data.test
+    anchors = panel.starts[index.numpy()] if is_by_series else stages.anchor_of(index.numpy())
     order = np.argsort(np.isnan(observed).mean(1) > 0.2, kind="stable")
     firsts = order[np.sort(np.unique(panel.owner[anchors[order]], return_index=True)[1])]
     fans = []
@@ -184,41 +178,41 @@ def _series_fans(data: Any, index: Tensor, observed: np.ndarray, bands: np.ndarr
         name = "/".join(map(str, panel.ids.row(int(series)))) + ", " if panel.ids.width else ""
         stamp = panel.stamps(np.array([anchor]))[0]
         when = f"{stamp:%Y-%m-%d %H:%M}".removesuffix(" 00:00") if hasattr(stamp, "strftime") else stamp
-        fans.append(report.Fan(f"{name}from {when}", steps, values, shown))
+        fans.append(Fan(f"{name}from {when}", steps, values, shown))
     return fans
 
 
-def _maps(model: Model, data: DataModule, sampler: Sampler, ranked: list[str]) -> tuple[list[report.EmbeddingMap], str]:
+def _maps(model: Fitted, data: Prepared, sampler: Sampler, ranked: list[str]) -> tuple[list[EmbeddingMap], str]:
     """Of the most important categorical columns, with the levels that are commonest in a sample of training data."""
     rank = {name: place for place, name in enumerate(ranked)}
-    columns = [column for column in insight.inputs_of(model._codec) if len(column.levels) > 1]
+    columns = [column for column in insight.inputs_of(model.codec) if len(column.levels) > 1]
     columns.sort(key=lambda column: rank.get(column.column, 0))
     if not columns:
         return [], ""
-    inputs = data._source.gather(_training_examples(sampler, data._source.chunk)[: 2 * data._source.chunk]).inputs
+    inputs = data.source.gather(_training_examples(sampler, data.source.chunk)[: 2 * data.source.chunk]).inputs
     maps = []
     for column in columns[:_MOST_MAPS]:
         counts = column.of(inputs).flatten().bincount(minlength=len(column.levels) + 1)[1:]
         chosen = counts.sort(descending=True, stable=True).indices[:_MOST_LEVELS]
-        if spaces := insight.vectors(model._forecaster, column, chosen + 1):
+        if spaces := insight.vectors(model.forecaster, column, chosen + 1):
             points = np.pad(insight.shared_axes(spaces), ((0, 0), (0, 1)))[:, :2]
             levels = [column.levels[code] for code in chosen.tolist()]
-            maps.append(report.EmbeddingMap(column.column, levels, points, len(column.levels)))
+            maps.append(EmbeddingMap(column.column, levels, points, len(column.levels)))
     rest = f"These are {_MOST_MAPS} of {len(columns):,} columns; model.embeddings(column) gives any other."
     return maps, rest if len(columns) > _MOST_MAPS else ""
 
 
-def _settings(model: Model, outcome: Outcome, sampler: Sampler) -> dict[str, str]:
+def _settings(model: Fitted, training: Training, sampler: Sampler) -> dict[str, str]:
     def with_arguments(name: str, arguments: dict[str, Any]) -> str:
         listed = ", ".join(f"{key}={list(x) if isinstance(x, tuple) else x}" for key, x in arguments.items())
         return f"{name} ({listed})" if listed else name
 
-    blueprint, parameters = model._parts.blueprint, sum(x.numel() for x in model._forecaster.members[0].parameters())
+    blueprint, parameters = model.blueprint, sum(x.numel() for x in model.forecaster.members[0].parameters())
     return {
         "Model": with_arguments(blueprint.plugin, blueprint.arguments),
         "Head": with_arguments(blueprint.head, blueprint.head_arguments),
         "Members": f"{blueprint.members}, of {parameters:,} weights each",
-        "Training": f"{outcome.steps:,} steps of {sampler.batch_size:,} in {outcome.seconds:.1f} s",
-        "Device": f"{outcome.device}, on the {outcome.engine} engine",
+        "Training": f"{training.steps:,} steps of {sampler.batch_size:,} in {training.seconds:.1f} s",
+        "Device": f"{training.device}, on the {training.engine} engine",
         "Versions": f"Ogive {ogive.__version__}, torch {torch.__version__}",
     }

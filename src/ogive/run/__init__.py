@@ -1,1 +1,1 @@
-"""One job, its folder, and sweeps of jobs."""
+"""One job: its pipeline, its folder and its processes; and sweeps of jobs."""

@@ -8,12 +8,13 @@ from typing import Any
 
 import yaml
 
-from ogive.cli.request import Request
 from ogive.config import Config
 from ogive.config import overrides as grammar
 from ogive.config.composing import Composer
-from ogive.core.errors import OgiveError
-from ogive.run.folder import COMMAND, config_text, has_work, held, is_run, refuse_if_used, resume_key
+from ogive.config.overrides import resume_key
+from ogive.config.request import Request
+from ogive.core import OgiveError
+from ogive.run.folder import COMMAND, config_text, has_work, held, is_run, refuse_if_used
 from ogive.system import atomic, places, ranks, signals
 
 ERROR, STUDY = "error.txt", "study.log"
@@ -69,13 +70,13 @@ def _begin(out: Path, request: Request, repeatable: bool) -> None:
         refuse_if_used(out)
         if used := next((child for child in out.iterdir() if has_work(child)), None):
             raise OgiveError(f"{out} already holds the run {used.name}. Choose another out=.")
-    command = {
+    plan = {
         "overrides": list(_settings(request.overrides).values()),
         "config": [directory and str(places.named(directory).absolute()), request.composer.name],
         "multirun": request.multirun,
         "cwd": str(Path.cwd()),
     }
-    atomic.write(out / COMMAND, json.dumps(command, indent=1) + "\n")
+    atomic.write(out / COMMAND, json.dumps(plan, indent=1) + "\n")
 
 
 def _forget(out: Path) -> None:

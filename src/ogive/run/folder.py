@@ -4,7 +4,6 @@ import errno
 import json
 import math
 import os
-import shlex
 import sys
 import time
 import uuid
@@ -16,8 +15,8 @@ from typing import Any
 from omegaconf import OmegaConf
 
 from ogive.config import Config
-from ogive.config.overrides import escaped
-from ogive.core.errors import OgiveError
+from ogive.config.overrides import escaped, resume_key
+from ogive.core import OgiveError
 from ogive.system import atomic, places
 
 COMMAND = "command.json"  # marks the folder of a sweep, a search or a backtest
@@ -40,11 +39,6 @@ def is_finished(out: Path) -> bool:
 
 def has_work(out: Path) -> bool:
     return is_finished(out) or checkpoint(out).exists()
-
-
-def resume_key(out: Path) -> str:
-    """`resume=` as it would be typed in a shell."""
-    return f"resume={shlex.quote(str(out))}"
 
 
 def refuse_if_used(out: Path) -> None:
@@ -109,6 +103,7 @@ def held(folder: Path) -> Iterator[None]:
 
 @contextmanager
 def _locked(folder: Path) -> Iterator[None]:
+    """Not filelock: it needs a file in the folder, which kill -9 leaves and which cannot be removed without a race."""
     if sys.platform == "win32":
         yield
         return

@@ -3,22 +3,22 @@
 import numpy as np
 import polars as pl
 
-from ogive.data.module import DataModule
-from ogive.model.model import Model, beside
+from ogive.data import Prepared
+from ogive.model import Fitted, beside
 
 FILE = "predictions.parquet"
 
 
-def predictions(model: Model, data: DataModule) -> pl.DataFrame:
+def predictions(model: Fitted, data: Prepared) -> pl.DataFrame:
     """Beside the truth. Series have their id, time and step ahead; a table's rows have their number, from 1."""
-    test = data._test
+    test = data.test
     if test is None:
         return pl.DataFrame()
-    known = pl.DataFrame({data._codec.target: np.asarray(test.truth)})
+    known = pl.DataFrame({data.codec.target: np.asarray(test.truth)})
     if test.keys is None:
-        known = beside(known, pl.DataFrame({"row": test.index.numpy() + 1}))
+        known = beside(known, pl.DataFrame({"row": test.index + 1}))
     elif test.step is not None:
         known = beside(known, pl.DataFrame({"step": test.step}))
-    predicted = model._predictions(test, (0.05, 0.5, 0.95))
+    predicted = model.predictions(test, (0.05, 0.5, 0.95))
     keys = 0 if test.keys is None else test.keys.width
     return beside(beside(predicted[:, :keys], known[:, ::-1]), predicted[:, keys:])

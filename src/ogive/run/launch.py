@@ -1,19 +1,21 @@
 """Everything around a run: its folder, its processes, and what is left when it fails."""
 
 import importlib
+from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
 
 import torch
 
 from ogive.config.job import Job
-from ogive.core.errors import OgiveError
-from ogive.model.model import Model, load
+from ogive.config.overrides import resume_key
+from ogive.core import OgiveError
+from ogive.model import Model, load
 from ogive.plugin import registry
 from ogive.run import folder, workers
-from ogive.run.job import run
+from ogive.run.pipeline import run
 from ogive.system import console, ranks, signals
-from ogive.training.supervisor import Diverged
+from ogive.training import Diverged
 
 _Fold = tuple[int, int] | None
 
@@ -27,14 +29,14 @@ def launch(job: Job, fold: _Fold = None) -> Model:
             console.note(f"{out} has finished already; there is nothing to resume.")
             return load(out)
         if out:
-            stack.enter_context(signals.advising(f"Carry on with: ogive train {folder.resume_key(out)}"))
+            stack.enter_context(signals.advising(f"Carry on with: ogive train {resume_key(out)}"))
         if out and ranks.is_first():
             stack.enter_context(folder.claimed(out, job.config))
         ranks.agreed(None)
         try:
             if not job.is_distributed:
-                return run(job, fold)  # type: ignore[return-value]
-            return ranks.agreed(run(job, fold)) if place else _in_workers(job, fold)  # type: ignore[return-value]
+                return _trained(job, fold)  # type: ignore[return-value]
+            return ranks.agreed(_trained(job, fold)) if place else _in_workers(job, fold)  # type: ignore[return-value]
         except Diverged:
             if out and ranks.is_first():  # resuming would only diverge again
                 folder.checkpoint(out).unlink(missing_ok=True)
@@ -52,10 +54,10 @@ def _in_workers(job: Job, fold: _Fold) -> Model | None:
             )
     modules = [plugin.cls.__module__ for plugin in plugins if not plugin.is_loose]
     count = job.processes()
-    return workers.call(partial(_as_rank, job, fold, modules), count, max(1, torch.get_num_threads() // count))
+    return workers.call(partial(_trained, job, fold, modules), count, max(1, torch.get_num_threads() // count))
 
 
-def _as_rank(job: Job, fold: _Fold, modules: list[str]) -> Model | None:
+def _trained(job: Job, fold: _Fold, modules: Sequence[str] = ()) -> Model | None:
     for module in modules:
         importlib.import_module(module)
-    return run(job, fold)
+    return (fitted := run(job, fold)) and Model(fitted)

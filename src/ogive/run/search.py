@@ -14,12 +14,11 @@ from hydra.core.override_parser.types import IntervalSweep, Override, RangeSweep
 from hydra.core.plugins import Plugins
 from omegaconf import OmegaConf
 
-from ogive.cli.request import Request
-from ogive.core.arguments import Count, Whole, checked
-from ogive.core.errors import OgiveError
+from ogive.config.request import Request
+from ogive.core import Count, OgiveError, Whole, checked
 from ogive.model import store
-from ogive.run import runs
-from ogive.run.sweep import Sweep, summary
+from ogive.run import command
+from ogive.run.sweep import Ending, Sweep
 from ogive.system import atomic
 
 try:
@@ -45,8 +44,7 @@ class Options:
     seed: Whole = 0
 
 
-def search(sweep: Sweep, request: Request) -> int:
-    """A trial that fails is listed, and is part of searching. The status is 0 if any trial finished."""
+def search(sweep: Sweep, request: Request) -> Ending:
     given: Any = OmegaConf.to_container(sweep.config.search, resolve=True)
     options = Options(**checked(Options, given, "search."))
     space = {
@@ -57,23 +55,21 @@ def search(sweep: Sweep, request: Request) -> int:
     if sweep.check([_job(sweep, point) for point in _corners(space)])["data"].get("val") == 0:
         raise OgiveError("a search minimises val/crps, so it needs held-out rows. Set data.val above 0.")
 
-    with runs.claimed(sweep.out, request, repeatable=True), _hushed():
-        study = _study(sweep.out / runs.STUDY)
+    with command.claimed(sweep.out, request, repeatable=True), _hushed():
+        study = _study(sweep.out / command.STUDY)
         launcher = Plugins.instance().instantiate_launcher(sweep.context, sweep.task, sweep.config)
         while trials := _next_trials(study, space, options):
             try:
                 launcher.launch([_job(sweep, trial.params) for trial in trials], trials[0].number)
             except Exception as error:  # the trials stay open, and run when the search is resumed
-                return summary(sweep, options.trials, lost=error)
+                return Ending(options.trials, lost=error)
             for trial in trials:
                 score = store.metrics(sweep.out / str(trial.number)).get("val/crps")
                 study.tell(trial.number, score, TrialState.FAIL if score is None else TrialState.COMPLETE)
-        status = summary(sweep, options.trials)
         if not study.get_trials(states=[TrialState.COMPLETE]):
-            return status or 2
-        best = study.best_trial
-        print(f"\nBest: {sweep.out / str(best.number)}  {' '.join(f'{k}={v}' for k, v in best.params.items())}")
-        return 0
+            return Ending(options.trials)
+        settings = " ".join(f"{key}={value}" for key, value in study.best_params.items())
+        return Ending(options.trials, best=f"{sweep.out / str(study.best_trial.number)}  {settings}")
 
 
 def _distribution(override: Override) -> distributions.BaseDistribution:

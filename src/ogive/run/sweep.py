@@ -3,14 +3,12 @@
 import math
 import os
 import traceback
-from collections.abc import Sequence
-from contextlib import chdir
+from collections.abc import Iterator, Sequence
+from contextlib import chdir, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from hydra._internal.callbacks import Callbacks
-from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
@@ -19,16 +17,16 @@ from hydra.errors import HydraException
 from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from ogive.cli import compare
-from ogive.cli.request import Request
 from ogive.config import Config
 from ogive.config import overrides as grammar
 from ogive.config.composing import plain
+from ogive.config.hydra_private import BasicSweeper, Callbacks
 from ogive.config.job import Job
 from ogive.config.loading import with_init
-from ogive.core.errors import OgiveError
-from ogive.run import runs
-from ogive.run.folder import fresh_name, is_finished, resume_key
+from ogive.config.request import Request
+from ogive.core import OgiveError
+from ogive.run import command
+from ogive.run.folder import fresh_name
 from ogive.run.launch import launch
 from ogive.system import atomic, console, places, ranks
 
@@ -58,11 +56,11 @@ class Task:
         with chdir(self.cwd), console.speaking(notes=os.getpid() == self.parent):
             console.say(f"job {hydra.job.num}", label)
             try:
-                (folder / runs.ERROR).unlink(missing_ok=True)
-                return launch(Job(runs.carried_on(plain(composed), folder))).metrics.get("val/crps") or math.nan
+                (folder / command.ERROR).unlink(missing_ok=True)
+                return launch(Job(command.carried_on(plain(composed), folder))).metrics.get("val/crps") or math.nan
             except (Exception, SystemExit) as error:
                 cause = str(error) if isinstance(error, OgiveError) else traceback.format_exc()
-                atomic.write(folder / runs.ERROR, f"{label}\n{cause.rstrip()}\n")
+                atomic.write(folder / command.ERROR, f"{label}\n{cause.rstrip()}\n")
                 console.note("  failed")
                 return math.nan
 
@@ -102,29 +100,37 @@ class Sweep:
         return usable
 
 
-def multirun(request: Request) -> int:
+class Ending(NamedTuple):
+    """Each job's own result is in its folder."""
+
+    jobs: int  # that were planned
+    lost: Exception | None = None  # why the launcher gave up
+    best: str | None = None  # of a search
+
+
+@contextmanager
+def planned(request: Request) -> Iterator[Sweep]:
     if (place := ranks.place()) and place.world_size > 1:
         raise OgiveError("start a sweep as one process. With strategy=ddp, each job starts processes of its own.")
     with request.composer.loader() as loader:
-        sweep = _composed(request, loader)
-        if sweep.config.get("search"):
-            from ogive.run.search import search
+        yield _composed(request, loader)
 
-            return search(sweep, request)
-        is_grid = sweep.config.hydra.sweeper._target_.endswith(BasicSweeper.__name__)
-        if jobs := _grid(sweep.overrides) if is_grid else []:
-            sweep.check(jobs)
-        with runs.claimed(sweep.out, request):
-            sweep.context.callbacks.on_multirun_start(config=sweep.config, config_name=request.composer.name)
-            sweeper = Plugins.instance().instantiate_sweeper(
-                config=sweep.config, hydra_context=sweep.context, task_function=sweep.task
-            )
-            try:
-                sweeper.sweep(OmegaConf.to_container(sweep.config.hydra.overrides.task))  # type: ignore[arg-type]
-            except Exception as error:  # jobs keep their own errors, so one was killed, or the launcher is at fault
-                return summary(sweep, len(jobs), lost=error)
-            sweep.context.callbacks.on_multirun_end(config=sweep.config, config_name=request.composer.name)
-            return summary(sweep, len(jobs))
+
+def run_sweep(sweep: Sweep, request: Request) -> Ending:
+    is_grid = sweep.config.hydra.sweeper["_target_"].endswith(BasicSweeper.__name__)
+    if jobs := _grid(sweep.overrides) if is_grid else []:
+        sweep.check(jobs)
+    with command.claimed(sweep.out, request):
+        sweep.context.callbacks.on_multirun_start(config=sweep.config, config_name=request.composer.name)
+        sweeper = Plugins.instance().instantiate_sweeper(
+            config=sweep.config, hydra_context=sweep.context, task_function=sweep.task
+        )
+        try:
+            sweeper.sweep(OmegaConf.to_container(sweep.config.hydra.overrides.task))  # type: ignore[arg-type]
+        except Exception as error:  # jobs keep their own errors, so one was killed, or the launcher is at fault
+            return Ending(len(jobs), lost=error)
+        sweep.context.callbacks.on_multirun_end(config=sweep.config, config_name=request.composer.name)
+        return Ending(len(jobs))
 
 
 def _composed(request: Request, loader: Any) -> Sweep:
@@ -145,7 +151,7 @@ def _composed(request: Request, loader: Any) -> Sweep:
         config = compose(f"hydra.sweep.dir={grammar.literal(str(folder.absolute()))}")
         listed = [f"{key}={value}" for key, value in (config.hydra.sweeper.get("params") or {}).items()]
         parsed = OverridesParser.create(loader).parse_overrides([*listed, *given])
-    if config.hydra.launcher._target_.endswith("LocalLauncher") and config.hydra.launcher.tasks_per_node > 1:
+    if config.hydra.launcher["_target_"].endswith("LocalLauncher") and config.hydra.launcher.tasks_per_node > 1:
         raise OgiveError("submitit_local would run each job once per task. Use strategy=ddp trainer.devices=N instead.")
     overrides = {override.key_or_group: override for override in parsed if not override.is_hydra_override()}
     return Sweep(request, config, HydraContext(loader, Callbacks(config)), list(overrides.values()), folder)
@@ -159,26 +165,3 @@ def _grid(overrides: list[Override]) -> list[list[str]]:
     if not jobs:
         raise OgiveError("this sweep has no jobs: one of its ranges is empty.")
     return jobs
-
-
-def summary(sweep: Sweep, expected: int, lost: Exception | None = None) -> int:
-    """Print the ranking and the failures. The status is 2 if the input is at fault for all of those, else 1."""
-    folders = runs.members(sweep.out)
-    finished = [folder for folder in folders if is_finished(folder)]
-    if finished:
-        print()
-        compare.show(finished, sweep.task.swept)
-    status = 0
-    for folder in folders:
-        if folder not in finished and (folder / runs.ERROR).exists():
-            label, _, cause = (folder / runs.ERROR).read_text(encoding="utf-8").rstrip().partition("\n")
-            is_crash = "Traceback (most recent call last):" in cause
-            cause = f"{cause.splitlines()[-1]}\nThe traceback is in {folder / runs.ERROR}." if is_crash else cause
-            console.say("failed", f"{folder} ({label})\n{cause}")
-            status = 1 if is_crash else status or 2
-    if lost:
-        console.say("error", f"the launcher gave up: {type(lost).__name__}: {str(lost).strip()[:1000]}")
-        console.say("hint", f"to run the jobs that are left: ogive train {resume_key(sweep.out)}")
-    if status or lost:
-        console.note(f"{len(finished)} of {max(expected, len(folders))} jobs finished.")
-    return 1 if lost else status

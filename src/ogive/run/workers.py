@@ -14,7 +14,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ogive.core.errors import OgiveError, OgiveWarning
+from ogive.core import OgiveError, OgiveWarning
 from ogive.system import console, ranks, signals
 
 _GRACE = 20  # seconds that the others get to end by themselves, once one worker has failed

@@ -1,42 +1,44 @@
 """The simple forecasts that a model has to beat."""
 
 from collections.abc import Callable, Iterator
+from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ogive.core.contracts import Rows
-from ogive.data.module import DataModule
-from ogive.data.table import TableDataModule
-from ogive.encoding.codec import Examples
-from ogive.predict import grid
-from ogive.predict.distribution import Distribution
+from ogive.core import Rows
+from ogive.data import Prepared, PreparedSeries, PreparedTable, source_of
+from ogive.encoding import Examples
+from ogive.predict import Distribution, grid
 from ogive.scoring.scores import scores
+from ogive.scoring.seasonal import seasonal_naive
 
 _MOST_ROWS = 20_000  # that the baselines are fitted on
 _MOST_INDICATORS = 600
 
 
-def baseline_scores(data: DataModule, test: Examples) -> dict[str, float]:
+def baseline_scores(data: Prepared, test: Examples) -> dict[str, float]:
     """For a table, the better of the target's own quantiles and a linear fit; for series, the seasonal naive."""
-    bounds = data._codec.lower, data._codec.upper
-    if not isinstance(data, TableDataModule):
-        from ogive.scoring.seasonal import seasonal_naive
+    if isinstance(data, PreparedTable):
+        return _of_table(data, test)
+    knots, bounds = seasonal_naive(cast(PreparedSeries, data), grid.LEVELS), (data.codec.lower, data.codec.upper)
+    parts = np.array_split(np.arange(len(knots)), len(knots) // 65_536 + 1)
+    return scores(((rows, Distribution(knots[rows], *bounds)) for rows in parts), test)
 
-        knots = seasonal_naive(data, grid.LEVELS)  # type: ignore[arg-type]
-        parts = np.array_split(np.arange(len(knots)), len(knots) // 65_536 + 1)
-        return scores(((rows, Distribution(knots[rows], *bounds)) for rows in parts), test)
+
+def _of_table(data: PreparedTable, test: Examples) -> dict[str, float]:
+    source, bounds = source_of(data.codec, test.arrays), (data.codec.lower, data.codec.upper)
 
     def chunks(predict: Callable[[Rows], Tensor]) -> Iterator[tuple[np.ndarray, Distribution]]:
-        for rows in torch.arange(len(test.index)).split(test.source.chunk):
-            index = test.index[rows]
-            knots = test.source.restore(index, predict(test.source.gather(index).inputs))
+        for rows in torch.arange(len(test.index)).split(source.chunk):
+            index = torch.from_numpy(test.index)[rows]
+            knots = source.restore(index, predict(source.gather(index).inputs))
             yield rows.numpy(), Distribution(knots, *bounds)
 
-    batch = data._source.gather(torch.from_numpy(data._train[:: -(-len(data._train) // _MOST_ROWS)].copy()))
+    batch = data.source.gather(torch.from_numpy(data.rows[:: -(-len(data.rows) // _MOST_ROWS)].copy()))
     marginal = grid.of_sample(batch.target, batch.weight)
-    candidates = [lambda rows: marginal.expand(len(rows.numeric), -1), _linear(*batch, data.spec.levels)]
+    candidates = [lambda rows: marginal.expand(len(rows.numeric), -1), _linear(*batch, data.codec.spec.levels)]
     return min((scores(chunks(predict), test) for predict in candidates), key=lambda found: found["crps"])
 
 

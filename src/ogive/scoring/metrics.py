@@ -23,7 +23,7 @@ class _Ratio(Metric):
             self.add_state(name, torch.zeros((), dtype=torch.float64), dist_reduce_fx="sum")
 
     @abstractmethod
-    def _scores(self, prediction: Tensor, target: Tensor) -> Tensor: ...
+    def row_scores(self, prediction: Tensor, target: Tensor) -> Tensor: ...
 
     def _sizes(self, target: Tensor) -> Tensor:
         return torch.ones_like(target)
@@ -31,32 +31,32 @@ class _Ratio(Metric):
     def update(self, prediction: Tensor, target: Tensor, weight: Tensor | None = None) -> None:
         prediction, target = prediction.double(), target.double()
         weights = 1.0 if weight is None else weight
-        self.total += (self._scores(prediction, target) * weights).sum()
+        self.total += (self.row_scores(prediction, target) * weights).sum()
         self.size += (self._sizes(target) * weights).sum()
 
-    def _local(self) -> Tensor:
+    def local(self) -> Tensor:
         """The score of what this process has seen. `compute` first waits for every other process."""
         return self.total / self.size
 
     def compute(self) -> Tensor:
-        return self._local()
+        return self.local()
 
 
 class MAE(_Ratio):
     """Mean absolute error of point predictions."""
 
-    def _scores(self, prediction: Tensor, target: Tensor) -> Tensor:
+    def row_scores(self, prediction: Tensor, target: Tensor) -> Tensor:
         return (prediction - target).abs()
 
 
 class RMSE(_Ratio):
     """Root mean squared error of point predictions."""
 
-    def _scores(self, prediction: Tensor, target: Tensor) -> Tensor:
+    def row_scores(self, prediction: Tensor, target: Tensor) -> Tensor:
         return (prediction - target).square()
 
-    def _local(self) -> Tensor:
-        return super()._local().sqrt()
+    def local(self) -> Tensor:
+        return super().local().sqrt()
 
 
 class MASE(MAE):
@@ -87,7 +87,7 @@ class _OfQuantiles(_Ratio):
 class Pinball(_OfQuantiles):
     """The pinball loss, averaged over the levels."""
 
-    def _scores(self, prediction: Tensor, target: Tensor) -> Tensor:
+    def row_scores(self, prediction: Tensor, target: Tensor) -> Tensor:
         return self._pinball(prediction, target).mean(-1)
 
 
@@ -101,7 +101,7 @@ class WeightedQuantileLoss(Pinball):
 class CRPS(_OfQuantiles):
     """Twice the pinball loss integrated over all levels. Each level stands for those nearer to it than to another."""
 
-    def _scores(self, prediction: Tensor, target: Tensor) -> Tensor:
+    def row_scores(self, prediction: Tensor, target: Tensor) -> Tensor:
         between = (self.levels[1:] + self.levels[:-1]) / 2
         widths = torch.cat([between.new_zeros(1), between, between.new_ones(1)]).diff()
         return 2 * self._pinball(prediction, target) @ widths
@@ -119,7 +119,7 @@ class Coverage(_OfQuantiles):
         super().__init__(levels, **options)
         self.interval = interval
 
-    def _scores(self, prediction: Tensor, target: Tensor) -> Tensor:
+    def row_scores(self, prediction: Tensor, target: Tensor) -> Tensor:
         edges, outcome, tail = self._edges(), target.unsqueeze(-1), (1 - self.interval) / 2
         start, stop = edges[(prediction < outcome).sum(-1)], edges[(prediction <= outcome).sum(-1) + 1]
         return (stop.clamp(tail, 1 - tail) - start.clamp(tail, 1 - tail)) / (stop - start)

@@ -7,16 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ogive.encoding.codec import Examples
-from ogive.predict import grid
-from ogive.predict.distribution import Distribution
+from ogive.encoding import Examples
+from ogive.predict import Distribution, grid
 from ogive.scoring import metrics
 
+Chunks = Iterable[tuple[np.ndarray, Distribution]]
 _TWENTIETHS = [grid.place(i / 20) for i in range(1, 20)]
 _TENTHS = _TWENTIETHS[1::2]
 
 
-def scores(chunks: Iterable[tuple[np.ndarray, Distribution]], examples: Examples) -> dict[str, float]:
+def scores(chunks: Chunks, examples: Examples) -> dict[str, float]:
     """Score predictions, given as positions among the examples' output rows with their distributions."""
     crps, coverage = metrics.CRPS(grid.LEVELS), metrics.Coverage(grid.LEVELS)
     pinball, wql = metrics.Pinball(grid.LEVELS[_TWENTIETHS]), metrics.WeightedQuantileLoss(grid.LEVELS[_TENTHS])
@@ -26,7 +26,7 @@ def scores(chunks: Iterable[tuple[np.ndarray, Distribution]], examples: Examples
 
     for rows, distribution in chunks:
         truth, weight = torch.tensor(np.asarray(examples.truth)[rows]), _part(examples.weight, rows)
-        knots = distribution._clamped()
+        knots = distribution.on_grid()
         crps.update(knots, truth, weight)
         coverage.update(knots, truth, weight)
         pinball.update(knots[:, _TWENTIETHS], truth, weight)
@@ -37,13 +37,13 @@ def scores(chunks: Iterable[tuple[np.ndarray, Distribution]], examples: Examples
             wql.update(knots[:, _TENTHS], truth, weight)
         if steps:
             step = _part(examples.step, rows).long()
-            step_totals.index_add_(0, step, crps._scores(knots, truth) * weight)
+            step_totals.index_add_(0, step, crps.row_scores(knots, truth) * weight)
             step_weights.index_add_(0, step, weight)
 
     chosen = {"crps": crps, "pinball": pinball, "rmse": rmse, "mae": mae, "coverage90": coverage}
     if examples.naive_error is not None:
         chosen |= {"mase": mase, "wql": wql}
-    result = {name: float(metric._local()) for name, metric in chosen.items()}
+    result = {name: float(metric.local()) for name, metric in chosen.items()}
     result |= {f"crps_step{step}": float(step_totals[step] / step_weights[step]) for step in range(1, steps + 1)}
     return {name: value for name, value in result.items() if math.isfinite(value) or name == "crps"}
 

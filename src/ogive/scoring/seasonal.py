@@ -4,32 +4,30 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ogive.data.series import SeriesDataModule
-from ogive.encoding.series import stages
-from ogive.encoding.series.codec import SeriesExamples
-from ogive.encoding.series.history import History
+from ogive.data import PreparedSeries
+from ogive.encoding import History, SeriesExamples, stages
 
 _MOST_ROWS = 100_000  # to fit on
 _MOST_CYCLES = 8  # how far back to look for the same point of a cycle, past gaps
 
 
-def seasonal_naive(data: SeriesDataModule, levels: Tensor) -> Tensor:
+def seasonal_naive(data: PreparedSeries, levels: Tensor) -> Tensor:
     """[test rows, K] float64 quantiles in the target's units.
 
     It repeats the cycle that did best in training. With a label at every step there is no cycle to repeat, and
     the baseline is a linear fit to the step's own covariates.
     """
-    if data._test is None:
+    if data.test is None:
         return torch.empty(0, len(levels), dtype=torch.float64)
-    forecast = _repeated if data.spec.horizon else _linear
-    quantiles = forecast(data, data._test, levels.double().numpy())
-    return torch.from_numpy(np.clip(quantiles, data._codec.lower, data._codec.upper))
+    forecast = _repeated if data.codec.spec.horizon else _linear
+    quantiles = forecast(data, data.test, levels.double().numpy())
+    return torch.from_numpy(np.clip(quantiles, data.codec.lower, data.codec.upper))
 
 
-def _repeated(data: SeriesDataModule, test: SeriesExamples, levels: np.ndarray) -> np.ndarray:
-    history, known = data._history, data._cuts.tested
-    errors = {season: history.naive_error(season, known) for season in (*data.spec.seasons, 1)}
-    seasonal = [season for season in data.spec.seasons if not np.isnan(errors[season]).all()]
+def _repeated(data: PreparedSeries, test: SeriesExamples, levels: np.ndarray) -> np.ndarray:
+    history, known = data.history, data.cuts.tested
+    errors = {season: history.naive_error(season, known) for season in (*data.codec.spec.seasons, 1)}
+    seasonal = [season for season in data.codec.spec.seasons if not np.isnan(errors[season]).all()]
     season = min(seasonal, key=lambda season: np.nanmean(errors[season]), default=1)
 
     # Errors are pooled over series in units of each one's mean error, and widen as a random walk's do.
@@ -40,7 +38,7 @@ def _repeated(data: SeriesDataModule, test: SeriesExamples, levels: np.ndarray) 
     shape = np.quantile(np.r_[residuals, -residuals], levels) if len(residuals) else np.zeros_like(levels)
 
     owner = test.history.panel.owner[test.positions]
-    origins = stages.anchor_of(test.index.numpy()[np.asarray(test.cells) // data.spec.horizon])
+    origins = stages.anchor_of(test.index[np.asarray(test.cells) // data.codec.spec.horizon])
     point = _same_point(test.history, test.positions, origins, season)
     begins = np.full(test.history.panel.count, test.history.panel.size)
     np.minimum.at(begins, owner, origins + 1)
@@ -63,15 +61,15 @@ def _same_point(history: History, positions: np.ndarray, origins: np.ndarray, se
     return point
 
 
-def _linear(data: SeriesDataModule, test: SeriesExamples, levels: np.ndarray) -> np.ndarray:
+def _linear(data: PreparedSeries, test: SeriesExamples, levels: np.ndarray) -> np.ndarray:
     def inputs(history: History, positions: np.ndarray) -> np.ndarray:
-        tensors = data._codec.covariates.tensors(history.table, history.panel, hiding=0, warn=False)
+        arrays = data.codec.covariates.encode(history.table, history.panel, hiding=0, warn=False)
         places = {"static": history.panel.owner[positions], "past": positions, "future": positions}
-        parts = [tensors[f"{kind}_numeric"].numpy()[at] for kind, at in places.items() if f"{kind}_numeric" in tensors]
+        parts = [arrays[f"{kind}_numeric"][at] for kind, at in places.items() if f"{kind}_numeric" in arrays]
         return np.column_stack([np.ones(len(positions)), *parts])
 
-    history = data._history
-    training = _thinned(history.between(history.panel.starts[:-1], data._cuts.tested))
+    history = data.history
+    training = _thinned(history.between(history.panel.starts[:-1], data.cuts.tested))
     known, truth = inputs(history, training), history.values[training]
     coefficients = np.linalg.lstsq(known, truth - truth.mean())[0]
     residuals = np.quantile(truth - known @ coefficients, levels)

@@ -1,1 +1,1 @@
-"""Atomic writes, locks, signals, ranks, the console and the cache folder."""
+"""Atomic writes, signals, ranks, the console, folders, and the private names of torch."""

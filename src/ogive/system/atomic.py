@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ogive.core.errors import OgiveError
+from ogive.core import OgiveError
 
 
 @contextmanager

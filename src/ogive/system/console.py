@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from ogive.core.errors import OgiveWarning
+from ogive.core import OgiveWarning
 
 _talkative: ContextVar[bool] = ContextVar("talkative", default=False)
 _records: ContextVar[tuple[list[str], ...]] = ContextVar("records", default=())

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager, redirect_stdout
 from datetime import timedelta
 from typing import NamedTuple, TypeVar
 
-from ogive.core.errors import OgiveError, OgiveWarning
+from ogive.core import OgiveError, OgiveWarning
 from ogive.system import console
 
 _PATIENCE = timedelta(hours=12)  # the others wait while the first rank scores; a rank that dies is noticed at once

@@ -12,12 +12,12 @@ import lightning
 import torch
 from lightning.pytorch.plugins import CheckpointIO
 
-from ogive.core.errors import OgiveError
+from ogive.core import OgiveError
 from ogive.system import atomic, signals
-from ogive.training.fused import count_steps
+from ogive.training.lightning_private import count_epochs, count_steps
 from ogive.training.plan import Plan
 
-_PROGRESS = ("step", "main_ended", "fruitful")  # of the plan
+_PROGRESS = {"step": "step", "main_ended": "main_ended", "fruitful": "peaked_at"}  # key: field of the plan
 _SECONDS_BETWEEN_SAVES = 30
 _SECONDS_TO_INSIST = 2  # a further signal that comes later than this ends the run at once
 _STEPS_BETWEEN_VOTES = 16  # ranks must agree to save or stop, and agreeing costs a round trip
@@ -84,15 +84,14 @@ class Checkpoints(lightning.Callback):
             raise signals.Interrupted(self._signal) from None
 
     def on_save_checkpoint(self, trainer: lightning.Trainer, module: Any, checkpoint: dict[str, Any]) -> None:
-        checkpoint["ogive"] = {name: getattr(self._plan, name) for name in _PROGRESS} | self._facts
+        checkpoint["ogive"] = {key: getattr(self._plan, name) for key, name in _PROGRESS.items()} | self._facts
 
     def on_load_checkpoint(self, trainer: lightning.Trainer, module: Any, checkpoint: dict[str, Any]) -> None:
         checkpoint.pop("loops", None)
         plan = self._plan
-        vars(plan).update({name: checkpoint["ogive"][name] for name in _PROGRESS})
+        vars(plan).update({name: checkpoint["ogive"][key] for key, name in _PROGRESS.items()})
         count_steps(module, plan.step)
-        epochs: Any = trainer.fit_loop.epoch_progress.current
-        epochs.ready = epochs.started = epochs.processed = epochs.completed = plan.step // plan.steps_per_epoch
+        count_epochs(trainer, plan.step // plan.steps_per_epoch)
         trainer.should_stop = plan.step >= plan.end
 
     def on_train_start(self, *_: Any) -> None:

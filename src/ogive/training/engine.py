@@ -7,7 +7,7 @@ import lightning
 import torch
 from torch import Tensor, nn
 
-from ogive.plugin.module import Module
+from ogive.plugin import Module
 from ogive.training.feed import Feed
 from ogive.training.validation import held_out_losses
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ogive.core.contracts import Batch, Sampler, Source
-from ogive.core.errors import OgiveError
+from ogive.core import Batch, OgiveError
+from ogive.data import Sampler, Source, gather_to
 from ogive.system.torch_private import pytree
 from ogive.training.plan import Plan
 
@@ -38,12 +38,6 @@ class Shard(Source):
 
     def restore(self, index: Tensor, scaled: Tensor) -> Tensor:
         raise TypeError("a shard is only for training")
-
-
-def gather_to(source: Source, index: Tensor, device: torch.device) -> Batch:
-    """Gather on the host, and move the batch."""
-    batch = source.gather(index)
-    return batch if device.type == "cpu" else pytree.tree_map(lambda tensor: tensor.to(device), batch)
 
 
 class Feed:

@@ -6,18 +6,18 @@ from typing import Any
 
 import lightning
 import torch
-from lightning.pytorch.callbacks import Checkpoint
 
-from ogive.core.contracts import Sampler, Source
-from ogive.core.errors import OgiveError, listing
+from ogive.core import OgiveError, listing
+from ogive.data import Sampler, Source
 from ogive.native import NotCompilable
-from ogive.plugin.module import Module, own_hooks
+from ogive.plugin import Module, own_hooks
 from ogive.system import console
 from ogive.training import checkpoints
 from ogive.training.engine import Engine
 from ogive.training.feed import Feed
 from ogive.training.fused import FusedEngine
 from ogive.training.guard import guard
+from ogive.training.lightning_private import steps_between_saves
 from ogive.training.plain import PlainEngine, PlainSteps, Steps
 from ogive.training.plan import Plan
 from ogive.training.setup import Settings, build_trainer, lightning_hushed, refusals_explained
@@ -27,7 +27,7 @@ _WORTH_COMPILING = 1000  # member-steps; fewer take less time on the plain engin
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Training:
     engine: str
     device: torch.device
     steps: int
@@ -35,18 +35,18 @@ class Outcome:
     seconds: float
     loss: float
     history: list[dict[str, float]]
-    unseeing: list[Weights] | None  # after a refit: the members' weights from before they saw held-out examples
+    before_refit: list[Weights] | None  # the members' weights from before they saw held-out examples, if they did
     is_first_rank: bool
 
 
-def fit(members: Sequence[Module], source: Source, sampler: Sampler, settings: Settings, data_id: str = "") -> Outcome:
-    """Train `members` in place. `data_id` is kept in checkpoints, so that a run never resumes on other data."""
+def fit(members: Sequence[Module], source: Source, sampler: Sampler, settings: Settings) -> Training:
+    """Train `members` in place."""
     with lightning_hushed(), torch.random.fork_rng(devices=[]):
         trainer = build_trainer(settings)
         device = trainer.strategy.root_device
         plan = _plan(sampler, settings)
         feed = Feed(source, sampler, plan, device, settings.device_bytes, (trainer.global_rank, trainer.world_size))
-        saved = _saved_facts(settings, data_id)
+        saved = _saved_facts(settings)
         guard(members[0], feed.probe(), settings.guard)
         for member in members:
             member.to(device).train()
@@ -60,7 +60,7 @@ def fit(members: Sequence[Module], source: Source, sampler: Sampler, settings: S
         )
         with console.progress("Training", plan.end * trainer.is_global_zero) as show:
             supervisor = Supervisor(members, feed, show)
-            saver = checkpoints.Checkpoints(settings.checkpoint, plan, {"engine": engine, "data": data_id})
+            saver = checkpoints.Checkpoints(settings.checkpoint, plan, {"engine": engine, "data": settings.fingerprint})
             _add_callbacks(trainer, module, feed, settings, supervisor, saver)
             resume = settings.checkpoint if saved else None
             with saver.deferring_signals(), refusals_explained():
@@ -69,8 +69,8 @@ def fit(members: Sequence[Module], source: Source, sampler: Sampler, settings: S
     for member in members:
         member.eval()
         member.trainer = None
-    unseeing = supervisor.best if supervisor.validates and plan.step > (plan.main_ended or plan.step) else None
-    return Outcome(
+    before_refit = supervisor.best if supervisor.validates and plan.step > (plan.main_ended or plan.step) else None
+    return Training(
         engine,
         device,
         plan.step,
@@ -78,7 +78,7 @@ def fit(members: Sequence[Module], source: Source, sampler: Sampler, settings: S
         supervisor.seconds,
         supervisor.loss,
         supervisor.history,
-        unseeing,
+        before_refit,
         trainer.is_global_zero,
     )
 
@@ -93,11 +93,11 @@ def _plan(sampler: Sampler, settings: Settings) -> Plan:
     return plan
 
 
-def _saved_facts(settings: Settings, data_id: str) -> dict[str, Any]:
+def _saved_facts(settings: Settings) -> dict[str, Any]:
     if settings.checkpoint is None or not settings.checkpoint.exists():
         return {}
     facts = checkpoints.read(settings.checkpoint)["ogive"]
-    if facts["data"] != data_id:
+    if facts["data"] != settings.fingerprint:
         raise OgiveError(
             "the data has changed since this run was interrupted, so it cannot be resumed. "
             "Restore the data, or start a new run."
@@ -169,8 +169,7 @@ def _add_callbacks(
         ours.insert(0, PlainSteps(feed, settings.seed, sets_rate))
         if not isinstance(module, Engine):
             _lend_recipe(trainer, module, feed, sets_rate)
-    paces = [getattr(callback, "_every_n_train_steps", 0) for callback in trainer.callbacks]
-    feed.pauses = [pace for pace, c in zip(paces, trainer.callbacks, strict=True) if pace and isinstance(c, Checkpoint)]
+    feed.pauses = list(filter(None, map(steps_between_saves, trainer.callbacks)))
     trainer.callbacks[:0] = ours
     if not supervisor.validates:
         trainer.limit_val_batches = 0

@@ -9,10 +9,11 @@ import torch
 from torch import Tensor
 
 from ogive.native import NotCompilable, toolchain
-from ogive.plugin.module import Module
+from ogive.plugin import Module
 from ogive.training import runners
 from ogive.training.engine import Engine
 from ogive.training.feed import Block, Feed
+from ogive.training.lightning_private import count_steps
 from ogive.training.members import vectorises
 from ogive.training.step import Step, Tensors
 from ogive.training.validation import CompiledValidation, evaluating
@@ -81,13 +82,3 @@ class FusedEngine(Engine):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         for name, value in self._step.moments.items():
             value.copy_(checkpoint["moments"][name])
-
-
-def count_steps(module: Any, steps: int) -> None:
-    """Set `trainer.global_step`, which has no setter, so that callbacks and loggers count optimiser steps."""
-    loop = module.trainer.fit_loop.epoch_loop
-    if module.automatic_optimization:
-        loop.automatic_optimization.optim_progress.optimizer.step.total.completed = steps
-    else:
-        loop.manual_optimization.optim_step_progress.total.completed = steps
-    loop._batches_that_stepped = steps

@@ -9,9 +9,8 @@ import numpy as np
 import torch
 from torch.autograd.graph import get_gradient_edge
 
-from ogive.core.contracts import Batch
-from ogive.core.errors import OgiveError
-from ogive.plugin.module import Module
+from ogive.core import Batch, OgiveError
+from ogive.plugin import Module, weighted_losses
 from ogive.system import console
 from ogive.system.torch_private import pytree
 from ogive.training.placement import DEVICE, Placement
@@ -53,7 +52,7 @@ def device_faults(member: Module, batch: Batch) -> list[str]:
 
 
 def _forward_and_backward(member: Module, batch: Batch) -> None:
-    loss = member._weighted_losses(batch).mean()
+    loss = weighted_losses(member, batch).mean()
     weights = [get_gradient_edge(weight) for weight in member.parameters() if weight.requires_grad]
     if loss.requires_grad and weights:
         # Given tensors rather than edges, torch would switch the watcher off for the whole backward pass.

@@ -1,51 +1,17 @@
 """Treats several copies of a plugin as one model."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ogive.core.contracts import Batch, Sampler
-from ogive.plugin.module import Module
+from ogive.core import Batch
+from ogive.plugin import Module, weighted_losses
 from ogive.system.torch_private import pytree
 
 _LARGE_TABLE = 10_000  # rows; beyond this, updating every row would cost more than the rest of a small step
-
-
-def build_members(build: Callable[[], Module], count: int, seed: int) -> list[Module]:
-    """Each member starts from weights of its own, which depend on the seed and its position alone."""
-    members = []
-    with torch.random.fork_rng(devices=[]):
-        for position in range(count):
-            torch.default_generator.manual_seed(int(np.random.SeedSequence([seed, position, 1]).generate_state(1)[0]))
-            members.append(member := build())
-            with torch.no_grad():
-                member.vary(position % member.variants)
-    return members
-
-
-class SharedFolds(Sampler):
-    """Gives each run of `variants` members the examples of one member of another sampler."""
-
-    def __init__(self, folds: Callable[[int], Sampler], members: int, variants: int) -> None:
-        inner = self._inner = folds(math.ceil(members / variants))
-        self.members, self._variants = members, variants
-        self.batch_size, self.steps_per_epoch, self.refit = inner.batch_size, inner.steps_per_epoch, inner.refit
-        self.held_out = inner.held_out.repeat_interleave(variants, 0)[:members]
-
-    def batches(self, epoch: int, start: int, stop: int, *, everything: bool, device: torch.device) -> Tensor:
-        index = self._inner.batches(epoch, start, stop, everything=everything, device=device)
-        return index.unsqueeze(2).expand(-1, -1, self._variants, -1).flatten(1, 2)[:, : self.members].contiguous()
-
-
-def sampler_for(members: Sequence[Module], folds: Callable[[int], Sampler]) -> Sampler:
-    """`folds` makes a sampler for a number of members that each hold out examples of their own."""
-    variants = members[0].variants
-    return folds(len(members)) if variants == 1 else SharedFolds(folds, len(members), variants)
 
 
 class Objective(nn.Module):
@@ -56,7 +22,7 @@ class Objective(nn.Module):
         self.member = member
 
     def forward(self, batch: Batch) -> Tensor:
-        return self.member._weighted_losses(batch).mean()
+        return weighted_losses(self.member, batch).mean()
 
     def using(self, tensors: dict[str, Tensor], batch: Batch) -> Tensor:
         """The loss with `tensors` in place of the member's parameters and buffers of those names."""

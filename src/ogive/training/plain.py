@@ -7,11 +7,13 @@ import lightning
 import torch
 from torch import Tensor, nn
 
-from ogive.core.contracts import Batch
-from ogive.plugin.module import Module
+from ogive.core import Batch
+from ogive.plugin import Module, weighted_losses
+from ogive.system.torch_private import foreach_lerp_, foreach_mul_
 from ogive.training.engine import Engine
 from ogive.training.feed import Feed
 from ogive.training.members import Objective, large_tables, part, stacked, vectorises
+from ogive.training.recipe import Coefficients
 
 
 class Steps:
@@ -44,7 +46,7 @@ class PlainEngine(Engine):
     @torch.no_grad()
     def on_train_batch_end(self, *_: Any) -> None:
         if self._dense:
-            torch._foreach_lerp_(self._means, self._dense, self._plan.recipe.averaging_rate(self._plan.step))
+            foreach_lerp_(self._means, self._dense, self._plan.recipe.averaging_rate(self._plan.step))
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["averages"] = self._means
@@ -67,7 +69,7 @@ class PlainEngine(Engine):
         if self._together:
             losses = Objective(self._members[0]).using_each(stacked(self._members), batch)
         else:
-            losses = torch.stack([m._weighted_losses(part(batch, i)).mean() for i, m in enumerate(self._members)])
+            losses = torch.stack([weighted_losses(m, part(batch, i)).mean() for i, m in enumerate(self._members)])
         self.loss_sum += losses.detach()
         return losses.sum()
 
@@ -84,7 +86,7 @@ class PlainEngine(Engine):
             state = optimizer.state[weight]
             if not state:
                 state.update(step=torch.zeros(()), first=torch.zeros_like(weight), second=torch.zeros_like(weight))
-            coefficients = plan.recipe.coefficients(plan.step, plan.rates(plan.step, plan.step + 1))[0]
+            coefficients = Coefficients(*plan.recipe.coefficients(plan.step, plan.rates(plan.step, plan.step + 1))[0])
             tables = weight.detach(), state["first"], state["second"]
             plan.recipe.update_rows(tables, weight.grad.indices()[0], weight.grad.values(), coefficients)
             weight.grad = None
@@ -93,7 +95,7 @@ class PlainEngine(Engine):
 def _clip(member: nn.Module, limit: float) -> None:
     gradients = [p.grad.values() if p.grad.is_sparse else p.grad for p in member.parameters() if p.grad is not None]
     factor = (limit / (nn.utils.get_total_norm(gradients) + 1e-6)).clamp(max=1.0)
-    torch._foreach_mul_(gradients, factor)
+    foreach_mul_(gradients, factor)
 
 
 class PlainSteps(lightning.Callback):

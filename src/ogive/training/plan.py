@@ -22,7 +22,7 @@ class Plan:
     check_every: int  # epochs
     step: int = 0
     main_ended: int | None = None  # the step at which it did
-    fruitful: float = 1.0  # the share of the main stage in which members improved; more would overfit the refit
+    peaked_at: float = 1.0  # how far into the main stage the members were best; it scales the rate of the refit
 
     @classmethod
     def make(
@@ -52,7 +52,7 @@ class Plan:
         recipe = self.recipe
         origin, length, peak = 0, self.main_steps, recipe.lr
         if self.main_ended is not None and start >= self.main_ended:
-            origin, length, peak = self.main_ended, max(self.refit_steps, 1), _REFIT_RATE * self.fruitful * recipe.lr
+            origin, length, peak = self.main_ended, max(self.refit_steps, 1), _REFIT_RATE * self.peaked_at * recipe.lr
         if recipe.schedule == "constant":
             return np.full(stop - start, peak)
         done = np.arange(start - origin, stop - origin)

@@ -3,20 +3,33 @@
 import inspect
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ogive.core.arguments import Count, NonNegative, Positive, Share, Whole
-from ogive.core.errors import OgiveError, suggestion
+from ogive.core import Count, NonNegative, OgiveError, Positive, Share, Whole, suggestion
 
 _TORCH_OPTIMIZERS = {
     name.lower(): value
     for name, value in vars(torch.optim).items()
     if isinstance(value, type) and issubclass(value, torch.optim.Optimizer) and name != "Optimizer"
 }
+
+
+class Coefficients(NamedTuple):
+    """The numbers of one step's update. As data, they never cause a recompile."""
+
+    clip: Any  # the largest norm of a gradient
+    decay: Any
+    shrink: Any  # what decoupled weight decay leaves of a weight
+    rate: Any  # with the first moment's bias correction
+    first_rate: Any  # how far the first moment moves; for SGD, the momentum
+    second_rate: Any
+    correction: Any  # of the second moment's bias
+    eps: Any
+    averaging: Any  # how far the averaged weights move
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,31 +70,35 @@ class Recipe:
         return build(parameters, **settings)
 
     def coefficients(self, start: int, rates: np.ndarray) -> Tensor:
-        """[S, 9] what `update` and `clipping` need at each step from `start`. As data, they never cause a recompile."""
-        count = np.arange(start + 1, start + 1 + len(rates))
-        first, second = self.betas
-        table = np.empty((len(rates), 9), np.float32)
-        table[:] = self.clip or 0, self.weight_decay, 0, 0, 1 - first, 1 - second, 0, self.eps, 0
-        table[:, 8] = self.averaging_rate(count)
-        table[:, 2] = 1 - rates * self.weight_decay
-        if self.name == "sgd":
-            table[:, 3], table[:, 4] = rates, self.momentum
-        else:
-            table[:, 3], table[:, 6] = rates / (1 - first**count), (1 - second**count) ** -0.5
-        return torch.from_numpy(table)
+        """[S, 9] the `Coefficients` of each step from `start`."""
+        count, (first, second), is_sgd = np.arange(start + 1, start + 1 + len(rates)), self.betas, self.name == "sgd"
+        columns = Coefficients(
+            clip=self.clip or 0,
+            decay=self.weight_decay,
+            shrink=1 - rates * self.weight_decay,
+            rate=rates if is_sgd else rates / (1 - first**count),
+            first_rate=self.momentum if is_sgd else 1 - first,
+            second_rate=1 - second,
+            correction=(1 - second**count) ** -0.5,
+            eps=self.eps,
+            averaging=self.averaging_rate(count),
+        )
+        return torch.from_numpy(np.stack(np.broadcast_arrays(*columns), 1, dtype=np.float32))
 
     def averaging_rate(self, count: Any) -> Any:
         """How far the averaged weights move after `count` steps. Their memory is `average` of the steps so far."""
         return 1 / (1 + self.average * (count - 1))
 
     @staticmethod
-    def clipping(squared_norm: Tensor, coefficients: Tensor) -> Tensor:
+    def clipping(squared_norm: Tensor, coefficients: Coefficients) -> Tensor:
         """The factor on a gradient, as in `torch.nn.utils.clip_grad_norm_`."""
-        return (coefficients[0] / (squared_norm.sqrt() + 1e-6)).clamp(max=1.0)
+        return (coefficients.clip / (squared_norm.sqrt() + 1e-6)).clamp(max=1.0)
 
-    def update(self, weights: Tensor, first: Tensor, second: Tensor, gradient: Tensor, coefficients: Tensor) -> None:
-        """One step in place, with the arithmetic of torch.optim. `coefficients` is one row of `coefficients()`."""
-        _, decay, shrink, rate, first_rate, second_rate, correction, eps, _ = coefficients.unbind()
+    def update(
+        self, weights: Tensor, first: Tensor, second: Tensor, gradient: Tensor, coefficients: Coefficients
+    ) -> None:
+        """One step in place, with the arithmetic of torch.optim."""
+        _, decay, shrink, rate, first_rate, second_rate, correction, eps, _ = coefficients
         if self.name != "adamw":
             gradient = gradient + decay * weights
         if self.name == "sgd":
@@ -93,7 +110,7 @@ class Recipe:
         change = rate * first / (second.sqrt() * correction + eps)
         weights.copy_((weights * shrink if self.name == "adamw" else weights) - change)
 
-    def update_rows(self, state: Sequence[Tensor], rows: Tensor, gradient: Tensor, coefficients: Tensor) -> None:
+    def update_rows(self, state: Sequence[Tensor], rows: Tensor, gradient: Tensor, coefficients: Coefficients) -> None:
         """`update` for some rows of `state` (weights and both moments). A repeated row must repeat its gradient."""
         weights, first, second = (table.index_select(0, rows) for table in state)
         self.update(weights, first, second, gradient, coefficients)

@@ -13,8 +13,7 @@ import torch
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.callbacks import Checkpoint, ProgressBar
 
-from ogive.core.arguments import Count, Whole
-from ogive.core.errors import OgiveError
+from ogive.core import Count, OgiveError, Whole
 from ogive.system import console
 from ogive.training.checkpoints import AtomicIO
 from ogive.training.recipe import Recipe
@@ -37,6 +36,7 @@ class Settings:
     fallback: bool = True
     device_bytes: float | None = None
     checkpoint: Path | None = None  # read if it exists, and written
+    fingerprint: str = ""  # of the data. It is kept in checkpoints, so that a run never resumes on other data
     trainer: dict[str, Any] = field(default_factory=dict)
 
 

@@ -6,11 +6,13 @@ from contextlib import nullcontext
 import torch
 from torch import Tensor
 
-from ogive.core.contracts import Batch, Source
+from ogive.core import Batch
+from ogive.data import Source
 from ogive.nn.recurrent import OwnKernel
-from ogive.plugin.module import Module
+from ogive.plugin import Module
+from ogive.system.torch_private import pytree
 from ogive.training.members import Objective, large_tables, lookups, named_tensors, part
-from ogive.training.recipe import Recipe
+from ogive.training.recipe import Coefficients, Recipe
 
 Tensors = dict[str, Tensor]
 
@@ -64,13 +66,13 @@ class Step:
 
     def __call__(self, own: Tensors, shared: Tensors, each: Tensors) -> None:
         """Step one member; or, given a leading dimension of members, all of them by `vmap`."""
-        index, coefficients = each["index"], each["coefficients"]
+        index, coefficients = each["index"], Coefficients(*each["coefficients"].unbind())
         together = index.dim() == 2
         named = self._named(own)
         leaves = {name: named[name].detach().requires_grad_() for name in self._shapes}
         batch = self._source.holding(shared).gather(index.flatten(), each["salt"])
         if together:
-            batch = torch.utils._pytree.tree_map(lambda tensor: tensor.unflatten(0, index.shape), batch)
+            batch = pytree.tree_map(lambda tensor: tensor.unflatten(0, index.shape), batch)
 
         with torch.enable_grad(), self._kernel(), lookups(self._tables) as found:
             objective = self._objective.using_each if together else self._objective.using
@@ -101,7 +103,7 @@ class Step:
         own["loss"].add_(torch.stack([loss, weight.mean()]))
 
     def _update(
-        self, own: Tensors, dense: Tensor, sparse: dict[str, tuple[Tensor, Tensor, Tensor]], coefficients: Tensor
+        self, own: Tensors, dense: Tensor, sparse: dict[str, tuple[Tensor, Tensor, Tensor]], coefficients: Coefficients
     ) -> None:
         factor: Tensor | float = 1.0
         if self._recipe.clip:
@@ -110,7 +112,7 @@ class Step:
             dense = dense * factor
         self._recipe.update(own["weights"], own["first"], own["second"], dense, coefficients)
         if "average" in own:
-            own["average"].add_((own["weights"] - own["average"]) * coefficients[8])
+            own["average"].add_((own["weights"] - own["average"]) * coefficients.averaging)
         for name, (rows, gradient, _) in sparse.items():
             state = [own[f"{role}/{name}"] for role in ("held", "first", "second")]
             self._recipe.update_rows(state, rows, gradient * factor, coefficients)

@@ -11,8 +11,8 @@ import lightning
 import torch
 from torch import Tensor
 
-from ogive.core.errors import OgiveError
-from ogive.plugin.module import Module
+from ogive.core import OgiveError
+from ogive.plugin import Module, weighted_losses
 from ogive.training.engine import Engine
 from ogive.training.feed import Feed
 from ogive.training.validation import evaluating, held_out_losses
@@ -130,7 +130,7 @@ class Supervisor(lightning.Callback):
             if not all(self.best):
                 raise self._diverged("the validation loss was never finite")
             load(self._members, self.best)
-            self._plan.fruitful = statistics.fmean(self._best_steps) / self._plan.main_steps
+            self._plan.peaked_at = statistics.fmean(self._best_steps) / self._plan.main_steps
         self._plan.main_ended = self._plan.step
 
     def _record(self, trainer: lightning.Trainer) -> None:
@@ -147,7 +147,7 @@ class Supervisor(lightning.Callback):
     def _probe_loss(self) -> float:
         """The worst member's median loss on one fixed batch, so that an outlier is not mistaken for divergence."""
         with evaluating(self._members), torch.random.fork_rng(devices=[]):
-            losses = [member._weighted_losses(self._probe).abs().flatten() for member in self._members]
+            losses = [weighted_losses(member, self._probe).abs().flatten() for member in self._members]
         return float(torch.stack(losses).float().sort().values[:, len(losses[0]) // 2].max())
 
     def _refuse_blow_up(self, trainer: lightning.Trainer) -> None:
@@ -173,7 +173,7 @@ def load(members: Sequence[Module], weights: Sequence[Weights]) -> None:
 
 
 @contextmanager
-def wearing(members: Sequence[Module], weights: Sequence[Weights] | None) -> Iterator[None]:
+def using_weights(members: Sequence[Module], weights: Sequence[Weights] | None) -> Iterator[None]:
     """Inside the block the members have these weights, if any are given."""
     if weights is None:
         yield

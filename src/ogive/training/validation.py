@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ogive import native
-from ogive.plugin.module import Module
+from ogive.plugin import Module, weighted_losses
 from ogive.training.feed import Feed
 from ogive.training.step import Step, Tensors
 
@@ -25,7 +25,7 @@ def held_out_losses(members: Sequence[Module], feed: Feed) -> Tensor:
     """[M] weighted means, for the first members or all of them. They must be in evaluation mode."""
     losses = []
     for member, index in zip(members, _examples(feed), strict=False):
-        sums = [(member._weighted_losses(batch).sum(), batch.weight.sum()) for batch in feed.examples(index)]
+        sums = [(weighted_losses(member, batch).sum(), batch.weight.sum()) for batch in feed.examples(index)]
         loss, weight = (torch.stack(column).sum() for column in zip(*sums, strict=True))
         losses.append(loss / weight.clamp(min=1e-30))
     return torch.stack(losses)

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from ogive.core.errors import OgiveError, suggestion
+from ogive.core import OgiveError, suggestion
+from ogive.data import series
+from ogive.data.examples import tables
 
 
 def load(name: str) -> tuple[Any, dict[str, Any]]:
     """The data, and the `data.` keys that go with it."""
-    from ogive.data.examples import series, tables
-
     makers = [tables.flights, tables.embed_linear, tables.bernstein_small, tables.line_fit]
     known = {make.__name__: make for make in [*makers, series.weather, series.lstm_small]}
     if name not in known:

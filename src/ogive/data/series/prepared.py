@@ -1,4 +1,4 @@
-"""The series DataModule: read, lay on a grid, cut in time, fit the encoders on what comes first, store once."""
+"""Prepares series: read, lay on a grid, cut in time, fit the encoders on what comes first, store once."""
 
 from dataclasses import replace
 from typing import Any
@@ -7,73 +7,72 @@ import numpy as np
 import torch
 
 from ogive import files
-from ogive.core.arguments import checked
-from ogive.core.contracts import Sampler
-from ogive.core.errors import OgiveError, listing
-from ogive.data.module import DataModule
+from ogive.core import OgiveError, listing
+from ogive.data.prepared import Prepared, source_of
 from ogive.data.series import sampling, splits
-from ogive.data.series.windows import MatrixSource, SeriesSource
+from ogive.data.series.windows import MatrixSource
+from ogive.data.source import Sampler
 from ogive.data.splits import RowSampler
-from ogive.encoding.encoder import resolve
-from ogive.encoding.reading import Reading
-from ogive.encoding.series import covariates, seasons, stages, wide
-from ogive.encoding.series.codec import SeriesCodec, SeriesExamples, name_series
-from ogive.encoding.series.history import History
-from ogive.encoding.series.options import SeriesOptions
-from ogive.encoding.series.panel import Panel
-from ogive.encoding.series.scaling import WindowScale
-from ogive.encoding.table import TargetScale
+from ogive.encoding import (
+    History,
+    Panel,
+    Reading,
+    SeriesCodec,
+    SeriesExamples,
+    SeriesOptions,
+    TargetScale,
+    WindowScale,
+    covariates,
+    name_series,
+    resolve,
+    seasons,
+    stages,
+    wide,
+)
 from ogive.system import console
 
 _REFIT = 0.15  # of the steps
 
 
-class SeriesDataModule(DataModule):
-    """Series whose windows are examples. `source` is a file, a frame or a matrix; `keys` are the `data.` keys."""
+class PreparedSeries(Prepared):
+    """Takes the arguments of `PreparedTable`. `history` is the target on its grid, and `cuts` where that is split."""
 
-    _options: SeriesOptions
-    _codec: SeriesCodec
-    _source: SeriesSource
-    _test: SeriesExamples | None
+    codec: SeriesCodec
+    test: SeriesExamples | None
 
     def __init__(
-        self,
-        source: Any,
-        *,
-        seed: int = 0,
-        _codec: SeriesCodec | None = None,  # fitted earlier, by the model that training starts from
-        _fold: tuple[int, int] | None = None,  # which of how many backtest folds is the test set
-        **keys: Any,
+        self, source: Any, options: SeriesOptions, seed: int, codec: Any = None, fold: tuple[int, int] | None = None
     ) -> None:
-        super().__init__()
-        self._options, self._seed = SeriesOptions(**checked(SeriesOptions, keys, "data.")), seed
+        self._options, self._seed, is_fitted = options, seed, codec is not None
+        self._tables: list[files.Table] = []
         self._reading = Reading(list(self._options.na_values), {})
-        if _codec:
-            self._wide = _codec.wide
-            self._history = _codec.history(self._read(source, self._options.labels), weighted=True)
-            self._cut(_codec.time is not None, _codec.gap, _codec.horizon, _codec.lookback, _fold)
-            self._codec = replace(_codec, trained_until=self._last_tick() if _codec.time else None)
+        if codec:
+            self._wide = codec.wide
+            self.history = codec.history(self._read(source, self._options.labels), weighted=True)
+            self._cut(codec.time is not None, codec.gap, codec.horizon, codec.lookback, fold)
+            self.codec = replace(codec, trained_until=self._last_tick() if codec.time else None)
         else:
-            self._codec = self._fit(source, _fold)
-        history, cuts, codec = self._history, self._cuts, self._codec
-        self._source = codec.source(history, cuts.edges, self._options.unknown, warn=bool(_codec))
+            self.codec = self._fit(source, fold)
+        history, cuts, codec = self.history, self.cuts, self.codec
+        arrays = codec.encode(history, cuts.edges, options.unknown, warn=is_fitted)
+        self.source = source_of(codec, arrays)
         self._prepare_training()
-        self._test = codec.scored(history, self._source, cuts.tested, cuts.end)
+        self.test = codec.scored(history, arrays, cuts.tested, cuts.end)
         if self._is_sequences:
             self._store_as_rows()
-        if self._options.test_path is not None and not _fold:
+        if self._options.test_path is not None and not fold:
             later = self._read(self._options.test_path)
-            self._test = codec.to_score(later) if self._is_sequences else codec.continued(history, later)
-            if self._test is None:
+            self.test = codec.to_score(later) if self._is_sequences else codec.continued(history, later)
+            if self.test is None:
                 raise OgiveError(f'{later.name} (data.test_path) has no value of "{codec.target}" to score.')
+        self.summary = self._summary()
 
     def _read(self, source: Any, labels: Any = None) -> files.Table:
         def read(part: Any) -> files.Table:
             table = self._options.read(part, self._reading.habits)
-            tables.append(table)
+            self._tables.append(table)
             return table
 
-        tables = self._tables = getattr(self, "_tables", [])
         if not self._wide:
             return read(source)
         if labels is not None:
@@ -105,12 +104,12 @@ class SeriesDataModule(DataModule):
             _note_missing_time(table, names["past"])
 
         panel = Panel.of(table, series, time, None)
-        history = self._history = History.of(table, panel, target, weight, (options.lower, options.upper))
+        history = self.history = History.of(table, panel, target, weight, (options.lower, options.upper))
         ahead = options.gap + horizon
         lookback = options.lookback or seasons.default_lookback((), ahead, int(np.diff(panel.starts).max()))
         self._cut(bool(time), options.gap, horizon, lookback, fold)
-        first, known = history.extent[0], panel.before(self._cuts.tested)
-        longest = int((self._cuts.tested - first).max())
+        first, known = history.extent[0], panel.before(self.cuts.tested)
+        longest = int((self.cuts.tested - first).max())
         cycles = self._seasons(longest) if horizon else ()
         if horizon and not options.lookback:
             lookback = seasons.default_lookback(cycles, ahead, longest)
@@ -147,17 +146,17 @@ class SeriesDataModule(DataModule):
         )
 
     def _cut(self, timed: bool, gap: int, horizon: int, lookback: int, fold: tuple[int, int] | None) -> None:
-        options, history = self._options, self._history
+        options, history = self._options, self.history
         if not history.counted.any():
             raise OgiveError(f"{history.table.name} has no value of the target to train on.")
         test = 0.0 if options.test_path is not None else options.test
         self._is_sequences = splits.is_sequences(history, horizon, lookback)
         if self._is_sequences:
-            self._cuts = splits.by_series(history, test, self._seed, fold)
+            self.cuts = splits.by_series(history, test, self._seed, fold)
         else:
-            self._cuts = splits.in_time(history, timed, gap + horizon, options.val, test, fold)
+            self.cuts = splits.in_time(history, timed, gap + horizon, options.val, test, fold)
         first, end = history.extent
-        available, needed = int((self._cuts.held - first).max()), gap + horizon + 1
+        available, needed = int((self.cuts.held - first).max()), gap + horizon + 1
         if available < needed:
             purpose = f"{gap + horizon:,} ahead and 1 to look back on" if horizon else "with a label"
             raise OgiveError(
@@ -168,29 +167,29 @@ class SeriesDataModule(DataModule):
 
     def _last_tick(self) -> int | None:
         """Of the training targets; `None` where the test is whole series rather than a later time."""
-        positions = self._history.between(self._history.panel.starts[:-1], self._cuts.tested)
-        return None if self._is_sequences else int(self._history.panel.ticks(positions).max())
+        positions = self.history.between(self.history.panel.starts[:-1], self.cuts.tested)
+        return None if self._is_sequences else int(self.history.panel.ticks(positions).max())
 
     def _seasons(self, longest: int) -> tuple[int, ...]:
-        history = self._history
+        history = self.history
         if self._options.seasons is not None:
             return tuple(sorted(set(self._options.seasons) - {1}))
         if history.panel.time_type.is_temporal():
             return seasons.usable(history.panel.frequency.seasons(), longest)
-        return seasons.detect(history.values, history.extent[0], self._cuts.tested)
+        return seasons.detect(history.values, history.extent[0], self.cuts.tested)
 
     def _prepare_training(self) -> None:
-        history, cuts, codec = self._history, self._cuts, self._codec
+        history, cuts, codec = self.history, self.cuts, self.codec
         panel, (first, end) = history.panel, history.extent
-        self._training = sampling.pool(history, self.spec, cuts, fold=0)
+        self._training = sampling.pool(history, self.codec.spec, cuts, fold=0)
         if not len(self._training.index):
             raise OgiveError(
                 f"no target of {history.table.name} has another within reach of data.lookback={codec.lookback:,} and "
                 f"data.horizon={codec.horizon:,}, in steps of {codec.frequency}. Raise them, or add data."
             )
-        self._held_out = sampling.held_out(history, self.spec, cuts, fold=0)
+        self._held_out = sampling.held_out(history, self.codec.spec, cuts, fold=0)
         is_split = bool((cuts.held < cuts.tested).any())
-        self._everything = sampling.pool(history, self.spec, cuts, fold=None) if is_split else self._training
+        self._everything = sampling.pool(history, self.codec.spec, cuts, fold=None) if is_split else self._training
         missing = np.flatnonzero(panel.before(end) & ~panel.before(first) & ~history.observed)
         missing = missing[missing > 0]
         if len(missing):
@@ -206,34 +205,30 @@ class SeriesDataModule(DataModule):
 
     def _store_as_rows(self) -> None:
         """Each series is one window, so cut them all now, unless padding them would multiply the data."""
-        panel, source = self._history.panel, self._source
+        panel, codec = self.history.panel, self.codec
         self._sequences = torch.from_numpy(stages.index_of(panel.starts[:-1], stages.ALL))
-        if panel.count * self._codec.lookback > 2 * panel.size:
-            return
-        self._source = MatrixSource.of(source, self._sequences, self._codec.scaling)
-        self._sequences = torch.arange(panel.count)
-        if self._test:
-            index = torch.from_numpy(panel.owner[stages.anchor_of(self._test.index.numpy())]).long()
-            self._test = replace(self._test, source=self._source, index=index)
+        if panel.count * codec.lookback <= 2 * panel.size:
+            self.source = MatrixSource(self.source.tensors, codec.spec, codec.scaling, self._sequences)
+            self._sequences = torch.arange(panel.count)
 
-    def _sampler(self, members: int) -> Sampler:
+    def _sampler(self, members: int, batch_size: int | None) -> Sampler:
         options = self._options
-        batch_size = options.batch_size or sampling.batch_size(self.spec)
+        batch_size = batch_size or options.batch_size or sampling.batch_size(self.codec.spec)
         if self._is_sequences:
-            labelled = np.unique(self._history.panel.owner[stages.anchor_of(self._training.index.numpy())])
+            labelled = np.unique(self.history.panel.owner[stages.anchor_of(self._training.index.numpy())])
             rows = self._sequences[np.random.default_rng(self._seed).permutation(labelled)]
             return RowSampler(rows, members, options.val, batch_size, self._seed)
         folds, refit = [splits.Fold(self._training, self._held_out)], _REFIT if len(self._held_out) else 0.0
         if refit:
-            folds += sampling.further_folds(self._history, self.spec, self._cuts, folds[0], members - 1)
+            folds += sampling.further_folds(self.history, self.codec.spec, self.cuts, folds[0], members - 1)
         return splits.WindowSampler(folds, self._everything, members, batch_size, self._seed, refit)
 
     def _summary(self) -> str:
-        codec, tested = self._codec, 0 if self._test is None else len(self._test.positions)
+        codec, tested = self.codec, 0 if self.test is None else len(self.test.positions)
         task = f"{codec.horizon:,} ahead" if codec.horizon else "a label at every step"
         cycles = f", cycles of {listing(codec.seasons)}" if codec.seasons else ""
         return (
-            f"{self._history.table.name}: {self._history.panel.count:,} series, {codec.examples:,} steps to train on, "
+            f"{self.history.table.name}: {self.history.panel.count:,} series, {codec.examples:,} steps to train on, "
             f"{tested:,} to test on; {codec.lookback:,} back, {task}{cycles}"
         )
 

@@ -4,10 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ogive.core.contracts import Spec
+from ogive.core import Spec
 from ogive.data.series.splits import Cuts, Fold, Pool
-from ogive.encoding.series import stages
-from ogive.encoding.series.history import History, overlapping_windows
+from ogive.encoding import History, overlapping_windows, stages
 
 _HELD_OUT_STEPS = 20_000  # targets in each fold; enough to stop training and to calibrate each step ahead
 _RECENT = 0.3  # the odds of a window fall by a factor of e over this share of all windows

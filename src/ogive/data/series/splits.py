@@ -9,11 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ogive.core.contracts import Sampler
-from ogive.core.errors import OgiveError
+from ogive.core import OgiveError
+from ogive.data.source import Sampler
 from ogive.data.splits import generator
-from ogive.encoding.series import stages
-from ogive.encoding.series.history import History
+from ogive.encoding import History, stages
 
 _LONGEST_EPOCH = 250  # steps
 _SHARE = 0.1

@@ -1,15 +1,14 @@
 """Windows gathered from one stored copy of the series."""
 
 import math
-from typing import Self
 
 import torch
 from torch import Tensor
 
-from ogive.core.contracts import Batch, Rows, Source, Spec, Windows
-from ogive.encoding.encoder import hide_levels
-from ogive.encoding.series.stages import STAGES, anchor_of
-from ogive.encoding.table import TargetScale
+from ogive.core import Batch, Rows, Spec, Windows
+from ogive.data.rows import hide_levels
+from ogive.data.source import Source
+from ogive.encoding import STAGES, TargetScale, anchor_of
 
 _FARTHEST = 1e3  # in a window's scales
 _CHUNK_BYTES = 16 * 2**20
@@ -136,7 +135,7 @@ class SequenceSource(SeriesSource):
         return Batch(windows, self._take("value", at), self._take("weight", at) * judged)
 
     def restore(self, index: Tensor, scaled: Tensor) -> Tensor:
-        return self._scaling.restore(scaled)
+        return self._scaling.restore(scaled.double())
 
     def _windows(self, observed: Tensor, past: Rows, future: Rows, static: Rows) -> Windows:
         lower = -math.inf if self.spec.lower is None else (self.spec.lower - self._scaling.center) / self._scaling.scale
@@ -153,58 +152,31 @@ class MatrixSource(SequenceSource):
     `observed` and `weight` are left out where they are all 1.
     """
 
-    def __init__(self, tensors: dict[str, Tensor], spec: Spec, scaling: TargetScale) -> None:
+    def __init__(self, tensors: dict[str, Tensor], spec: Spec, scaling: TargetScale, index: Tensor) -> None:
+        """From the tensors of a `SequenceSource`, and the `index` there of each series' window."""
         super().__init__(tensors, spec, scaling)
-        self._blanks: dict[tuple[int, bool], Windows] = {}
-
-    @classmethod
-    def of(cls, source: SeriesSource, index: Tensor, scaling: TargetScale) -> Self:
-        """From the windows of `source` at `index`, which holds one for each series."""
-        _, at, _ = source._locate(index, 0, source.spec.lookback)
-        tensors = {
-            name: tensor if name.startswith("static") or name.endswith("hiding") else source._take(name, at)
-            for name, tensor in source.tensors.items()
+        _, at, _ = self._locate(index, 0, spec.lookback)
+        rows = {
+            name: tensor if name.startswith("static") or name.endswith("hiding") else self._take(name, at)
+            for name, tensor in tensors.items()
             if name not in ("owner", "limits")
         }
-        needless = [name for name in ("observed", "weight") if (tensors[name] == 1).all()]
-        return cls({name: tensor for name, tensor in tensors.items() if name not in needless}, source.spec, scaling)
-
-    def holding(self, tensors: dict[str, Tensor]) -> Self:
-        twin = super().holding(tensors)
-        twin._blanks = {}
-        return twin
+        needless = [name for name in ("observed", "weight") if (rows[name] == 1).all()]
+        self.tensors = {name: tensor for name, tensor in rows.items() if name not in needless}
 
     def gather(self, index: Tensor, salt: Tensor | None = None) -> Batch:
-        blank = self._blank(index)
+        ones = torch.ones(index.shape[0], self.spec.lookback, device=index.device)
 
         def take(name: str, otherwise: Tensor) -> Tensor:
-            stored = self.tensors.get(name)
-            return otherwise if stored is None else stored.index_select(0, index)
+            return self.tensors[name].index_select(0, index) if name in self.tensors else otherwise
 
-        def rows(kind: str, nothing: Rows) -> Rows:
-            codes = take(f"{kind}_categorical", nothing.categorical)
-            if codes is not nothing.categorical:
-                codes = codes.long()
-                if salt is not None and f"{kind}_hiding" in self.tensors:
-                    example = index if kind == "static" else index.unsqueeze(1)
-                    codes = hide_levels(codes, example, salt, self.tensors[f"{kind}_hiding"])
-            return Rows(take(f"{kind}_numeric", nothing.numeric), codes)
+        def rows(kind: str, example: Tensor, *shape: int) -> Rows:
+            nothing = ones.new_zeros(*shape, 0)
+            codes = take(f"{kind}_categorical", nothing).long()
+            if salt is not None and f"{kind}_hiding" in self.tensors:
+                codes = hide_levels(codes, example, salt, self.tensors[f"{kind}_hiding"])
+            return Rows(take(f"{kind}_numeric", nothing), codes)
 
-        covariates = rows("past", blank.past), rows("future", blank.future), rows("static", blank.static)
-        windows = Windows(blank.target, take("observed", blank.observed), *covariates, *blank[5:])
-        return Batch(windows, take("value", blank.target), take("weight", blank.observed))
-
-    def is_uniform(self, gathered: Tensor) -> bool:
-        return not gathered.numel() or any(gathered is part for blank in self._blanks.values() for part in blank)
-
-    def _blank(self, index: Tensor) -> Windows:
-        """The parts that are the same in every batch. Making them anew would cost more than the gather itself."""
-        key = index.shape[0], torch.is_inference_mode_enabled()
-        if key not in self._blanks:
-            ones = torch.ones(key[0], self.spec.lookback, device=index.device)
-            steps, static = (
-                Rows(ones.new_zeros(shape), ones.new_zeros(shape, dtype=torch.int64))
-                for shape in ((*ones.shape, 0), (key[0], 0))
-            )
-            self._blanks[key] = self._windows(ones, steps, steps, static)
-        return self._blanks[key]
+        past, future = (rows(kind, index.unsqueeze(1), *ones.shape) for kind in ("past", "future"))
+        windows = self._windows(take("observed", ones), past, future, rows("static", index, ones.shape[0]))
+        return Batch(windows, take("value", ones), take("weight", ones))

@@ -1,28 +1,26 @@
 """What a series model keeps from its training data, and how it meets new data."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from typing import Any, ClassVar
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import polars as pl
-import torch
+from annotated_types import Len
 
 from ogive import files
-from ogive.core.contracts import Spec
-from ogive.core.errors import OgiveError, listing
-from ogive.data.series.windows import ForecastSource, SequenceSource, SeriesSource
+from ogive.core import Count, OgiveError, Spec, Whole, listing
 from ogive.encoding.codec import Codec, Examples
-from ogive.encoding.encoder import Encoder
+from ogive.encoding.encoder import Arrays, Encoder
 from ogive.encoding.reading import Reading
 from ogive.encoding.series import stages
 from ogive.encoding.series.covariates import KINDS, Covariates
 from ogive.encoding.series.frequency import Frequency
 from ogive.encoding.series.history import History, overlapping_windows, rolling_origins
 from ogive.encoding.series.panel import Panel
-from ogive.encoding.series.scaling import WindowScale
+from ogive.encoding.series.scaling import LONGEST_WINDOW, WindowScale
 from ogive.encoding.series.wide import Wide
-from ogive.encoding.table import TargetScale
+from ogive.encoding.target import TargetScale
 from ogive.system import console
 
 
@@ -41,11 +39,11 @@ class SeriesCodec(Codec):
     weight: str | None
     lower: float | None
     upper: float | None
-    lookback: int
-    gap: int
-    horizon: int
-    seasons: list[int]
-    examples: int
+    lookback: Count
+    gap: Whole
+    horizon: Whole
+    seasons: Annotated[list[Count], Len(0, 1000)]
+    examples: Whole
     trained_until: int | None  # the tick of the last target that training could see, where there is a time
     frequency: Frequency
     covariates: Covariates
@@ -53,6 +51,13 @@ class SeriesCodec(Codec):
     window_scale: WindowScale | None  # None when windows have no scales of their own
     wide: Wide | None
     reading: Reading
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.lookback + self.gap + self.horizon > LONGEST_WINDOW:
+            raise OgiveError(
+                f"a window may have at most {LONGEST_WINDOW:,} steps. Lower data.lookback or data.horizon."
+            )
 
     @property
     def spec(self) -> Spec:
@@ -86,13 +91,9 @@ class SeriesCodec(Codec):
             console.warn(f'{table.name} has no column "{self.weight}", so its rows count equally in the scores.')
         return History.of(table, panel, target, weight, (self.lower, self.upper))
 
-    def source(
-        self,
-        history: History,
-        edges: Sequence[np.ndarray] = (),
-        hiding: float = 0.0,
-        warn: bool = True,
-    ) -> SeriesSource:
+    def encode(
+        self, history: History, edges: Sequence[np.ndarray] = (), hiding: float = 0.0, warn: bool = True
+    ) -> Arrays:
         """`edges` are the positions at which each series' test stretch begins, and each validation stretch."""
         panel, weight = history.panel, history.counted.astype(np.float32)
         start, tested = panel.starts[:-1], edges[0] if edges else panel.starts[1:]
@@ -105,11 +106,7 @@ class SeriesCodec(Codec):
             arrays |= {"value": value, "remainder": remainder, "observed": observed, "frame": self._frames(history)}
         else:
             arrays |= {"value": self.scaling.encode(history.values), "observed": panel.has_row.astype(np.float32)}
-        tensors = {name: torch.from_numpy(np.ascontiguousarray(array)) for name, array in arrays.items()}
-        tensors |= self.covariates.tensors(history.table, panel, hiding, warn)
-        if self.horizon:
-            return ForecastSource(tensors, self.spec, self.scaling if self.window_scale else None)
-        return SequenceSource(tensors, self.spec, self.scaling)
+        return arrays | self.covariates.encode(history.table, panel, hiding, warn)
 
     def _frames(self, history: History) -> np.ndarray:
         """[size, 3] the centre, in two parts, and the scale, as of the latest observation at each position."""
@@ -124,7 +121,7 @@ class SeriesCodec(Codec):
     def to_predict(self, table: files.Table) -> SeriesExamples:
         if not self.horizon:
             history = self.history(table, labelled=False)
-            return self._examples(history, self.source(history), history.panel.positions)
+            return self._examples(history, self.encode(history), history.panel.positions)
         history = self.history(table, room=self.gap + self.horizon)
         panel, (first, end) = history.panel, history.extent
         if (end == first).all():
@@ -134,7 +131,7 @@ class SeriesCodec(Codec):
         begins = end + self.gap
         positions = (begins[end > first, None] + np.arange(self.horizon)).reshape(-1)
         self._check_future(history, positions)
-        return self._examples(history, self.source(history), positions, begins)
+        return self._examples(history, self.encode(history), positions, begins)
 
     def _check_future(self, history: History, positions: np.ndarray) -> None:
         columns, table, panel = self.covariates.columns("future"), history.table, history.panel
@@ -163,15 +160,13 @@ class SeriesCodec(Codec):
                 begins = later
             elif (end > first).any():
                 console.warn(f"{table.name} ends within the training period, so its scores may flatter the model.")
-        examples = self.scored(history, self.source(history), begins, end)
+        examples = self.scored(history, self.encode(history), begins, end)
         if examples is None:
             needs = " after some history" if self.horizon else ""
             raise OgiveError(f'{table.name} has no value of "{self.target}" to score{needs}.')
         return examples
 
-    def scored(
-        self, history: History, source: SeriesSource, begins: np.ndarray, ends: np.ndarray
-    ) -> SeriesExamples | None:
+    def scored(self, history: History, arrays: Arrays, begins: np.ndarray, ends: np.ndarray) -> SeriesExamples | None:
         """Each series' stretch, once. A series with nothing before it gives up to half of itself as history."""
         if self.horizon:
             first, warm_up = history.extent[0], np.minimum(self.lookback, (ends - history.extent[0]) // 2)
@@ -185,12 +180,12 @@ class SeriesCodec(Codec):
         if self.horizon:
             seasonal, plain = (history.naive_error(season, begins) for season in ([*self.seasons, 1][0], 1))
             scoring["naive_error"] = np.where(seasonal > 0, seasonal, plain)[history.panel.owner[positions]]
-        return self._examples(history, source, positions, begins, **scoring)
+        return self._examples(history, arrays, positions, begins, **scoring)
 
     def _examples(
         self,
         history: History,
-        source: SeriesSource,
+        arrays: Arrays,
         positions: np.ndarray,
         begins: np.ndarray | None = None,
         **scoring: Any,
@@ -200,8 +195,8 @@ class SeriesCodec(Codec):
             anchors, cells, step = rolling_origins(positions, begins[panel.owner[positions]], self.gap, self.horizon)
         else:
             anchors, cells = overlapping_windows(positions, panel.starts[panel.owner[positions]], self.lookback)
-        index, keys = torch.from_numpy(stages.index_of(anchors, stages.ALL)), panel.keys(positions)
-        return SeriesExamples(source, index, cells, keys, step=step, history=history, positions=positions, **scoring)
+        index, keys = stages.index_of(anchors, stages.ALL), panel.keys(positions)
+        return SeriesExamples(arrays, index, cells, keys, step=step, history=history, positions=positions, **scoring)
 
     def continued(self, history: History, later: files.Table) -> SeriesExamples | None:
         """Scores `later`, which carries on from the last observed targets of `history`."""
@@ -218,7 +213,7 @@ class SeriesCodec(Codec):
         first, end = whole.panel.extent(is_later)
         if ((end > first) & (whole.panel.extent(whole.panel.has_row & ~is_later)[1] > first)).any():
             raise OgiveError(f"data.test_path must come after the training data, but {later.name} goes back into it.")
-        return self.scored(whole, self.source(whole), first, end)
+        return self.scored(whole, self.encode(whole), first, end)
 
     def _needed(self, table: files.Table) -> pl.DataFrame:
         kinds: dict[Any, Any] = {self.time: "time", self.target: "number", self.weight: "number"}
@@ -236,19 +231,6 @@ class SeriesCodec(Codec):
         roles = {self.target: "target"} | dict.fromkeys(self.series, "series id")
         roles |= {self.time: f"time, in steps of {self.frequency}"} if self.time else {}
         return roles | ({self.weight: "weight"} if self.weight else {}) | self.covariates.roles()
-
-    def to_json(self) -> dict[str, Any]:
-        parts = {name: getattr(self, name) and asdict(getattr(self, name)) for name in _PARTS}
-        return vars(self) | parts | {"covariates": self.covariates.to_json()}
-
-    @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> "SeriesCodec":
-        parts = {name: saved[name] and part(**saved[name]) for name, part in _PARTS.items()}
-        parts["covariates"] = Covariates.from_json(saved["covariates"])
-        return cls(**saved | parts)
-
-
-_PARTS = {"frequency": Frequency, "scaling": TargetScale, "window_scale": WindowScale, "wide": Wide, "reading": Reading}
 
 
 def name_series(panel: Panel, series: np.ndarray) -> str:

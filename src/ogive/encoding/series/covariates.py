@@ -1,18 +1,16 @@
-"""The encoders of a series' covariates, and their tensors on the grid."""
+"""The encoders of a series' covariates, and their arrays on the grid."""
 
-from dataclasses import asdict, dataclass, replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Annotated, Any
 
 import numpy as np
 import polars as pl
-import torch
-from torch import Tensor
+from pydantic import AfterValidator
 
 from ogive import files
-from ogive.core.contracts import Spec
-from ogive.core.errors import OgiveError
+from ogive.core import OgiveError, Spec
 from ogive.encoding.columns import Calendar, Category, Number
-from ogive.encoding.encoder import Encoder, declared_roles, resolve
+from ogive.encoding.encoder import Arrays, Encoder, declared_roles, resolve
 from ogive.encoding.series.options import SeriesOptions
 from ogive.encoding.series.panel import Panel
 
@@ -23,7 +21,7 @@ KINDS = ("static", "past", "future")
 class Covariates:
     """The calendar is known ahead, so its outputs follow the numeric `future` columns."""
 
-    encoders: dict[str, Encoder]  # by kind
+    encoders: Annotated[dict[str, Encoder], AfterValidator(lambda given: {kind: given[kind] for kind in KINDS})]
     calendar: Calendar | None
 
     @classmethod
@@ -55,24 +53,24 @@ class Covariates:
         types = {Number: "number", Category: "text", Calendar: "time"}
         return {table.require(column.name, "the model"): types[type(column)] for column in self.encoders[kind].columns}
 
-    def tensors(self, table: files.Table, panel: Panel, hiding: float, warn: bool) -> dict[str, Tensor]:
+    def encode(self, table: files.Table, panel: Panel, hiding: float, warn: bool) -> Arrays:
         """Only those that have columns. A step with no row holds what a missing value would."""
-        arrays: dict[str, np.ndarray] = {}
+        arrays: Arrays = {}
         for kind, encoder in self.encoders.items():
             if kind == "static" and encoder.columns:
                 rows = encoder.encode(_per_series(table, panel, self.kinds(table, kind)), warn)
-                arrays |= {"static_numeric": rows.numeric.numpy(), "static_categorical": rows.categorical.numpy()}
+                arrays |= {"static_numeric": rows["numeric"], "static_categorical": rows["categorical"]}
             elif encoder.columns:
                 rows = encoder.encode(table, warn)
-                numeric = panel.spread(rows.numeric.numpy())
+                numeric = panel.spread(rows["numeric"])
                 numeric[np.ix_(~panel.has_row, _indicators(encoder))] = 1
-                arrays |= {f"{kind}_numeric": numeric, f"{kind}_categorical": panel.spread(rows.categorical.numpy())}
+                arrays |= {f"{kind}_numeric": numeric, f"{kind}_categorical": panel.spread(rows["categorical"])}
             if hiding:
-                arrays[f"{kind}_hiding"] = encoder.hiding_rates(hiding).numpy()
+                arrays[f"{kind}_hiding"] = encoder.hiding_rates(hiding)
         if self.calendar:
             before = arrays.get("future_numeric", np.empty((panel.size, 0), np.float32))
             arrays["future_numeric"] = np.concatenate([before, _calendar(self.calendar, panel)], axis=1)
-        return {name: torch.from_numpy(array) for name, array in arrays.items() if array.size}
+        return {name: array for name, array in arrays.items() if array.size}
 
     def roles(self) -> dict[str, str]:
         return {
@@ -80,15 +78,6 @@ class Covariates:
             for kind in KINDS
             for name, role in self.encoders[kind].roles().items()
         }
-
-    def to_json(self) -> dict[str, Any]:
-        encoders = {kind: encoder.to_json() for kind, encoder in self.encoders.items()}
-        return {"encoders": encoders, "calendar": self.calendar and asdict(self.calendar)}
-
-    @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> "Covariates":
-        encoders = {kind: Encoder.from_json(saved["encoders"][kind]) for kind in KINDS}
-        return cls(encoders, saved["calendar"] and Calendar(**saved["calendar"]))
 
 
 def assign(table: files.Table, options: SeriesOptions, ids: list[str], taken: dict[str, Any]) -> dict[str, list[str]]:

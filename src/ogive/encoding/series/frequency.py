@@ -1,13 +1,14 @@
 """How often a series is observed: stamps to whole numbers of steps, and back."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 import polars as pl
+from annotated_types import Interval
 
-from ogive.core.errors import OgiveError
-from ogive.encoding.columns import SERIAL_DATES
+from ogive.core import OgiveError
+from ogive.encoding.columns import SERIAL_DATES, Zone
 
 _SECOND = 1_000_000
 _DAY = 86_400 * _SECOND
@@ -25,24 +26,24 @@ class Frequency:
     """
 
     tick: Literal["number", "elapsed", "wall", "business day", "month"] = "number"
-    stride: int = 1
-    zone: str | None = None
-    time_of_day: int = 0  # in microseconds, for business days and months
-    day: int = 1  # of the month; 31 is any month's last
+    stride: Annotated[int, Interval(ge=1, lt=2**63)] = 1
+    zone: Zone | None = None
+    time_of_day: Annotated[int, Interval(ge=0, lt=_DAY)] = 0  # in microseconds, for business days and months
+    day: Annotated[int, Interval(ge=-1, le=31)] = 1  # of the month; 31 is any month's last
 
     @classmethod
     def infer(cls, stamps: pl.Series, follows: np.ndarray) -> "Frequency":
         """From stamps in order within each series; `follows[i]` says that stamp i + 1 is of the same series as i."""
         if not stamps.dtype.is_temporal():
-            return cls()._strided(stamps, follows)
+            return cls().strided(stamps, follows)
         zone = getattr(stamps.dtype, "time_zone", None)
-        elapsed, wall = (cls(tick, zone=zone)._strided(stamps, follows) for tick in ("elapsed", "wall"))
-        if elapsed._fits(stamps, follows) and not wall._fits(stamps, follows):
+        elapsed, wall = (cls(tick, zone=zone).strided(stamps, follows) for tick in ("elapsed", "wall"))
+        if elapsed.fits(stamps, follows) and not wall.fits(stamps, follows):
             return elapsed
         if wall.stride % _DAY == 0:
             return _on_calendar(wall, stamps, follows)
-        is_better = wall.stride > elapsed.stride or not elapsed._fits(stamps, follows)
-        return wall if is_better and wall._fits(stamps, follows) else elapsed
+        is_better = wall.stride > elapsed.stride or not elapsed.fits(stamps, follows)
+        return wall if is_better and wall.fits(stamps, follows) else elapsed
 
     def ticks(self, stamps: pl.Series) -> np.ndarray:
         """The nearest tick of each stamp. `stamps(ticks)` differs from a stamp that lies off the calendar."""
@@ -119,7 +120,7 @@ class Frequency:
                 days = np.minimum(first + (self.day - 1), after - 1)
         return days.astype(np.int64) * _DAY + self.time_of_day
 
-    def _strided(self, stamps: pl.Series, follows: np.ndarray) -> "Frequency":
+    def strided(self, stamps: pl.Series, follows: np.ndarray) -> "Frequency":
         steps = np.diff(self.ticks(stamps))[follows]
         sizes, counts = np.unique(steps[steps > 0], return_counts=True)
         if not len(sizes):
@@ -129,7 +130,7 @@ class Frequency:
         # Steps of 2 and 3 lie on a grid of 1, but steps of 3,599 and 3,600 seconds do not lie on a grid of seconds.
         return replace(self, stride=stride if 4 * stride >= common[0] else int(sizes[counts.argmax()]))
 
-    def _fits(self, stamps: pl.Series, follows: np.ndarray) -> bool:
+    def fits(self, stamps: pl.Series, follows: np.ndarray) -> bool:
         ticks = self.ticks(stamps)
         steps = np.diff(ticks)[follows]
         return not ((steps % self.stride != 0) | (steps <= 0)).any() and not self.off_calendar(stamps, ticks).any()
@@ -152,11 +153,11 @@ def _on_calendar(wall: Frequency, stamps: pl.Series, follows: np.ndarray) -> Fre
     if np.median(np.diff(days)[follows].astype(np.int64)) >= 28:
         of_month = (days - days.astype("datetime64[M]")).astype(np.int64) + 1
         for day in (31, int(of_month.max()), _FIRST_BUSINESS_DAY, _LAST_BUSINESS_DAY):
-            monthly = replace(base, tick="month", day=day)._strided(stamps, follows)
+            monthly = replace(base, tick="month", day=day).strided(stamps, follows)
             if not monthly.off_calendar(stamps, monthly.ticks(stamps)).any():
                 return monthly
-        if not wall._fits(stamps, follows):  # so that the error shows the stray stamp
-            return replace(base, tick="month", day=int(np.bincount(of_month).argmax()))._strided(stamps, follows)
+        if not wall.fits(stamps, follows):  # so that the error shows the stray stamp
+            return replace(base, tick="month", day=int(np.bincount(of_month).argmax())).strided(stamps, follows)
     elif wall.stride == _DAY and np.is_busday(days).all() and np.ptp(days) >= np.timedelta64(7, "D"):
         return replace(base, tick="business day", stride=1)
     return wall

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ogive.core.arguments import Count, Whole
-from ogive.core.errors import OgiveError
+from ogive.core import Count, OgiveError, Whole
 from ogive.encoding.options import DataOptions
 
 

@@ -1,10 +1,15 @@
 """The centre and scale of a window, from nothing but its own series up to its origin."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 import polars as pl
+from annotated_types import Interval
 
+from ogive.core import Positive
+
+LONGEST_WINDOW = 10_000_000  # steps
 _LONG_RUN = 8  # the floor looks back this many spans
 _FLOOR = 0.2  # of the long run's deviation: a quiet stretch does not mean that the series has become certain
 _TINIEST = 1e-30
@@ -17,9 +22,9 @@ class WindowScale:
     A history too short or too flat to show a scale borrows one from the training data, which fades as it grows.
     """
 
-    span: int
-    relative: float  # a typical scale over the size of the values
-    typical: float  # the same in the target's units, for a history of zeros
+    span: Annotated[int, Interval(ge=1, le=LONGEST_WINDOW)]
+    relative: Annotated[float, Interval(gt=0, le=1)]  # a typical scale over the size of the values
+    typical: Positive  # the same in the target's units, for a history of zeros
 
     @classmethod
     def fit(cls, values: np.ndarray, owner: np.ndarray, span: int) -> "WindowScale":

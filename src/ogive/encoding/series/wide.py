@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-import torch
 
 from ogive import files
-from ogive.core.errors import OgiveError, listing
+from ogive.core import OgiveError, listing
 from ogive.encoding.columns import numbers
 from ogive.system import places
 
@@ -89,7 +88,7 @@ def _check_agreement(earlier: dict[str, pl.Series], keys: dict[str, pl.Series], 
 
 def _loaded(source: Any) -> Any:
     """Arrays for tensors and NumPy files; anything else as it is."""
-    if isinstance(source, torch.Tensor):
+    if hasattr(source, "detach"):  # a tensor
         return source.detach().cpu().numpy()
     if not isinstance(source, str | os.PathLike) or Path(source).suffix.lower() not in (".npy", ".npz"):
         return source

@@ -1,0 +1,36 @@
+"""The shape of the encoded data."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Spec:
+    """The shape of the encoded data: all that a network needs to build itself.
+
+    A table has `numeric` and `levels`. Series have one `Spec` for each kind of covariate instead.
+    """
+
+    numeric: int = 0
+    levels: tuple[int, ...] = ()  # per categorical column, slot 0 (unknown or missing) included
+    examples: int = 0  # rows or observed steps to learn from
+    lower: float | None = None  # the target's bounds; scaled for a table, while series scale them per window
+    upper: float | None = None
+    static: "Spec | None" = None
+    past: "Spec | None" = None
+    future: "Spec | None" = None
+    lookback: int = 0
+    gap: int = 0
+    horizon: int = 0
+    seasons: tuple[int, ...] = ()  # the lengths in steps of the series' cycles, shortest first
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "Spec":
+        """The inverse of `dataclasses.asdict`, after a trip through JSON."""
+
+        def restore(value: Any) -> Any:
+            if isinstance(value, dict):
+                return cls.from_json(value)
+            return tuple(value) if isinstance(value, list) else value
+
+        return cls(**{name: restore(value) for name, value in fields.items()})

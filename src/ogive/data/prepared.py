@@ -1,0 +1,56 @@
+"""The data of one run, ready to train on."""
+
+import hashlib
+import math
+from abc import ABC, abstractmethod
+
+import numpy as np
+import torch
+
+from ogive.core import to_json
+from ogive.data.rows import RowSource
+from ogive.data.series.windows import ForecastSource, SequenceSource
+from ogive.data.source import Sampler, Source
+from ogive.data.splits import SharedFolds
+from ogive.encoding import Arrays, Codec, Examples, SeriesCodec
+
+
+class Prepared(ABC):
+    """Read, split and encoded. A subclass does that in `__init__`, and all else reads these fields."""
+
+    codec: Codec
+    source: Source  # on the host
+    test: Examples | None
+    summary: str  # one line on how much data there is, and how it was split
+
+    @abstractmethod
+    def _sampler(self, folds: int, batch_size: int | None) -> Sampler: ...
+
+    def sampler(self, members: int, variants: int = 1, batch_size: int | None = None) -> Sampler:
+        """Each run of `variants` members holds out examples of its own."""
+        if variants == 1:
+            return self._sampler(members, batch_size)
+        return SharedFolds(self._sampler(math.ceil(members / variants), batch_size), members, variants)
+
+    def fingerprint(self) -> str:
+        """Changes whenever the encoded data does. Checkpoints hold it, so no release may change it."""
+        digest = hashlib.sha256(repr(_as_first_saved(to_json(self.codec))).encode())
+        for tensor in self.source.tensors.values():
+            digest.update(tensor.contiguous().numpy().reshape(-1).data)
+        return digest.hexdigest()
+
+
+def _as_first_saved(codec: dict) -> dict:
+    if calendar := codec.get("covariates", {}).get("calendar"):
+        del calendar["role"]
+    return codec
+
+
+def source_of(codec: Codec, arrays: Arrays) -> Source:
+    """Tensors over the memory of the arrays that a codec has made."""
+    tensors = {name: torch.from_numpy(np.ascontiguousarray(array)) for name, array in arrays.items()}
+    if not isinstance(codec, SeriesCodec):
+        return RowSource(tensors, codec.scaling)
+    if codec.horizon:
+        return ForecastSource(tensors, codec.spec, codec.scaling if codec.window_scale else None)
+    return SequenceSource(tensors, codec.spec, codec.scaling)

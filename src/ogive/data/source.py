@@ -1,0 +1,69 @@
+"""The two things that training asks of the data: a store to gather examples from, and the order to take them in."""
+
+import copy
+from abc import ABC, abstractmethod
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from ogive.core import Batch
+from ogive.system.torch_private import pytree
+
+
+class Source(ABC):
+    """Encoded data, stored once, from which any example is gathered by its index."""
+
+    chunk: int = 4096  # how many examples to gather at once outside training
+
+    def __init__(self, tensors: dict[str, Tensor]) -> None:
+        self.tensors = tensors
+
+    @abstractmethod
+    def gather(self, index: Tensor, salt: Tensor | None = None) -> Batch:
+        """The examples at `index` [B], by tensor operations alone, with no shape that depends on the data's length.
+
+        Training passes `salt`, an int64 scalar below 2**31 that changes at every step, to hide a few levels.
+        """
+
+    @abstractmethod
+    def restore(self, index: Tensor, scaled: Tensor) -> Tensor:
+        """Values [B, ...] on the network's scale, as float64 in the target's units. Runs on the host."""
+
+    def holding(self, tensors: dict[str, Tensor]) -> Self:
+        """The same source over other copies of its tensors."""
+        twin = copy.copy(self)
+        twin.tensors = tensors
+        return twin
+
+    def to(self, device: torch.device) -> Self:
+        return self.holding({name: tensor.to(device) for name, tensor in self.tensors.items()})
+
+    @property
+    def nbytes(self) -> int:
+        return sum(tensor.nbytes for tensor in self.tensors.values())
+
+
+class Sampler(ABC):
+    """Which examples each member learns from, and when. A pure function of its seed, so resuming needs no state."""
+
+    members: int
+    batch_size: int
+    steps_per_epoch: int
+    held_out: Tensor  # [M, V] each member's validation examples; V is 0 when there are none
+    refit: float = 0.0  # the share of the steps that should go to a last stage that also uses those
+
+    @abstractmethod
+    def batches(self, epoch: int, start: int, stop: int, *, everything: bool, device: torch.device) -> Tensor:
+        """Indices [stop - start, M, B] for those steps of an epoch; with `everything`, held-out examples join in."""
+
+    def first_examples(self, steps: int) -> Tensor:
+        """On the host, the distinct examples of the first member's first `steps` batches, or of its first epoch."""
+        steps = min(steps, self.steps_per_epoch)
+        return self.batches(0, 0, steps, everything=False, device=torch.device("cpu"))[:, 0].unique()
+
+
+def gather_to(source: Source, index: Tensor, device: torch.device) -> Batch:
+    """Gather on the host, and move the batch."""
+    batch = source.gather(index)
+    return batch if device.type == "cpu" else pytree.tree_map(lambda tensor: tensor.to(device), batch)
