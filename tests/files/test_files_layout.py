@@ -7,6 +7,7 @@ import zipfile
 from datetime import date
 
 import pytest
+from backports import zstd
 
 from ogive.core.errors import OgiveError, OgiveWarning
 from ogive.files import ReadOptions, _delimited, _limits, read
@@ -55,6 +56,8 @@ SAME = {
     "gzip": gzip.compress(CLEAN.encode()),
     "bzip2": bz2.compress(CLEAN.encode()),
     "xz": lzma.compress(CLEAN.encode()),
+    "zstd": zstd.compress(CLEAN.encode()),
+    "joined gzip files": gzip.compress(HEADER.encode()) + gzip.compress(ROWS.encode()),
     "title": "Prices\n" + CLEAN,
     "padded title": "Prices,,\n,,\n" + CLEAN,
     "title with commas": "Prices, by city, in 2024\n\n" + CLEAN,

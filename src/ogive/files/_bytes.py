@@ -1,16 +1,13 @@
 """From the bytes on disk to clean UTF-8: compression, encodings and line ends."""
 
-import bz2
 import codecs
-import gzip
-import importlib
 import io
-import lzma
 import re
 import zipfile
-from collections.abc import Callable
 from pathlib import PurePosixPath
-from typing import Any
+from typing import IO
+
+from xopen import xopen
 
 from ogive.core.errors import OgiveError, listing
 from ogive.files._limits import check_size
@@ -33,8 +30,9 @@ _NOT_WESTERN = re.compile(rb"[\x80-\xff]{3}|[\x81\x8d\x8f\x90\x9d]|[\xc2\xc3][\x
 def unpack(name: str, content: bytes) -> bytes:
     """Undo compression, told by the first bytes. A workbook is a zip archive too, and stays as it is."""
     with reading(name, "a compressed file"):
-        stream = _open_packed(name, content)
-        if stream is None:
+        packed = io.BytesIO(content)
+        stream = _open_zip(name, packed) if content.startswith(ZIP) else xopen(packed, "rb", threads=0)
+        if stream is packed:
             return content
         unpacked = io.BytesIO()
         with stream:
@@ -44,29 +42,11 @@ def unpack(name: str, content: bytes) -> bytes:
         return unpacked.getvalue()
 
 
-def _open_packed(name: str, content: bytes) -> Any:
-    openers: dict[bytes, Callable[[io.BytesIO], Any]] = {
-        rb"\x1f\x8b": gzip.open,
-        rb"BZh[1-9]1AY&SY": bz2.open,
-        rb"\xfd7zXZ\x00": lzma.open,
-        rb"\x28\xb5\x2f\xfd": lambda stream: _open_zstd(name, stream),
-        ZIP: lambda stream: _open_zip(name, stream),
-    }
-    return next((opener(io.BytesIO(content)) for magic, opener in openers.items() if re.match(magic, content)), None)
-
-
-def _open_zstd(name: str, stream: io.BytesIO) -> Any:
-    try:
-        return importlib.import_module("backports.zstd").open(stream)
-    except ImportError:
-        raise OgiveError(f"{name} is compressed with zstd. Unpack it, or run: pip install backports.zstd") from None
-
-
-def _open_zip(name: str, stream: io.BytesIO) -> Any:
+def _open_zip(name: str, stream: IO[bytes]) -> IO[bytes]:
     archive = zipfile.ZipFile(stream)
     members = [member.filename for member in archive.infolist() if not member.is_dir()]
     if "content.xml" in members or any(member.startswith("xl/") for member in members):
-        return None
+        return stream
     members = [member for member in members if not PurePosixPath(member).name.startswith(".")]
     tables = [member for member in members if not re.search(r"(?i)read.?me|licen[cs]e|metadat", member)] or members
     if len(tables) != 1:
