@@ -60,6 +60,7 @@ def path(tmp_path_factory):
     return tmp_path_factory.mktemp("dialects") / "t.csv"
 
 
+@pytest.mark.filterwarnings("ignore:.*Windows-1252")
 @seeded
 @given(st.lists(rows, max_size=12), dialects)
 def test_any_dialect_reads_back(path, table, dialect):

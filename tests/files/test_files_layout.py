@@ -50,8 +50,9 @@ SAME = {
     "no last line end": CLEAN.rstrip(),
     "BOM": CLEAN.encode("utf-8-sig"),
     "UTF-16": CLEAN.encode("utf-16"),
-    "UTF-16 with no mark": CLEAN.encode("utf-16-be"),
-    "Windows-1252": CLEAN.encode("cp1252"),
+    "UTF-16, big end first": ("\ufeff" + CLEAN).encode("utf-16-be"),
+    "UTF-32": CLEAN.encode("utf-32"),
+    "a false declaration": "# encoding: cp1252\n" + CLEAN,
     "decomposed accents": CLEAN.replace("ö", "o\u0308"),
     "gzip": gzip.compress(CLEAN.encode()),
     "bzip2": bz2.compress(CLEAN.encode()),
@@ -166,6 +167,27 @@ def test_blocks_end_outside_quotes(opened, monkeypatch):
     assert table.where(29) == "row 60"
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("word", ["°C", "£5", "€", "é", "ÅÄÖ", "Łódź", "東京"])
+def test_short_unicode_text_is_never_taken_for_another_encoding(opened, word, encoding):
+    assert values(opened(f"{word}|y\r\n0|12.7\r\n".encode(encoding))) == {word: [0], "y": [12.7]}
+
+
+@pytest.mark.parametrize("rows", [0, 5000])
+def test_windows_1252_is_announced_unless_named(opened, rows):
+    content = ("name,n\n" + "plain,1\n" * rows + "Café €,2\n").encode("cp1252")
+    with pytest.warns(OgiveWarning, match=r"Windows-1252.*data\.encoding"):
+        assert opened(content).column("name")[-1] == "Café €"
+    assert opened(content, encoding="cp1252").column("name")[-1] == "Café €"
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf_16_with_no_mark_is_announced_unless_named(opened, encoding):
+    with pytest.warns(OgiveWarning, match=r"data\.encoding"):
+        assert values(opened(CLEAN.encode(encoding))) == TABLE
+    assert values(opened("city,n\nŁódź,1\n".encode(encoding), encoding=encoding)) == {"city": ["Łódź"], "n": [1]}
+
+
 def test_another_encoding_is_suspected_and_can_be_named(opened):
     content = "город,n\nОмск,1\n".encode("cp1251")
     with pytest.warns(OgiveWarning, match=r"data\.encoding"):
@@ -193,6 +215,7 @@ def test_zip_archives_hold_one_table(tmp_path):
         (CLEAN.replace("Bonn", '"Bonn'), {}, "row 3 of t.csv opens a quote"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-12], {}, "cut short"),
         (b"\x89PNG" + bytes(range(32)) * 4, {}, "not a table"),
+        ("名前、,n\n東京,1\n".encode("shift_jis"), {}, "data.encoding"),
         ("<!DOCTYPE html><p>Sign in", {}, "web page"),
         (CLEAN, {"header_row": 9}, "data.header_row=9"),
         (CLEAN, {"encoding": "klingon"}, "data.encoding"),
