@@ -55,6 +55,13 @@ def test_a_workbook_holds_no_formulas_or_links(tmp_path):
         assert b"hyperlink" not in archive.read("xl/worksheets/sheet1.xml")
 
 
+def test_a_workbook_keeps_like_names_and_infinities(tmp_path):
+    frame = pl.DataFrame({"y": [float("-inf"), float("nan")], "Y": [True, None], "day": [date(2024, 3, 4)] * 2})
+    write(frame, tmp_path / "out.xlsx")
+    rows = list(openpyxl.load_workbook(tmp_path / "out.xlsx").active.values)
+    assert rows == [("y", "Y", "day"), ("-inf", True, datetime(2024, 3, 4)), (None, None, datetime(2024, 3, 4))]
+
+
 def test_a_failed_write_leaves_the_old_file(tmp_path):
     write(pl.DataFrame({"x": [1]}), tmp_path / "out.xlsx")
     with pytest.raises(OgiveError, match="1,048,575 rows"):

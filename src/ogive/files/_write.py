@@ -1,8 +1,8 @@
 """Frames to files: CSV, TSV, Parquet and xlsx."""
 
-import datetime
 import math
 import os
+from itertools import chain
 from typing import Any
 
 import polars as pl
@@ -71,7 +71,7 @@ def _escaped(cells: pl.Series) -> pl.Series:
 
 
 def _write_workbook(names: list[str], frame: pl.DataFrame, stream: Any) -> None:
-    """Each cell is written with its type, so text is never taken for a formula or a link."""
+    """Polars' `write_excel` writes no rows if two names differ only in case, and holds every cell in memory."""
     import xlsxwriter
 
     if frame.height > _SHEET_ROWS or frame.width > _SHEET_COLUMNS:
@@ -83,17 +83,15 @@ def _write_workbook(names: list[str], frame: pl.DataFrame, stream: Any) -> None:
     try:
         with xlsxwriter.Workbook(stream, {"constant_memory": True}) as book:
             sheet = book.add_worksheet()
-            styles: dict[type, Any] = {
-                datetime.date: book.add_format({"num_format": "yyyy-mm-dd"}),
-                datetime.datetime: book.add_format({"num_format": "yyyy-mm-dd hh:mm:ss"}),
-            }
+            sheet.add_write_handler(str, _write_string)
+            sheet.add_write_handler(float, _write_float)
             sheet.freeze_panes(1, 0)
-            for place, column in enumerate(frame):
-                sheet.set_column(place, place, 20 if column.dtype == pl.Datetime else 12)
-                _write_cell(sheet, 0, place, names[place], styles)
-            for number, row in enumerate(frame.iter_rows(), 1):
-                for place, value in enumerate(row):
-                    _write_cell(sheet, number, place, value, styles)
+            for place, dtype in enumerate(frame.dtypes):
+                width, form = (20, "yyyy-mm-dd hh:mm:ss") if dtype == pl.Datetime else (12, "yyyy-mm-dd")
+                style = book.add_format({"num_format": form}) if dtype.is_temporal() else None
+                sheet.set_column(place, place, width, style)
+            for number, row in enumerate(chain([names], frame.iter_rows())):
+                sheet.write_row(number, 0, row)
     except xlsxwriter.exceptions.XlsxFileError as error:
         raise OSError(str(error)) from error
 
@@ -110,17 +108,13 @@ def _for_sheet(column: pl.Series) -> pl.Series:
     return column.cast(pl.String).cast(pl.Float64) if dtype == pl.Float32 or dtype.is_decimal() else column
 
 
-def _write_cell(sheet: Any, row: int, place: int, value: Any, styles: dict[type, Any]) -> None:
-    if isinstance(value, str):
-        if value.startswith("<r>") and value.endswith("</r>"):  # XlsxWriter would copy this into the file as XML
-            sheet.write_rich_string(row, place, value[0], value[1], value[2:])
-        else:
-            sheet.write_string(row, place, value)
-    elif isinstance(value, bool):
-        sheet.write_boolean(row, place, value)
-    elif isinstance(value, datetime.date):
-        sheet.write_datetime(row, place, value, styles[type(value)])
-    elif value is not None and math.isfinite(value):
-        sheet.write_number(row, place, value)
-    elif value is not None and math.isinf(value):
-        sheet.write_string(row, place, str(value))
+def _write_string(sheet: Any, row: int, place: int, text: str, _style: None = None) -> int:
+    """Text is never taken for a formula or a link."""
+    if text.startswith("<r>") and text.endswith("</r>"):  # XlsxWriter would copy this into the file as XML
+        return sheet.write_rich_string(row, place, text[0], text[1], text[2:])
+    return sheet.write_string(row, place, text)
+
+
+def _write_float(sheet: Any, row: int, place: int, value: float, _style: None = None) -> int | None:
+    """Infinities become text, and NaN an empty cell. None leaves the number to XlsxWriter."""
+    return None if math.isfinite(value) else sheet.write(row, place, str(value) if math.isinf(value) else None)
