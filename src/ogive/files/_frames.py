@@ -58,6 +58,7 @@ def from_pandas(frame: Any) -> Source:
 
 
 def _from_pandas(column: Any) -> pl.Series:
+    """`pl.from_pandas` needs pyarrow, refuses mixed objects and fixed offsets, and reads periods as counts."""
     pandas, dtype = sys.modules["pandas"], column.dtype
     if isinstance(dtype, np.dtype) and dtype.kind != "O":
         return _from_numpy(column.to_numpy())

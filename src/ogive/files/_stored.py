@@ -42,6 +42,7 @@ def read_folder(name: str, folder: Path) -> Source:
         with reading(f"{name}/{file.relative_to(folder)}", "Parquet"):
             scan = pl.scan_parquet(file, glob=False, hive_partitioning=False)
             stored = scan.collect_schema().names()
+        # `hive_partitioning` would read `shop=07` as 7, and take keys from the folders above this one too.
         pairs = (part.partition("=") for part in file.relative_to(folder).parts[:-1])
         keys = {unquote(key): unquote(value) for key, sign, value in pairs if sign}
         added = {key: None if value == "__HIVE_DEFAULT_PARTITION__" else value for key, value in keys.items()}
@@ -112,7 +113,7 @@ def read_json(name: str, content: bytes) -> Source:
     _check_depth(name, content)
     with reading(name, "JSON records"):
         first_line = content.lstrip()[: _limits.MOST_FIELD_BYTES].partition(b"\n")[0].rstrip()
-        if not (first_line.startswith(b"{") and first_line.endswith(b"}")):
+        if not (first_line.startswith(b"{") and first_line.endswith(b"}")):  # `pl.read_json` refuses NaN
             content = "\n".join(map(json.dumps, _records(name, json.loads(content)))).encode()
         try:
             frame = _read_lines(name, content)
