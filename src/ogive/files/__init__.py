@@ -1,9 +1,9 @@
 """Files and frames in, typed columns out; and predictions back to files."""
 
-from ogive.files._frames import like
+from ogive.files._frames import from_array, is_pandas, like
 from ogive.files._options import Kind, ReadOptions
 from ogive.files._read import read
 from ogive.files._table import Table
 from ogive.files._write import check_writable, write
 
-__all__ = ["Kind", "ReadOptions", "Table", "check_writable", "like", "read", "write"]
+__all__ = ["Kind", "ReadOptions", "Table", "check_writable", "from_array", "is_pandas", "like", "read", "write"]

@@ -12,7 +12,7 @@ from xopen import xopen
 
 from ogive.core.errors import OgiveError, listing
 from ogive.files._limits import check_size
-from ogive.files._source import reading
+from ogive.files._raw import reading
 from ogive.system import console
 
 ZIP = b"PK\x03\x04"

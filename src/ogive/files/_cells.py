@@ -9,7 +9,7 @@ from ogive.core.errors import OgiveError
 from ogive.files import _text
 from ogive.files._context import Context
 from ogive.files._options import Kind
-from ogive.files._source import loose_name, shown
+from ogive.files._raw import loose_name, shown
 
 
 class Cells:

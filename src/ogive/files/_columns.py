@@ -8,7 +8,7 @@ from ogive.files._cells import Cells, listed
 from ogive.files._context import sample
 from ogive.files._number_columns import to_numbers, warn_of_codes
 from ogive.files._options import Kind
-from ogive.files._source import shown
+from ogive.files._raw import shown
 from ogive.files._time_columns import are_day_numbers, readings, to_times
 from ogive.system import console
 

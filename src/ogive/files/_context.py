@@ -8,7 +8,7 @@ import polars as pl
 
 from ogive.files import _numbers, _text, _times
 from ogive.files._options import ReadOptions
-from ogive.files._source import Source, loose_name
+from ogive.files._raw import RawTable, loose_name
 
 _SAMPLE = 500
 _NEIGHBOURS = 100
@@ -17,7 +17,7 @@ _NEIGHBOURS = 100
 class Context:
     """A column's habit is "number MARK UNIT", "time ORDER", "time FORMAT" or "text NA"."""
 
-    def __init__(self, source: Source, options: ReadOptions, habits: Mapping[str, str]) -> None:
+    def __init__(self, source: RawTable, options: ReadOptions, habits: Mapping[str, str]) -> None:
         self.source, self.options = source, options
         self.old_habits = {loose_name(name): str(habit) for name, habit in habits.items()}
         self.habits: dict[str, str] = {}

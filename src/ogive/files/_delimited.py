@@ -13,9 +13,9 @@ import polars as pl
 
 from ogive.core.errors import OgiveError
 from ogive.files import _limits
-from ogive.files._layout import TOP_ROWS, Layout, Row, cell_kind, find_layout, is_counter, to_source
+from ogive.files._layout import TOP_ROWS, Layout, Row, cell_kind, find_layout, is_counter, to_raw_table
 from ogive.files._options import ReadOptions
-from ogive.files._source import Source, shown
+from ogive.files._raw import RawTable, shown
 from ogive.system import console
 
 _SEPARATORS = "\t;|,"  # a tie goes to the earlier, since commas are also found inside numbers
@@ -26,7 +26,7 @@ _SAMPLE_BYTES = 2**18
 _QUOTE = ord('"')
 
 
-def read_delimited(name: str, content: bytes, options: ReadOptions) -> Source:
+def read_delimited(name: str, content: bytes, options: ReadOptions) -> RawTable:
     """Read UTF-8 text whose lines end in a line feed, keeping every cell as text."""
     separator = options.separator
     if hint := re.match(rb'(?i)"?sep=([\t -~])"?[,;\t]*(?=\n)', content):
@@ -46,7 +46,7 @@ def read_delimited(name: str, content: bytes, options: ReadOptions) -> Source:
             rows[layout.header] = ["", *header]  # R leaves its row names out of the header
         else:
             _refuse_unnamed_fields(name, body, len(header), layout)
-    source = to_source(name, rows, layout, body, separator)
+    source = to_raw_table(name, rows, layout, body, separator)
     _warn_of_short_rows(source, content, offset, separator, width)
     return source
 
@@ -243,7 +243,7 @@ def _refuse_unnamed_fields(name: str, body: pl.DataFrame, named: int, layout: La
             raise _too_many_fields(name, layout.start + rows[0] + 1, body.width, named)
 
 
-def _warn_of_short_rows(source: Source, content: bytes, offset: int, separator: str, width: int) -> None:
+def _warn_of_short_rows(source: RawTable, content: bytes, offset: int, separator: str, width: int) -> None:
     """Some programs leave out empty last fields, but a lost field looks the same, so the user is told."""
     if len(source.columns) < 2 or not 0 < source.fetch(len(source.columns) - 1).null_count() < source.height:
         return

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from ogive.core.errors import OgiveError
-from ogive.files._source import Source, column_names
+from ogive.files._raw import RawTable, column_names
 from ogive.files._text import as_text
 
 FRAME = "the frame"
@@ -18,24 +18,26 @@ def is_pandas(source: object) -> bool:
     return "pandas" in sys.modules and isinstance(source, sys.modules["pandas"].DataFrame)
 
 
-def from_polars(frame: pl.DataFrame, name: str = FRAME) -> Source:
-    return Source(name, column_names(name, frame.columns), frame.height, frame.to_series)
+def from_polars(frame: pl.DataFrame, name: str = FRAME) -> RawTable:
+    return RawTable(name, column_names(name, frame.columns), frame.height, frame.to_series)
 
 
-def from_array(array: np.ndarray, name: str = "the array") -> Source:
+def from_array(array: np.ndarray, name: str = "the array") -> RawTable:
     if array.dtype.names and array.ndim == 1:
         fields = array.dtype.names
-        return Source(name, column_names(name, fields), len(array), lambda at: _from_numpy(array[fields[at]]))
+        return RawTable(name, column_names(name, fields), len(array), lambda at: _from_numpy(array[fields[at]]))
     if array.ndim not in (1, 2) or array.dtype.kind in "cV":
         raise OgiveError(f"{name} must be a matrix of real numbers, but is {array.dtype} of shape {array.shape}.")
     matrix = array[:, None] if array.ndim == 1 else array
     if isinstance(matrix, np.ma.MaskedArray):
         matrix = np.ma.filled(matrix.astype(float), np.nan)
     matrix = np.asarray(matrix)
-    return Source(name, column_names(name, range(matrix.shape[1])), len(matrix), lambda at: _from_numpy(matrix[:, at]))
+    return RawTable(
+        name, column_names(name, range(matrix.shape[1])), len(matrix), lambda at: _from_numpy(matrix[:, at])
+    )
 
 
-def from_pandas(frame: Any) -> Source:
+def from_pandas(frame: Any) -> RawTable:
     """The levels of the index that have a name, or hold times, come first as columns."""
     labels = [" ".join(map(str, label)) if isinstance(label, tuple) else label for label in frame.columns]
     levels = {}
@@ -54,7 +56,7 @@ def from_pandas(frame: Any) -> Source:
         at -= len(index)
         return _from_pandas(frame[keys[at]] if is_unique else frame.iloc[:, at])
 
-    return Source(FRAME, column_names(FRAME, [*levels, *labels]), len(frame), fetch)
+    return RawTable(FRAME, column_names(FRAME, [*levels, *labels]), len(frame), fetch)
 
 
 def _from_pandas(column: Any) -> pl.Series:

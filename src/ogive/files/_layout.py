@@ -12,7 +12,7 @@ import polars as pl
 
 from ogive.core.errors import OgiveError
 from ogive.files._options import ReadOptions
-from ogive.files._source import Source, column_names, shown
+from ogive.files._raw import RawTable, column_names, shown
 from ogive.files._text import MISSING
 from ogive.system import console
 
@@ -172,7 +172,7 @@ def _are_loose_numbers(row: Row) -> bool:
     return all(c.isdecimal() and len(c) < 50 for c in cells) and any(int(b) != int(a) + 1 for a, b in pairwise(cells))
 
 
-def to_source(name: str, rows: Sequence[Row], layout: Layout, body: pl.DataFrame, separator: str | None) -> Source:
+def to_raw_table(name: str, rows: Sequence[Row], layout: Layout, body: pl.DataFrame, separator: str | None) -> RawTable:
     """Name and trim `body`, which holds every row from `layout.start` on as text."""
     if layout.doubt:
         console.warn(f"{name} {layout.doubt}")
@@ -198,7 +198,7 @@ def to_source(name: str, rows: Sequence[Row], layout: Layout, body: pl.DataFrame
         places = places[1:]
     names = column_names(name, [written[place] for place in places])
     numbers = np.flatnonzero(keep) + layout.start + 1
-    return Source(
+    return RawTable(
         name, names, body.height, lambda at: columns[places[at]], numbers, separator, untyped=True, top_rows=rows[:100]
     )
 

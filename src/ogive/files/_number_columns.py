@@ -5,7 +5,7 @@ import polars as pl
 from ogive.core.errors import OgiveError
 from ogive.files import _numbers, _text
 from ogive.files._cells import Cells, listed
-from ogive.files._source import shown
+from ogive.files._raw import shown
 from ogive.system import console
 
 _HIGH_CODES = frozenset([999, 999.9, 9999, 9999.9, 99999, 999999, 9999999])

@@ -14,7 +14,7 @@ from ogive.core.errors import OgiveError
 from ogive.files import _bytes, _frames, _limits, _sheets, _stored
 from ogive.files._delimited import read_delimited
 from ogive.files._options import ReadOptions
-from ogive.files._source import Source
+from ogive.files._raw import RawTable
 from ogive.files._table import Table
 from ogive.system import places
 
@@ -31,7 +31,7 @@ def read(source: Any, options: ReadOptions = _DEFAULTS, habits: Mapping[str, str
     return Table(_open(source, options), options, habits or {})
 
 
-def _open(source: Any, options: ReadOptions) -> Source:
+def _open(source: Any, options: ReadOptions) -> RawTable:
     if isinstance(source, pl.DataFrame):
         return _frames.from_polars(source)
     if isinstance(source, pl.LazyFrame):
@@ -61,7 +61,7 @@ def _nearest_file(path: Path) -> str:
     return f' Did you mean "{path.with_name(near[0])}"?' if near else ""
 
 
-def _open_path(path: Path, options: ReadOptions) -> Source:
+def _open_path(path: Path, options: ReadOptions) -> RawTable:
     name = path.name or str(path)
     if path.is_dir():
         return _stored.read_folder(name, path.absolute())
@@ -78,7 +78,7 @@ def _open_path(path: Path, options: ReadOptions) -> Source:
     return _open_content(name, _bytes.unpack(name, path.read_bytes()), options)
 
 
-def _open_content(name: str, content: bytes, options: ReadOptions) -> Source:
+def _open_content(name: str, content: bytes, options: ReadOptions) -> RawTable:
     if content.startswith(_stored.PARQUET):
         return _stored.read_parquet(name, content)
     if content.startswith(_stored.NUMPY):

@@ -10,16 +10,16 @@ import polars as pl
 from ogive.core.errors import OgiveError, listing, suggestion
 from ogive.files import _limits
 from ogive.files._bytes import ZIP
-from ogive.files._layout import TOP_ROWS, find_layout, to_source
+from ogive.files._layout import TOP_ROWS, find_layout, to_raw_table
 from ogive.files._options import ReadOptions
-from ogive.files._source import Source, loose_name, reading, shown
+from ogive.files._raw import RawTable, loose_name, reading, shown
 from ogive.system import console
 
 OLD_EXCEL = b"\xd0\xcf\x11\xe0"
 _TOP_CELLS = 100_000
 
 
-def read_workbook(name: str, content: bytes, options: ReadOptions) -> Source:
+def read_workbook(name: str, content: bytes, options: ReadOptions) -> RawTable:
     import fastexcel
 
     with reading(name, "a workbook"):
@@ -34,7 +34,7 @@ def read_workbook(name: str, content: bytes, options: ReadOptions) -> Source:
     if layout.header is not None:
         rows[layout.header] = [cell.removesuffix(" 00:00:00") for cell in rows[layout.header]]
     body = pl.DataFrame([_as_displayed(column) for column in grid.slice(layout.start)])
-    return to_source(name, rows, layout, body, None)
+    return to_raw_table(name, rows, layout, body, None)
 
 
 def _check_archive(name: str, content: bytes) -> None:

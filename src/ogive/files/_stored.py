@@ -13,19 +13,19 @@ import polars as pl
 from ogive.core.errors import OgiveError
 from ogive.files import _limits
 from ogive.files._frames import from_array, from_polars
-from ogive.files._source import Source, column_names, reading
+from ogive.files._raw import RawTable, column_names, reading
 
 PARQUET, ARROW, ARROW_STREAM, NUMPY = b"PAR1\x15", b"ARROW1\0\0", b"\xff\xff\xff\xff", b"\x93NUMPY"
 _WIDE = 100
 _CELLS_AT_ONCE = 2**22
 
 
-def read_parquet(name: str, file: Path | bytes) -> Source:
+def read_parquet(name: str, file: Path | bytes) -> RawTable:
     with reading(name, "Parquet"):
         return _from_scan(name, pl.scan_parquet(file, glob=False, hive_partitioning=False))
 
 
-def read_folder(name: str, folder: Path) -> Source:
+def read_folder(name: str, folder: Path) -> RawTable:
     """Every Parquet file below a folder, in natural order. Subfolders named `key=value` add a column."""
     files = [
         file
@@ -62,7 +62,7 @@ def _is_parquet(file: Path) -> bool:
         return stream.read(len(PARQUET)) == PARQUET
 
 
-def _from_scan(name: str, scan: pl.LazyFrame) -> Source:
+def _from_scan(name: str, scan: pl.LazyFrame) -> RawTable:
     """Columns that stay on disk until they are asked for. The row labels that pandas stores are left out."""
     schema = scan.collect_schema()
     stored = [
@@ -84,16 +84,16 @@ def _from_scan(name: str, scan: pl.LazyFrame) -> Source:
         return load(at - at % group).to_series(at % group)
 
     names = column_names(name, ["index" if column == "__index_level_0__" else column for _, column in stored])
-    return Source(name, names, height, fetch, on_disk=True)
+    return RawTable(name, names, height, fetch, on_disk=True)
 
 
-def read_arrow(name: str, content: bytes) -> Source:
+def read_arrow(name: str, content: bytes) -> RawTable:
     with reading(name, "Arrow"):
         reader = pl.read_ipc if content.startswith(ARROW) else pl.read_ipc_stream
         return from_polars(reader(io.BytesIO(content)), name)
 
 
-def read_numpy(name: str, file: Path | bytes) -> Source:
+def read_numpy(name: str, file: Path | bytes) -> RawTable:
     with reading(name, "a NumPy array of numbers"):
         if isinstance(file, bytes):
             return from_array(np.load(io.BytesIO(file), allow_pickle=False), name)
@@ -107,7 +107,7 @@ def is_json(content: bytes) -> bool:
     )
 
 
-def read_json(name: str, content: bytes) -> Source:
+def read_json(name: str, content: bytes) -> RawTable:
     """One record on each line, or one list of records. Nested records become columns named `outer.inner`."""
     content = re.sub(rb"\n[ \t]*(?:#|//|```)[^\n]*", b"\n", b"\n" + content)[1:]
     _check_depth(name, content)

@@ -13,14 +13,14 @@ from ogive.files._cells import Cells
 from ogive.files._columns import read_column
 from ogive.files._context import Context
 from ogive.files._options import Kind, ReadOptions
-from ogive.files._source import Source, loose_name, shown, tidy_name
+from ogive.files._raw import RawTable, loose_name, shown, tidy_name
 from ogive.files._text import as_text
 
 
 class Table:
     """What `read` returns. A fault in a column is reported only if that column is used."""
 
-    def __init__(self, source: Source, options: ReadOptions, habits: Mapping[str, str]) -> None:
+    def __init__(self, source: RawTable, options: ReadOptions, habits: Mapping[str, str]) -> None:
         self.name = source.name
         self.columns = list(source.columns)
         self.height = source.height
@@ -29,7 +29,7 @@ class Table:
         self._places = {name: place for place, name in enumerate(source.columns)}
         self._parsed: dict[tuple[str, Kind | None], pl.Series] = {}
         self._hours: dict[str, str] = {}
-        self._rows: np.ndarray | None = None
+        self.positions: np.ndarray | None = None  # of these rows in the source, after `take`
 
     def find(self, name: object) -> str | None:
         """The column of that name, or the only one that differs just in case, padding or Unicode form."""
@@ -95,14 +95,14 @@ class Table:
 
     def where(self, row: int) -> str:
         """A row (from 0) as the user would find it: as a spreadsheet numbers a file's rows, and from 1 in a frame."""
-        return self._source.where(int(row if self._rows is None else self._rows[row]))
+        return self._source.where(int(row if self.positions is None else self.positions[row]))
 
     def take(self, rows: np.ndarray) -> "Table":
         """The rows at these positions, or under this mask. Types are still those of the whole source."""
         rows = np.asarray(rows)
         rows = np.flatnonzero(rows) if rows.dtype == bool else rows.astype(np.int64, copy=False)
         subset = copy.copy(self)
-        subset._rows = rows if self._rows is None else self._rows[rows]
+        subset.positions = rows if self.positions is None else self.positions[rows]
         subset.height = len(rows)
         return subset
 
@@ -143,7 +143,7 @@ class Table:
         return self._source.fetch(self._places[name]).alias("")
 
     def _taken(self, values: pl.Series) -> pl.Series:
-        return values if self._rows is None else values.gather(self._rows)
+        return values if self.positions is None else values.gather(self.positions)
 
 
 def _kind_of(values: pl.Series) -> Kind:

@@ -15,7 +15,7 @@ from ogive.system import console
 
 
 @dataclass(frozen=True)
-class Source:
+class RawTable:
     name: str
     columns: list[str]
     height: int
