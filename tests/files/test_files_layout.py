@@ -93,6 +93,10 @@ def test_untidy_text_reads_as_the_clean_file(opened, habit):
     ("content", "warning"),
     [
         (HEADER + ",,EUR\n" + ROWS, "2 header rows"),
+        (HEADER + "-,-,-\n" + ROWS, "2 header rows"),
+        (HEADER + "\u2013,,\u2014\n" + ROWS, "2 header rows"),
+        (HEADER + "-,[name],-\n" + ROWS, "2 header rows"),
+        (HEADER + "-,-,cents\n" + ROWS, "2 header rows"),
         (HEADER + "date,name,EUR\nTag,Stadt,Preis\n" + ROWS, "3 header rows"),
         (CLEAN + "Total,,18.25\n", "row 5 .* is a total"),
         (CLEAN + "checked by the office\n", "row 5 .* is a note"),
@@ -260,6 +264,11 @@ def test_rows_of_data_that_resemble_units_or_totals_are_kept(opened):
     assert opened("a,b\nunk,unk\n1,2\n3,4\n5,6\n", na_values=["unk"]).height == 4
     assert opened("a,b\nlow,low\n" + "1,2\n" * 5 + "low,low\n" + "3,4\n" * 5).height == 12
     assert opened("brand,city,y\nEsso,a,1\nShell,b,2\nTotal,c,3\n").height == 3
+
+
+@pytest.mark.parametrize("first", ["f,-,-", "m,-,-", "-,-,3", "-,NA,-"])
+def test_a_first_row_with_dashes_and_a_value_is_data(opened, first):
+    assert opened(f"sex,a,b\n{first}\n" + "m,1,2\n" * 6).height == 7
 
 
 def test_a_doubtful_header_is_reported(opened):

@@ -25,6 +25,7 @@ _NUMBER = re.compile(r"[-+\u2212($€£]{0,2}(\d[\d,' \xa0\u202f]*\.?\d*|\d[\d.]
 _TIME = re.compile(r"\d{1,4}[-/.:]\d{1,2}([-/.:]\d{1,4})?([T ][\d:.+\-Z APM]*)?|\d{1,2}[- ][A-Za-z]{3}[- ]\d{2,4}.*")
 _MISSING = re.compile(MISSING)
 _UNIT = re.compile(r"[(\[].*[)\]]|[%€$£]|°.?|[kcm]?m[²³23]?|[km]?g|[kM]?Wh?|\w+/[a-z]\w?|EUR|USD|GBP")
+_DASHES = re.compile(r"[-\u2013\u2014]+")
 _TOTAL = re.compile(r"(?i)(grand )?(totals?|sum|summe|gesamt|insgesamt|totaal|totale|合计|合計|итого):?")
 _NOTE = re.compile(r"(?i)#\s|```|\*|©|(source|notes?|quelle)\s*:|\(\d+ rows?\b|end of ")
 
@@ -150,7 +151,16 @@ def _is_subheader(row: Row, typed: dict[int, str], later: Sequence[Row]) -> bool
     worded = [place for place in typed if place < len(row) and cell_kind(row[place]) == "word"]
     words = sum(not any(cell_kind("".join(other[place : place + 1])) == "word" for other in later) for place in worded)
     is_rule = any(row) and all(re.fullmatch(r":?[-=]{3,}:?|", cell) for cell in row)
-    return is_rule or _is_units(row, typed) or (words >= max(2, len(typed) / 2) and words >= 0.8 * len(kinds))
+    rest = [(place, cell) for place, cell in enumerate(row) if cell and not _DASHES.fullmatch(cell)]
+    is_dashed = (
+        any(map(_DASHES.fullmatch, row))
+        and all(  # a dash stands for "no unit"
+            (place in worded or _UNIT.fullmatch(cell[:50])) and not any(cell in other for other in later)
+            for place, cell in rest
+        )
+    )
+    is_worded = words >= max(2, len(typed) / 2) and words >= 0.8 * len(kinds)
+    return is_rule or is_dashed or is_worded or _is_units(row, typed)
 
 
 def _is_data(row: Row, typed: dict[int, str]) -> bool:
