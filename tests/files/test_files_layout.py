@@ -7,6 +7,7 @@ import zipfile
 from datetime import date
 
 import pytest
+from backports import zstd
 
 from ogive.core.errors import OgiveError, OgiveWarning
 from ogive.files import ReadOptions, _delimited, _limits, read
@@ -49,12 +50,15 @@ SAME = {
     "no last line end": CLEAN.rstrip(),
     "BOM": CLEAN.encode("utf-8-sig"),
     "UTF-16": CLEAN.encode("utf-16"),
-    "UTF-16 with no mark": CLEAN.encode("utf-16-be"),
-    "Windows-1252": CLEAN.encode("cp1252"),
+    "UTF-16, big end first": ("\ufeff" + CLEAN).encode("utf-16-be"),
+    "UTF-32": CLEAN.encode("utf-32"),
+    "a false declaration": "# encoding: cp1252\n" + CLEAN,
     "decomposed accents": CLEAN.replace("ö", "o\u0308"),
     "gzip": gzip.compress(CLEAN.encode()),
     "bzip2": bz2.compress(CLEAN.encode()),
     "xz": lzma.compress(CLEAN.encode()),
+    "zstd": zstd.compress(CLEAN.encode()),
+    "joined gzip files": gzip.compress(HEADER.encode()) + gzip.compress(ROWS.encode()),
     "title": "Prices\n" + CLEAN,
     "padded title": "Prices,,\n,,\n" + CLEAN,
     "title with commas": "Prices, by city, in 2024\n\n" + CLEAN,
@@ -89,6 +93,10 @@ def test_untidy_text_reads_as_the_clean_file(opened, habit):
     ("content", "warning"),
     [
         (HEADER + ",,EUR\n" + ROWS, "2 header rows"),
+        (HEADER + "-,-,-\n" + ROWS, "2 header rows"),
+        (HEADER + "\u2013,,\u2014\n" + ROWS, "2 header rows"),
+        (HEADER + "-,[name],-\n" + ROWS, "2 header rows"),
+        (HEADER + "-,-,cents\n" + ROWS, "2 header rows"),
         (HEADER + "date,name,EUR\nTag,Stadt,Preis\n" + ROWS, "3 header rows"),
         (CLEAN + "Total,,18.25\n", "row 5 .* is a total"),
         (CLEAN + "checked by the office\n", "row 5 .* is a note"),
@@ -163,6 +171,27 @@ def test_blocks_end_outside_quotes(opened, monkeypatch):
     assert table.where(29) == "row 60"
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("word", ["°C", "£5", "€", "é", "ÅÄÖ", "Łódź", "東京"])
+def test_short_unicode_text_is_never_taken_for_another_encoding(opened, word, encoding):
+    assert values(opened(f"{word}|y\r\n0|12.7\r\n".encode(encoding))) == {word: [0], "y": [12.7]}
+
+
+@pytest.mark.parametrize("rows", [0, 5000])
+def test_windows_1252_is_announced_unless_named(opened, rows):
+    content = ("name,n\n" + "plain,1\n" * rows + "Café €,2\n").encode("cp1252")
+    with pytest.warns(OgiveWarning, match=r"Windows-1252.*data\.encoding"):
+        assert opened(content).column("name")[-1] == "Café €"
+    assert opened(content, encoding="cp1252").column("name")[-1] == "Café €"
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf_16_with_no_mark_is_announced_unless_named(opened, encoding):
+    with pytest.warns(OgiveWarning, match=r"data\.encoding"):
+        assert values(opened(CLEAN.encode(encoding))) == TABLE
+    assert values(opened("city,n\nŁódź,1\n".encode(encoding), encoding=encoding)) == {"city": ["Łódź"], "n": [1]}
+
+
 def test_another_encoding_is_suspected_and_can_be_named(opened):
     content = "город,n\nОмск,1\n".encode("cp1251")
     with pytest.warns(OgiveWarning, match=r"data\.encoding"):
@@ -190,6 +219,7 @@ def test_zip_archives_hold_one_table(tmp_path):
         (CLEAN.replace("Bonn", '"Bonn'), {}, "row 3 of t.csv opens a quote"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-12], {}, "cut short"),
         (b"\x89PNG" + bytes(range(32)) * 4, {}, "not a table"),
+        ("名前、,n\n東京,1\n".encode("shift_jis"), {}, "data.encoding"),
         ("<!DOCTYPE html><p>Sign in", {}, "web page"),
         (CLEAN, {"header_row": 9}, "data.header_row=9"),
         (CLEAN, {"encoding": "klingon"}, "data.encoding"),
@@ -234,6 +264,11 @@ def test_rows_of_data_that_resemble_units_or_totals_are_kept(opened):
     assert opened("a,b\nunk,unk\n1,2\n3,4\n5,6\n", na_values=["unk"]).height == 4
     assert opened("a,b\nlow,low\n" + "1,2\n" * 5 + "low,low\n" + "3,4\n" * 5).height == 12
     assert opened("brand,city,y\nEsso,a,1\nShell,b,2\nTotal,c,3\n").height == 3
+
+
+@pytest.mark.parametrize("first", ["f,-,-", "m,-,-", "-,-,3", "-,NA,-"])
+def test_a_first_row_with_dashes_and_a_value_is_data(opened, first):
+    assert opened(f"sex,a,b\n{first}\n" + "m,1,2\n" * 6).height == 7
 
 
 def test_a_doubtful_header_is_reported(opened):

@@ -12,7 +12,7 @@ import polars as pl
 
 from ogive.core import OgiveError
 from ogive.files._options import ReadOptions
-from ogive.files._source import Source, column_names, shown
+from ogive.files._raw import RawTable, column_names, shown
 from ogive.files._text import MISSING
 from ogive.system import console
 
@@ -25,6 +25,7 @@ _NUMBER = re.compile(r"[-+\u2212($€£]{0,2}(\d[\d,' \xa0\u202f]*\.?\d*|\d[\d.]
 _TIME = re.compile(r"\d{1,4}[-/.:]\d{1,2}([-/.:]\d{1,4})?([T ][\d:.+\-Z APM]*)?|\d{1,2}[- ][A-Za-z]{3}[- ]\d{2,4}.*")
 _MISSING = re.compile(MISSING)
 _UNIT = re.compile(r"[(\[].*[)\]]|[%€$£]|°.?|[kcm]?m[²³23]?|[km]?g|[kM]?Wh?|\w+/[a-z]\w?|EUR|USD|GBP")
+_DASHES = re.compile(r"[-\u2013\u2014]+")
 _TOTAL = re.compile(r"(?i)(grand )?(totals?|sum|summe|gesamt|insgesamt|totaal|totale|合计|合計|итого):?")
 _NOTE = re.compile(r"(?i)#\s|```|\*|©|(source|notes?|quelle)\s*:|\(\d+ rows?\b|end of ")
 
@@ -150,7 +151,16 @@ def _is_subheader(row: Row, typed: dict[int, str], later: Sequence[Row]) -> bool
     worded = [place for place in typed if place < len(row) and cell_kind(row[place]) == "word"]
     words = sum(not any(cell_kind("".join(other[place : place + 1])) == "word" for other in later) for place in worded)
     is_rule = any(row) and all(re.fullmatch(r":?[-=]{3,}:?|", cell) for cell in row)
-    return is_rule or _is_units(row, typed) or (words >= max(2, len(typed) / 2) and words >= 0.8 * len(kinds))
+    rest = [(place, cell) for place, cell in enumerate(row) if cell and not _DASHES.fullmatch(cell)]
+    is_dashed = (
+        any(map(_DASHES.fullmatch, row))
+        and all(  # a dash stands for "no unit"
+            (place in worded or _UNIT.fullmatch(cell[:50])) and not any(cell in other for other in later)
+            for place, cell in rest
+        )
+    )
+    is_worded = words >= max(2, len(typed) / 2) and words >= 0.8 * len(kinds)
+    return is_rule or is_dashed or is_worded or _is_units(row, typed)
 
 
 def _is_data(row: Row, typed: dict[int, str]) -> bool:
@@ -172,7 +182,7 @@ def _are_loose_numbers(row: Row) -> bool:
     return all(c.isdecimal() and len(c) < 50 for c in cells) and any(int(b) != int(a) + 1 for a, b in pairwise(cells))
 
 
-def to_source(name: str, rows: Sequence[Row], layout: Layout, body: pl.DataFrame, separator: str | None) -> Source:
+def to_raw_table(name: str, rows: Sequence[Row], layout: Layout, body: pl.DataFrame, separator: str | None) -> RawTable:
     """Name and trim `body`, which holds every row from `layout.start` on as text."""
     if layout.doubt:
         console.warn(f"{name} {layout.doubt}")
@@ -198,7 +208,7 @@ def to_source(name: str, rows: Sequence[Row], layout: Layout, body: pl.DataFrame
         places = places[1:]
     names = column_names(name, [written[place] for place in places])
     numbers = np.flatnonzero(keep) + layout.start + 1
-    return Source(
+    return RawTable(
         name, names, body.height, lambda at: columns[places[at]], numbers, separator, untyped=True, top_rows=rows[:100]
     )
 
