@@ -11,7 +11,7 @@ from pathlib import Path
 import polars as pl
 
 ROWS = 20_000
-OUTPUT = Path(__file__).parents[1] / "src" / "ogive" / "_examples" / "flights.parquet"
+OUTPUT = Path(__file__).parents[1] / "src" / "ogive" / "data" / "examples" / "flights.parquet"
 
 
 def main() -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import polars as pl
 
-OUTPUT = Path(__file__).parents[1] / "src" / "ogive" / "_examples" / "weather.parquet"
+OUTPUT = Path(__file__).parents[1] / "src" / "ogive" / "data" / "examples" / "weather.parquet"
 READINGS = ["temp", "dewp", "humid", "wind_speed", "precip", "pressure", "visib"]
 FASTEST_WIND = 200  # miles an hour; the source has one reading of 1,048
 

@@ -103,7 +103,7 @@ def test_every_built_in_model_passes(model):
 
 def test_the_list_of_built_in_models_is_whole():
     plugins = registry.discover().plugins
-    shipped = {plugin.name for plugin in plugins if plugin.origin.startswith(str(registry._places.shipped("plugins")))}
+    shipped = {plugin.name for plugin in plugins if plugin.origin.startswith(str(registry.places.shipped("plugins")))}
     assert shipped == {*TABLE_MODELS, *SERIES_MODELS}
 
 
@@ -117,7 +117,7 @@ def test_the_list_of_built_in_models_is_whole():
         (Unused, "gradients", "no gradient reaches spare"),
         (RootOfZero, "gradients", "not finite for layer.weight"),
         (OneHeadOnly, "heads", "with head=point"),
-        (Stray, "guard", "test_check.py"),
+        (Stray, "guard", "test_conformance.py"),
         (Shares, "members", "share layer.gain"),
         (CountsInPython, "engines", "engine"),
         (Forgets, "save and load", "predicts differently"),

@@ -138,7 +138,7 @@ def test_any_number_of_rows_trains_and_none_is_dropped(rows):
 
 
 def test_every_training_row_is_seen_once_an_epoch_and_held_out_rows_never():
-    sampler = ogive.TableDataModule(table(100), target="y", test=0, val=0.2, batch_size=16)._sampler(5)
+    sampler = ogive.TableDataModule(table(100), target="y", test=0, val=0.2, batch_size=16).prepared.sampler(5)
     epoch = sampler.batches(3, 0, sampler.steps_per_epoch, everything=False, device=torch.device("cpu"))
     assert sorted(sampler.held_out.flatten().tolist()) == list(range(100))
     for seen, held in zip(epoch.transpose(0, 1), sampler.held_out, strict=True):
@@ -181,7 +181,7 @@ def test_calibrated_quantiles_never_cross_on_extreme_inputs(head):
 
 def test_test_rows_reach_neither_encoders_nor_weights():
     frame = table()
-    is_test = pl.int_range(pl.len()).is_in(ogive.TableDataModule(frame, target="y")._test.index.tolist())
+    is_test = pl.int_range(pl.len()).is_in(ogive.TableDataModule(frame, target="y").prepared.test.index.tolist())
     changed, same = fitted(frame.with_columns(pl.all() * pl.when(is_test).then(1000).otherwise(1))), fitted(frame)
     assert changed._codec == same._codec
     assert torch.equal(weights(changed), weights(same))
@@ -198,8 +198,8 @@ def test_with_a_time_column_splits_follow_it_and_the_calendar_is_learned():
     days = pl.date_range(datetime.date(2021, 1, 1), datetime.date(2022, 12, 31), eager=True).shuffle(seed=0)
     frame = pl.DataFrame({"day": days, "y": 5.0 * (days.dt.weekday() > 5)})
     data = ogive.TableDataModule(frame, target="y", time="day", val=0.2)
-    tested, held = days[data._test.index.numpy()], days[data._sampler(1).held_out[0].numpy()]
-    assert tested.min() > held.max() == days[data._train].max()
+    tested, held = days[data.prepared.test.index], days[data.prepared.sampler(1).held_out[0].numpy()]
+    assert tested.min() > held.max() == days[data.prepared.rows].max()
     assert (held.max() - held.min()).days + 1 == len(held)
     assert fitted(frame, time="day").metrics["test/rmse"] < 0.1
 
@@ -214,4 +214,4 @@ def test_pandas_comes_back_as_pandas_with_its_index(model):
 def test_texts_that_look_the_same_are_one_level():
     names = ["Oak Hill", "Oak\u00a0Hill", "\u00c9lm", "E\u0301lm"] * 5
     data = ogive.TableDataModule(pl.DataFrame({"town": names, "y": range(20)}), target="y", test=0)
-    assert data._source.tensors["categorical"][:4, 0].tolist() == [1, 1, 2, 2]
+    assert data.prepared.source.tensors["categorical"][:4, 0].tolist() == [1, 1, 2, 2]

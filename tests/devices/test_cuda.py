@@ -4,14 +4,14 @@ import numpy as np
 import polars as pl
 import pytest
 import torch
-from ogive.training.fit import fit
 from support import recorded_graphs
 from support.small_jobs import SERIES_MODELS, TABLE_MODELS, keys_for, write_data
 from torch import nn
 
 import ogive
+from ogive.plugin.blueprint import build_members
 from ogive.training import runners
-from ogive.training.members import build_members
+from ogive.training.fitting import fit
 from ogive.training.recipe import Recipe
 from ogive.training.setup import Settings
 
@@ -80,7 +80,7 @@ def trained(data, monkeypatch):
             device_bytes=budget,
             trainer={"accelerator": device, "precision": precision},
         )
-        outcome = fit(members, data._source, data._sampler(2), settings)
+        outcome = fit(members, data.prepared.source, data.prepared.sampler(2), settings)
         assert (outcome.engine, outcome.device.type) == (engine, device)
         return torch.cat([weight.detach().cpu().flatten() for member in members for weight in member.parameters()])
 

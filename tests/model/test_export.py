@@ -36,7 +36,7 @@ def assert_exports(model, frame, folder):
 
 def documented():
     """The functions that docs/elsewhere.md gives for making the inputs."""
-    page = (Path(__file__).parents[1] / "docs" / "elsewhere.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs" / "elsewhere.md").read_text(encoding="utf-8")
     functions = {}
     for block in re.findall(r"```python\n(.*?)```", page.partition("## ONNX")[2], re.DOTALL):
         if "def " in block:

@@ -1,6 +1,7 @@
 import copy
 import json
 import pickle
+from dataclasses import make_dataclass
 from pathlib import Path
 
 import polars as pl
@@ -9,6 +10,7 @@ import torch
 from support.small_models import SERIES_KEYS, quick, series, series_model, table, table_model
 
 import ogive
+from ogive.model.formats import FORMAT
 
 LOOSE = """
 import ogive, torch
@@ -72,16 +74,18 @@ def test_a_model_of_a_loose_plugin_pickles_and_needs_its_plugin(tmp_path, monkey
 @pytest.mark.parametrize(
     ("path", "value", "complaint"),
     [
-        ("format", 2, "has format 2, and this Ogive reads format 1. Upgrade"),
+        ("format", 3, "has format 3, and this Ogive reads format 2. Upgrade"),
+        ("versions.arithmetic", 2, "version 2 of Ogive's arithmetic, and version 1 is installed"),
+        ("levels.3", 0.002, "its levels are not those of its format"),
         ("format", "1" * 9999, "not a version number"),
         ("members", 10**9, "members does not match"),
-        ("plugin", ["linear"], "model.plugin is of the wrong type"),
+        ("plugin", ["linear"], "model.plugin is not valid"),
         ("plugin", "dense", "does not match the plugin"),
         ("arguments.embedding", 10**10, "far larger network than its weights"),
         ("arguments.embedding", 5, "does not fit the plugin"),
-        ("encoding.upper", 10**30, "encoding.upper is of the wrong type or size"),
-        ("encoding.scaling.scale", float("nan"), "scaling.scale is of the wrong type"),
-        ("encoding.encoder.columns.1.scale", 0, r"columns\[1\] holds an impossible value"),
+        ("encoding.upper", 10**400, "encoding.upper is not valid"),
+        ("encoding.scaling.scale", float("nan"), "scaling.scale is not valid"),
+        ("encoding.encoder.columns.1.scale", 0, r"columns.1.numeric.scale is not valid"),
         ("encoding.encoder.columns.0.levels", ["a", "a", "c", "d"], "damaged"),
         ("encoding.encoder.columns.0.name", "\ud800", "damaged"),
         ("encoding.encoder.columns.2.zone", "Mars/Olympus", "damaged"),
@@ -120,3 +124,36 @@ def test_a_model_saved_in_any_released_format_predicts_what_it_did(folder):
     found, expected = ogive.load(folder).predict(folder / "input.csv"), pl.read_csv(folder / "expected.csv")
     columns = ["mean", "q0.05", "q0.5", "q0.95"]
     torch.testing.assert_close(found[columns].to_torch(), expected[columns].to_torch(), rtol=1e-4, atol=1e-4)
+
+
+def test_every_released_format_has_samples():
+    assert {folder.name for folder in Path(__file__).parent.glob("saved/*")} == {
+        f"format{n + 1}" for n in range(FORMAT)
+    }
+
+
+def test_a_new_field_of_the_spec_leaves_saved_models_readable(tmp_path, monkeypatch):
+    table_model().save(tmp_path)
+    grown = make_dataclass("Spec", [("novelty", int, 7)], bases=(ogive.Spec,), frozen=True)
+    monkeypatch.setattr("ogive.encoding.encoder.Spec", grown)
+    loaded = ogive.load(tmp_path)
+    assert loaded._forecaster.spec.novelty == 7
+    assert loaded.predict(table(5)).equals(table_model().predict(table(5)))
+
+
+def test_a_model_is_refused_by_another_version_of_its_plugin(tmp_path, monkeypatch):
+    (tmp_path / "plugins").mkdir()
+    (plugin := tmp_path / "plugins" / "loose.py").write_text(LOOSE)
+    monkeypatch.chdir(tmp_path)
+    quick(table(), "loose_net", steps=2).save("saved")
+    plugin.write_text(LOOSE.replace('"loose_net"', '"loose_net", version=2'))
+    with pytest.raises(ogive.OgiveError, match='version 1 of the plugin "loose_net", and version 2 is installed'):
+        ogive.load("saved")
+
+
+def test_a_pickle_of_format_1_opens():
+    folder = Path(__file__).parent / "saved" / "format1" / "gru"
+    contents = (folder / "model.json").read_text(), (folder / "weights.safetensors").read_bytes(), {"val/crps": 1.5}
+    model = pickle.loads(b"cogive._model\n_unpickled\n" + pickle.dumps(contents, 0)[:-1] + b"R.")
+    assert model.metrics == {"val/crps": 1.5}
+    assert model.predict(folder / "input.csv").equals(ogive.load(folder).predict(folder / "input.csv"))

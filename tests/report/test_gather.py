@@ -8,7 +8,6 @@ from scipy import stats
 from support.small_models import SERIES_KEYS, quick, series, table
 
 import ogive
-from ogive import report
 from ogive.predict import grid
 from ogive.report import gather
 
@@ -16,8 +15,8 @@ from ogive.report import gather
 @pytest.fixture
 def reported(tmp_path, monkeypatch):
     """Runs a quick fit, and gives the model, the report's facts and its page."""
-    seen, page = [], report.page
-    monkeypatch.setattr(report, "page", lambda facts: seen.append(facts) or page(facts))
+    seen, page = [], gather.page
+    monkeypatch.setattr(gather, "page", lambda facts: seen.append(facts) or page(facts))
 
     def run(*arguments, **keys):
         model = quick(*arguments, out=tmp_path / "run", **keys)
@@ -91,7 +90,7 @@ def test_the_pit_of_a_perfect_forecast_with_point_masses_is_uniform():
 
 
 def test_a_failed_report_does_not_lose_the_run(tmp_path, monkeypatch):
-    monkeypatch.setattr(report, "page", lambda facts: 1 / 0)
+    monkeypatch.setattr(gather, "page", lambda facts: 1 / 0)
     with pytest.warns(ogive.OgiveWarning, match="report could not be made"):
         ogive.fit(table(), "linear", target="y", out=tmp_path, overrides=["optim.steps=2"])
     assert ogive.load(tmp_path).metrics == json.loads((tmp_path / "metrics.json").read_text())

@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ogive import report
 from ogive.report import chart, plots
+from ogive.report.facts import EmbeddingMap, Facts, Fan, Importance, Outcomes
+from ogive.report.page import page
 
 
 class Parsed(HTMLParser):
@@ -26,7 +27,7 @@ class Parsed(HTMLParser):
 
 def page_with(name, columns=1):
     values, names = np.linspace(0.1, 0.9, 5), [name + " " * at for at in range(columns)]
-    facts = report.Facts(
+    facts = Facts(
         target=name,
         kind="forecast",
         summary=name,
@@ -34,16 +35,16 @@ def page_with(name, columns=1):
         scores={"crps": 1.5, "coverage90": 0.875},
         baseline={"crps": 2.0},
         history=[{"step": 1, "train/loss": 1.0}],
-        outcomes=report.Outcomes(values, values, values, np.ones(5)),
+        outcomes=Outcomes(values, values, values, np.ones(5)),
         roles=dict.fromkeys(names, name),
         warnings=names,
         settings={name: name},
-        fans=[report.Fan(name, np.arange(5), values, values[None])],
-        importance=[report.Importance(column, 1.0, 0.1) for column in names],
-        maps=[report.EmbeddingMap(name, [name, "other"], np.eye(2), 1_000_000)],
+        fans=[Fan(name, np.arange(5), values, values[None])],
+        importance=[Importance(column, 1.0, 0.1) for column in names],
+        maps=[EmbeddingMap(name, [name, "other"], np.eye(2), 1_000_000)],
         notes={"importance": name, "maps": name},
     )
-    return report.page(facts)
+    return page(facts)
 
 
 @pytest.mark.parametrize(
@@ -67,7 +68,7 @@ def test_long_and_unprintable_names_and_many_columns_stay_small():
 
 
 def test_coverage_counts_weights():
-    outcomes = report.Outcomes(None, None, np.array([0.01, 0.1, 0.5, 0.8]), np.array([1, 2, 3, 4]))
+    outcomes = Outcomes(None, None, np.array([0.01, 0.1, 0.5, 0.8]), np.array([1, 2, 3, 4]))
     np.testing.assert_allclose(plots.coverage(outcomes, np.array([0.5, 0.9])), [0.3, 0.9])
 
 

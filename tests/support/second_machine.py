@@ -70,7 +70,7 @@ def _command(arguments, folder, report):
         contextlib.chdir(folder),
         contextlib.redirect_stdout(output),
         contextlib.redirect_stderr(output),
-        contextlib.nullcontext() if report else patch("ogive.run.job.write_report"),
+        contextlib.nullcontext() if report else patch("ogive.run.pipeline.write_report"),
     ):
         status = main(list(map(str, arguments)))
     in_steps = crossings[_marks[0] : _marks[-1]] if _marks else []

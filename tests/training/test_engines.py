@@ -7,11 +7,11 @@ import numpy as np
 import polars as pl
 import pytest
 import torch
-from ogive.training.fit import fit
 from torch import nn
 
 import ogive
-from ogive.training.members import build_members
+from ogive.plugin.blueprint import build_members
+from ogive.training.fitting import fit
 from ogive.training.recipe import Recipe
 from ogive.training.setup import Settings
 
@@ -38,12 +38,12 @@ def data():
 
 def train(members, data, engine, steps, **recipe):
     settings = Settings(recipe=Recipe(steps=steps, **recipe), engine=engine, trainer={"accelerator": "cpu"})
-    outcome = fit(members, data._source, data._sampler(len(members)), settings)
+    outcome = fit(members, data.prepared.source, data.prepared.sampler(len(members)), settings)
     assert (outcome.engine, outcome.steps) == (engine, steps)
 
 
 def by_hand(net, position, members, data, optimizer, steps, clip=0.0, scheduler=None):
-    sampler, tensors = data._sampler(members), data._source.tensors
+    sampler, tensors = data.prepared.sampler(members), data.prepared.source.tensors
     epochs = [sampler.batches(e, 0, sampler.steps_per_epoch, everything=False, device=CPU) for e in range(10)]
     for rows in torch.cat(epochs)[:steps, position]:
         prediction = net(ogive.Rows(tensors["numeric"][rows], tensors["categorical"][rows].long()))[:, 0]
@@ -123,7 +123,9 @@ def test_compiled_validation_gives_the_losses_of_eager_torch(monkeypatch):
     def losses(engine):
         members = build_members(lambda: Net(data.spec, ogive.heads.Point()), 3, seed=0)
         settings = Settings(recipe=Recipe(steps=18), engine=engine, trainer={"accelerator": "cpu"})
-        return [row["val/loss"] for row in fit(members, data._source, data._sampler(3), settings).history]
+        return [
+            row["val/loss"] for row in fit(members, data.prepared.source, data.prepared.sampler(3), settings).history
+        ]
 
     eager = losses("plain")
     monkeypatch.delattr("ogive.training.engine.held_out_losses")  # so that falling back to it would fail

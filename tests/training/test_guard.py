@@ -4,10 +4,10 @@ import warnings
 import numpy as np
 import pytest
 import torch
-from ogive.core.contracts import Batch, Rows, Spec
 from torch import nn
 from torch.nn import functional
 
+from ogive.core import Batch, Rows, Spec
 from ogive.core.errors import OgiveError, OgiveWarning
 from ogive.heads import Point
 from ogive.nn.recurrent import LSTM

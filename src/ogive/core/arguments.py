@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import types
 import typing
 from collections.abc import Callable, Iterator, KeysView, Mapping, Sequence
 from typing import Annotated, Any
@@ -42,17 +43,24 @@ def checked(
 
 def converted(value: Any, hint: Any, name: str) -> Any:
     """A lone value may stand for a list of one. A type that no config could hold is the plugin's own affair."""
-    if hint is Any or (validator := adapter(hint)) is None:
+    if not _is_of_data(hint):
         return value
     given, faults = plain(value), []
     as_list = [] if given is None else [given]
     for candidate in [tuple(given)] if isinstance(given, list) else [given, tuple(as_list), as_list]:
         try:  # a number may name a column, but neither text nor true is a number
-            (result,) = validator.validate_python([candidate], strict=isinstance(given, str | bool))
-            return result if is_data(result) else value
+            (result,) = adapter(hint).validate_python([candidate], strict=isinstance(given, str | bool))
+            return result
         except ValueError as fault:
             faults.append(wanted(fault))
     raise OgiveError(f"{name} must be {faults[faults[0] == 'a list' and len(faults) > 1]}, not {value!r}.")
+
+
+def _is_of_data(hint: Any) -> bool:
+    origin, parts = typing.get_origin(hint), typing.get_args(hint)
+    if origin in (typing.Union, types.UnionType, Sequence, list, tuple):
+        return all(map(_is_of_data, parts))
+    return hint in (bool, int, float, str, type(None), ...) or origin in (Annotated, typing.Literal)
 
 
 def parameters(function: Callable[..., Any], skip: Sequence[str] = ()) -> dict[str, inspect.Parameter]:

@@ -11,10 +11,10 @@ _WORDING = {  # by the start of the type of pydantic's error
     "finite_": "a number",
     "string_": "text",
     "bool_": "true or false",
-    "greater_than_equal": "{ge} or more",
-    "greater_than": "above {gt}",
-    "less_than_equal": "{le} or less",
-    "less_than": "below {lt}",
+    "greater_than_equal": "{ge:g} or more",
+    "greater_than": "above {gt:g}",
+    "less_than_equal": "{le:g} or less",
+    "less_than": "below {lt:g}",
     "literal_": "one of {expected}",
     "sequence_": "a list",
     "is_instance_of": "a list",
@@ -23,20 +23,14 @@ _WORDING = {  # by the start of the type of pydantic's error
 }
 
 
-@functools.cache
-def _adapter(hint: Any) -> Any:
+def _new_adapter(hint: Any) -> Any:
     import pydantic  # here, so that help is instant
 
     config = pydantic.ConfigDict(allow_inf_nan=False, coerce_numbers_to_str=True, extra="forbid")
     return pydantic.TypeAdapter(list[hint], config=config)  # a dataclass takes a config only from around it
 
 
-def adapter(hint: Any) -> Any:
-    """pydantic's adapter for a list of `hint`, or None for a type that it does not know."""
-    try:
-        return _adapter(hint)
-    except (TypeError, RuntimeError):
-        return None
+adapter: Any = functools.cache(_new_adapter)  # for a list of the type
 
 
 def wanted(fault: Any) -> str:
@@ -51,13 +45,13 @@ def wanted(fault: Any) -> str:
 
 
 def to_json(record: Any) -> dict[str, Any]:
-    return _adapter(type(record)).dump_python([record], mode="json", warnings=False)[0]
+    return adapter(type(record)).dump_python([record], mode="json", warnings=False)[0]
 
 
 def from_json(kind: type[_Record], saved: Any, place: str) -> _Record:
     """A field that is absent takes its default. Raises a `ValueError` that names the first faulty one."""
     try:
-        return _adapter(kind).validate_json(json.dumps([saved]), strict=True)[0]
+        return adapter(kind).validate_json(json.dumps([saved]), strict=True)[0]
     except ValueError as fault:
         error = fault.errors()[0]  # type: ignore[attr-defined]
         path = ".".join(map(str, [place, *error["loc"][1:]]))

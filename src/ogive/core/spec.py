@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+from ogive.core.records import from_json
+
 
 @dataclass(frozen=True)
 class Spec:
@@ -27,10 +29,4 @@ class Spec:
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Spec":
         """The inverse of `dataclasses.asdict`, after a trip through JSON."""
-
-        def restore(value: Any) -> Any:
-            if isinstance(value, dict):
-                return cls.from_json(value)
-            return tuple(value) if isinstance(value, list) else value
-
-        return cls(**{name: restore(value) for name, value in fields.items()})
+        return from_json(cls, fields, "spec")

@@ -2,9 +2,9 @@
 
 from ogive.data import examples
 from ogive.data.module import SeriesDataModule, TableDataModule
+from ogive.data.panel import PreparedSeries
 from ogive.data.prepared import Prepared, source_of
 from ogive.data.rows import RowSource
-from ogive.data.series.prepared import PreparedSeries
 from ogive.data.series.windows import ForecastSource, MatrixSource, SequenceSource
 from ogive.data.source import Sampler, Source, gather_to
 from ogive.data.table import PreparedTable

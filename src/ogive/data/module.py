@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from ogive.core import Batch, OgiveError, Spec, checked
+from ogive.data.panel import PreparedSeries
 from ogive.data.prepared import Prepared, source_of
-from ogive.data.series.prepared import PreparedSeries
 from ogive.data.source import Source
 from ogive.data.table import PreparedTable
 from ogive.encoding import DataOptions, SeriesOptions

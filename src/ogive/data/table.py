@@ -8,8 +8,8 @@ import torch
 
 from ogive import files
 from ogive.core import OgiveError, listing
+from ogive.data import splits
 from ogive.data.prepared import Prepared, source_of
-from ogive.data.series import splits
 from ogive.encoding import (
     Arrays,
     DataOptions,

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from ogive.core.errors import OgiveError
+from ogive.core import OgiveError
 from ogive.files._raw import RawTable, column_names
 from ogive.files._text import as_text
 

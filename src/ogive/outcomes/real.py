@@ -14,7 +14,7 @@ _MOST_CELLS = 60_000  # predictions that calibration looks at
 
 
 class Real:
-    """All that follows from the kind of target: how members are weighted and calibrated, and what they are judged by."""
+    """What follows from the kind of target: how members are weighted and calibrated, and how they are judged."""
 
     def __init__(self, codec: Codec) -> None:
         self._bounds = codec.lower, codec.upper

@@ -103,7 +103,7 @@ def held(folder: Path) -> Iterator[None]:
 
 @contextmanager
 def _locked(folder: Path) -> Iterator[None]:
-    """Not filelock: it needs a file in the folder, which kill -9 leaves and which cannot be removed without a race."""
+    """The folder itself is locked. filelock would leave a file of its own there, even after a refused run."""
     if sys.platform == "win32":
         yield
         return

@@ -60,4 +60,5 @@ def _in_workers(job: Job, fold: _Fold) -> Model | None:
 def _trained(job: Job, fold: _Fold, modules: Sequence[str] = ()) -> Model | None:
     for module in modules:
         importlib.import_module(module)
-    return (fitted := run(job, fold)) and Model(fitted)
+    fitted = run(job, fold)
+    return None if fitted is None else Model(fitted)

@@ -3,10 +3,3 @@
 from torch.utils import _pytree as pytree
 
 __all__ = ["pytree"]
-import torch
-
-foreach_lerp_, foreach_mul_ = torch._foreach_lerp_, torch._foreach_mul_
-
-
-def is_view(t):
-    return t._base is not None

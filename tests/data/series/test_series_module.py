@@ -6,9 +6,12 @@ import numpy as np
 import polars as pl
 import pytest
 import torch
+from support.examples import gathered
 
+from ogive import SeriesDataModule
 from ogive.core.errors import OgiveError
-from ogive.data.series import SeriesDataModule
+from ogive.data import PreparedSeries
+from ogive.encoding import SeriesOptions
 from ogive.scoring.seasonal import seasonal_naive
 
 pytestmark = pytest.mark.filterwarnings("ignore::ogive.core.errors.OgiveWarning")
@@ -48,13 +51,13 @@ def test_short_series_are_listed(frame):
 def test_several_columns_can_name_a_series_and_be_static_too(frame):
     both = pl.concat([frame.with_columns(shop=shop) for shop in (10, 2)])
     data = SeriesDataModule(both, **KEYS | {"series": ["shop", "id"]}, static=["id"])
-    keys = data._codec.to_predict(data._codec.read(both)).keys
+    keys = data.prepared.codec.to_predict(data.prepared.codec.read(both)).keys
     assert keys.filter(t=100).rows() == [(2, "007", 100), (2, "7", 100), (10, "007", 100), (10, "7", 100)]
     assert data.spec.static.levels == (3,)
 
 
 def test_scoring_covers_what_follows_the_training_period_once(frame):
-    codec = SeriesDataModule(frame.filter(pl.col("t") < 90), **KEYS, lookback=10, test=0)._codec
+    codec = SeriesDataModule(frame.filter(pl.col("t") < 90), **KEYS, lookback=10, test=0).prepared.codec
     examples = codec.to_score(codec.read(frame))
     assert examples.keys.with_columns(y=examples.truth).equals(frame.filter(pl.col("t") >= 90).drop("x"))
     assert examples.step.tolist() == [1, 2, 3, 4, 1, 2, 3, 4, 1, 2] * 2
@@ -69,26 +72,27 @@ def test_scoring_covers_what_follows_the_training_period_once(frame):
 
 
 def test_a_test_file_continues_the_history(frame):
-    whole = SeriesDataModule(frame, **KEYS, test=0.2)._test
+    data = SeriesDataModule(frame, **KEYS, test=0.2)
+    whole = data.prepared.test
     earlier, later = frame.filter(pl.col("t") < 80), frame.filter(pl.col("t") >= 80)
-    parted = SeriesDataModule(earlier, **KEYS, test_path=later)._test
+    parted = SeriesDataModule(earlier, **KEYS, test_path=later).prepared.test
     assert parted.keys.equals(whole.keys)
-    assert torch.equal(*(each.source.gather(each.index).inputs.target for each in (parted, whole)))
+    assert torch.equal(*(gathered(data, each).inputs.target for each in (parted, whole)))
     with pytest.raises(OgiveError, match="must come after"):
         SeriesDataModule(later, **KEYS, test_path=earlier)
 
 
 def test_backtest_folds_are_consecutive_and_each_follows_its_training(frame):
-    folds = [SeriesDataModule(frame, **KEYS, _fold=(fold, 3)) for fold in range(3)]
-    assert [t for data in folds for t in data._test.keys.filter(id="7")["t"]] == list(range(70, 100))
-    assert [data._codec.trained_until for data in folds] == [69, 79, 89]
+    folds = [PreparedSeries(frame, SeriesOptions(**KEYS | {"series": ["id"]}), 0, fold=(fold, 3)) for fold in range(3)]
+    assert [t for data in folds for t in data.test.keys.filter(id="7")["t"]] == list(range(70, 100))
+    assert [data.codec.trained_until for data in folds] == [69, 79, 89]
 
 
 def test_weights_reach_the_batches_and_the_scores(frame):
     weighted = frame.with_columns(w=pl.col("t") % 2 * 5)
     data = SeriesDataModule(weighted, **KEYS, weight="w")
-    assert set(data._test.keys["t"] % 2) == {1}
-    assert set(data._source.gather(data._training.index).weight.flatten().tolist()) == {0, 1}
+    assert set(data.prepared.test.keys["t"] % 2) == {1}
+    assert set(data.prepared.source.gather(data.prepared._training.index).weight.flatten().tolist()) == {0, 1}
 
 
 def test_a_wide_table_is_the_long_one(frame, tmp_path):
@@ -96,9 +100,9 @@ def test_a_wide_table_is_the_long_one(frame, tmp_path):
     long = frame.with_columns(t=pl.concat([days, days]), x=pl.col("x").first().over("t"), id=pl.col("id") + "b")
     long.pivot("id", index=["t", "x"], values="y").write_csv(tmp_path / "wide.csv")
     wide = SeriesDataModule(tmp_path / "wide.csv", layout="wide", time="t", past=["x"], horizon=4)
-    expected = SeriesDataModule(long, **KEYS)._source.tensors
-    assert all(torch.equal(tensor, expected[name]) for name, tensor in wide._source.tensors.items())
-    keys = wide._codec.to_predict(wide._codec.read(tmp_path / "wide.csv")).keys
+    expected = SeriesDataModule(long, **KEYS).prepared.source.tensors
+    assert all(torch.equal(tensor, expected[name]) for name, tensor in wide.prepared.source.tensors.items())
+    keys = wide.prepared.codec.to_predict(wide.prepared.codec.read(tmp_path / "wide.csv")).keys
     assert (keys.columns, keys.row(0)) == (["series", "t"], ("007b", date(2024, 4, 10)))
 
 
@@ -128,14 +132,14 @@ def test_the_baseline_repeats_the_last_cycle_and_covers():
     rng = np.random.default_rng(0)
     values = np.tile(rng.normal(size=6) * 10, 500) + rng.normal(size=3000)
     data = SeriesDataModule(pl.DataFrame({"y": values}), target="y", horizon=6, seasons=[6], test=0.3)
-    low, median, high = seasonal_naive(data, LEVELS).numpy().T
+    low, median, high = seasonal_naive(data.prepared, LEVELS).numpy().T
     np.testing.assert_allclose(median, values[-906:-6], atol=1e-9)
-    assert ((low < data._test.truth) & (data._test.truth < high)).mean() == pytest.approx(0.9, abs=0.03)
+    assert ((low < data.prepared.test.truth) & (data.prepared.test.truth < high)).mean() == pytest.approx(0.9, abs=0.03)
 
 
 def test_the_baseline_for_labels_is_a_linear_fit(frame):
     data = SeriesDataModule(frame.with_columns(y=3 * pl.col("x") + 1), **KEYS | {"horizon": 0})
-    np.testing.assert_allclose(seasonal_naive(data, LEVELS)[:, 1], data._test.truth, atol=1e-5)
+    np.testing.assert_allclose(seasonal_naive(data.prepared, LEVELS)[:, 1], data.prepared.test.truth, atol=1e-5)
 
 
 def test_a_pass_over_matrices_gives_every_series_with_its_own_labels():
@@ -149,5 +153,6 @@ def test_a_pass_over_matrices_gives_every_series_with_its_own_labels():
 
 
 def test_a_lookback_of_one_still_gets_a_usable_scale(frame):
-    test = SeriesDataModule(frame, **KEYS, lookback=1)._test
-    assert 0.3 < test.source.gather(test.index).target.abs().median() < 5
+    data = SeriesDataModule(frame, **KEYS, lookback=1)
+    test = data.prepared.test
+    assert 0.3 < gathered(data, test).target.abs().median() < 5

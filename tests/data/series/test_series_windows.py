@@ -8,11 +8,15 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support.examples import gathered, restored
 from torch.utils._pytree import tree_leaves
 
+from ogive import SeriesDataModule
+from ogive.core import from_json, to_json
 from ogive.core.errors import OgiveError
-from ogive.data.series import SeriesCodec, SeriesDataModule
+from ogive.data import source_of
 from ogive.data.series.windows import MatrixSource
+from ogive.encoding import SeriesCodec
 from ogive.encoding.series import stages
 
 pytestmark = pytest.mark.filterwarnings("ignore::ogive.core.errors.OgiveWarning")
@@ -39,8 +43,8 @@ def random_panel(seed):
 
 
 def forecast_inputs(data, frame):
-    examples = data._codec.to_predict(data._codec.read(frame))
-    return examples, examples.source.gather(examples.index).inputs
+    examples = data.prepared.codec.to_predict(data.prepared.codec.read(frame))
+    return examples, gathered(data, examples).inputs
 
 
 def assert_same(first, second):
@@ -55,13 +59,13 @@ def test_windows_match_a_plain_reference(seed, lookback, horizon, gap):
     data = SeriesDataModule(frame, **KEYS, lookback=lookback, horizon=horizon, gap=gap, test=0, val=0, scale=False)
     rows = {(row["id"], row["t"]): row for row in frame.iter_rows(named=True)}
     last = dict(frame.drop_nulls("y").group_by("id").agg(pl.col("t").max()).rows())
-    index = data._training.index
-    batch = data._source.gather(index)
+    index = data.prepared._training.index
+    batch = data.prepared.source.gather(index)
 
     def column(name, series, times):
         return [rows.get((series, t), {}).get(name) if t <= last[series] else None for t in times]
 
-    found = data._history.panel.keys(stages.anchor_of(index.numpy())).rows()
+    found = data.prepared.history.panel.keys(stages.anchor_of(index.numpy())).rows()
     for at, (series, now) in enumerate(found):
         times = [now + 3 * step for step in range(1 - lookback, gap + horizon + 1)]
         seen, ahead = column("y", series, times[:lookback]), column("y", series, times[-horizon:])
@@ -95,12 +99,15 @@ def test_windows_match_a_plain_reference(seed, lookback, horizon, gap):
 def test_nothing_after_the_origin_reaches_a_window(seed, lookback, horizon, gap):
     frame = random_panel(seed)
     data = SeriesDataModule(frame, **KEYS, lookback=lookback, horizon=horizon, gap=gap, test=0, val=0)
-    codec, index = data._codec, data._training.index[seed % len(data._training.index)][None]
-    series, now = data._history.panel.keys(stages.anchor_of(index.numpy())).row(0)
+    codec, index = data.prepared.codec, data.prepared._training.index[seed % len(data.prepared._training.index)][None]
+    series, now = data.prepared.history.panel.keys(stages.anchor_of(index.numpy())).row(0)
     is_unknown = (pl.col("t") > now) | (pl.col("id") != series)
     changed = frame.with_columns(pl.when(is_unknown).then(pl.col(x) * 1e3 + 7).otherwise(x).alias(x) for x in "yp")
     history = codec.history(codec.read(changed))
-    assert_same(data._source.gather(index).inputs, codec.source(history, data._cuts.edges).gather(index).inputs)
+    assert_same(
+        data.prepared.source.gather(index).inputs,
+        source_of(codec, codec.encode(history, data.prepared.cuts.edges)).gather(index).inputs,
+    )
 
 
 def test_scaled_windows_restore_to_the_targets_even_on_a_huge_level():
@@ -108,20 +115,20 @@ def test_scaled_windows_restore_to_the_targets_even_on_a_huge_level():
     plain, shifted = (
         SeriesDataModule(pl.DataFrame({"y": signal + level}), target="y", horizon=5, lookback=20) for level in (0, 1e9)
     )
-    test = shifted._test
-    batch = test.source.gather(test.index)
-    restored = test.source.restore(test.index, batch.target).flatten()[test.cells]
-    np.testing.assert_allclose(restored - 1e9, signal[-len(restored) :], atol=1e-5)
-    np.testing.assert_allclose(batch.inputs.target, plain._source.gather(test.index).inputs.target, atol=1e-4)
+    data, test = shifted, shifted.prepared.test
+    batch = gathered(data, test)
+    values = restored(data, test, batch.target).flatten()[test.cells]
+    np.testing.assert_allclose(values - 1e9, signal[-len(values) :], atol=1e-5)
+    np.testing.assert_allclose(batch.inputs.target, gathered(plain, plain.prepared.test).inputs.target, atol=1e-4)
 
 
 def test_a_value_on_its_bound_comes_back_exactly():
     rain = np.maximum(np.random.default_rng(0).normal(size=400), 0) * 3.3
     data = SeriesDataModule(pl.DataFrame({"y": rain}), target="y", horizon=3, lower=0)
-    test = data._test
-    batch = test.source.gather(test.index)
-    restored = test.source.restore(test.index, batch.target).flatten()[test.cells].numpy()
-    np.testing.assert_array_equal(restored == 0, test.truth == 0)
+    test = data.prepared.test
+    batch = gathered(data, test)
+    values = restored(data, test, batch.target).flatten()[test.cells].numpy()
+    np.testing.assert_array_equal(values == 0, test.truth == 0)
 
 
 @pytest.mark.parametrize("gap", [0, 3])
@@ -130,19 +137,19 @@ def test_training_validation_and_test_targets_are_disjoint_and_in_order(gap):
     data = SeriesDataModule(
         frame, target="y", time="t", series="id", horizon=6, gap=gap, scale=False, test=0.2, val=0.2
     )
-    sampler = data._sampler(3)
+    sampler = data.prepared.sampler(3)
 
     def times(index):
-        batch = data._source.gather(index.flatten())
+        batch = data.prepared.source.gather(index.flatten())
         return set(batch.target[batch.weight > 0].int().tolist())
 
     def drawn(everything):
         steps = sampler.steps_per_epoch
         return torch.cat([sampler.batches(epoch, 0, steps, everything=everything, device=CPU) for epoch in range(60)])
 
-    train, held, test = times(drawn(False)[:, 0]), times(sampler.held_out[0]), set(data._test.truth.astype(int))
+    train, held, test = times(drawn(False)[:, 0]), times(sampler.held_out[0]), set(data.prepared.test.truth.astype(int))
     assert (max(train) + 1, max(held) + 1, max(test)) == (min(held), min(test), 199)
-    assert len(data._test.truth) == 64
+    assert len(data.prepared.test.truth) == 64
     assert times(drawn(True)) == train | held
     for member in (1, 2):  # each holds out the stretch before the previous member's
         later, own = times(sampler.held_out[member - 1]), times(sampler.held_out[member])
@@ -153,18 +160,18 @@ def test_training_validation_and_test_targets_are_disjoint_and_in_order(gap):
 def test_the_test_stretch_changes_nothing_that_training_sees():
     frame = random_panel(3)
     data = SeriesDataModule(frame, **KEYS, horizon=3, test=0.25)
-    is_tested = pl.col("t") > data._codec.trained_until
+    is_tested = pl.col("t") > data.prepared.codec.trained_until
     changed = frame.with_columns(pl.when(is_tested).then(pl.col(x) * 1e3).otherwise(x).alias(x) for x in "ypf")
     other = SeriesDataModule(changed, **KEYS, horizon=3, test=0.25)
-    assert other._codec == data._codec
-    assert_same(*(each._source.gather(data._everything.index) for each in (data, other)))
-    assert torch.equal(other._everything.cumulative, data._everything.cumulative)
+    assert other.prepared.codec == data.prepared.codec
+    assert_same(*(each.prepared.source.gather(data.prepared._everything.index) for each in (data, other)))
+    assert torch.equal(other.prepared._everything.cumulative, data.prepared._everything.cumulative)
 
 
 def test_row_order_does_not_matter():
     frame = random_panel(5)
     first, second = (SeriesDataModule(rows, **KEYS, horizon=2) for rows in (frame, frame.sort("t")))
-    assert first._fingerprint() == second._fingerprint()
+    assert first.prepared.fingerprint() == second.prepared.fingerprint()
 
 
 def test_a_new_series_is_forecast_and_changes_no_other():
@@ -185,9 +192,11 @@ def test_awkward_series_get_finite_windows_on_their_own_scales():
         "big": noise * 1e6,
     }
     data = SeriesDataModule(pl.DataFrame(columns), layout="wide", horizon=4, test=0)
-    assert all(leaf.isfinite().all() for leaf in tree_leaves(data._source.gather(data._everything.index))[:2])
+    assert all(
+        leaf.isfinite().all() for leaf in tree_leaves(data.prepared.source.gather(data.prepared._everything.index))[:2]
+    )
     examples, _ = forecast_inputs(data, pl.DataFrame(columns))
-    units = examples.source.restore(examples.index, torch.tensor([[0.0, 1.0]]).expand(4, 2)).diff()[:, 0]
+    units = restored(data, examples, torch.tensor([[0.0, 1.0]]).expand(4, 2)).diff()[:, 0]
     big, flat, small, spike = units.tolist()
     assert big / small == pytest.approx(1e6, rel=1e-3)
     assert flat < 0.01 < 100 < spike < 1e5
@@ -208,13 +217,15 @@ def test_future_rows_are_joined_by_id_and_time():
 
 def test_the_codec_survives_json():
     frame = random_panel(1)
-    codec = SeriesDataModule(frame, **KEYS, horizon=2)._codec
-    assert SeriesCodec.from_json(json.loads(json.dumps(codec.to_json()))) == codec
+    codec = SeriesDataModule(frame, **KEYS, horizon=2).prepared.codec
+    assert from_json(SeriesCodec, json.loads(json.dumps(to_json(codec))), "encoding") == codec
 
 
 def test_memory_does_not_grow_with_the_lookback():
     frame = pl.DataFrame({"id": np.repeat(np.arange(300), 20), "y": np.random.default_rng(0).normal(size=6000)})
-    short, long = (SeriesDataModule(frame, target="y", series="id", lookback=steps)._source for steps in (5, 2000))
+    short, long = (
+        SeriesDataModule(frame, target="y", series="id", lookback=steps).prepared.source for steps in (5, 2000)
+    )
     assert long.nbytes == short.nbytes
     assert sum(leaf.nbytes for leaf in tree_leaves(long.gather(torch.full((long.chunk,), 8)))) < 2**25
 
@@ -229,7 +240,7 @@ def test_labels_at_every_step_come_one_per_input_row_with_enough_history(lookbac
     np.testing.assert_allclose(windows.past.numeric[..., 0].flatten()[examples.cells], frame["p"], rtol=1e-6)
     age = frame.select((pl.col("t") - pl.col("t").min().over("id")) // 3)["t"].to_numpy()
     assert (examples.cells % lookback >= np.minimum(age, lookback // 2)).all()
-    assert not data._source.gather(data._training.index).inputs.target.any()
+    assert not data.prepared.source.gather(data.prepared._training.index).inputs.target.any()
 
 
 def test_a_matrix_epoch_is_one_shuffled_pass_over_its_columns(tmp_path):
@@ -238,15 +249,16 @@ def test_a_matrix_epoch_is_one_shuffled_pass_over_its_columns(tmp_path):
     np.save(tmp_path / "y.npy", 2 * inputs)
     keys = {"layout": "wide", "labels": tmp_path / "y.npy", "scale": False, "batch_size": 8}
     data = SeriesDataModule(tmp_path / "x.npy", **keys, test=0, val=0)
-    assert isinstance(data._source, MatrixSource)
+    assert isinstance(data.prepared.source, MatrixSource)
     batches = list(data.train_dataloader())
     seen = torch.cat([batch.inputs.past.numeric[..., 0] for batch in batches])
     assert torch.equal(torch.cat([batch.target for batch in batches]), 2 * seen)
     assert not np.allclose(seen, inputs.T)
     np.testing.assert_allclose(seen[seen[:, 0].argsort()], inputs.T[inputs[0].argsort()], rtol=1e-6)
 
-    test = SeriesDataModule(tmp_path / "x.npy", **keys, test=0.25)._test
-    np.testing.assert_allclose(test.source.gather(test.index).target.flatten()[test.cells], test.truth, rtol=1e-6)
+    data = SeriesDataModule(tmp_path / "x.npy", **keys, test=0.25)
+    test = data.prepared.test
+    np.testing.assert_allclose(gathered(data, test).target.flatten()[test.cells], test.truth, rtol=1e-6)
     np.testing.assert_array_equal(test.truth, 2 * inputs[test.keys["step"], test.keys["series"]])
     _, windows = forecast_inputs(data, inputs[:, :3])
     np.testing.assert_allclose(windows.past.numeric[..., 0], inputs[:, :3].T, rtol=1e-6)

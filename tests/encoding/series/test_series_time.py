@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from support.examples import gathered
 
+from ogive import SeriesDataModule
 from ogive.core.errors import OgiveError
-from ogive.data.series import SeriesDataModule
 
 pytestmark = pytest.mark.filterwarnings("ignore::ogive.core.errors.OgiveWarning")
 
@@ -20,7 +21,7 @@ def module(times, **keys):
 
 def next_times(times, horizon):
     data, frame = module(times, horizon=horizon)
-    return data, data._codec.to_predict(data._codec.read(frame)).keys["t"]
+    return data, data.prepared.codec.to_predict(data.prepared.codec.read(frame)).keys["t"]
 
 
 @pytest.mark.parametrize(
@@ -48,7 +49,7 @@ def test_future_stamps_follow_the_calendar(frequency, zone, seasons):
     assert ahead.dtype == stamps.dtype
     assert ahead.to_list() == stamps[count:].to_list()
     assert data.spec.seasons == seasons
-    assert data._history.observed.tolist()[1:6] == [True, True, True, False, True]
+    assert data.prepared.history.observed.tolist()[1:6] == [True, True, True, False, True]
 
 
 @pytest.mark.parametrize(
@@ -64,7 +65,7 @@ def test_dates_and_numbers_go_on(times, expected):
 
 def test_hourly_data_is_regular_over_both_clock_changes_only_with_its_zone():
     stamps = pl.Series(pd.date_range("2021-03-01", "2021-11-30", freq="h", tz="Europe/Berlin"))
-    assert module(stamps)[0]._history.observed[1:].all()
+    assert module(stamps)[0].prepared.history.observed[1:].all()
     with pytest.raises(OgiveError, match=r"2021-10-31 02:00:00 twice.*daylight saving"):
         module(stamps.dt.replace_time_zone(None))
 
@@ -77,8 +78,8 @@ def test_steps_on_the_wall_clock_stay_there():
 def test_a_gap_is_masked_and_reported():
     with pytest.warns(UserWarning, match="4 of 10 steps have no value.*at 4"):
         data, frame = module([1, 2, 3, 8, 9, 10], lookback=10)
-    examples = data._codec.to_predict(data._codec.read(frame))
-    assert examples.source.gather(examples.index).inputs.observed.tolist() == [[1, 1, 1, 0, 0, 0, 0, 1, 1, 1]]
+    examples = data.prepared.codec.to_predict(data.prepared.codec.read(frame))
+    assert gathered(data, examples).inputs.observed.tolist() == [[1, 1, 1, 0, 0, 0, 0, 1, 1, 1]]
 
 
 HOURS = [datetime(2024, 1, day, hour) for day in (1, 2, 3) for hour in range(24)]

@@ -3,8 +3,7 @@
 from typing import Any
 
 from ogive.core import OgiveError, suggestion
-from ogive.data import series
-from ogive.data.examples import tables
+from ogive.data.examples import series, tables
 
 
 def load(name: str) -> tuple[Any, dict[str, Any]]:
