@@ -5,18 +5,17 @@ import pytest
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map
 
 from ogive.core.errors import OgiveWarning
 from ogive.native import recurrent as kernel
 from ogive.native import toolchain
 from ogive.nn import recurrent
+from ogive.system.torch_private import DispatchMode, pytree
 
 KINDS = pytest.mark.parametrize("kind", ["LSTM", "GRU"])
 
 
-class Operators(TorchDispatchMode):
+class Operators(DispatchMode):
     ours = False
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
@@ -34,10 +33,10 @@ def pair(kind, *args, **kwargs):
 
 def results(layer, inputs):
     """Every output, and the gradient of a fixed mix of them for every input and weight."""
-    inputs = tree_map(lambda tensor: tensor.to(layer.weight_hh_l0.dtype).detach().requires_grad_(), inputs)
-    outputs = tree_leaves(layer(*inputs))
+    inputs = pytree.tree_map(lambda tensor: tensor.to(layer.weight_hh_l0.dtype).detach().requires_grad_(), inputs)
+    outputs = pytree.tree_leaves(layer(*inputs))
     loss = sum((output * torch.arange(output.numel()).sin().view(output.shape)).sum() for output in outputs)
-    return [*outputs, *torch.autograd.grad(loss, [*tree_leaves(inputs), *layer.parameters()])]
+    return [*outputs, *torch.autograd.grad(loss, [*pytree.tree_leaves(inputs), *layer.parameters()])]
 
 
 def assert_agree(ours, theirs, inputs, *, own_kernel=True):
@@ -63,10 +62,10 @@ def test_values_and_gradients_match_torch_over_random_shapes(kind, seed):
         assert_agree(*layers, [x if options["batch_first"] else x.transpose(0, 1), *given])
 
 
-@pytest.mark.skipif("-march=native" not in toolchain._tuning(), reason="x86 only")
+@pytest.mark.skipif("-march=native" not in toolchain.tuning_flags(), reason="x86 only")
 def test_narrow_vectors_give_the_same_numbers(monkeypatch):
-    monkeypatch.setattr(toolchain, "_tuning", lambda: ["-march=x86-64"])
-    monkeypatch.setattr(kernel, "_kernels", kernel.functools.cache(kernel._kernels.__wrapped__))
+    monkeypatch.setattr(toolchain, "tuning_flags", lambda: ["-march=x86-64"])
+    monkeypatch.setattr(kernel, "build_kernels", kernel.functools.cache(kernel.build_kernels.__wrapped__))
     assert_agree(*pair("LSTM", 3, 7), [torch.randn(19, 35, 3)])
 
 
@@ -144,7 +143,7 @@ def test_exported_graphs_hold_no_operator_of_ours():
 
 def test_without_a_compiler_torch_does_the_work_and_the_reason_is_given_once(monkeypatch, tmp_path):
     monkeypatch.setenv("CXX", str(tmp_path / "absent"))
-    monkeypatch.setattr(kernel, "_kernels", kernel._kernels.__wrapped__)
+    monkeypatch.setattr(kernel, "build_kernels", kernel.build_kernels.__wrapped__)
     with pytest.warns(OgiveWarning, match="no C.. compiler") as caught:
         for kind in ("LSTM", "GRU"):
             assert_agree(*pair(kind, 3, 3), [torch.randn(4, 2, 3)], own_kernel=False)

@@ -8,14 +8,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
 
 from ogive.native.direct import DIRECT, Call, Pointer
 from ogive.native.expressions import C_TYPES, FLOAT, Buffer, Expr
-from ogive.native.graph import Op, View
 from ogive.native.memory import Memory
 from ogive.native.randomness import seed_of, seeded
 from ogive.native.statements import Code, Strided
+from ogive.native.trace import Op, View
+from ogive.system.torch_private import pytree, schema_of
 
 
 def _transposed(matrix: Strided) -> Strided:
@@ -53,9 +53,10 @@ def _mapped(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
 
 def call_directly(memory: Memory, op: Op) -> bool:
     """Emit the C++ that was registered for an operator, if there is any and it takes this call."""
-    if op.func._schema.name not in DIRECT or op.mutated or any(v.dtype not in C_TYPES for v in op.inputs + op.targets):
+    name = schema_of(op.func).name
+    if name not in DIRECT or op.mutated or any(v.dtype not in C_TYPES for v in op.inputs + op.targets):
         return False
-    header, writer = DIRECT[op.func._schema.name]
+    header, writer = DIRECT[name]
     tensors: list[Strided] = []
 
     def pointer(tensor: Strided) -> Pointer:
@@ -94,13 +95,13 @@ class Fallback:
         random = seeded(seed_of(int(found[self.key]), op.draw or 0)) if self.key else nullcontext()
         with random, torch.set_grad_enabled(op.grad_enabled):
             results = op.func(*args, **dict(zip(op.kwargs, values, strict=True)))
-        for view, result in zip(op.outputs, tree_leaves(results), strict=True):
+        for view, result in zip(op.outputs, pytree.tree_leaves(results), strict=True):
             if view and view.size and view not in op.inputs:
                 found[view].copy_(result)
 
 
 def call_torch(memory: Memory, op: Op) -> None:
-    key = None if op.draw is None else memory.graph.arguments["each", "key"]
+    key = None if op.draw is None else memory.trace.arguments["each", "key"]
     changed = {view.storage for view in op.mutated}
     for view in op.mutated:
         memory.writable(view.storage)

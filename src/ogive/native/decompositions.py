@@ -7,10 +7,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._decomp import decomposition_table
-from torch._ops import OpOverload
 
-from ogive.native.graph import name_of
+from ogive.native.trace import look_up, name_of
+from ogive.system.torch_private import Operator, schema_of, torch_decomposition
 
 Function = Callable[..., Any]
 _OURS: dict[str, Function] = {}
@@ -18,15 +17,15 @@ _OURS: dict[str, Function] = {}
 _LEFT_TO_TORCH = ("mkldnn_rnn", "scaled_dot_product", "local_scalar", "embedding_bag", "cudnn", "miopen", "fft")
 
 
-def decomposition(func: OpOverload) -> Function | None:
+def decomposition(func: Operator) -> Function | None:
     name = name_of(func)
     if func.namespace == "prims":
         return getattr(func, "impl_aten", None)
     if name.startswith("foreach_"):
         return functools.partial(_foreach, func)
-    if not func._schema.is_mutable and (ours := _OURS.get(f"{name}.{func._overloadname}") or _OURS.get(name)):
+    if not schema_of(func).is_mutable and (ours := look_up(_OURS, func)):
         return ours
-    return None if any(part in name for part in _LEFT_TO_TORCH) else decomposition_table.get(func)
+    return None if any(part in name for part in _LEFT_TO_TORCH) else torch_decomposition(func)
 
 
 def _decomposes(*names: str) -> Callable[[Function], Function]:
@@ -37,8 +36,8 @@ def _decomposes(*names: str) -> Callable[[Function], Function]:
     return register
 
 
-def _foreach(func: OpOverload, *args: Any, **kwargs: Any) -> Any:
-    name = func._schema.name.removeprefix("aten::_foreach_")
+def _foreach(func: Operator, *args: Any, **kwargs: Any) -> Any:
+    name = schema_of(func).name.removeprefix("aten::_foreach_")
     single = torch.linalg.vector_norm if name == "norm" else getattr(Tensor, name, None)
     if name in ("addcmul_", "addcdiv_", "addcmul", "addcdiv") and len(args) == 4:
         args, kwargs = args[:3], {"value": args[-1]}

@@ -5,15 +5,15 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch._ops import OpOverload
 
 from ogive.native import expressions as ex
 from ogive.native.calls import matrix_product
 from ogive.native.expressions import BOOL, C_TYPES, FLOAT, INT, Expr, Shape, axes_of, cast, const, where
-from ogive.native.graph import Op, View, dense_strides, name_of
 from ogive.native.memory import Memory, loop
 from ogive.native.pointwise import FORMULAS, PREDICATES, maximum, minimum
 from ogive.native.statements import Code, Store
+from ogive.native.trace import Op, View, dense_strides, look_up, name_of
+from ogive.system.torch_private import Operator, schema_of
 
 # Takes the memory, the call, and the call's arguments. Gives the result's formula, or None if it stored the result.
 Lowering = Callable[..., Any]
@@ -22,9 +22,8 @@ READ_ON_DEMAND: set[Lowering] = set()
 """Lowerings that read about one element of each input for each element read of their result."""
 
 
-def lowering(func: OpOverload) -> Lowering | None:
-    name = name_of(func)
-    return _LOWERINGS.get(f"{name}.{func._overloadname}") or _LOWERINGS.get(name)
+def lowering(func: Operator) -> Lowering | None:
+    return look_up(_LOWERINGS, func)
 
 
 def _lowers(names: str, on_demand: bool = True) -> Callable[[Lowering], Lowering]:
@@ -45,15 +44,15 @@ def elementwise(memory: Memory, op: Op, *args: Any, **kwargs: Any) -> Any:
         dtype = torch.result_type(samples[0], samples[-1])
     elif op.mutated and any(isinstance(a, View) and a.shape and a.dtype == torch.float64 for a in args):
         dtype = torch.float64 if dtype.is_floating_point else dtype
-    flags = {a.name for a in op.func._schema.arguments if str(a.type) == "bool"}
+    flags = {a.name for a in schema_of(op.func).arguments if str(a.type) == "bool"}
 
     def operand(argument: str, value: Any) -> Any:
         if isinstance(value, View):
             return memory.read(value) if argument in ("condition", "mask") else cast(memory.read(value), dtype)
         return const(value, dtype) if isinstance(value, int | float) and argument not in flags else value
 
-    formula = PREDICATES.get(name) or FORMULAS.get(name) or FORMULAS[f"{name}.{op.func._overloadname}"]
-    operands = map(operand, [a.name for a in op.func._schema.arguments], args)
+    formula = PREDICATES.get(name) or look_up(FORMULAS, op.func)
+    operands = map(operand, [a.name for a in schema_of(op.func).arguments], args)
     return formula(*operands, **{key: operand(key, value) for key, value in kwargs.items()})
 
 

@@ -20,8 +20,8 @@ from ogive.native.expressions import (
     terms,
     walk,
 )
-from ogive.native.graph import Graph, Storage, View, dense_strides
 from ogive.native.statements import Code, Loop, Statement, Store, Strided, cost
+from ogive.native.trace import Storage, Trace, View, dense_strides
 
 _STORE_COST = 3  # of writing a value and reading it back
 _LARGEST_FORMULA = 160
@@ -49,8 +49,8 @@ def is_dense(tensor: Strided) -> bool:
 class Memory:
     """A storage is either `pending`, as a formula over a dense shape, or held in its buffer in `homes`."""
 
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
         self.statements: list[Statement] = []
         self.pending: dict[Storage, tuple[Shape, Expr]] = {}
         self.homes: dict[Storage, Buffer] = {}

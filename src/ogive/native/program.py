@@ -9,12 +9,12 @@ from torch import Tensor
 
 from ogive.native import expressions, toolchain
 from ogive.native.calls import Fallback
-from ogive.native.graph import Graph
+from ogive.native.cpp_file import CppFile, write_cpp
 from ogive.native.memory import Memory
 from ogive.native.schedule import lower
-from ogive.native.source import Source, write_source
-from ogive.native.statements import Code, Strided
-from ogive.native.tracing import Step, Tensors, tensor_at, trace
+from ogive.native.statements import Strided
+from ogive.native.trace import Trace
+from ogive.native.tracing import Step, Tensors, tensor_at, trace_step
 
 _CallTorch = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int, ctypes.POINTER(ctypes.c_void_p))
 _BAD_INDEX = 1
@@ -34,38 +34,28 @@ def compile_step(step: Step, own: Tensors, shared: Tensors, each: Tensors) -> "P
             raise toolchain.NotCompilable(f"{name} is not on the CPU")
     with ThreadPoolExecutor(1) as background:
         gemm = background.submit(toolchain.build, '#include "gemm.h"\n')
-        graph = trace(step, own, {name: tensor.contiguous() for name, tensor in shared.items()}, each)
+        trace = trace_step(step, own, {name: tensor.contiguous() for name, tensor in shared.items()}, each)
         with _LOWERING_LOCK:
             try:
-                memory = lower(graph)
-                statements = memory.finish()
-                source = write_source(statements)
+                memory = lower(trace)
+                cpp = write_cpp(memory.finish())
             finally:
                 expressions.forget()
-        calls = "".join(statement.text for statement in statements if isinstance(statement, Code))
-        called = [call for number, call in enumerate(memory.fallbacks) if f"call_torch({number}," in calls]
-        return Program(graph, memory, source, toolchain.build(source.text), gemm.result(), called)
+        return Program(trace, memory, cpp, toolchain.build(cpp.text), gemm.result())
 
 
 class Program:
     """A compiled step. `source` is its C++, and `fallbacks` names the operators that it leaves to torch."""
 
-    def __init__(
-        self,
-        graph: Graph,
-        memory: Memory,
-        source: Source,
-        library: ctypes.CDLL,
-        gemm: ctypes.CDLL,
-        called: list[Fallback],
-    ) -> None:
-        self.source = source.text
+    def __init__(self, trace: Trace, memory: Memory, cpp: CppFile, library: ctypes.CDLL, gemm: ctypes.CDLL) -> None:
+        self.source = cpp.text
+        called = [call for number, call in enumerate(memory.fallbacks) if f"call_torch({number}," in cpp.text]
         self.fallbacks = sorted({str(call.op.func) for call in called})
         self._calls: list[Fallback] = memory.fallbacks
-        self._arguments, self._arena_bytes = source.arguments, source.arena_bytes
-        self._constants = {buffer: graph.constants[buffer] for buffer in self._arguments if buffer.group == "constant"}
-        self._expected = {key: (view.dtype, view.shape) for key, view in graph.arguments.items()}
-        self._any_rows = {name for group, name in graph.arguments if group == "shared"} - memory.fixed_rows
+        self._arguments, self._arena_bytes = cpp.arguments, cpp.arena_bytes
+        self._constants = {buffer: trace.constants[buffer] for buffer in self._arguments if buffer.group == "constant"}
+        self._expected = {key: (view.dtype, view.shape) for key, view in trace.arguments.items()}
+        self._any_rows = {name for group, name in trace.arguments if group == "shared"} - memory.fixed_rows
         self._run, self._gemm = library.ogive_run, ctypes.cast(gemm.ogive_gemm, ctypes.c_void_p)
         self._run.argtypes = [ctypes.c_void_p, *[ctypes.c_int64] * 4, ctypes.c_void_p, ctypes.c_void_p, _CallTorch]
         self._callback = _CallTorch(self._call_torch)

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch._ops import OpOverload
-from torch.utils._python_dispatch import TorchDispatchMode
+
+from ogive.system.torch_private import DispatchMode, Operator, schema_of
 
 Uniform = Callable[[Sequence[int]], Tensor]
 _GENERATOR_LOCK = threading.Lock()
@@ -48,14 +48,14 @@ def seeded(seed: int) -> Iterator[None]:
             torch.default_generator.set_state(state)
 
 
-def is_random(func: OpOverload) -> bool:
+def is_random(func: Operator) -> bool:
     return torch.Tag.nondeterministic_seeded in func.tags
 
 
-def from_uniform(func: OpOverload, args: Sequence[Any], kwargs: dict[str, Any], uniform: Uniform) -> Any:
+def from_uniform(func: Operator, args: Sequence[Any], kwargs: dict[str, Any], uniform: Uniform) -> Any:
     """Compute a common random operator from uniform numbers. Gives NotImplemented for the others."""
-    name = func._schema.name.removeprefix("aten::")
-    given = dict(zip([a.name for a in func._schema.arguments], args, strict=False)) | kwargs
+    name = schema_of(func).name.removeprefix("aten::")
+    given = dict(zip([a.name for a in schema_of(func).arguments], args, strict=False)) | kwargs
     like: Any = given.get("self")
     shape = given.get("size") if like is None else like.shape
     if shape is None or "out" in given:
@@ -76,16 +76,12 @@ def from_uniform(func: OpOverload, args: Sequence[Any], kwargs: dict[str, Any], 
     return like.copy_(drawn) if name.endswith("_") else drawn.to(like.device, given.get("dtype") or like.dtype)
 
 
-class KeyedMode(TorchDispatchMode):
+class KeyedMode(DispatchMode):
     """Numbers the draws of the code that runs inside it."""
 
     def __init__(self, key: int) -> None:
         super().__init__()
         self.key, self.draws = key, 0
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # the default imports Dynamo, which takes longer than a whole compilation
 
     def next_seed(self) -> int:
         self.draws += 1
@@ -94,7 +90,7 @@ class KeyedMode(TorchDispatchMode):
     def uniform(self, shape: Sequence[int]) -> Tensor:
         return uniform_numbers(self.next_seed(), shape)
 
-    def __torch_dispatch__(self, func: OpOverload, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(self, func: Operator, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if not is_random(func):
             return func(*args, **kwargs)

@@ -41,7 +41,7 @@ def _layer_type(w_x_shape: Sequence[int], w_h_shape: Sequence[int]) -> str:
 
 
 @functools.cache
-def _kernels(layer_type: str) -> tuple[Callable[..., None], Callable[..., None]] | str:
+def build_kernels(layer_type: str) -> tuple[Callable[..., None], Callable[..., None]] | str:
     """The forward and backward functions, or why they cannot be built."""
     source = f"""
         #include "recurrent.h"
@@ -64,12 +64,12 @@ def _kernels(layer_type: str) -> tuple[Callable[..., None], Callable[..., None]]
 
 def why_unavailable(w_x: Tensor, w_h: Tensor) -> str | None:
     """Build the kernel for a layer with these weights. Gives the reason if that fails."""
-    kernels = _kernels(_layer_type(w_x.shape, w_h.shape))
+    kernels = build_kernels(_layer_type(w_x.shape, w_h.shape))
     return kernels if isinstance(kernels, str) else None
 
 
 def _run(backward: bool, x: Tensor, w_x: Tensor, w_h: Tensor, tensors: Sequence[Tensor | None]) -> None:
-    kernels = _kernels(_layer_type(w_x.shape, w_h.shape))
+    kernels = build_kernels(_layer_type(w_x.shape, w_h.shape))
     if isinstance(kernels, str):
         raise toolchain.NotCompilable(kernels)
     dense = [None if tensor is None else tensor.contiguous() for tensor in tensors]

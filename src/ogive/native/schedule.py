@@ -6,22 +6,23 @@ from collections.abc import Hashable
 from ogive.native import lowerings
 from ogive.native.calls import call_directly, call_torch
 from ogive.native.expressions import C_TYPES
-from ogive.native.graph import Graph, Op, Storage
 from ogive.native.memory import Memory
 from ogive.native.toolchain import NotCompilable
+from ogive.native.trace import Op, Storage, Trace
+from ogive.system.torch_private import schema_of
 
 Readers = dict[Hashable, float]  # how many elements each later loop reads
 _MUST_BE_STORED = 100  # as if each element were read this often
 
 
-def _live_ops(graph: Graph) -> list[Op]:
+def _live_ops(trace: Trace) -> list[Op]:
     """The operators that the member's new state depends on, with `wanted` set."""
     readers: defaultdict[Storage, Readers] = defaultdict(dict)
-    for (group, _), view in graph.arguments.items():
+    for (group, _), view in trace.arguments.items():
         if group == "own" and view.size:
             readers[view.storage][view.size] = view.size  # state of one size is stored by one loop
     live = []
-    for op in reversed(graph.ops):
+    for op in reversed(trace.ops):
         after = {key: count for view in op.targets if view.size for key, count in readers[view.storage].items()}
         if not after:
             continue
@@ -49,7 +50,7 @@ def _live_ops(graph: Graph) -> list[Op]:
 def _lower(memory: Memory, op: Op) -> None:
     lowering = lowerings.lowering(op.func)
     if lowering and all(view.dtype in C_TYPES for view in op.inputs + op.targets):
-        outs = {argument.name for argument in op.func._schema.arguments if argument.is_out}
+        outs = {argument.name for argument in schema_of(op.func).arguments if argument.is_out}
         value = lowering(memory, op, *op.args, **{name: v for name, v in op.kwargs.items() if name not in outs})
         if value is not NotImplemented:
             if value is not None:
@@ -59,8 +60,8 @@ def _lower(memory: Memory, op: Op) -> None:
         call_torch(memory, op)
 
 
-def lower(graph: Graph) -> Memory:
-    memory, ops = Memory(graph), _live_ops(graph)
+def lower(trace: Trace) -> Memory:
+    memory, ops = Memory(trace), _live_ops(trace)
     last_use = {view.storage: op for op in ops for view in op.inputs + op.targets}
     for op in ops:
         try:

@@ -11,6 +11,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from ogive.system.cache import cache_folder
+
 HEADERS = Path(__file__).parent
 _FLAGS = ["-std=c++17", "-O2", "-shared", "-fPIC", "-fopenmp-simd", "-fno-math-errno", "-fno-trapping-math"]
 _FLAGS += ["-ffp-contract=fast", "-fno-strict-aliasing", "-fwrapv", "-pipe"]
@@ -30,22 +32,6 @@ def compiler() -> list[str]:
     raise NotCompilable(f"no C++ compiler was found ({detail})")
 
 
-def cache_folder() -> Path:
-    """Where libraries are kept: `OGIVE_CACHE`, else the user's cache, else a private scratch folder."""
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111 (never raises)
-    folder = Path(os.environ.get("OGIVE_CACHE") or Path(home, "ogive")).absolute()
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError:
-        return Path(_scratch().name)
-    return folder if os.access(folder, os.W_OK) else Path(_scratch().name)
-
-
-@functools.cache
-def _scratch() -> tempfile.TemporaryDirectory[str]:
-    return tempfile.TemporaryDirectory(prefix="ogive-")
-
-
 @functools.cache
 def _machine() -> str:
     """What else a library depends on: our headers, and the processor (machines may share one cache)."""
@@ -55,7 +41,7 @@ def _machine() -> str:
     return platform.machine() + features + "".join(path.read_text() for path in sorted(HEADERS.glob("*.h")))
 
 
-def _tuning() -> list[str]:
+def tuning_flags() -> list[str]:
     if platform.machine().lower() in ("x86_64", "amd64"):
         return ["-march=native", "-mprefer-vector-width=512"]
     return ["-mcpu=native"]
@@ -63,7 +49,7 @@ def _tuning() -> list[str]:
 
 def build(source: str) -> ctypes.CDLL:
     """Load the library for `source`, compiling it only if the cache lacks it. It may include our headers."""
-    command = [*compiler(), *_FLAGS, *_tuning()]
+    command = [*compiler(), *_FLAGS, *tuning_flags()]
     key = hashlib.sha256("\0".join([*command, _machine(), source]).encode()).hexdigest()[:32]
     library = cache_folder() / f"{key}.so"
     try:

@@ -7,22 +7,27 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._ops import OpOverload
 from torch.distributions import Distribution
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import _disable_current_modes
-from torch.utils._pytree import tree_leaves
 
 from ogive.native.decompositions import decomposition
 from ogive.native.expressions import Buffer
-from ogive.native.graph import Graph, Op, Storage, View, name_of, views_in
 from ogive.native.lowerings import lowering
 from ogive.native.randomness import KeyedMode, from_uniform, is_random, seeded
 from ogive.native.toolchain import NotCompilable
+from ogive.native.trace import Op, Storage, Trace, View, name_of, views_in
+from ogive.system.torch_private import (
+    Operator,
+    composite_kernel,
+    distributions_validate,
+    no_dispatch_modes,
+    pytree,
+    schema_of,
+    storage_id,
+)
 
 Tensors = dict[str, Tensor]
 Step = Callable[[Tensors, Tensors, Tensors], None]
-_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _READS_VALUE = "the step reads a tensor's value in Python (.item(), .tolist(), .numpy() or a branch on a value)"
 
 
@@ -33,7 +38,7 @@ def tensor_at(address: int, size: int, dtype: torch.dtype) -> Tensor:
     return torch.frombuffer((ctypes.c_char * (size * dtype.itemsize)).from_address(address), dtype=dtype)
 
 
-def trace(step: Step, own: Tensors, shared: Tensors, each: Tensors) -> Graph:
+def trace_step(step: Step, own: Tensors, shared: Tensors, each: Tensors) -> Trace:
     """Record the first step of the first member."""
     dense = torch.contiguous_format
     groups = {
@@ -44,7 +49,7 @@ def trace(step: Step, own: Tensors, shared: Tensors, each: Tensors) -> Graph:
     tracer = _Tracer(int(groups["each"].get("key", 0)))
     for group, tensors in groups.items():
         for name, tensor in tensors.items():
-            tracer.graph.arguments[group, name] = tracer.adopt(tensor, group, name)
+            tracer.trace.arguments[group, name] = tracer.adopt(tensor, group, name)
     try:
         with _unvalidated_distributions(), _HostReads(), tracer:
             step(*groups.values())
@@ -53,13 +58,13 @@ def trace(step: Step, own: Tensors, shared: Tensors, each: Tensors) -> Graph:
     except Exception as error:
         reason = next(iter(str(error).splitlines()), "")
         raise NotCompilable(f"the step could not be traced ({type(error).__name__}: {reason})") from error
-    return tracer.graph
+    return tracer.trace
 
 
 @contextmanager
 def _unvalidated_distributions() -> Iterator[None]:
     """Their checks branch on values. A bad argument still shows, as a loss that is not a number."""
-    before = Distribution._validate_args
+    before = distributions_validate()
     Distribution.set_default_validate_args(False)
     try:
         yield
@@ -76,7 +81,7 @@ class _HostReads(TorchFunctionMode):
             raise NotCompilable(_READS_VALUE)
         if func in (torch.tensor, torch.as_tensor, Tensor.new_tensor):
             lists = [arg for arg in (*args, *kwargs.values()) if isinstance(arg, list | tuple)]
-            if any(isinstance(leaf, Tensor) for leaf in tree_leaves(lists)):
+            if any(isinstance(leaf, Tensor) for leaf in pytree.tree_leaves(lists)):
                 raise NotCompilable("the step builds a tensor from a list of tensors; use torch.stack")
         if func is torch.nn.functional.one_hot and (levels := kwargs.get("num_classes", [*args, -1][1])) > 0:
             return (args[0].unsqueeze(-1) == torch.arange(levels)).long()  # torch's own reads the largest value
@@ -86,27 +91,27 @@ class _HostReads(TorchFunctionMode):
 class _Tracer(KeyedMode):
     def __init__(self, key: int) -> None:
         super().__init__(key)
-        self.graph = Graph()
+        self.trace = Trace()
         self.storages: dict[int, Storage] = {}
         self.alive: list[Tensor] = []  # so that no storage's address is used twice
         self.fixed: set[Storage] = set()  # the same in every step
-        self.decomposing: list[OpOverload] = []
+        self.decomposing: list[Operator] = []
 
     def adopt(self, tensor: Tensor, group: str = "arena", name: str = "") -> View:
         """The view for a tensor. A storage not seen before joins `group`."""
         if tensor.layout != torch.strided or not tensor.is_cpu or tensor.is_neg():
             raise NotCompilable("the step uses a tensor that is sparse, lazily negated, or not on the CPU")
         memory = tensor.untyped_storage()
-        size = memory.nbytes() // tensor.itemsize
-        if memory._cdata not in self.storages or not self.storages[memory._cdata].size:
+        identifier, size = storage_id(memory), memory.nbytes() // tensor.itemsize
+        if identifier not in self.storages or not self.storages[identifier].size:
             self.alive.append(tensor)
-            storage = self.storages[memory._cdata] = Storage(size, tensor.dtype, shape=tuple(tensor.shape))
+            storage = self.storages[identifier] = Storage(size, tensor.dtype, shape=tuple(tensor.shape))
             if group != "arena":
                 storage.buffer = Buffer(size, tensor.dtype, group, name)
             if storage.buffer and group == "constant":
-                self.graph.constants[storage.buffer] = tensor.detach().as_strided((size,), (1,), 0)
+                self.trace.constants[storage.buffer] = tensor.detach().as_strided((size,), (1,), 0)
                 self.fixed.add(storage)
-        storage = self.storages[memory._cdata]
+        storage = self.storages[identifier]
         offset = int(tensor.storage_offset())
         return View(storage, tensor.dtype, tuple(tensor.shape), tensor.stride(), offset, tensor.is_conj())
 
@@ -115,7 +120,7 @@ class _Tracer(KeyedMode):
             return self.adopt(value, "constant")
         return [self.describe(item) for item in value] if isinstance(value, list | tuple) else value
 
-    def __torch_dispatch__(self, func: OpOverload, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(self, func: Operator, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if func is torch.ops.aten.lift_fresh.default:  # torch.tensor(...), which the step is free to change
             func = torch.ops.aten.clone.default
@@ -127,11 +132,11 @@ class _Tracer(KeyedMode):
         _refuse_data_dependence(func, args)
         return self.record(func, args, kwargs)
 
-    def decompose(self, func: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any:
+    def decompose(self, func: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
         """Run an operator that has no lowering as simpler ones, where that is possible."""
         if (lowering(func) and not is_random(func)) or func.namespace not in ("aten", "prims"):
             return NotImplemented
-        composite = torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), _COMPOSITE)
+        composite = composite_kernel(func)
         simpler = None if func.is_view and func.namespace == "aten" else decomposition(func)
         if not (composite or simpler or is_random(func)):
             return NotImplemented
@@ -139,7 +144,7 @@ class _Tracer(KeyedMode):
         try:
             with self:
                 if composite:
-                    return func._op_dk(_COMPOSITE, *args, **kwargs)
+                    return composite(*args, **kwargs)
                 if is_random(func):
                     return from_uniform(func, args, kwargs, self.uniform)
                 return simpler(*args, **kwargs) if simpler else NotImplemented
@@ -147,21 +152,21 @@ class _Tracer(KeyedMode):
             self.decomposing.pop()
 
     def uniform(self, shape: Sequence[int]) -> Tensor:
-        with _disable_current_modes():
+        with no_dispatch_modes():
             numbers = super().uniform(shape).clone()
         op = Op(torch.ops.aten.uniform.default, [self.key_view()], {}, [self.adopt(numbers)], draw=self.draws - 1)
-        self.graph.ops.append(op)
+        self.trace.ops.append(op)
         return numbers
 
     def key_view(self) -> View:
-        key = self.graph.arguments.get(("each", "key"))
+        key = self.trace.arguments.get(("each", "key"))
         if key is None or key.dtype != torch.int64 or key.size != 1:
             raise NotCompilable('the step draws random numbers, but each["key"] is not one int64 a step')
         return key
 
-    def record(self, func: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any:
+    def record(self, func: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
         op = Op(func, [], {}, [], grad_enabled=torch.is_grad_enabled())
-        for position, argument in enumerate(func._schema.arguments):
+        for position, argument in enumerate(schema_of(func).arguments):
             value = args[position] if position < len(args) else kwargs.get(argument.name, argument.default_value)
             if argument.kwarg_only:
                 if argument.name in kwargs:
@@ -179,28 +184,22 @@ class _Tracer(KeyedMode):
                 result = func(*args, **kwargs)
         else:
             result = func(*args, **kwargs)
-        results = tree_leaves(result)
+        results = pytree.tree_leaves(result)
         fixed = op.draw is None and all(view.storage in self.fixed for view in op.inputs)
         if name_of(func) == "unsafe_view":
             return result
         op.outputs = [self.adopt(item) if isinstance(item, Tensor) else None for item in results]
         for view in op.targets:
             (self.fixed.add if fixed else self.fixed.discard)(view.storage)
-        if (
-            fixed
-            and op.inputs
-            and not op.mutated
-            and len(results) == 1
-            and op.targets
-            and op.out.dtype.is_floating_point
-        ):
+        gives_one_float_tensor = len(results) == 1 and op.targets and op.out.dtype.is_floating_point
+        if fixed and op.inputs and not op.mutated and gives_one_float_tensor:
             # The value is known, so it becomes a constant. The step gets a copy, which it is free to change.
             op = Op(torch.ops.aten.clone.default, [self.adopt(results[0].clone(), "constant")], {}, op.outputs)
-        self.graph.ops.append(op)
+        self.trace.ops.append(op)
         return result
 
 
-def _refuse_data_dependence(func: OpOverload, args: Any) -> None:
+def _refuse_data_dependence(func: Operator, args: Any) -> None:
     if torch.Tag.data_dependent_output in func.tags:
         raise NotCompilable(_READS_VALUE)
     if name_of(func) == "index":

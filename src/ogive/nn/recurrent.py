@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_map_only
 
 from ogive.native import recurrent
 from ogive.system.console import warn
+from ogive.system.torch_private import pytree
 
 _WIDEST = 128  # hidden units; from about here torch's own kernel is as fast, and it can use several threads
 
@@ -45,7 +45,7 @@ class OwnKernel(TorchFunctionMode):
             return func(*args, **(kwargs or {}))
         if args[0].is_cpu and torch.is_autocast_enabled("cpu"):  # many processors have no bfloat16 recurrence
             with torch.autocast("cpu", enabled=False):
-                return self.__torch_function__(func, types, tree_map_only(Tensor, _full_precision, args))
+                return self.__torch_function__(func, types, pytree.tree_map_only(Tensor, _full_precision, args))
         return _layers(*args) if _applies(*args) else func(*args)
 
 
@@ -100,8 +100,8 @@ def _layers(
         outs = []
         for reverse in range(1 + bidirectional):
             at = len(ends)
-            own = [*weights[at * each : (at + 1) * each], *no_biases]
-            out, end = recurrent.layer(x.flip(1) if reverse else x, starts[at], *own)
+            layer_weights = [*weights[at * each : (at + 1) * each], *no_biases]
+            out, end = recurrent.layer(x.flip(1) if reverse else x, starts[at], *layer_weights)
             outs.append(out.flip(1) if reverse else out)
             ends.append(end)
         x = torch.cat(outs, -1) if bidirectional else outs[0]

@@ -16,8 +16,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
+
+from ogive.system.torch_private import MODULE_TO_HELPERS, DispatchMode, has_storage, no_function_modes, pytree
 
 DEVICE = torch.device("cpu", 0)
 
@@ -43,12 +43,12 @@ class _Line(NamedTuple):
 
 
 def _tensors(tree: Any) -> list[Tensor]:
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
+    return [leaf for leaf in pytree.tree_leaves(tree) if isinstance(leaf, Tensor)]
 
 
 def _storage(tensor: Tensor) -> torch.UntypedStorage | None:
-    with torch._C.DisableTorchFunction():
-        return tensor.untyped_storage() if torch._C._has_storage(tensor) else None
+    with no_function_modes():
+        return tensor.untyped_storage() if has_storage(tensor) else None
 
 
 def _stack() -> list[_Line]:
@@ -114,7 +114,7 @@ class Placement(TorchFunctionMode):
         kwargs, name = kwargs or {}, getattr(func, "__name__", "")
         if func == Tensor.device.__get__ and self._is_on_device(args[0]):
             return DEVICE
-        if name in ("__get__", "__set__", "_parse_to", "_has_compatible_shallow_copy_type"):
+        if name in ("__get__", "__set__", *MODULE_TO_HELPERS):
             return func(*args, **kwargs)
         tensors = _tensors((args, kwargs))
         from_device = any(map(self._is_on_device, tensors))
@@ -177,7 +177,7 @@ class Placement(TorchFunctionMode):
         else:
             self._report("uses a tensor that stays on the CPU. Keep it with self.register_buffer")
 
-    def _see_operator(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> None:
+    def see_operator(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> None:
         if self._call_is_on_host or op is torch.ops.aten.lift_fresh.default:
             return
         inputs = {_storage(tensor) for tensor in _tensors((args, kwargs))}
@@ -198,19 +198,15 @@ def _is_sized_by_values(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) ->
     return torch.Tag.dynamic_output_shape in op.tags and kwargs.get("output_size") is None
 
 
-class _Operators(TorchDispatchMode):
+class _Operators(DispatchMode):
     """Sees what a torch function does inside, such as reading a tensor that was given as a size."""
 
     def __init__(self, placement: Placement) -> None:
         super().__init__()
         self._placement = placement
 
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # or the first operator would import it, which takes seconds
-
     def __torch_dispatch__(self, op: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
-        with torch._C.DisableTorchFunction():
+        with no_function_modes():
             result = op(*args, **(kwargs or {}))
-            self._placement._see_operator(op, args, kwargs or {}, result)
+            self._placement.see_operator(op, args, kwargs or {}, result)
         return result

@@ -12,13 +12,13 @@ from ogive.native.statements import Code, Statement, Strided
 
 
 @dataclass(frozen=True)
-class Source:
+class CppFile:
     text: str
     arguments: list[Buffer]
     arena_bytes: int
 
 
-def write_source(statements: list[Statement]) -> Source:
+def write_cpp(statements: list[Statement]) -> CppFile:
     offsets, arena_bytes = lay_out(statements)
     arguments: dict[Buffer, int] = {}
     functions: dict[str, str] = {}
@@ -59,4 +59,4 @@ def write_source(statements: list[Statement]) -> Source:
         "}",
         "}",
     ]
-    return Source("\n".join(lines) + "\n", list(arguments), arena_bytes)
+    return CppFile("\n".join(lines) + "\n", list(arguments), arena_bytes)

@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._ops import OpOverload
 
 from ogive.native.expressions import Buffer, Shape
+from ogive.system.torch_private import Operator, schema_of
 
 
 def dense_strides(shape: Shape) -> Shape:
@@ -70,16 +70,21 @@ def views_in(value: Any) -> Iterator[View]:
             yield from views_in(item)
 
 
-def name_of(func: OpOverload) -> str:
+def name_of(func: Operator) -> str:
     """An operator's name, the same for its in-place and `out=` forms."""
-    return func._schema.name.removeprefix("aten::").strip("_")
+    return schema_of(func).name.removeprefix("aten::").strip("_")
+
+
+def look_up(table: dict[str, Any], func: Operator) -> Any:
+    """The entry for this overload, such as "max.dim", else for the operator's name, else None."""
+    return table.get(f"{name_of(func)}.{schema_of(func).overload_name or 'default'}") or table.get(name_of(func))
 
 
 @dataclass(eq=False)
 class Op:
     """One call. `args` and `kwargs` follow its schema, defaults filled in, with a `View` for each tensor."""
 
-    func: OpOverload
+    func: Operator
     args: list[Any]
     kwargs: dict[str, Any]
     outputs: list[View | None]
@@ -103,7 +108,7 @@ class Op:
 
 
 @dataclass
-class Graph:
+class Trace:
     ops: list[Op] = field(default_factory=list)
     arguments: dict[tuple[str, str], View] = field(default_factory=dict)
     constants: dict[Buffer, Tensor] = field(default_factory=dict)
