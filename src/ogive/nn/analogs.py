@@ -17,11 +17,11 @@ class Analogs(NamedTuple):
     observed: Tensor  # [B, A, H]
     shifts: Tensor  # [B, J, A] how far the latest steps lie above those before the analog, over J spans
     mismatch: Tensor  # [B, A] how unlike those two stretches are, from 0 to 1
-    roughness: Tensor  # [B, A] their mean distance, once their levels are aligned
-    swings: Tensor  # [B, A, H] what it gains if its swing about its level grows as the latest steps' has
+    residuals: Tensor  # [B, A] their mean distance, once their levels are aligned
+    amplitude: Tensor  # [B, A, H] what it gains if its cycle's amplitude grows as the latest steps' has
 
 
-def _tamed(values: Tensor) -> Tensor:
+def _winsorised(values: Tensor) -> Tensor:
     """Pulls in one of [B, A, ...] that lies far from all the others, so that a lone spike is not forecast again."""
     others = values.shape[1] - 1
     if others < 2:
@@ -73,12 +73,12 @@ class Lags(nn.Module):
     def forward(self, batch: Windows) -> Analogs:
         values, observed = self.take(batch.target), self.take(batch.observed)
         usual = values.sum(1, keepdim=True) / observed.sum(1, keepdim=True).clamp(min=1)
-        values = _tamed(values + (1 - observed) * usual)
+        values = _winsorised(values + (1 - observed) * usual)
 
         shape = self.count, self.stretch
         both = (batch.observed.index_select(1, self._earlier) * self._reachable).unflatten(1, shape)
         both = both * batch.observed[:, None, -self.stretch :]
-        then = _tamed(batch.target.index_select(1, self._earlier).unflatten(1, shape))
+        then = _winsorised(batch.target.index_select(1, self._earlier).unflatten(1, shape))
         change = (batch.target[:, None, -self.stretch :] - then) * both
         shifts = (change.unsqueeze(1) * self._spans).sum(-1) / (both.unsqueeze(1) * self._spans).sum(-1).clamp(min=1)
         distance = (change.abs().sum(-1) + 0.5) / (both.sum(-1) + 0.5)
@@ -86,6 +86,6 @@ class Lags(nn.Module):
         level = (then * both).sum(-1, keepdim=True) / both.sum(-1, keepdim=True).clamp(min=1)
         swing = (then - level) * both
         growth = (swing * change).sum(-1, keepdim=True) / (swing.square().sum(-1, keepdim=True) + 0.2 * self.stretch)
-        roughness = (((change - shifts[:, -1].unsqueeze(-1)) * both).abs().sum(-1) + 0.5) / (both.sum(-1) + 0.5)
-        swings = growth.clamp(-1, 2) * (values - level)
-        return Analogs(values, observed, shifts, distance / (distance + 0.3), roughness, swings)
+        residuals = (((change - shifts[:, -1].unsqueeze(-1)) * both).abs().sum(-1) + 0.5) / (both.sum(-1) + 0.5)
+        amplitude = growth.clamp(-1, 2) * (values - level)
+        return Analogs(values, observed, shifts, distance / (distance + 0.3), residuals, amplitude)

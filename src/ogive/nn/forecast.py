@@ -9,6 +9,7 @@ from torch.nn import functional
 from ogive.core.contracts import Rows, Spec, Windows
 from ogive.nn.analogs import Analogs, Lags
 from ogive.nn.features import Features, soft_clip
+from ogive.nn.renamed import formerly
 from ogive.nn.steps import between, default_steps
 
 SERIES_DEFAULTS = {
@@ -22,19 +23,19 @@ SERIES_DEFAULTS = {
 _PACE = 3.0  # how much faster than a network's weights the few plain coefficients are learned
 _AMPLE = 10_000  # examples; with fewer, what each step ahead learns for itself is learned more slowly
 _LASTING = 0.7  # the share of a cycle's change in level that is expected to last, before anything is learned
-_FADES = (1.5, 6.0, 24.0)  # in steps ahead
+_DECAYS = (1.5, 6.0, 24.0)  # in steps ahead
 
 
 class _Variant(NamedTuple):
     """How much of each source of freedom a member has."""
 
     context: float  # the encoder's summary and all else that is known of the whole window
-    identity: float  # within it, what tells series and eras apart: static columns, absolute level and scale
+    static: float  # within it, what tells series and eras apart: static columns, absolute level and scale
     noise: float  # added to the context in training
-    calendar: float  # the future covariates as they are, beside their change since the analogs
+    covariates: float  # the future covariates as they are, beside their change since the analogs
     correction: float  # the network's own addition to the median
-    gating: float  # its say in how far each term moves the median
-    line: float  # a linear filter of the latest steps
+    persistence: float  # its say in how far each departure from the blend moves the median
+    autoregression: float  # on the latest steps
     spread: float  # its say in the spread
 
 
@@ -51,7 +52,7 @@ def _zeroed(layer: nn.Linear) -> nn.Linear:
     return layer
 
 
-class _Blend(nn.Module):
+class _AnalogWeights(nn.Module):
     """Weights [B, A, H] on the analogs: more for those that resemble the present, and less for the odd one out."""
 
     def __init__(self, lags: Lags, spec: Spec, future: Spec) -> None:
@@ -62,8 +63,8 @@ class _Blend(nn.Module):
         self.by_number = nn.Parameter(torch.zeros(future.numeric))
         self.by_level = nn.Parameter(torch.zeros(len(future.levels)))
 
-    def forward(self, analogs: Analogs, change: Tensor, differs: Tensor, preference: Tensor, own: Tensor) -> Tensor:
-        """`change` [B, A, H, N] and `differs` [B, A, H, C] compare the covariates; `preference` is [B, A]."""
+    def forward(self, analogs: Analogs, change: Tensor, differs: Tensor, prior: Tensor, credibility: Tensor) -> Tensor:
+        """`change` [B, A, H, N] and `differs` [B, A, H, C] compare the covariates; `prior` is [B, A]."""
         odd = (analogs.values - analogs.values.mean(1, keepdim=True)).abs()
         unlike = 10 * self.by_history[0] * analogs.mismatch.unsqueeze(-1)
         unlike = unlike + 3 * self.by_history[1] * odd / (odd.mean(1, keepdim=True) + 0.01)
@@ -71,8 +72,8 @@ class _Blend(nn.Module):
             unlike = unlike + (change.abs().clamp(max=3) * (5 * self.by_number)).sum(-1)
         if len(self.by_level):
             unlike = unlike + (differs.float() * (2 * self.by_level)).sum(-1)
-        usual = self.by_analog + 3 * own * self.by_step
-        return (preference.unsqueeze(-1) + _PACE * (usual - unlike) + 10 * (analogs.observed - 1)).softmax(1)
+        usual = self.by_analog + 3 * credibility * self.by_step
+        return (prior.unsqueeze(-1) + _PACE * (usual - unlike) + 10 * (analogs.observed - 1)).softmax(1)
 
 
 class _Context(nn.Module):
@@ -93,24 +94,44 @@ class _Context(nn.Module):
         return sums / counts.clamp(min=1), 1 - counts / self._blocks[1]
 
     def forward(
-        self, batch: Windows, summary: Tensor, analogs: Analogs, levels: Tensor, missing: Tensor, knobs: _Variant
+        self, batch: Windows, summary: Tensor, analogs: Analogs, levels: Tensor, missing: Tensor, variant: _Variant
     ) -> Tensor:
         size = torch.stack([soft_clip(batch.center), 0.3 * batch.scale.clamp(1e-6, 1e6).log()], -1)
-        parts = [summary, knobs.identity * self.static(batch.static), knobs.identity * size]
+        parts = [summary, variant.static * self.static(batch.static), variant.static * size]
         parts += [soft_clip(2 * analogs.shifts.flatten(1)), 2 * analogs.mismatch - 1, soft_clip(2 * levels), missing]
         parts += [soft_clip(batch.target[:, -1:]), 1 - batch.observed[:, -1:]]
         known = torch.cat([part for part in parts if part.shape[-1]], -1)
         if self.training:
-            known = known + knobs.noise * 12**0.5 * (torch.rand_like(known) - 0.5)
-        return knobs.context * self.net(known)
+            known = known + variant.noise * 12**0.5 * (torch.rand_like(known) - 0.5)
+        return variant.context * self.net(known)
 
 
-class _Ahead(nn.Module):
+class _Blend(NamedTuple):
+    """The weighted mean of the analogs: a seasonal forecast."""
+
+    mean: Tensor  # [B, H]
+    weights: Tensor  # [B, A, H]
+    deviations: Tensor  # [B, A, H] of the analogs from it
+    log_scatter: Tensor  # [B, H] how much they disagree
+    log_error: Tensor  # [B, H] how badly they fitted the latest steps
+
+
+def _level_and_trend(batch: Windows, analogs: Analogs, blend: _Blend, levels: Tensor) -> tuple[Tensor, Tensor]:
+    """The ways in which the present departs from the blend, [B, H, departures]; and of those, the shifts in level."""
+    shifts = (blend.weights.unsqueeze(1) * analogs.shifts.unsqueeze(-1)).sum(2).transpose(1, 2)
+    level, last = levels[:, -1:], batch.target[:, -1:]
+    others = [blend.mean, last - blend.mean, blend.deviations[:, 0], level - blend.mean]
+    others.append((blend.weights * analogs.amplitude).sum(1))
+    others.append(analogs.shifts[:, -1, :1].expand_as(blend.mean))  # the trend over the latest cycle
+    return torch.cat([shifts, torch.stack(others, -1)], -1), shifts
+
+
+class _Forecast(nn.Module):
     """From a window and its summary [B, summary] to [B, H, outputs], of which the first is the median."""
 
-    fading: Tensor
-    knobs: Tensor
-    own: Tensor
+    decay: Tensor  # [H, decays] curves that fall with the distance ahead
+    flexibility: Tensor  # a `_Variant` as data, so that variants share one compiled step
+    credibility: Tensor  # below 1 with few examples: shrinks the coefficients that they would estimate badly
 
     def __init__(self, spec: Spec, summary: int, outputs: int, width: int, dropout: float) -> None:
         super().__init__()
@@ -118,89 +139,112 @@ class _Ahead(nn.Module):
         self._first, self._recent = spec.lookback + spec.gap, min(default_steps(spec), spec.lookback)
         self.lags, self.future = Lags(spec), Features(future, 4)
         self.context = _Context(self.lags, spec, summary, 2 * width, dropout)
-        self.blend = _Blend(self.lags, spec, future)
+        self.blend = _AnalogWeights(self.lags, spec, future)
         distance = (spec.gap + torch.arange(spec.horizon)).unsqueeze(1)
-        self.register_buffer("fading", torch.exp(-distance / torch.tensor(_FADES)), persistent=False)
-        self.register_buffer("knobs", torch.tensor(_VARIANTS[0]))  # as data, so that variants share one compiled step
-        self.register_buffer("own", torch.tensor(min(spec.examples / _AMPLE, 1.0) ** 0.5))
+        self.register_buffer("decay", torch.exp(-distance / torch.tensor(_DECAYS)), persistent=False)
+        self.register_buffer("flexibility", torch.tensor(_VARIANTS[0]))
+        self.register_buffer("credibility", torch.tensor(min(spec.examples / _AMPLE, 1.0) ** 0.5))
 
-        terms = self.lags.spans + 6
-        self._widths = [outputs, terms]
+        departures = self.lags.spans + 6
+        self._widths = [outputs, departures]
         self.to_preference = _zeroed(nn.Linear(2 * width, self.lags.count))
         self.to_steps = nn.Linear(2 * width, 2 * width)
         self.ahead = nn.Parameter(torch.zeros(spec.horizon, width))
-        self.first = nn.Linear(self.lags.count + terms + 3 + len(_FADES) + self.future.width + future.numeric, width)
-        self.second = nn.Linear(width, width)
-        self.last = _zeroed(nn.Linear(width, outputs + terms))
-        self.gates = nn.Parameter(torch.zeros(spec.horizon, terms))
-        self.shared_gates = _zeroed(nn.Linear(len(_FADES), terms))
+        features = self.lags.count + departures + 3 + len(_DECAYS) + self.future.width + future.numeric
+        self.first, self.second = nn.Linear(features, width), nn.Linear(width, width)
+        self.last = _zeroed(nn.Linear(width, outputs + departures))
+        self.step_persistence = nn.Parameter(torch.zeros(spec.horizon, departures))
+        self.persistence = _zeroed(nn.Linear(len(_DECAYS), departures))
         self.slopes = nn.Parameter(torch.zeros(2, future.numeric))
-        self.line = nn.Parameter(torch.zeros(spec.horizon, self._recent))
-        self.shape = _zeroed(nn.Linear(len(_FADES), outputs))
+        self.autoregression = nn.Parameter(torch.zeros(spec.horizon, self._recent))
+        self.shape = _zeroed(nn.Linear(len(_DECAYS), outputs))
         self.widening = nn.Parameter(torch.zeros(spec.horizon, 1))
-        self.doubts = nn.Parameter(torch.zeros(2))
+        self.spread_slopes = nn.Parameter(torch.zeros(2))
+        formerly(self, flexibility="knobs", credibility="own", autoregression="line", spread_slopes="doubts")
+        formerly(self, step_persistence="gates", persistence="shared_gates")
 
     def forward(self, batch: Windows, summary: Tensor) -> Tensor:
-        knobs = _Variant(*self.knobs.unbind())  # type: ignore[arg-type]
-        coming: Rows = between(batch.future, self._first, self._first + len(self.ahead))
+        variant = _Variant(*self.flexibility.unbind())  # type: ignore[arg-type]
+        coming = between(batch.future, self._first, self._first + len(self.ahead))
         analogs = self.lags(batch)
         levels, missing = self.context.levels(batch)
-        context = self.context(batch, summary, analogs, levels, missing, knobs)
+        context = self.context(batch, summary, analogs, levels, missing, variant)
 
+        blend, change = self._blend_analogs(batch, coming, analogs, context)
+        departures, shifts = _level_and_trend(batch, analogs, blend, levels)
+        median = blend.mean + _LASTING * shifts[..., -1] + self._autoregression(batch, variant)
+        features = self._step_features(coming, blend, departures, variant)
+        if self.slopes.numel():
+            feature, effect = self._covariate_effects(coming, blend, change)
+            features, median = [*features, feature], median + effect
+        correction, persistence = self._network_correction(context, features, variant)
+        shape = _PACE * self.shape(self.decay)
+        median = median + variant.correction * correction[..., 0] + (persistence * departures).sum(-1)
+        spread = self._spread(blend, correction, shape, variant)
+        return torch.cat([median.unsqueeze(-1), spread], -1)
+
+    def _blend_analogs(self, batch: Windows, coming: Rows, analogs: Analogs, context: Tensor) -> tuple[_Blend, Tensor]:
+        """The blend, and how the numeric covariates have changed since each analog: [B, A, H, N]."""
         change = coming.numeric.unsqueeze(1) - self.lags.take(batch.future.numeric)
         differs = coming.categorical.unsqueeze(1) != self.lags.take(batch.future.categorical)
-        weights = self.blend(analogs, change, differs, self.to_preference(context), self.own)  # [B, A, H]
-        base = (weights * analogs.values).sum(1)
-        away = analogs.values - base.unsqueeze(1)
-        scatter = ((weights * away.abs()).sum(1) + 0.05).log()
-        misfit = ((weights * analogs.roughness.unsqueeze(-1)).sum(1) + 0.02).log()
+        weights = self.blend(analogs, change, differs, self.to_preference(context), self.credibility)
+        mean = (weights * analogs.values).sum(1)
+        deviations = analogs.values - mean.unsqueeze(1)
+        log_scatter = ((weights * deviations.abs()).sum(1) + 0.05).log()
+        log_error = ((weights * analogs.residuals.unsqueeze(-1)).sum(1) + 0.02).log()
+        return _Blend(mean, weights, deviations, log_scatter, log_error), change
 
-        # Each term is a way in which the present differs from the blend. Gates say how much of it will last.
-        shifts = (weights.unsqueeze(1) * analogs.shifts.unsqueeze(-1)).sum(2).transpose(1, 2)
-        level, last = levels[:, -1:], batch.target[:, -1:]
-        others = [base, last - base, away[:, 0], level - base, (weights * analogs.swings).sum(1)]
-        others.append(analogs.shifts[:, -1, :1].expand_as(base))  # the growth over the latest cycle
-        terms = torch.cat([shifts, torch.stack(others, -1)], -1)  # [B, H, terms]
+    def _autoregression(self, batch: Windows, variant: _Variant) -> Tensor:
+        weight = variant.autoregression * self.credibility
+        return weight * functional.linear(batch.target[:, -self._recent :], self.autoregression)
 
-        median = base + _LASTING * shifts[..., -1]
-        median = median + knobs.line * self.own * functional.linear(batch.target[:, -self._recent :], self.line)
-        features = [soft_clip(2 * terms, 5.0), soft_clip(2 * away).transpose(1, 2)]
-        features += [torch.stack([0.5 * scatter + 0.5, 0.5 * misfit + 0.5, weights.square().sum(1)], -1)]
-        features += [self.fading.expand(len(base), -1, -1)]
+    def _step_features(self, coming: Rows, blend: _Blend, departures: Tensor, variant: _Variant) -> list[Tensor]:
+        """What the network is told of each step ahead."""
+        features = [soft_clip(2 * departures, 5.0), soft_clip(2 * blend.deviations).transpose(1, 2)]
+        uncertainty = [0.5 * blend.log_scatter + 0.5, 0.5 * blend.log_error + 0.5, blend.weights.square().sum(1)]
+        features += [torch.stack(uncertainty, -1), self.decay.expand(len(blend.mean), -1, -1)]
         if self.future.width:
-            features.append(knobs.calendar * soft_clip(self.future(coming), 5.0))
-        if self.slopes.numel():
-            change = (weights.unsqueeze(-1) * change).sum(1)
-            features.append(soft_clip(change))
-            median = median + _PACE * self.own * (change * self.slopes[0] + coming.numeric * self.slopes[1]).sum(-1)
+            features.append(variant.covariates * soft_clip(self.future(coming), 5.0))
+        return features
 
+    def _covariate_effects(self, coming: Rows, blend: _Blend, change: Tensor) -> tuple[Tensor, Tensor]:
+        """The covariates' change since the blend, as a feature; and a regression on that change and their values."""
+        change = (blend.weights.unsqueeze(-1) * change).sum(1)
+        feature, weight = soft_clip(change), _PACE * self.credibility
+        return feature, weight * (change * self.slopes[0] + coming.numeric * self.slopes[1]).sum(-1)
+
+    def _network_correction(self, context: Tensor, features: list[Tensor], variant: _Variant) -> tuple[Tensor, Tensor]:
+        """A correction to every output, and the share of each departure that persists to each step ahead."""
         offset, gain = self.to_steps(context).unsqueeze(1).chunk(2, -1)
         hidden = functional.silu(self.first(torch.cat(features, -1)) + offset + self.ahead)
         hidden = hidden + functional.silu(self.second(hidden * (1 + gain)))
-        raw, gates = self.last(hidden).split(self._widths, -1)
-        gates = knobs.gating * gates + _PACE * (self.shared_gates(self.fading) + self.own * self.gates)
-        shape = _PACE * self.shape(self.fading)
-        median = median + knobs.correction * raw[..., 0] + (gates * terms).sum(-1)
-        doubt = (0.5 + _PACE * self.doubts[0]) * scatter + (0.5 + _PACE * self.doubts[1]) * misfit
-        rest = knobs.spread * raw[..., 1:] + shape[:, 1:] + _PACE * self.own * self.widening + doubt.unsqueeze(-1)
-        return torch.cat([median.unsqueeze(-1), rest], -1)
+        correction, persistence = self.last(hidden).split(self._widths, -1)
+        varying = variant.persistence * persistence
+        return correction, varying + _PACE * (self.persistence(self.decay) + self.credibility * self.step_persistence)
+
+    def _spread(self, blend: _Blend, correction: Tensor, shape: Tensor, variant: _Variant) -> Tensor:
+        """The outputs after the median: the usual `shape`, widened where the analogs disagree or fitted badly."""
+        uncertainty = (0.5 + _PACE * self.spread_slopes[0]) * blend.log_scatter
+        uncertainty = uncertainty + (0.5 + _PACE * self.spread_slopes[1]) * blend.log_error
+        spread = variant.spread * correction[..., 1:] + shape[:, 1:] + _PACE * self.credibility * self.widening
+        return spread + uncertainty.unsqueeze(-1)
 
 
 class SeriesDecoder(nn.Module):
     """From an encoder's `states` [B, steps, states] to a series model's result, `outputs` wide.
 
     A forecast starts from what happened at the same point of earlier cycles, and uses the last state. With a label
-    at every step, each state is read by one linear layer. `vary` makes it a free or a cautious one of `variants`.
+    at every step, each state is read by one linear layer. `vary` makes it a flexible or a cautious one of `variants`.
     """
 
     def __init__(self, spec: Spec, states: int, outputs: int, width: int = 32, dropout: float = 0.3) -> None:
         super().__init__()
         self.variants = len(_VARIANTS) if spec.horizon else 1
-        self.net = _Ahead(spec, states, outputs, width, dropout) if spec.horizon else nn.Linear(states, outputs)
+        self.net = _Forecast(spec, states, outputs, width, dropout) if spec.horizon else nn.Linear(states, outputs)
 
     def vary(self, variant: int) -> None:
-        if isinstance(self.net, _Ahead):
-            self.net.knobs.copy_(torch.tensor(_VARIANTS[variant]))
+        if isinstance(self.net, _Forecast):
+            self.net.flexibility.copy_(torch.tensor(_VARIANTS[variant]))
 
     def forward(self, batch: Windows, states: Tensor) -> Tensor:
-        return self.net(batch, states[:, -1]) if isinstance(self.net, _Ahead) else self.net(states)
+        return self.net(batch, states[:, -1]) if isinstance(self.net, _Forecast) else self.net(states)

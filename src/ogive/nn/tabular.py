@@ -11,16 +11,17 @@ from torch.nn import functional
 
 from ogive.core.contracts import Rows, Spec
 from ogive.nn.features import Embeddings, soft_clip
+from ogive.nn.renamed import formerly
 
 _WAVES = 16
-_GATE_PACE = 5.0  # how much faster than other weights the inputs' scales are learned
+_SCALE_PACE = 5.0  # how much faster than other weights the inputs' scales are learned
 
 
 class _Variant(NamedTuple):
     frequency: float  # the highest typical one, in cycles per standard deviation of an input
     octaves: float  # how far below it the others reach
-    waviness: float  # the weight of the periodic embeddings among the inputs
-    pace: float  # how fast the hidden layers learn
+    periodic_weight: float  # of the periodic embeddings among the inputs
+    gain: float  # on the hidden layers' weights, which learn that much faster
     sharpness: float  # 1 is SiLU; much more is ReLU
 
 
@@ -38,7 +39,7 @@ class TableNet(nn.Module):
 
     variants = len(_VARIANTS)
     frequencies: Tensor
-    knobs: Tensor
+    hyperparameters: Tensor
 
     def __init__(
         self,
@@ -53,15 +54,16 @@ class TableNet(nn.Module):
         self.embeddings = Embeddings(spec, embedding)
         widths = [spec.numeric * (1 + periodic) + self.embeddings.width, *hidden]
         self.register_buffer("frequencies", torch.zeros(spec.numeric, 1, _WAVES))
-        self.register_buffer("knobs", torch.ones(3))  # as data, so that all variants share one compiled step
-        self.detuning = nn.Parameter(torch.zeros(spec.numeric, 1, _WAVES))
+        self.register_buffer("hyperparameters", torch.ones(3))  # as data, so that all variants share one compiled step
+        self.frequency_offsets = nn.Parameter(torch.zeros(spec.numeric, 1, _WAVES))
         self.phases = nn.Parameter(math.pi * (2 * torch.rand(spec.numeric, 1, _WAVES) - 1))
         self.mix = nn.Parameter(torch.randn(spec.numeric, _WAVES, periodic) / math.sqrt(_WAVES))
-        self.gates = nn.Parameter(torch.zeros(widths[0]))
+        self.input_scales = nn.Parameter(torch.zeros(widths[0]))
         self.layers = nn.ModuleList(nn.Linear(*pair) for pair in itertools.pairwise(widths))
         self.dropout = nn.Dropout(dropout)
         self.output = nn.Linear(widths[-1], outputs)
-        self.line = nn.Parameter(torch.zeros(spec.numeric, outputs))
+        self.linear = nn.Parameter(torch.zeros(spec.numeric, outputs))
+        formerly(self, hyperparameters="knobs", frequency_offsets="detuning", input_scales="gates", linear="line")
         self.vary(0)
 
     @torch.no_grad()
@@ -70,23 +72,23 @@ class TableNet(nn.Module):
         chosen = _VARIANTS[variant]
         spread = 2 ** (-chosen.octaves * torch.rand_like(self.frequencies))
         self.frequencies.copy_(2 * math.pi * chosen.frequency * spread * torch.randn_like(spread))
-        self.knobs.copy_(torch.tensor([chosen.waviness, chosen.pace, chosen.sharpness]))
+        self.hyperparameters.copy_(torch.tensor([chosen.periodic_weight, chosen.gain, chosen.sharpness]))
         for weight in (layer.get_parameter("weight") for layer in self.layers):
-            bound = 2 / chosen.pace / math.sqrt(max(weight.shape[1], 1))
+            bound = 2 / chosen.gain / math.sqrt(max(weight.shape[1], 1))
             weight.uniform_(-bound, bound)
 
     def forward(self, rows: Rows) -> Tensor:
-        waviness, pace, sharpness = self.knobs.unbind()
+        periodic_weight, gain, sharpness = self.hyperparameters.unbind()
         numbers = soft_clip(rows.numeric)
         parts = [numbers, self.embeddings(rows.categorical)]
         if self.mix.numel():
-            waves = torch.cos(numbers.t().unsqueeze(-1) * (self.frequencies + self.detuning) + self.phases)
-            parts.append(torch.bmm(waves, self.mix * waviness).transpose(0, 1).flatten(1))  # [N, B, waves] mixed
-        hidden = torch.cat(parts, -1) * (1 + _GATE_PACE * self.gates)
+            waves = torch.cos(numbers.t().unsqueeze(-1) * (self.frequencies + self.frequency_offsets) + self.phases)
+            parts.append(torch.bmm(waves, self.mix * periodic_weight).transpose(0, 1).flatten(1))
+        hidden = torch.cat(parts, -1) * (1 + _SCALE_PACE * self.input_scales)
         for layer in self.layers:
-            hidden = functional.linear(hidden, layer.weight * pace, layer.bias)  # type: ignore[arg-type, operator]
+            hidden = functional.linear(hidden, layer.weight * gain, layer.bias)  # type: ignore[arg-type, operator]
             hidden = self.dropout(hidden * torch.sigmoid(hidden * sharpness))
-        return self.output(hidden) + rows.numeric @ self.line
+        return self.output(hidden) + rows.numeric @ self.linear
 
 
 def _members(spec: Spec) -> int:
