@@ -1,5 +1,9 @@
 """Runs one call in a process per device, as torchrun would. Left to itself, Lightning would rerun the command line."""
 
+# Not torch's `elastic_launch`. Given a function, it imports `__main__` again, which reruns an unguarded script. Given a
+# command, it returns no result or exception, and the workers outlive a killed parent. Either way it opens a TCP store
+# on every interface by default, and never restores the caller's signal handlers.
+
 import os
 import pickle
 import subprocess
