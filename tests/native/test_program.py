@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from ogive.native import NotCompilable, compile_step, keyed_randomness
-from ogive.native.direct import DIRECT, direct_call
+from ogive.native.direct import DIRECT
 
 MEMBERS, STEPS, BATCH, LEVELS = 3, 12, 20, 50
 
@@ -184,8 +184,9 @@ def test_custom_operators_are_called_directly_or_through_torch():
         return x * 2
 
     direct, called_back = (torch.library.custom_op(f"ogive_test::{n}", doubled, mutates_args=()) for n in "ab")
-    direct_call("ogive_test::a", "simd.h")(
-        lambda call: f"for (int i = 0; i < {call.args[0].shape[0]}; ++i) {call.outputs[0]}[i] = 2 * {call.args[0]}[i]"
+    DIRECT["ogive_test::a"] = (
+        "simd.h",
+        lambda args, outputs: f"for (int i = 0; i < {args[0].shape[0]}; ++i) {outputs[0]}[i] = 2 * {args[0]}[i]",
     )
     step, own, shared, each = small(lambda own, shared, each: own["x"].copy_(called_back(direct(own["x"] + 1))))
     try:

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ogive.native.direct import DIRECT, Call, Pointer
-from ogive.native.expressions import C_TYPES, FLOAT, Buffer, Expr
+from ogive.native.direct import DIRECT, Pointer
+from ogive.native.expressions import C_TYPES, Expr
 from ogive.native.memory import Memory
 from ogive.native.randomness import seed_of, seeded
 from ogive.native.statements import Code, Strided
@@ -52,7 +52,7 @@ def _mapped(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
 
 
 def call_directly(memory: Memory, op: Op) -> bool:
-    """Emit the C++ that was registered for an operator, if there is any and it takes this call."""
+    """Emit the C++ that was registered for an operator, if there is any."""
     name = schema_of(op.func).name
     if name not in DIRECT or op.mutated or any(v.dtype not in C_TYPES for v in op.inputs + op.targets):
         return False
@@ -63,15 +63,10 @@ def call_directly(memory: Memory, op: Op) -> bool:
         tensors.append(tensor)
         return Pointer(f"@{len(tensors) - 1}@", tensor.shape)
 
-    def scratch(size: int) -> Pointer:
-        return pointer(Strided(Buffer(size, FLOAT), FLOAT, (size,), (1,)))
-
     args = _mapped([*op.args, *op.kwargs.values()], View, lambda view: pointer(memory.strided(view, dense=True)))
     inputs = len(tensors)
     results = [memory.allocate(view.shape, view) for view in op.targets]
-    text = writer(Call(args, [pointer(result) for result in results], scratch))
-    if text is None:
-        return False
+    text = writer(args, [pointer(result) for result in results])
     memory.statements.append(Code(f"{{ {text}; }}", tensors[:inputs], tensors[inputs:], header))
     for view, result in zip(op.targets, results, strict=True):
         if view.size:

@@ -16,29 +16,9 @@ class Pointer:
         return self.code
 
 
-@dataclass(frozen=True)
-class Call:
-    """One use of an operator. `args` follows its schema, defaults filled in, with a `Pointer` for each tensor."""
+DIRECT: dict[str, tuple[str, Callable[[list[Any], list[Pointer]], str]]] = {}
+"""By an operator's name, such as "ogive::recurrent": a header of this folder, and what writes its C++ statement.
 
-    args: list[Any]
-    outputs: list[Pointer]
-    scratch: Callable[[int], Pointer]
-    """Gives that many uninitialised floats, aligned to 64 bytes, for the length of the call."""
-
-
-Writer = Callable[[Call], str | None]
-DIRECT: dict[str, tuple[str, Writer]] = {}
-
-
-def direct_call(name: str, header: str) -> Callable[[Writer], Writer]:
-    """Register the function that writes the C++ statement for the operator `name`, such as "ogive::lstm".
-
-    `header` is a file of this folder. The statement must fill every output, change no input and be safe to run on
-    several threads. Returning None leaves that use to torch.
-    """
-
-    def register(writer: Writer) -> Writer:
-        DIRECT[name] = (header, writer)
-        return writer
-
-    return register
+The writer gets the arguments (in the schema's order, defaults filled in, a `Pointer` for each tensor) and the outputs.
+The statement must fill every output, change no input and be safe to run on several threads.
+"""

@@ -222,12 +222,8 @@ class Memory:
         """Have a part of a concatenation computed where it belongs, so that it need not be copied there."""
         dropped = set()
         for statement, source, target in self.pieces:
-            if (
-                source.group == "arena"
-                and not source.inside
-                and source not in self.changed
-                and source.dtype == target.dtype
-            ):
+            is_movable = source.group == "arena" and not source.inside and source not in self.changed
+            if is_movable and source.dtype == target.dtype:
                 source.inside = target.buffer, target.offset
                 dropped.add(id(statement))
         return [statement for statement in self.statements if id(statement) not in dropped]

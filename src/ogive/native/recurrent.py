@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 
 from ogive.native import toolchain
-from ogive.native.direct import Call, direct_call
+from ogive.native.direct import DIRECT, Pointer
 
 _BLOCK, _KEPT = 32, 5  # as in recurrent.h
 _FORWARD, _BACKWARD = "ogive::recurrent", "ogive::recurrent_backward"
@@ -131,11 +131,11 @@ torch.library.register_vmap(_FORWARD, _as_more_members(torch.ops.ogive.recurrent
 torch.library.register_vmap(_BACKWARD, _as_more_members(torch.ops.ogive.recurrent_backward))
 
 
-def _statement(call: Call, function: str, x_at: int, optional: int) -> str:
+def _statement(args: list[Any], results: list[Pointer], function: str, x_at: int, optional: int) -> str:
     """The C++ call. Unless the last argument is set, the output at `optional` is one zero to a member."""
-    *inputs, wanted = call.args
+    *inputs, wanted = args
     x, _, w_x, w_h = inputs[x_at : x_at + 4]
-    outputs, blank = [str(output) for output in call.outputs], ""
+    outputs, blank = [str(output) for output in results], ""
     if not wanted:
         blank = f"std::memset({outputs[optional]}, 0, {x.shape[0]} * sizeof(float)); "
         outputs[optional] = "nullptr"
@@ -143,8 +143,8 @@ def _statement(call: Call, function: str, x_at: int, optional: int) -> str:
     return f"{blank}{_layer_type(w_x.shape, w_h.shape)}::{function}({arguments});"
 
 
-direct_call(_FORWARD, "recurrent.h")(functools.partial(_statement, function="forward", x_at=0, optional=2))
-direct_call(_BACKWARD, "recurrent.h")(functools.partial(_statement, function="backward", x_at=2, optional=0))
+DIRECT[_FORWARD] = "recurrent.h", functools.partial(_statement, function="forward", x_at=0, optional=2)
+DIRECT[_BACKWARD] = "recurrent.h", functools.partial(_statement, function="backward", x_at=2, optional=0)
 
 
 class _Layer(torch.autograd.Function):

@@ -6,11 +6,9 @@ from typing import Any
 
 import torch
 from torch import _ops
-from torch.utils import _python_dispatch
-from torch.utils import _pytree as pytree
+from torch.utils import _python_dispatch, _pytree
 
-__all__ = ["pytree"]
-
+pytree = _pytree
 Operator = _ops.OpOverload
 foreach_lerp_, foreach_mul_ = torch._foreach_lerp_, torch._foreach_mul_
 has_storage = torch._C._has_storage
