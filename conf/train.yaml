@@ -18,6 +18,8 @@ resume: null
 init: null
 engine: auto
 guard: warn
+calibrate: true
+adapt_head: true
 
 optim:
   lr: 0.003

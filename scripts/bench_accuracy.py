@@ -1,6 +1,7 @@
 """Scores models, untuned, on a folder of tasks, beside each task's best peer. docs/accuracy.md gives the format.
 
 python scripts/bench_accuracy.py TASKS [--models bernstein dense] [--only ames power] [--set optim.lr=0.01]
+python scripts/bench_accuracy.py --generated [--rows 10000] [--seed 0]
 """
 
 import argparse
@@ -12,6 +13,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+import known_truths
 import numpy as np
 import polars as pl
 
@@ -69,12 +71,55 @@ def table_measures(model: ogive.Model, test: pl.DataFrame, target: str) -> str:
     return f"CRPS {2 * np.maximum(levels * error, (levels - 1) * error).mean():.4g}"
 
 
+def log_score(model: ogive.Model, test: pl.DataFrame, task: dict[str, Any]) -> float:
+    """The mean negative logarithm of the chance given to what happened."""
+    predicted, outcome = model.distribution(test), test[task["data"]["target"]]
+    if task["kind"] == "binary":
+        is_yes = (outcome.cast(pl.String) == model.metrics["outcome/yes"]).to_numpy()
+        return float(-np.log(np.where(is_yes, predicted.mean(), 1 - predicted.mean())).mean())
+    return float(-np.log(predicted.cdf(outcome) - predicted.cdf(outcome - 1)).mean())
+
+
+def generated(name: str, options: argparse.Namespace) -> None:
+    """On 50,000 fresh rows. An outcome on a point mass is spread evenly over that mass's levels."""
+    print(
+        f"\n| `{name}` | outcome | coverage by fifth of the predicted mean | bias of the mean | in the worst fifth | CPU s |"
+    )
+    print("|---|---|---|--:|--:|--:|")
+    for truth in known_truths.TRUTHS:
+        if options.only and truth.__name__ not in options.only:
+            continue
+        train, _, _, keys = known_truths.draw(truth, options.rows, 2 * options.seed)
+        test, outcome, mean, _ = known_truths.draw(truth, 50_000, 2 * options.seed + 1)
+        start = _cpu_seconds()
+        model = ogive.fit(train, name, target="y", test=0, overrides=[f"seed={options.seed}", *options.set], **keys)
+        seconds, predicted = _cpu_seconds() - start, model.distribution(test)
+        below, up_to = predicted.cdf(np.nextafter(outcome, -np.inf)), predicted.cdf(outcome)
+        covered = np.abs(below + np.random.default_rng(0).random(len(below)) * (up_to - below) - 0.5) <= 0.45
+        ours = predicted.mean()
+        fifths = np.array_split(np.argsort(ours), 5)
+        coverage = " ".join(f"{covered[rows].mean():.3f}" for rows in fifths)
+        worst = max((ours[rows].sum() / mean[rows].sum() - 1 for rows in fifths), key=abs)
+        cells = (
+            model.metrics["outcome"],
+            coverage,
+            f"{ours.sum() / mean.sum() - 1:+.1%}",
+            f"{worst:+.1%}",
+            f"{seconds:.0f}",
+        )
+        print(f"| `{truth.__name__}` | {' | '.join(cells)} |", flush=True)
+
+
 def run(folder: Path, task: dict[str, Any], name: str, overrides: list[str]) -> dict[str, Any]:
     train, test = (pl.read_parquet(folder / f"{part}.parquet") for part in ("train", "test"))
     keys = task["data"]
     start = _cpu_seconds()
     model = ogive.fit(train, model=name, test=0, overrides=overrides, **keys)
     seconds = _cpu_seconds() - start
+    best = min(peer["score"] for peer in task["peers"].values())
+    if task["kind"] in ("binary", "count"):
+        score, coverage = log_score(model, test, task), model.evaluate(test)["coverage90"]
+        return {"score": score, "ratio": score / best, "coverage": coverage, "seconds": seconds, "more": "log score"}
     if task["kind"] == "series":
         rows = forecast(model, train, test, keys)
         more = series_measures(rows, train, task)
@@ -82,7 +127,7 @@ def run(folder: Path, task: dict[str, Any], name: str, overrides: list[str]) -> 
         rows = test.select(keys["target"]).hstack(model.predict(test, LEVELS.tolist())).drop_nulls(keys["target"])
         more = table_measures(model, test, keys["target"])
     score, coverage = measure(rows[keys["target"]].to_numpy(), rows.select(NAMES).to_numpy())
-    best = min(peer["score"] for peer in task["peers"].values())
+    more = f"{model.metrics['outcome']}; {more}"
     return {"score": score, "ratio": score / best, "coverage": coverage, "seconds": seconds, "more": more}
 
 
@@ -94,12 +139,20 @@ def _cpu_seconds() -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("tasks", type=Path, help="a folder with one folder for each task")
+    parser.add_argument("tasks", type=Path, nargs="?", help="a folder with one folder for each task")
     parser.add_argument("--models", nargs="+", default=["bernstein", "dense"], help="each runs the tasks of its kind")
     parser.add_argument("--only", nargs="+", help="task names")
     parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", help="overrides, for experiments")
+    parser.add_argument("--generated", action="store_true", help="tables with a known truth, in place of TASKS")
+    parser.add_argument("--rows", type=int, default=10_000, help="to train on, for --generated")
+    parser.add_argument("--seed", type=int, default=0, help="for --generated")
     options = parser.parse_args()
     warnings.simplefilter("ignore", ogive.OgiveWarning)
+    if options.generated or not options.tasks:
+        for name in options.models:
+            if registry.discover().find("model", name).cls.kind == "table":
+                generated(name, options)
+        return
     files = [
         path for path in sorted(options.tasks.glob("*/task.json")) if path.parent.name in (options.only or path.parts)
     ]
@@ -109,7 +162,7 @@ def main() -> None:
 
     for name in options.models:
         kind = registry.discover().find("model", name).cls.kind
-        chosen = {folder: task for folder, task in tasks.items() if task["kind"] == kind}
+        chosen = {folder: task for folder, task in tasks.items() if (task["kind"] == "series") == (kind == "series")}
         if not chosen:
             continue
         print(f"\n| `{name}` | score | best peer | ratio | coverage | CPU s | |\n|---|--:|---|--:|--:|--:|---|")

@@ -2,6 +2,11 @@ kind: table
 example: flights # used only when there is no path
 path: null
 target: null
+outcome: auto
+exposure: null
+censored: null
+group: null
+copies: true
 weight: null
 time: null
 hour: null

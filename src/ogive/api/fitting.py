@@ -25,19 +25,22 @@ def fit(
     out: _Folder = None,
     init: _Folder = None,
     resume: _Folder = None,
+    calibrate: bool | None = None,
     **keys: Any,
 ) -> Model:
     """Train on a frame or a file, and return the model.
 
     `keys` are the `data.` config keys, and `overrides` any others, as on the command line. The model is
     `embed_mlp` unless named. Nothing is written unless `out` names a folder for the run. `init` is a saved
-    model to start from, and `resume` an interrupted run to carry on.
+    model to start from, and `resume` an interrupted run to carry on. `calibrate=False` keeps the networks' own
+    distribution.
     """
     overrides = [overrides] if isinstance(overrides, str) else list(overrides)
     if model is not None and not isinstance(model, str):
         raise OgiveError("model must be a plugin's name. Give a class one with @ogive.register(NAME).")
     for key in keys.keys() & TOP_KEYS:
         raise OgiveError(f'{key} is not a data. key. Pass it as overrides=["{key}={keys[key]}"].')
+    overrides += [] if calibrate is None else [f"calibrate={calibrate}"]
     named = [] if model is None or value_of(overrides, "model") else [f"model={model}"]
     folders = {"out": out, "init": init, "resume": resume}
     if wrong := [key for key, path in folders.items() if not isinstance(path, str | os.PathLike | None)]:

@@ -17,7 +17,22 @@ from ogive.system import console, places
 
 _MOST_KEYS = 6
 _SCORES = ("val/crps", "test/crps", "test/rmse", "test/coverage90", "train/seconds")
-_TASK = ("path", "example", "target", "weight", "time", "series", "horizon", "gap", "test", "test_path", "val")
+_TASK = (
+    "path",
+    "example",
+    "target",
+    "weight",
+    "exposure",
+    "censored",
+    "group",
+    "time",
+    "series",
+    "horizon",
+    "gap",
+    "test",
+    "test_path",
+    "val",
+)
 
 
 @dataclass(frozen=True)

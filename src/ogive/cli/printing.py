@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-SCORES = ("crps", "rmse", "mae", "coverage90", "mase", "wql")
+SCORES = ("crps", "rmse", "mae", "coverage90", "log_loss", "brier", "auc", "mase", "wql")
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
@@ -25,6 +25,7 @@ def _text(value: Any) -> str:
 
 def scores_beside_baseline(metrics: dict[str, Any]) -> None:
     names = [name for name in SCORES if f"test/{name}" in metrics]
+    names = ["log_loss", "brier", "auc"] if "auc" in names else names  # the others say no more of a yes or no
     rows = [[name, metrics[f"test/{name}"], metrics.get(f"baseline/{name}")] for name in names]
     table(["test score", "model", "baseline"], rows)
 

@@ -21,7 +21,8 @@ _TRAIN = """
 With no data.path, a bundled example is used.
 
   model=    tables: embed_mlp, bernstein, vae, linear, mlp; series: lstm, gru, tcn, dense; or your plugin
-  head=     point, quantile, bernstein            optim=     adamw, adam, sgd
+  head=     point, quantile, bernstein, normal, student_t, poisson, negbin, bernoulli
+  data.outcome=  auto, real, positive, count, binary   optim=     adamw, adam, sgd
   trainer=  auto, cpu, gpu                        strategy=  single, ddp
   engine=   auto, fused, plain                    logger=    csv, tensorboard, none
   out=DIR   resume=DIR   init=DIR   seed=N   model.members=N   experiment=NAME   search=optuna
@@ -37,14 +38,20 @@ _READING = """
 _PREDICT = """
   output=FILE           .csv, .tsv, .parquet or .xlsx
   quantiles=[0.05,0.5,0.95]
+  above=[100] below=[0] add the chance of more than 100, and of less than 0
   escape=false          do not guard text that a spreadsheet would run as a formula"""
+_EVALUATE = """
+  by=region             a row of scores for each level of a column, or of [several,columns]
+  output=FILE           write the scores there too"""
 
 COMMANDS = {
     "train": Command("ogive.cli.train:train", "[KEY=VALUE ...]", "Train a model, score it and save it.", _TRAIN),
     "predict": Command(
         "ogive.cli.use:predict", "run=DIR input=FILE output=FILE", "Predict with a saved model.", _PREDICT + _READING
     ),
-    "evaluate": Command("ogive.cli.use:evaluate", "run=DIR input=FILE", "Score a model on labelled data.", _READING),
+    "evaluate": Command(
+        "ogive.cli.use:evaluate", "run=DIR input=FILE", "Score a model on labelled data.", _EVALUATE + _READING
+    ),
     "backtest": Command(
         "ogive.cli.backtest:backtest", "[train's keys] folds=N", "Refit and score on N folds, in time order if any."
     ),

@@ -3,7 +3,10 @@
 import json
 from collections.abc import Sequence
 from dataclasses import fields
+from pathlib import Path
 from typing import Any
+
+import polars as pl
 
 from ogive import files
 from ogive.cli import printing
@@ -31,6 +34,13 @@ def levels(given: dict[str, str]) -> Any:
     return grammar.items("[" + given.get("quantiles", "0.05,0.5,0.95").strip("[]") + "]")
 
 
+def _numbers(given: dict[str, str], key: str) -> list[float]:
+    try:
+        return [float(item) for item in grammar.items("[" + given.get(key, "").strip("[]") + "]")]
+    except ValueError:
+        raise OgiveError(f"{key} must be a list of numbers, as in {key}=[0,100], not {given[key]}.") from None
+
+
 def _opened(given: dict[str, str]) -> tuple[Fitted, files.Table]:
     options: dict[str, Any] = {key: given[key] for key in _READING if key in given}
     if "na_values" in options:
@@ -43,18 +53,23 @@ def _opened(given: dict[str, str]) -> tuple[Fitted, files.Table]:
     return model, model.codec.read(given["input"], **options)
 
 
-def predict(arguments: list[str]) -> None:
-    given = keys(arguments, ["run", "input", "output"], ["quantiles", "escape", "device", *_READING])
+def _check_output(given: dict[str, str]) -> Path:
     source, output = (places.named(given[key]) for key in ("input", "output"))
-    escape = given.get("escape", "true").lower()
-    if escape not in ("true", "false"):
-        raise OgiveError(f"escape must be true or false, not {escape}.")
     if output.exists() and source.exists() and output.samefile(source):
         raise OgiveError("output is the input file, which would be lost. Choose another name.")
     files.check_writable(output)
+    return output
+
+
+def predict(arguments: list[str]) -> None:
+    given = keys(arguments, ["run", "input", "output"], ["quantiles", "above", "below", "escape", "device", *_READING])
+    escape = given.get("escape", "true").lower()
+    if escape not in ("true", "false"):
+        raise OgiveError(f"escape must be true or false, not {escape}.")
+    output = _check_output(given)
     model, table = _opened(given)
     examples = model.codec.to_predict(table)
-    predictions = model.predictions(examples, levels(given))
+    predictions = model.predictions(examples, levels(given), *(_numbers(given, key) for key in ("above", "below")))
     if examples.keys is None:
         predictions = beside(table.original(), predictions)
     files.write(predictions, output, escape=escape == "true")
@@ -62,8 +77,17 @@ def predict(arguments: list[str]) -> None:
 
 
 def evaluate(arguments: list[str]) -> None:
-    model, table = _opened(keys(arguments, ["run", "input"], ["device", *_READING]))
-    print(json.dumps(model.scores(model.codec.to_score(table)), indent=1))
+    given = keys(arguments, ["run", "input"], ["by", "output", "device", *_READING])
+    if "output" in given:
+        _check_output(given)
+    model, table = _opened(given)
+    found = model.evaluation(table, grammar.items(given["by"]) if given.get("by") else None)
+    if "output" in given:
+        files.write(pl.DataFrame([found]) if isinstance(found, dict) else found, given["output"])
+    if isinstance(found, dict):
+        print(json.dumps(found, indent=1))
+    else:
+        printing.table(found.columns, found.rows())
 
 
 def plugins(arguments: list[str]) -> None:

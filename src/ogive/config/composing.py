@@ -109,11 +109,13 @@ class Composer:
 
 def plain(config: DictConfig) -> Config:
     """Ordinary Python values, without Hydra's own section."""
+    given = OmegaConf.select(config, "hydra.overrides.task", default=[])
+    named = {"adapt_head": False} if any(re.match(r"\W*head[.=]", override) for override in given) else {}
     try:
         return {
             str(key): OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
             for key, value in ((key, config[key]) for key in config if key != "hydra")
-        }
+        } | (named if "adapt_head" in config else {})
     except MissingMandatoryValue as error:
         raise OgiveError(f"{error.full_key} is required.") from error
 
@@ -139,7 +141,7 @@ def _own_store() -> Iterator[None]:
 def _store_plugins(store: ConfigStore, catalog: registry.Catalog) -> None:
     """Each plugin becomes an option of its group, with a key for each of its arguments."""
     for plugin in catalog.plugins:
-        node: Config = {plugin.group: {"name": plugin.name, **_argument_defaults(plugin)}}
+        node: Config = {plugin.group: {"name": plugin.name, **plain_defaults(plugin)}}
         if plugin.group == "model":
             node["model"]["members"] = 1
             head = plugin.defaults.get("head", "bernstein")
@@ -151,7 +153,7 @@ def _store_plugins(store: ConfigStore, catalog: registry.Catalog) -> None:
         store.store(plugin.name, node, group=plugin.group, package="_global_", provider="ogive")
 
 
-def _argument_defaults(plugin: registry.Plugin) -> Config:
+def plain_defaults(plugin: registry.Plugin) -> Config:
     defaults = {
         name: "???" if parameter.default is inspect.Parameter.empty else parameter.default
         for name, parameter in arguments.parameters(plugin.cls, plugin.supplied).items()

@@ -4,27 +4,28 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import hydra.utils
 import lightning
 from hydra.errors import InstantiationException
 
 from ogive.config import Config, strategies
-from ogive.config.composing import GROUPS
+from ogive.config.composing import GROUPS, plain_defaults
 from ogive.config.overrides import escaped
-from ogive.core import Count, OgiveError, Spec, checked, converted, parameters, suggestion
+from ogive.core import Count, OgiveError, Spec, checked, converted, parameters, plain, suggestion
 from ogive.data import Prepared, PreparedSeries, PreparedTable, examples
-from ogive.encoding import Codec, DataOptions, SeriesOptions
-from ogive.plugin import Blueprint, Module, registry
+from ogive.encoding import Codec, DataOptions, Learner, SeriesOptions
+from ogive.heads import Discrete, Point
+from ogive.plugin import Blueprint, Module, outcomes_of, registry
 from ogive.system import console, places, ranks
 from ogive.training import Recipe, Settings
 
 FROM_A_FRAME = "???"  # data.path in the config of a run that was given a frame
-TOP_KEYS = (*GROUPS, "seed", "out", "resume", "init", "engine", "guard")
+TOP_KEYS = (*GROUPS, "seed", "out", "resume", "init", "engine", "guard", "calibrate", "adapt_head")
 _PLANNED = ("max_epochs", "max_steps", "limit_train_batches", "check_val_every_n_epoch", "fallback")
 _NOT_INHERITED: tuple[str, ...] = ("test", "test_path", "labels", "val", "batch_size", "device_memory_mb")
-_NOT_INHERITED += ("separator", "encoding", "sheet", "header_row")
+_NOT_INHERITED += ("outcome", "copies", "separator", "encoding", "sheet", "header_row")
 _REPLACED = {
     "gradient_clip_val": "optim.clip",
     "gradient_clip_algorithm": "optim.clip",
@@ -51,7 +52,14 @@ class Job:
     def __post_init__(self) -> None:
         if missing := [key for key in ("model", "head", "data", "optim", "trainer") if not self.config.get(key)]:
             raise OgiveError(f"the config has no {missing[0]} section. Use a run's config.yaml, or an experiment.")
-        checks: list[Callable[[], Any]] = [self._check_keys, self._data_keys, self.blueprint, self._checked_settings]
+        checks: list[Callable[[], Any]] = [
+            self._check_keys,
+            self._data_keys,
+            lambda: self.calibrate,
+            self.blueprint,
+            self.learner,
+            self._checked_settings,
+        ]
         faults = []
         for check in checks:
             try:
@@ -68,6 +76,44 @@ class Job:
     @property
     def seed(self) -> int:
         return int(self.config.get("seed", 0))
+
+    @property
+    def calibrate(self) -> bool | Literal["overall"]:
+        return converted(self.config.get("calibrate", "overall"), bool | Literal["overall"], "calibrate")
+
+    @property
+    def head(self) -> registry.Plugin:
+        return registry.discover().find("head", self.config["head"]["name"])
+
+    @property
+    def adapts_head(self) -> bool:
+        """Whether the head is just the model's default, and so may follow the outcome."""
+        usual = {"name": self.plugin.defaults.get("head", "bernstein")} | plain_defaults(self.head)
+        is_usual = {key: plain(value) for key, value in usual.items()} == self.config["head"]
+        return (
+            bool(self.config.get("adapt_head"))
+            and is_usual
+            and "real" in self.head.cls.outcomes
+            and len(self.head.cls.outcomes) > 1
+        )
+
+    def learner(self) -> Learner:
+        plugin, head = self.plugin, self.head
+        kinds, name = outcomes_of(plugin.cls), f"model={plugin.name}, which has a loss or quantiles of its own,"
+        if not self.adapts_head and len(suited := tuple(kind for kind in kinds if kind in head.cls.outcomes)) < len(
+            kinds
+        ):
+            kinds, name = suited, f"head={head.name}"
+        if not kinds:
+            raise OgiveError(f"head={head.name} suits no outcome that model={plugin.name} does. Choose another.")
+        if self.config["data"].get("censored"):
+            if not self.adapts_head and issubclass(head.cls, Discrete | Point):
+                raise OgiveError(
+                    f"head={head.name} cannot learn from data.censored. Use head=bernstein or head=normal."
+                )
+            if plugin.cls.loss is not Module.loss and "censored" not in parameters(plugin.cls.loss):
+                raise OgiveError(f"for data.censored, the loss of model={plugin.name} needs an argument `censored`.")
+        return Learner(name, kinds, scaled=not head.cls.own_units or issubclass(head.cls, Discrete))
 
     @property
     def out(self) -> Path | None:
@@ -120,7 +166,7 @@ class Job:
             source, own = examples.load(self.config["data"].get("example"))
             unset = {name: parameter.default for name, parameter in parameters(options).items()}
             keys |= {name: value for name, value in own.items() if keys.get(name) in (None, [], unset[name])}
-        return prepare(source, options(**checked(options, keys, "data.")), self.seed, codec, fold)
+        return prepare(source, options(**checked(options, keys, "data.")), self.seed, codec, fold, self.learner())
 
     def column_keys(self) -> dict[str, Any]:
         """The `data.` keys that say what the columns are, as opposed to how this run used its file."""
@@ -138,8 +184,8 @@ class Job:
                     section[argument] = default(spec)
         return section
 
-    def blueprint(self, spec: Spec | None = None) -> Blueprint:
-        model, head = self._section("model", spec), dict(self.config["head"])
+    def blueprint(self, spec: Spec | None = None, other_head: str | None = None) -> Blueprint:
+        model, head = self._section("model", spec), {"name": other_head} if other_head else dict(self.config["head"])
         plugins = self.plugin, registry.discover().find("head", head.pop("name"))
         del model["name"]
         members = converted(model.pop("members", 1), Count, "model.members")

@@ -12,6 +12,7 @@ from ogive.core import OgiveError
 
 PATHS = {"data.path", "data.test_path", "data.labels", "out", "resume", "init"}
 _TEXTS = {"hydra.run.dir", *PATHS} | {f"data.{key}" for key in ("target", "weight", "time", "hour", "series")}
+_TEXTS |= {f"data.{key}" for key in ("exposure", "censored", "group")}
 _TEXTS |= {f"data.{key}" for key in ("date_format", "decimal", "separator", "encoding", "sheet")}
 _LISTS = {f"data.{key}" for key in ("features", "drop", "categorical", "numeric", "static", "past", "future")}
 _LISTS |= {"data.na_values"}

@@ -13,7 +13,7 @@ from ogive.core.arguments import (
     parameters,
     plain,
 )
-from ogive.core.batches import Batch, Rows, Windows
+from ogive.core.batches import Batch, MarkedBatch, Rows, Windows
 from ogive.core.errors import OgiveError, OgiveWarning, listing, suggestion
 from ogive.core.records import from_json, to_json
 from ogive.core.spec import Spec

@@ -39,3 +39,12 @@ class Batch(NamedTuple):
     inputs: Any  # Rows or Windows
     target: Tensor  # [B] for rows; [B, H] for windows, or [B, L] when the horizon is 0
     weight: Tensor  # shaped like target
+
+
+class MarkedBatch(NamedTuple):
+    """A `Batch` for a target of which there is more to know than its scaled value."""
+
+    inputs: Any
+    target: Tensor
+    weight: Tensor
+    marks: Tensor  # [*target.shape, 3] the outcome in its own units, its exposure, and 1 where it is censored

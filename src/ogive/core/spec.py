@@ -25,6 +25,10 @@ class Spec:
     gap: int = 0
     horizon: int = 0
     seasons: tuple[int, ...] = ()  # the lengths in steps of the series' cycles, shortest first
+    outcome: str = "real"  # or positive, count or binary
+    link: tuple[float, float] = (0.0, 1.0)  # intercept and slope from a first output to a log-odds or a log-rate
+    hurdle: float | None = None  # where zeros have a chance of their own: the usual log-odds of a value above zero
+    censored: bool = False  # whether some targets are only lower bounds
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Spec":

@@ -15,6 +15,7 @@ from ogive.data.source import Sampler
 from ogive.data.splits import RowSampler
 from ogive.encoding import (
     History,
+    Learner,
     Panel,
     Reading,
     SeriesCodec,
@@ -23,6 +24,7 @@ from ogive.encoding import (
     TargetScale,
     WindowScale,
     covariates,
+    infer,
     name_series,
     resolve,
     seasons,
@@ -41,7 +43,13 @@ class PreparedSeries(Prepared):
     test: SeriesExamples | None
 
     def __init__(
-        self, source: Any, options: SeriesOptions, seed: int, codec: Any = None, fold: tuple[int, int] | None = None
+        self,
+        source: Any,
+        options: SeriesOptions,
+        seed: int,
+        codec: Any = None,
+        fold: tuple[int, int] | None = None,
+        learner: Learner = Learner(),  # noqa: B008
     ) -> None:
         self._options, self._seed, is_fitted = options, seed, codec is not None
         self._tables: list[files.Table] = []
@@ -52,7 +60,7 @@ class PreparedSeries(Prepared):
             self._cut(codec.time is not None, codec.gap, codec.horizon, codec.lookback, fold)
             self.codec = replace(codec, trained_until=self._last_tick() if codec.time else None)
         else:
-            self.codec = self._fit(source, fold)
+            self.codec = self._fit(source, fold, learner)
         history, cuts, codec = self.history, self.cuts, self.codec
         arrays = codec.encode(history, cuts.edges, options.unknown, warn=is_fitted)
         self.source = source_of(codec, arrays)
@@ -65,7 +73,7 @@ class PreparedSeries(Prepared):
             self.test = codec.to_score(later) if self._is_sequences else codec.continued(history, later)
             if self.test is None:
                 raise OgiveError(f'{later.name} (data.test_path) has no value of "{codec.target}" to score.')
-        self.summary = self._summary()
+        self.summary, self.independent = self._summary(), codec.examples
 
     def _read(self, source: Any, labels: Any = None) -> files.Table:
         def read(part: Any) -> files.Table:
@@ -79,13 +87,13 @@ class PreparedSeries(Prepared):
             source = {self._wide.sole: source, self._options.target or "label": labels}
         return self._wide.lengthen(source, read)
 
-    def _fit(self, source: Any, fold: tuple[int, int] | None) -> SeriesCodec:
+    def _fit(self, source: Any, fold: tuple[int, int] | None, learner: Learner) -> SeriesCodec:
         options, is_wide = self._options, self._options.layout == "wide"
         horizon = int(options.labels is None) if options.horizon is None else options.horizon
         target = options.target or (None if not is_wide else "value" if horizon else "label")
         self._wide = None
         if is_wide and target:
-            shared = [*options.past, *options.future, *filter(None, [options.weight])]
+            shared = [*options.past, *options.future, *filter(None, [options.weight, options.exposure])]
             features = None if options.features is None else list(options.features)
             self._wide = wide.Wide(target if horizon else "input", options.time, shared, features, list(options.drop))
         table = self._read(source, options.labels)
@@ -99,12 +107,17 @@ class PreparedSeries(Prepared):
         series = resolve(table, options.series, "data.series")
         time = options.time and table.require(options.time, "data.time")
         weight = options.weight and table.require(options.weight, "data.weight")
-        names = covariates.assign(table, options, series, {"target": target, "time": time, "weight": weight})
+        transform = infer(table, target, options, learner)
+        if horizon:  # its windows are clamped at the bound, with no hurdle
+            transform = replace(transform, floor=0.0, kind="real" if transform.floor < 0 else transform.kind)
+        taken = {"target": target, "time": time, "weight": weight}
+        taken |= {"exposure": transform.exposure, "censored": transform.censored}
+        names = covariates.assign(table, options, series, taken)
         if not time:
             _note_missing_time(table, names["past"])
 
         panel = Panel.of(table, series, time, None)
-        history = self.history = History.of(table, panel, target, weight, (options.lower, options.upper))
+        history = self.history = History.of(table, panel, target, weight, (options.lower, options.upper), transform)
         ahead = options.gap + horizon
         lookback = options.lookback or seasons.default_lookback((), ahead, int(np.diff(panel.starts).max()))
         self._cut(bool(time), options.gap, horizon, lookback, fold)
@@ -122,6 +135,8 @@ class PreparedSeries(Prepared):
         if values.min() == values.max():
             console.warn(f'the target "{target}" is constant: every training step holds {values[0]:g}.')
         span = max(min(lookback, seasons.scaling_span(cycles, ahead)), 2)  # one value has no spread
+        is_scaled = options.scale and learner.scaled and transform.kind != "binary"
+        transform = transform.fitted(history.outcomes[known], forecasts=horizon > 0, scaled=is_scaled)
         fitted = covariates.Covariates.fit(table, panel, rows, names, options)
         self._reading = Reading.of(self._tables[0] if self._tables else table, options)
         return SeriesCodec(
@@ -139,10 +154,11 @@ class PreparedSeries(Prepared):
             trained_until=self._last_tick() if time else None,
             frequency=panel.frequency,
             covariates=fitted,
-            scaling=TargetScale.fit(values) if options.scale else TargetScale(),
-            window_scale=WindowScale.fit(values, panel.owner[known], span) if options.scale and horizon else None,
+            scaling=transform.scaling(history.outcomes[known]) if is_scaled else TargetScale(),
+            window_scale=WindowScale.fit(values, panel.owner[known], span) if is_scaled and horizon else None,
             wide=self._wide,
             reading=self._reading,
+            transform=transform,
         )
 
     def _cut(self, timed: bool, gap: int, horizon: int, lookback: int, fold: tuple[int, int] | None) -> None:

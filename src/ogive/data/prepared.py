@@ -3,6 +3,7 @@
 import hashlib
 import math
 from abc import ABC, abstractmethod
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,6 +22,7 @@ class Prepared(ABC):
     codec: Codec
     source: Source  # on the host
     test: Examples | None
+    independent: int  # how many rows, groups or steps there are to learn from
     summary: str  # one line on how much data there is, and how it was split
 
     @abstractmethod
@@ -40,10 +42,14 @@ class Prepared(ABC):
         return digest.hexdigest()
 
 
-def _as_first_saved(codec: dict) -> dict:
-    if calendar := codec.get("covariates", {}).get("calendar"):
-        del calendar["role"]
-    return codec
+def _as_first_saved(saved: Any, place: str = "") -> Any:
+    """Without what format 1 did not have. The tensors show any change in that."""
+    if isinstance(saved, list) and place == "columns":
+        return list(map(_as_first_saved, saved))
+    if not isinstance(saved, dict) or place in ("habits", "hours", "left_out"):
+        return saved
+    later = {"transform", "seen", *["role"] * (place == "calendar")}
+    return {key: _as_first_saved(value, key) for key, value in saved.items() if key not in later}
 
 
 def source_of(codec: Codec, arrays: Arrays) -> Source:

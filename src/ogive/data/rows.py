@@ -24,7 +24,7 @@ class RowSource(Source):
             codes = hide_levels(codes, index, salt, self.tensors["hiding"][codes + self.tensors["starts"]])
         target = take("target") if "target" in self.tensors else numeric.new_zeros(index.shape)
         weight = take("weight") if "weight" in self.tensors else torch.ones_like(target)
-        return Batch(Rows(numeric, codes), target, weight)
+        return self._batch(Rows(numeric, codes), target, weight, index)
 
     def restore(self, index: Tensor, scaled: Tensor) -> Tensor:
         return self._scaling.restore(scaled.double())

@@ -2,12 +2,12 @@
 
 import copy
 from abc import ABC, abstractmethod
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
-from ogive.core import Batch
+from ogive.core import Batch, MarkedBatch
 from ogive.system.torch_private import pytree
 
 
@@ -29,6 +29,12 @@ class Source(ABC):
     @abstractmethod
     def restore(self, index: Tensor, scaled: Tensor) -> Tensor:
         """Values [B, ...] on the network's scale, as float64 in the target's units. Runs on the host."""
+
+    def _batch(self, inputs: Any, target: Tensor, weight: Tensor, at: Tensor) -> Any:
+        """With the marks at `at`, if there are any."""
+        if (marks := self.tensors.get("marks")) is None:
+            return Batch(inputs, target, weight)
+        return MarkedBatch(inputs, target, weight, marks.index_select(0, at.reshape(-1)).view(*target.shape, 3))
 
     def holding(self, tensors: dict[str, Tensor]) -> Self:
         """The same source over other copies of its tensors."""

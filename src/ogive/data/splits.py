@@ -13,30 +13,38 @@ _MOST_HELD_OUT = 20_000  # rows per member, by default; more would not change wh
 
 
 def split(
-    rows: np.ndarray, times: np.ndarray | None, share: float, seed: int, fold: tuple[int, int] | None = None
+    rows: np.ndarray,
+    times: np.ndarray | None,
+    share: float,
+    seed: int,
+    fold: tuple[int, int] | None = None,
+    groups: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Training and test rows, shuffled or in time order. Rows of one time are never parted.
+    """Training and test rows, shuffled or in time order. Rows of one time, or of one of `groups`, are never parted.
 
     `fold` = (k, n) asks for the k-th of n backtest folds: equal random parts, or with `times`, consecutive
     stretches of the later half of the rows, each predicted from all that came before.
     """
-    count = len(rows)
+    count, random, is_timed = len(rows), np.random.default_rng(seed), times is not None
+    if groups is not None:  # in the order of their mean times, if there are any
+        when = random.random(groups.max() + 1) if times is None else np.bincount(groups, times) / np.bincount(groups)
+        times = when.argsort(kind="stable").argsort()[groups]
+    cuts = [count - round(share * count), count]
+    if is_timed:
+        edges = [0.5 + 0.5 * (fold[0] + end) / fold[1] for end in (0, 1)] if fold else [1 - share, 1]
+        cuts = [round(edge * count) for edge in edges]
+    elif fold:
+        cuts = [count * (fold[0] + end) // fold[1] for end in (0, 1)]
     if times is None:
-        rows = np.random.default_rng(seed).permutation(rows)
-        start, stop = count - round(share * count), count
-        if fold:
-            start, stop = count * fold[0] // fold[1], count * (fold[0] + 1) // fold[1]
-        train = np.concatenate([rows[:start], rows[stop:]])
+        rows = random.permutation(rows)
     else:
         order = np.argsort(times, kind="stable")
         rows, times = rows[order], times[order]
-        edges = [0.5 + 0.5 * (fold[0] + end) / fold[1] for end in (0, 1)] if fold else [1 - share, 1]
-        cuts = [round(edge * count) for edge in edges]
-        start, stop = (int(np.searchsorted(times, times[cut])) if cut < count else count for cut in cuts)
-        train = rows[:start]
+        cuts = [int(np.searchsorted(times, times[cut])) if cut < count else count for cut in cuts]
+    start, stop = cuts
     if fold and start == stop:
         raise OgiveError(f"folds={fold[1]} is too many for {count:,} rows: a fold would be empty. Use fewer.")
-    return train, rows[start:stop]
+    return rows[:start] if is_timed else np.concatenate([rows[:start], rows[stop:]]), rows[start:stop]
 
 
 def generator(*entropy: int) -> torch.Generator:
@@ -49,10 +57,19 @@ class RowSampler(Sampler):
 
     The stretches are spread evenly, and the first member has the last. Think of `rows` as a ring: a member's
     training rows start where its stretch ends, so one permutation serves every member. An epoch's last batch
-    is filled up from its first, which keeps every step the same shape and as steady as the others.
+    is filled up from its first, which keeps every step the same shape and as steady as the others. Given the
+    `edges` between groups of rows, each stretch moves to the nearest ones, and is thinned or repeated to one length.
     """
 
-    def __init__(self, rows: Tensor, members: int, val: float | None, batch_size: int | None, seed: int) -> None:
+    def __init__(
+        self,
+        rows: Tensor,
+        members: int,
+        val: float | None,
+        batch_size: int | None,
+        seed: int,
+        edges: Tensor | None = None,
+    ) -> None:
         count = len(rows)
         if val is None:
             val = min(0.1 if members >= 3 else 0.2, _MOST_HELD_OUT / count)
@@ -61,16 +78,25 @@ class RowSampler(Sampler):
         self.batch_size = min(batch_size or _batch_size(count), self._kept)
         self.steps_per_epoch = math.ceil(self._kept / self.batch_size)
         self._ends = torch.linspace(count, held, members, dtype=torch.float64).round().long().unsqueeze(1)
-        self.held_out = rows[self._ends - held + torch.arange(held)]
+        self._sizes, self._is_grouped = torch.full_like(self._ends, held), edges is not None
+        if edges is not None and held:
+            last = (edges - self._ends).abs().argmin(1, keepdim=True).clamp(min=1)
+            first = (edges - (edges[last] - held)).abs().argmin(1, keepdim=True).minimum(last - 1)
+            first = first.maximum(last - (len(edges) - 2))  # one group is always left to learn from
+            self._ends, self._sizes = edges[last], edges[last] - edges[first]
+            self._kept = count - int(self._sizes.min())
+        self.held_out = rows[self._ends - self._sizes + torch.arange(held) * self._sizes // max(held, 1)]
         self._drawn: tuple[tuple[int, bool, torch.device], Tensor] | None = None
 
     def batches(self, epoch: int, start: int, stop: int, *, everything: bool, device: torch.device) -> Tensor:
         if self._drawn is None or self._drawn[0] != (epoch, everything, device):
-            self._rows, self._ends = self._rows.to(device), self._ends.to(device)
+            self._rows, self._ends, self._sizes = (part.to(device) for part in (self._rows, self._ends, self._sizes))
             self._drawn = (epoch, everything, device), self._order(epoch, everything).to(device)
-        positions = self._drawn[1][start:stop].unsqueeze(1) + self._ends
-        count = len(self._rows)
-        return self._rows.take(torch.where(positions < count, positions, positions - count))
+        count, places = len(self._rows), self._drawn[1][start:stop].unsqueeze(1)
+        if self._is_grouped and not everything:
+            places = places % (count - self._sizes)
+        positions = places + self._ends
+        return self._rows[torch.where(positions < count, positions, positions - count)]
 
     def _order(self, epoch: int, everything: bool) -> Tensor:
         order = torch.randperm(len(self._rows) if everything else self._kept, generator=generator(self._seed, epoch))

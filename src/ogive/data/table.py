@@ -8,20 +8,22 @@ import torch
 
 from ogive import files
 from ogive.core import OgiveError, listing
-from ogive.data import splits
+from ogive.data import groups, splits
 from ogive.data.prepared import Prepared, source_of
 from ogive.encoding import (
     Arrays,
     DataOptions,
     Encoder,
+    Learner,
     Reading,
     TableCodec,
     TargetScale,
     clock,
     declared_roles,
     hiding_rates,
+    infer,
+    observe,
     scored_rows,
-    targets,
     weights,
 )
 from ogive.system import console
@@ -35,21 +37,37 @@ class PreparedTable(Prepared):
     codec: TableCodec
 
     def __init__(
-        self, source: Any, options: DataOptions, seed: int, codec: Any = None, fold: tuple[int, int] | None = None
+        self,
+        source: Any,
+        options: DataOptions,
+        seed: int,
+        codec: Any = None,
+        fold: tuple[int, int] | None = None,
+        learner: Learner = Learner(),  # noqa: B008
     ) -> None:
-        self._options, self._seed = options, seed
+        self._options, self._seed, is_fitted = options, seed, codec is not None
         table = options.read(source)
         if options.target is None:
             raise OgiveError(f"data.target must name the column to predict. {table.name} has {listing(table.columns)}.")
         target = table.require(options.target, "data.target")
         weight = options.weight and table.require(options.weight, "data.weight")
         time = options.time and table.require(options.time, "data.time")
+        group = options.group and table.require(options.group, "data.group")
 
-        truth = targets(table, target, options.lower, options.upper)
-        importance = weights(table, weight, ~np.isnan(truth)) if weight else None
-        usable = scored_rows(target, truth, importance)
+        transform = codec.transform if codec else infer(table, target, options, learner)
+        observed = observe(table, target, transform, (options.lower, options.upper))
+        importance = weights(table, weight, ~np.isnan(observed.values)) if weight else None
+        usable = scored_rows(target, observed, importance)
+        roles = declared_roles(table, options.categorical, options.numeric)
+        is_input = options.features is not None or group in roles["categorical"] + roles["numeric"]
+        names = options.inputs(
+            table, [target, weight, transform.exposure, transform.censored, None if is_input else group]
+        )
+        together = groups.named(table, group, usable) if group else None
+        if options.copies and not (group or time):  # copies have one time
+            together = groups.copies(table, names, roles["categorical"], observed.values, usable)
         share = 0.0 if options.test_path is not None else 0.2 if options.test is None else options.test
-        self.rows, test = splits.split(usable, _times(table, time, usable), share, seed, fold)
+        self.rows, test = splits.split(usable, _times(table, time, usable), share, seed, fold, together)
         if len(self.rows) < _FEWEST_ROWS:
             raise OgiveError(
                 f'{table.name} leaves {len(self.rows)} rows with a value of "{target}" to train on; '
@@ -57,15 +75,40 @@ class PreparedTable(Prepared):
             )
 
         training = np.sort(self.rows)
-        self.codec = codec or self._fit(table, training, truth[training], target, weight, time)
+        self._edges, self.independent = None, len(training)
+        if together is not None:
+            ordered = together[np.searchsorted(usable, self.rows)]
+            self._edges = torch.from_numpy(np.flatnonzero(np.diff(ordered, prepend=-1, append=-1)))
+            self.independent = len(self._edges) - 1
+            if self.independent < _FEWEST_ROWS:
+                raise OgiveError(f"{table.name} leaves one group to train on, and none to validate on. Add groups.")
+        if codec is None:
+            known, encoder = observed[training], self._encoder(table, training, names, roles, time, observed.values)
+            if group and not is_input:
+                encoder = replace(
+                    encoder, left_out=encoder.left_out | {group: "it is data.group, and new groups are unknown"}
+                )
+            if known.values.min() == known.values.max():
+                console.warn(f'the target "{target}" is constant: every training row holds {known.values[0]:g}.')
+            is_scaled = options.scale and learner.scaled
+            transform = transform.fitted(known, forecasts=False, scaled=is_scaled)
+            scaling, bounds = transform.scaling(known) if is_scaled else TargetScale(), (options.lower, options.upper)
+            codec = TableCodec(
+                target, weight, time, *bounds, scaling, encoder, Reading.of(table, options), len(training), transform
+            )
+        self.codec = codec
         if importance is not None:
             importance = importance / importance[training].mean()
-        arrays = self.codec.encode(table, truth, importance, warn=codec is not None)
+        arrays = self.codec.encode(table, observed, importance, warn=is_fitted)
+        arrays.pop("unfamiliar", None)
         self.source = source_of(self.codec, arrays | self._hiding(arrays["categorical"], training))
-        self.test = self.codec.scored(arrays, np.sort(test), truth, importance) if len(test) else None
+        self.test = self.codec.scored(arrays, np.sort(test), observed, importance) if len(test) else None
         if options.test_path is not None:
             self.test = self.codec.to_score(options.read(options.test_path, table.habits()))
-        tested, order = len(self.test.index) if self.test else 0, f', split by "{time}"' if time else ""
+        tested, order = (
+            len(self.test.index) if self.test else 0,
+            f', split by "{group or time}"' if group or time else "",
+        )
         self.summary = f"{table.name}: {len(self.rows):,} rows to train on, {tested:,} to test on{order}"
 
     def _hiding(self, codes: np.ndarray, training: np.ndarray) -> Arrays:
@@ -76,26 +119,27 @@ class PreparedTable(Prepared):
         counts = [np.bincount(codes[training, column], minlength=size) for column, size in enumerate(levels)]
         return {"hiding": hiding_rates(np.concatenate(counts), unknown), "starts": np.cumsum([0, *levels[:-1]])}
 
-    def _fit(
-        self, table: files.Table, rows: np.ndarray, truth: np.ndarray, target: str, weight: str | None, time: str | None
-    ) -> TableCodec:
-        options, training = self._options, table if len(rows) == table.height else table.take(rows)
-        names = options.inputs(table, taken=[target, weight])
-        roles = declared_roles(table, options.categorical, options.numeric)
+    def _encoder(
+        self,
+        table: files.Table,
+        rows: np.ndarray,
+        names: list[str],
+        roles: dict[str, Any],
+        time: str | None,
+        truth: np.ndarray,
+    ) -> Encoder:
+        scale, training = self._options.scale, table if len(rows) == table.height else table.take(rows)
         follows_time = time in names and time not in roles["categorical"] + roles["numeric"]
-        others = [name for name in names if not (follows_time and name == time)]
-        encoder = Encoder.fit(training, others, scale=options.scale, **roles)
+        encoder = Encoder.fit(
+            training, [name for name in names if not (follows_time and name == time)], scale=scale, **roles
+        )
         if time and follows_time:
-            encoder = replace(encoder, columns=[*encoder.columns, clock(training, time, truth, options.scale)])
-        if truth.min() == truth.max():
-            console.warn(f'the target "{target}" is constant: every training row holds {truth[0]:g}.')
-        scaling = TargetScale.fit(truth) if options.scale else TargetScale()
-        reading = Reading.of(table, options)
-        return TableCodec(target, weight, time, options.lower, options.upper, scaling, encoder, reading, len(rows))
+            return replace(encoder, columns=[*encoder.columns, clock(training, time, truth[rows], scale)])
+        return encoder
 
     def _sampler(self, members: int, batch_size: int | None) -> splits.RowSampler:
         size = batch_size or self._options.batch_size
-        return splits.RowSampler(torch.from_numpy(self.rows), members, self._options.val, size, self._seed)
+        return splits.RowSampler(torch.from_numpy(self.rows), members, self._options.val, size, self._seed, self._edges)
 
 
 def _times(table: files.Table, name: str | None, rows: np.ndarray) -> np.ndarray | None:

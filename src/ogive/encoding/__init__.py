@@ -1,9 +1,10 @@
 """Frames to arrays: roles, encoders, calendars and the scaling of windows. It needs no torch."""
 
 from ogive.encoding.codec import Codec, Examples
-from ogive.encoding.columns import Category, clock
+from ogive.encoding.columns import USUAL, Category, clock
 from ogive.encoding.encoder import Arrays, Encoder, declared_roles, hiding_rates, resolve
-from ogive.encoding.options import DataOptions, targets, weights
+from ogive.encoding.observing import Learner, infer, observe
+from ogive.encoding.options import DataOptions, weights
 from ogive.encoding.reading import Reading
 from ogive.encoding.series import covariates, seasons, stages, wide
 from ogive.encoding.series.codec import SeriesCodec, SeriesExamples, name_series

@@ -1,7 +1,7 @@
 """The contract between a saved model and the data it is given later."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,7 +9,7 @@ import polars as pl
 
 from ogive.core import Spec
 from ogive.encoding.encoder import Arrays, Encoder
-from ogive.encoding.target import TargetScale
+from ogive.encoding.target import TargetScale, Transform
 from ogive.files import Table
 
 
@@ -23,6 +23,8 @@ class Examples:
     keys: pl.DataFrame | None = None  # [rows] series id and time; None when output rows are the input's rows
     truth: np.ndarray | None = None  # [rows] float64, never missing; this and the rest are for scoring
     weight: np.ndarray | None = None  # [rows]
+    censored: np.ndarray | None = None  # [rows] 1 where the outcome is at least `truth`
+    rows: np.ndarray | None = None  # [rows] of the table, counted from 0
     step: np.ndarray | None = None  # [rows] steps ahead, from 1
     naive_error: np.ndarray | None = None  # [rows] the seasonal naive forecast's mean error in the history, for MASE
 
@@ -35,6 +37,7 @@ class Codec(ABC):
     lower: float | None  # in the target's units
     upper: float | None
     scaling: TargetScale
+    transform: Transform
 
     def __post_init__(self) -> None:
         if self.lower is not None and self.upper is not None and self.lower >= self.upper:
@@ -43,6 +46,16 @@ class Codec(ABC):
     @property
     @abstractmethod
     def spec(self) -> Spec: ...
+
+    def _spec_of(self, shape: Spec) -> Spec:
+        """With what a network should know of the outcome."""
+        known, (lower, upper) = self.transform, self.transform.bounds(self.lower, self.upper)
+        outcome: dict[str, Any] = {"link": known.link, "hurdle": known.hurdle, "censored": bool(known.censored)}
+        return replace(shape, lower=lower, upper=upper, outcome=known.kind, **outcome)
+
+    def _target_roles(self, weight: str | None) -> dict[str, str]:
+        others = {weight: "weight", self.transform.exposure: "exposure", self.transform.censored: "censored"}
+        return {self.target: f"target, {self.transform}"} | {name: role for name, role in others.items() if name}
 
     @abstractmethod
     def read(self, source: Any, **options: Any) -> Table:

@@ -7,12 +7,14 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 import polars as pl
+from annotated_types import Len
 from pydantic import AfterValidator, Discriminator
 
-from ogive.core import OgiveError, Positive, listing
+from ogive.core import Count, OgiveError, Positive, listing
 from ogive.files import Table
 from ogive.system import console
 
+USUAL = 20  # values that stand for a column
 _FARTHEST = 1e6  # in scaled units; keeps float32 arithmetic finite whatever the input
 _SAMPLE = 200_000
 _DAY = 86_400
@@ -70,6 +72,32 @@ def scaled(values: np.ndarray, center: float, scale: float) -> np.ndarray:
 
 
 @dataclass(frozen=True)
+class Seen:
+    """What training saw of a column, by which new rows are known for unfamiliar."""
+
+    rows: Count
+    blanks: bool
+    usual: Annotated[list[float], Len(USUAL, USUAL)]  # encoded values, evenly spaced in their order
+    low: float = 0.0  # a number's range, in its own units
+    high: float = 0.0
+
+    def warn_of_range(self, name: str, values: np.ndarray) -> None:
+        """By chance, 2 in every `rows` + 1 new values lie outside the range, and few of those far outside."""
+        distance = np.maximum(self.low - values, values - self.high)
+        count, far, total = int((distance > 0).sum()), (distance > (self.high - self.low) / 4).sum(), len(values)
+        expected = 2 * total / (self.rows + 1)
+        if count > min(6 * expected + 5, 0.7 * total + 2) or far > min(20 * expected, total / 2):
+            console.warn(
+                f'column "{name}": {count:,} of {total:,} rows lie outside the training range of {self.low:.6g} to '
+                f"{self.high:.6g}, so their predictions may be far off. Check that its units are the same."
+            )
+
+
+def _usual(values: np.ndarray) -> np.ndarray:
+    return np.quantile(values[:: max(1, len(values) // _SAMPLE)], (np.arange(USUAL) + 0.5) / USUAL, method="nearest")
+
+
+@dataclass(frozen=True)
 class Number:
     """Centred and scaled. If training had gaps, a second output says where they are."""
 
@@ -78,22 +106,26 @@ class Number:
     center: float
     scale: Positive
     indicator: bool
+    seen: Seen | None = None
 
     @classmethod
     def fit(cls, table: Table, name: str, scale: bool = True) -> "Number":
         values = numbers(table, name)
         present = values[~np.isnan(values)]
         center, spread = center_and_scale(present) if scale else (0.0, 1.0)
-        return cls(name, center, spread, indicator=len(present) < len(values))
+        usual, blanks = scaled(_usual(present), center, spread).tolist(), len(present) < len(values)
+        return cls(
+            name, center, spread, blanks, Seen(len(present), blanks, usual, float(present.min()), float(present.max()))
+        )
 
     @property
     def width(self) -> int:
         return 1 + self.indicator
 
-    def encode(self, table: Table, name: str) -> list[np.ndarray]:
+    def encode(self, table: Table, name: str) -> tuple[list[np.ndarray], np.ndarray]:
+        """The outputs but for the indicator, and the values as they were read."""
         values = numbers(table, name)
-        outputs = [scaled(values, self.center, self.scale)]
-        return [*outputs, np.isnan(values)] if self.indicator else outputs
+        return [scaled(values, self.center, self.scale)], values
 
 
 @dataclass(frozen=True)
@@ -104,14 +136,18 @@ class Category:
     name: str
     levels: Annotated[list[str], AfterValidator(_distinct)]
     support: float  # training rows per level
+    seen: Seen | None = None
 
     @classmethod
     def fit(cls, table: Table, name: str) -> "Category":
         values = _level_names(table.column(name, "text")).drop_nulls()
         counts = values.alias("level").value_counts().sort("level")
-        return cls(name, counts["level"].to_list(), len(values) / len(counts))
+        usual = np.searchsorted(counts["count"].cum_sum(), (np.arange(USUAL) + 0.5) / USUAL * len(values)) + 1.0
+        seen = Seen(len(values), len(values) < table.height, usual.tolist())
+        return cls(name, counts["level"].to_list(), len(values) / len(counts), seen)
 
-    def encode(self, table: Table, name: str, warn: bool = True) -> np.ndarray:
+    def encode(self, table: Table, name: str, warn: bool = True) -> tuple[np.ndarray, np.ndarray]:
+        """The codes, and which rows are blank."""
         values = _level_names(table.column(name, "text"))
         codes = values.cast(self._type, strict=False).to_physical().cast(pl.Int32)
         if warn and (count := codes.null_count() - values.null_count()):
@@ -120,7 +156,7 @@ class Category:
                 f'column "{self.name}": {count:,} of {len(values):,} rows hold a level not seen in training '
                 f"(such as {listing(unseen)}); they are treated as unknown."
             )
-        return codes.fill_null(-1).to_numpy() + 1
+        return codes.fill_null(-1).to_numpy() + 1, values.is_null().to_numpy()
 
     @cached_property
     def _type(self) -> pl.Enum:
@@ -157,6 +193,7 @@ class Calendar:
     weekdays: bool
     trend: tuple[float, Positive] | None  # centre and scale, in seconds
     indicator: bool
+    seen: Seen | None = None  # its usual values are seconds
 
     @classmethod
     def fit(cls, table: Table, name: str, trend: bool = True) -> "Calendar":
@@ -168,20 +205,24 @@ class Calendar:
         cycles = [cycle for cycle, (_, needed) in _CYCLES.items() if moves[cycle] and span >= needed]
         days = np.unique(seconds // _DAY)
         weekdays = len(days) >= 14 and np.diff(days).min() == 1
+        seen = Seen(len(seconds), stamps.has_nulls(), _usual(seconds).tolist())
         line = center_and_scale(seconds) if trend else None
-        return cls(name, zone, cycles, bool(weekdays), line, stamps.has_nulls())
+        return cls(name, zone, cycles, bool(weekdays), line, stamps.has_nulls(), seen)
 
     @property
     def width(self) -> int:
         return 2 * len(self.cycles) + 7 * self.weekdays + (self.trend is not None) + self.indicator
 
-    def encode(self, table: Table, name: str) -> list[np.ndarray]:
+    def encode(self, table: Table, name: str) -> tuple[list[np.ndarray], np.ndarray]:
         stamps = table.column(name, "time")
         if stamps.dtype.is_numeric() and stamps.null_count() < len(stamps):
             raise OgiveError(
                 f'column "{name}" of {table.name} holds plain numbers, but held dates in training. {SERIAL_DATES}'
             )
         seconds = _wall_seconds(stamps, self.zone)
+        return self.outputs(seconds), seconds
+
+    def outputs(self, seconds: np.ndarray) -> list[np.ndarray]:
         outputs = [] if self.trend is None else [scaled(seconds, *self.trend)]
         for cycle in self.cycles:
             angle = 2 * math.pi * (seconds / _CYCLES[cycle][0] % 1)
@@ -189,7 +230,7 @@ class Calendar:
         if self.weekdays:
             weekday = (seconds // _DAY + 3) % 7  # 1970 began on a Thursday
             outputs += [weekday == day for day in range(7)]
-        return [*outputs, np.isnan(seconds)] if self.indicator else outputs
+        return outputs
 
 
 def _wall_seconds(stamps: pl.Series, zone: str | None) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from ogive.core import OgiveError, Spec
-from ogive.encoding.columns import Calendar, Category, Column, Number
+from ogive.encoding.columns import USUAL, Calendar, Category, Column, Number
 from ogive.files import Table
 from ogive.system import console
 
@@ -57,20 +57,59 @@ class Encoder:
         width = sum(column.width for column in self.columns if not isinstance(column, Category))
         return Spec(numeric=width, levels=tuple(len(column.levels) + 1 for column in self.categories))
 
-    def encode(self, table: Table, warn: bool = True) -> Arrays:
-        """`numeric` and `categorical` of every row. `warn` reports levels that training did not see."""
+    def encode(self, table: Table, warn: bool = True, ahead: str | None = None, gappy: bool = False) -> Arrays:
+        """`numeric` and `categorical` of every row; with `warn`, anything that training did not see is reported.
+
+        Blanks that it never saw are then flagged in `unfamiliar` [rows, columns], unless the table is `gappy` by its
+        nature. The column `ahead` is a time, which is expected to leave its range.
+        """
         spec = self.spec
         numeric = np.empty((table.height, spec.numeric), np.float32)
         categorical = np.empty((table.height, len(spec.levels)), np.int32)
-        numeric_slots, categorical_slots = iter(numeric.T), iter(categorical.T)
+        arrays, numeric_slots, categorical_slots = (
+            {"numeric": numeric, "categorical": categorical},
+            iter(numeric.T),
+            iter(categorical.T),
+        )
         names = [table.require(column.name, "the model") for column in self.columns]
-        for column, name in zip(self.columns, names, strict=True):
+        for place, (column, name) in enumerate(zip(self.columns, names, strict=True)):
             if isinstance(column, Category):
-                next(categorical_slots)[:] = column.encode(table, name, warn)
+                codes, blank = column.encode(table, name, warn)
+                next(categorical_slots)[:], had_blanks = codes, not column.seen or column.seen.blanks
             else:
-                for values in column.encode(table, name):
-                    next(numeric_slots)[:] = values
-        return {"numeric": numeric, "categorical": categorical}
+                outputs, values = column.encode(table, name)
+                blank, had_blanks = np.isnan(values), column.indicator
+                for output in [*outputs, blank] if column.indicator else outputs:
+                    next(numeric_slots)[:] = output
+                if warn and isinstance(column, Number) and column.seen and column.name != ahead:
+                    column.seen.warn_of_range(column.name, values)
+            if warn and not (gappy or had_blanks) and blank.any():
+                console.warn(
+                    f'column "{column.name}" was never blank in training, but is in {int(blank.sum()):,} of '
+                    f"{len(blank):,} rows, first in {table.where(int(blank.argmax()))}. Their predictions are less "
+                    "sure; fill it in if you can."
+                )
+                if column.seen:
+                    arrays.setdefault("unfamiliar", np.zeros((table.height, len(names)), bool))[:, place] = blank
+        return arrays
+
+    def stand_ins(self) -> tuple[Arrays, Arrays]:
+        """For `numeric` and `categorical`: the column of each slot [slots], and usual values for it [USUAL, slots].
+
+        Each column's are in an order of their own, so that together they are a Latin hypercube.
+        """
+        owners: dict[str, list[int]] = {"numeric": [], "categorical": []}
+        usual: dict[str, list[np.ndarray]] = {"numeric": [], "categorical": []}
+        for place, column in enumerate(self.columns):
+            kind, width = ("categorical", 1) if isinstance(column, Category) else ("numeric", column.width)
+            values = np.random.default_rng(place).permutation(column.seen.usual) if column.seen else np.zeros(USUAL)
+            owners[kind] += [place] * width
+            usual[kind] += column.outputs(values) if isinstance(column, Calendar) else [values]
+            usual[kind] += [np.zeros(USUAL)] * (len(owners[kind]) - len(usual[kind]))  # the flag of a blank
+        return (
+            {kind: np.array(found, np.int64) for kind, found in owners.items()},
+            {kind: np.array(found).reshape(-1, USUAL).T for kind, found in usual.items()},
+        )
 
     def hiding_rates(self, unknown: float) -> np.ndarray:
         """[C] the `hiding_rates` of each column's average level."""

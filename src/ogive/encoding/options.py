@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import InstanceOf
@@ -18,6 +18,11 @@ class DataOptions:
     """See docs/config.md. `None` leaves the choice to the data."""
 
     target: str | None = None
+    outcome: Literal["auto", "real", "positive", "count", "binary"] = "real"  # the config's default is auto
+    exposure: str | None = None
+    censored: str | None = None
+    group: str | None = None
+    copies: bool = False  # the config's default is true
     weight: str | None = None
     time: str | None = None
     hour: str | None = None
@@ -60,16 +65,6 @@ class DataOptions:
         names = table.columns if self.features is None else resolve(table, self.features, "data.features")
         dropped = resolve(table, self.drop, "data.drop")
         return [name for name in names if name not in taken and name not in dropped]
-
-
-def targets(table: Table, name: str, lower: float | None, upper: float | None) -> np.ndarray:
-    """The target column as float64, NaN where missing, checked against its bounds."""
-    values = numbers(table, name)
-    if lower is not None:
-        refuse(table, name, values, values < lower, f"is below data.lower={lower:g}", "Correct it or the bound.")
-    if upper is not None:
-        refuse(table, name, values, values > upper, f"is above data.upper={upper:g}", "Correct it or the bound.")
-    return values
 
 
 def weights(table: Table, name: str, needed: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
 """What a table model keeps from its training data, and how it meets new data."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -8,9 +8,10 @@ import numpy as np
 from ogive.core import OgiveError, Spec, Whole
 from ogive.encoding.codec import Codec, Examples
 from ogive.encoding.encoder import Arrays, Encoder
-from ogive.encoding.options import targets, weights
+from ogive.encoding.observing import observe
+from ogive.encoding.options import weights
 from ogive.encoding.reading import Reading
-from ogive.encoding.target import TargetScale
+from ogive.encoding.target import Observed, TargetScale, Transform
 from ogive.files import Table
 from ogive.system import console
 
@@ -27,57 +28,63 @@ class TableCodec(Codec):
     encoder: Encoder
     reading: Reading
     examples: Whole
+    transform: Transform = field(default_factory=Transform)
 
     @property
     def spec(self) -> Spec:
+        spec = self._spec_of(self.encoder.spec)
         lower, upper = (
             None if bound is None else float(self.scaling.encode(np.array([bound], np.float64))[0])
-            for bound in (self.lower, self.upper)
+            for bound in (spec.lower, spec.upper)
         )
-        return replace(self.encoder.spec, examples=self.examples, lower=lower, upper=upper)
+        return replace(spec, examples=self.examples, lower=lower, upper=upper)
 
     def read(self, source: Any, **options: Any) -> Table:
         return self.reading.read(source, **options)
 
-    def encode(
-        self, table: Table, truth: np.ndarray | None = None, weight: np.ndarray | None = None, warn: bool = True
-    ) -> Arrays:
-        arrays = self.encoder.encode(table, warn)
-        if truth is not None:
-            arrays["target"] = self.scaling.encode(truth)
+    def encode(self, table: Table, observed: Observed, weight: np.ndarray | None = None, warn: bool = True) -> Arrays:
+        arrays = self.encoder.encode(table, warn, ahead=self.time)
+        if "unfamiliar" in arrays:
+            console.note("Rows with such a blank are predicted over the column's usual values.")
+        arrays["target"] = self.scaling.encode(self.transform.learned(observed))
         if weight is not None:
             arrays["weight"] = weight.astype(np.float32)
-        return arrays
+        return arrays | self.transform.marks(observed)
 
     def to_predict(self, table: Table) -> Examples:
-        return Examples(self.encode(table), np.arange(table.height))
+        return Examples(self.encode(table, observe(table, None, self.transform, (None, None))), np.arange(table.height))
 
     def to_score(self, table: Table) -> Examples:
-        truth = targets(table, table.require(self.target, "scoring"), self.lower, self.upper)
+        observed = observe(table, table.require(self.target, "scoring"), self.transform, (self.lower, self.upper))
         weighted_by = self.weight and table.find(self.weight)
         if self.weight and not weighted_by:
             console.warn(f'{table.name} has no column "{self.weight}", so its rows count equally in the scores.')
-        weight = weights(table, weighted_by, ~np.isnan(truth)) if weighted_by else None
-        rows = scored_rows(self.target, truth, weight)
+        weight = weights(table, weighted_by, ~np.isnan(observed.values)) if weighted_by else None
+        rows = scored_rows(self.target, observed, weight)
         if not len(rows):
             raise OgiveError(f'{table.name} has no row with a value of "{self.target}" to score.')
-        return self.scored(self.encode(table, truth, weight), rows, truth, weight)
+        return self.scored(self.encode(table, observed, weight), rows, observed, weight)
 
     @staticmethod
-    def scored(arrays: Arrays, rows: np.ndarray, truth: np.ndarray, weight: np.ndarray | None) -> Examples:
-        chosen = None if weight is None else weight[rows]
-        return Examples(arrays, rows, truth=truth[rows], weight=chosen)
+    def scored(arrays: Arrays, rows: np.ndarray, observed: Observed, weight: np.ndarray | None) -> Examples:
+        known, chosen = observed[rows], None if weight is None else weight[rows]
+        return Examples(arrays, rows, truth=known.values, weight=chosen, censored=known.censored, rows=rows)
 
     def encoders(self) -> dict[str, Encoder]:
         return {"": self.encoder}
 
     def roles(self) -> dict[str, str]:
-        return {self.target: "target"} | ({self.weight: "weight"} if self.weight else {}) | self.encoder.roles()
+        return self._target_roles(self.weight) | self.encoder.roles()
 
 
-def scored_rows(target: str, truth: np.ndarray, weight: np.ndarray | None) -> np.ndarray:
+def scored_rows(target: str, observed: Observed, weight: np.ndarray | None) -> np.ndarray:
     """The rows that count: those with a target, and with a weight above 0."""
-    missing = np.isnan(truth)
+    missing = np.isnan(observed.values)
     if missing.any():
-        console.warn(f'{int(missing.sum()):,} of {len(truth):,} rows have no value of "{target}" and are left out.')
+        cause = " or no exposure" * (observed.exposure is not None) + " or are censored at 0" * (
+            observed.censored is not None
+        )
+        console.warn(
+            f'{int(missing.sum()):,} of {len(missing):,} rows have no value of "{target}"{cause} and are left out.'
+        )
     return np.flatnonzero(~missing if weight is None else ~missing & (weight > 0))

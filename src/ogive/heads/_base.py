@@ -1,15 +1,21 @@
 """The contract of a head."""
 
 from abc import ABC, abstractmethod
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import softplus
+
+CONTINUOUS = ("real", "positive", "count")  # what quantiles can serve, after a logarithm or before rounding
 
 
 class Head(nn.Module, ABC):
     """Reads `raw` [..., width], the network's output, as a distribution of the scaled target."""
 
     width: int
+    outcomes: ClassVar[tuple[str, ...]] = ("real",)  # those of real, positive, count and binary that it suits
+    own_units: ClassVar[bool] = False  # whether it wants the target as it is, and not scaled
 
     @abstractmethod
     def loss(self, raw: Tensor, target: Tensor) -> Tensor:
@@ -26,3 +32,24 @@ class Head(nn.Module, ABC):
     def censored_loss(self, raw: Tensor, target: Tensor, lower: Tensor, upper: Tensor) -> Tensor:
         """The loss when the forecast will be clamped to bounds, which broadcast to `target`. By default, `loss`."""
         return self.loss(raw, target)
+
+    def survival_loss(self, raw: Tensor, target: Tensor, censored: Tensor) -> Tensor:
+        """The loss when a target is only a lower bound where `censored` is 1. By default, from the quantiles."""
+        logits = torch.linspace(-7, 7, 29, device=raw.device)
+        return survival_loss(self.quantiles(raw, logits.sigmoid()), logits, target, censored)
+
+
+def survival_loss(knots: Tensor, logits: Tensor, target: Tensor, censored: Tensor) -> Tensor:
+    """The negative log-likelihood under quantiles [..., K], at the levels whose `logits` are [K].
+
+    They are joined by straight lines in the logit. The slope is smoothed across knots, since autograd would miss
+    its jumps and so be biased.
+    """
+    steps, rises = logits[1:] - logits[:-1], (knots[..., 1:] - knots[..., :-1]).clamp(min=1e-5)
+    ways = (target.unsqueeze(-1) - knots[..., :-1]) / rises
+    beyond = ways[..., 0].clamp(max=0) * steps[0] + (ways[..., -1] - 1).clamp(min=0) * steps[-1]
+    logit = logits[0] + (ways.clamp(0, 1) * steps).sum(-1) + beyond
+    slopes, middles = rises / steps, (logits[1:] + logits[:-1]) / 2
+    passed = ((logit.unsqueeze(-1) - middles[:-1]) / (middles[1:] - middles[:-1])).clamp(0, 1)
+    slope = slopes[..., 0] + (passed * (slopes[..., 1:] - slopes[..., :-1])).sum(-1)
+    return softplus(logit) + (1 - censored) * (softplus(-logit) + slope.clamp(min=1e-6).log())

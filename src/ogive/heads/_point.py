@@ -6,13 +6,14 @@ from torch import Tensor
 from torch.nn import functional
 
 from ogive.core import Positive, checked
-from ogive.heads._base import Head
+from ogive.heads._base import CONTINUOUS, Head
 
 
 class Point(Head):
     """One number, by squared, absolute or Huber loss. Its spread comes from out-of-fold residuals."""
 
     width = 1
+    outcomes = CONTINUOUS
 
     def __init__(self, loss: Literal["squared", "absolute", "huber"] = "squared", delta: Positive = 1.0) -> None:
         super().__init__()

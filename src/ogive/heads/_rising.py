@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ogive.core import Count, OgiveError, checked
-from ogive.heads._base import Head
+from ogive.heads._base import CONTINUOUS, Head, survival_loss
 
 Degree = Annotated[int, Interval(ge=1, le=60)]
 
@@ -20,6 +20,7 @@ Degree = Annotated[int, Interval(ge=1, le=60)]
 class _Rising(Head):
     """raw[..., 0] is the median; softplus of each other output weights one curve. Trained by pinball loss."""
 
+    outcomes = CONTINUOUS
     _levels: Tensor
     _shares: Tensor
     _basis: Tensor
@@ -52,6 +53,10 @@ class _Rising(Head):
 
     def censored_loss(self, raw: Tensor, target: Tensor, lower: Tensor, upper: Tensor) -> Tensor:
         return self._pinball(self._mix(raw, self._basis).clamp(lower.unsqueeze(-1), upper.unsqueeze(-1)), target)
+
+    def survival_loss(self, raw: Tensor, target: Tensor, censored: Tensor) -> Tensor:
+        logits = self._levels.log() - (1 - self._levels).log()
+        return survival_loss(self._mix(raw, self._basis), logits, target, censored)
 
     def quantiles(self, raw: Tensor, levels: Tensor) -> Tensor:
         levels = torch.as_tensor(levels, device=raw.device)

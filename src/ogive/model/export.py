@@ -46,7 +46,7 @@ def export(fitted: Fitted, path: Path, quantiles: Sequence[float]) -> None:
         console.warn("ONNX Runtime is not installed, so the exported file is not checked against the model.")
 
     description, weights = store.pack(fitted)
-    graph = Exported(store.unpack(description, weights).forecaster, fitted.codec, levels)  # a copy, on the CPU
+    graph = Exported(store.unpack(description, weights), levels)  # a copy, on the CPU
     metadata = {"ogive.version": ogive.__version__, "ogive.quantiles": json.dumps(levels), "ogive.model": description}
     faults = []
     for dynamo in (False, True):  # tracing takes a tenth of the time, but knows fewer operators
@@ -64,7 +64,7 @@ def export(fitted: Fitted, path: Path, quantiles: Sequence[float]) -> None:
 
 def _samples(codec: Codec, count: int) -> Arrays:
     """With a target of the size that training saw, or every forecast might lie on a bound."""
-    arrays = sample_arrays(codec.spec, count)
+    arrays = sample_arrays(codec, count)
     if "target" in arrays:
         arrays["target"], arrays["center"] = (codec.scaling.restore(arrays[name]) for name in ("target", "center"))
         arrays["scale"] = arrays["target"].sub(arrays["center"].unsqueeze(1)).abs().mean(1)
@@ -119,7 +119,11 @@ def _verify(content: bytes, graph: Exported, codec: Codec) -> None:
         unit = source.restore(index, torch.tensor([0.0, 1.0]).expand(count, 2)).diff().abs().max()
         spread = max(spread, float(np.ptp(wanted[0])), float(unit))
         for theirs, ours in zip(found, wanted, strict=True):
-            if theirs.shape != ours.shape or not np.allclose(theirs, ours, rtol=1e-12, atol=1e-3 * spread):
+            is_whole = codec.transform.kind in ("count", "binary")  # rounding can tip a rare quantile over a step
+            close = theirs.shape == ours.shape and np.isclose(
+                theirs, ours, rtol=1e-12 if codec.transform.is_plain else 1e-3, atol=1e-3 * spread
+            )
+            if np.mean(close) < (0.9 if is_whole else 1):
                 raise ValueError(f"ONNX Runtime's results for a batch of {count} differ from the model's")
 
 

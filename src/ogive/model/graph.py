@@ -1,6 +1,7 @@
 """A model as one function of named arrays, which is what gets exported. See docs/elsewhere.md."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -8,7 +9,8 @@ from torch import Tensor, nn
 from ogive.core import Rows, Spec
 from ogive.data import ForecastSource, RowSource, SequenceSource, Source, source_of
 from ogive.encoding import Codec, Examples, SeriesCodec, SeriesExamples, stages
-from ogive.predict import Distribution, Forecaster, grid
+from ogive.model.fitted import Fitted
+from ogive.predict import in_order
 
 Arrays = dict[str, Tensor]
 
@@ -21,9 +23,9 @@ def _groups(spec: Spec) -> dict[str, tuple[Spec, tuple[int, ...]]]:
     return {f"{kind}_": (getattr(spec, kind), shape) for kind, shape in steps.items()}
 
 
-def sample_arrays(spec: Spec, count: int) -> Arrays:
+def sample_arrays(codec: Codec, count: int) -> Arrays:
     """Random inputs of the right names, types and shapes. An array that would have no columns is left out."""
-    random, arrays = torch.Generator().manual_seed(count), {}
+    spec, random, arrays = codec.spec, torch.Generator().manual_seed(count), {}
     if spec.lookback:
         arrays["observed"] = (torch.rand(count, spec.lookback, generator=random) < 0.9).float()
     if spec.horizon:
@@ -35,15 +37,21 @@ def sample_arrays(spec: Spec, count: int) -> Arrays:
         if group.levels:
             codes = torch.randint(2**31, (count, *steps, len(group.levels)), generator=random)
             arrays[f"{prefix}categorical"] = codes % torch.tensor(group.levels)
+    if codec.transform.exposure:
+        steps = (spec.horizon or spec.lookback,) if spec.lookback else ()
+        arrays["exposure"] = torch.rand(count, *steps, generator=random) + 0.5
     return arrays
 
 
 def encode(examples: Examples, codec: Codec) -> Arrays:
     """The graph's inputs for these examples."""
     spec, source, index = codec.spec, source_of(codec, examples.arrays), torch.from_numpy(examples.index)
-    inputs = source.gather(index).inputs
+    batch: Any = source.gather(index)
+    inputs = batch.inputs
     groups = {prefix: getattr(inputs, prefix[:-1], inputs) for prefix in _groups(spec)}
     arrays = {prefix + field: getattr(rows, field) for prefix, rows in groups.items() for field in Rows._fields}
+    if codec.transform.exposure:
+        arrays["exposure"] = batch.marks[..., 1]
     if spec.lookback:
         arrays["observed"] = inputs.observed
     if spec.horizon and isinstance(examples, SeriesExamples):
@@ -52,7 +60,7 @@ def encode(examples: Examples, codec: Codec) -> Arrays:
         arrays["target"] = torch.tensor(examples.history.values[seen.numpy()]).where(inputs.observed > 0, 0)
         frame = source.tensors["frame"][anchors].double()
         arrays["center"], arrays["scale"] = frame[:, 0] + frame[:, 1], frame[:, 2]
-    return {name: arrays[name].contiguous() for name in sample_arrays(spec, 1)}
+    return {name: arrays[name].contiguous() for name in sample_arrays(codec, 1)}
 
 
 class Exported(nn.Module):
@@ -61,31 +69,30 @@ class Exported(nn.Module):
     The arrays are laid out as a `Source`, so scaling and restoring are the very code that `predict` runs.
     """
 
-    shares: Tensor
+    levels: Tensor
 
-    def __init__(self, forecaster: Forecaster, codec: Codec, levels: Sequence[float]) -> None:
+    def __init__(self, fitted: Fitted, levels: Sequence[float]) -> None:
         super().__init__()
-        self.forecaster, self._codec, self._spec = forecaster, codec, codec.spec
-        self.names = list(sample_arrays(self._spec, 1))
-        # Quantiles and the mean are linear in the rises between knots, so their response to each unit rise is all.
-        rises = Distribution(torch.ones(len(grid.LEVELS), len(grid.LEVELS), dtype=torch.float64).triu()[1:])
-        shares = [torch.from_numpy(rises.quantile(levels)), torch.from_numpy(rises.mean()).unsqueeze(1)]
-        self.register_buffer("shares", torch.cat(shares, 1))
+        self.forecaster, self._outcome, self._codec, self._spec = (
+            fitted.forecaster,
+            fitted.outcome,
+            fitted.codec,
+            fitted.codec.spec,
+        )
+        self.names = list(sample_arrays(self._codec, 1))
+        self.register_buffer("levels", torch.tensor(levels, dtype=torch.float64))
         self.eval()
 
     def forward(self, *given: Tensor) -> tuple[Tensor, Tensor]:
-        source, index = self.source(dict(zip(self.names, given, strict=True)))
-        knots = source.restore(index, self.forecaster(source.gather(index).inputs).sort(-1).values)
-        quantiles = self._read(knots, self.shares[:, :-1])
-        return quantiles, self._read(self._bounded(knots), self.shares[:, -1:]).squeeze(-1)
-
-    def _read(self, knots: Tensor, shares: Tensor) -> Tensor:
-        return self._bounded(knots[..., :1] + (knots[..., 1:] - knots[..., :-1]) @ shares)
-
-    def _bounded(self, values: Tensor) -> Tensor:
-        for bound, nearer in ((self._codec.lower, torch.maximum), (self._codec.upper, torch.minimum)):
-            values = values if bound is None else nearer(values, torch.tensor([bound], dtype=torch.float64))
-        return values
+        arrays = dict(zip(self.names, given, strict=True))
+        exposure = arrays.pop("exposure").double().unsqueeze(-1) if "exposure" in arrays else 1.0
+        source, index = self.source(arrays)
+        values = self._outcome.restored(in_order(self.forecaster(source.gather(index).inputs)), source, index, exposure)
+        form, steps = (
+            self._outcome.form(values.flatten(0, -2)),
+            [self.forecaster.cells_each] * bool(self._spec.lookback),
+        )
+        return form.quantiles(self.levels).reshape(-1, *steps, self.levels.shape[0]), form.mean().reshape(-1, *steps)
 
     def source(self, arrays: Arrays) -> tuple[Source, Tensor]:
         """The arrays as stored data, with each example's index."""

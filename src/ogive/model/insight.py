@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +13,10 @@ from ogive.core import Spec
 from ogive.data import Source, source_of
 from ogive.encoding import Category, Codec, Examples, SeriesCodec, SeriesExamples, stages
 from ogive.model.fitted import Fitted
+from ogive.outcomes import Outcome, on_host
 from ogive.plugin import blank_inputs
-from ogive.predict import Distribution, Forecaster, grid, in_order
-from ogive.scoring import CRPS
+from ogive.predict import Forecaster
+from ogive.scoring import uncensored_weights
 from ogive.system import console
 from ogive.system.torch_private import pytree
 
@@ -64,12 +66,13 @@ class Trial:
     """Examples with known outcomes, and the forecaster to be judged on them. Each example has C outputs."""
 
     forecaster: Forecaster
-    codec: Codec
+    outcome: Outcome
     source: Source
     index: Tensor  # [E]
     truth: Tensor  # [E, C] in the target's units
     weight: Tensor  # [E, C]; 0 where there is no outcome
     donors: Tensor  # the examples from which a shuffled column may come
+    censored: Tensor | None = None  # [E, C]
 
     @classmethod
     def of(cls, fitted: Fitted, examples: Examples, most: int, seed: int = 0) -> "Trial":
@@ -81,32 +84,46 @@ class Trial:
         place[chosen] = np.arange(len(chosen))
         example, cell = np.divmod(np.arange(count) if examples.cells is None else examples.cells, each)
         rows = np.flatnonzero(place[example] >= 0)
-        truth, weight = np.zeros((2, len(chosen), each))
-        truth[place[example[rows]], cell[rows]] = np.asarray(examples.truth)[rows]
-        weight[place[example[rows]], cell[rows]] = 1.0 if examples.weight is None else examples.weight[rows]
-        outcomes = torch.from_numpy(truth), torch.from_numpy(weight)
+        known = np.zeros((3, len(chosen), each))
+        for part, given, otherwise in zip(
+            known, (examples.truth, examples.weight, examples.censored), (0, 1, 0), strict=True
+        ):
+            part[place[example[rows]], cell[rows]] = otherwise if given is None else given[rows]
+        truth, weight, censored = torch.from_numpy(known)
         index, donors = torch.from_numpy(examples.index[chosen]), torch.from_numpy(_donors(examples, codec.spec))
-        return cls(forecaster, codec, source_of(codec, examples.arrays), index, *outcomes, donors)
+        return cls(
+            forecaster,
+            fitted.outcome,
+            source_of(codec, examples.arrays),
+            index,
+            truth,
+            weight,
+            donors,
+            None if examples.censored is None else censored,
+        )
 
     def parts(self, most: int | None = None) -> Iterator[slice]:
         size = max(1, min(self.source.chunk, _CELLS_AT_ONCE // self.forecaster.cells_each))
         count = len(self.index[:most])
         return (slice(start, min(start + size, count)) for start in range(0, count, size))
 
-    @torch.no_grad()
-    def knots(self, part: slice, inputs: Any = None) -> Tensor:
-        """[examples, C, K] in the target's units, for the examples' own inputs unless others are given."""
-        inputs = self.source.gather(self.index[part]).inputs if inputs is None else inputs
-        scaled = self.forecaster(pytree.tree_map(lambda x: x.to(self.forecaster.levels.device), inputs)).cpu()
-        return self.source.restore(self.index[part], in_order(scaled)).reshape(*self.truth[part].shape, -1)
+    def values(self, part: slice, inputs: Any = None) -> Tensor:
+        """[examples, C, P] in the target's units, for the examples' own inputs unless others are given."""
+        values = self.outcome.values(on_host(self.forecaster), self.source, self.index[part], inputs)
+        return values.reshape(*self.truth[part].shape, -1)
 
-    def distribution(self, knots: Tensor) -> Distribution:
-        return Distribution(knots.flatten(0, -2), self.codec.lower, self.codec.upper)
+    @cached_property
+    def error_weight(self) -> Tensor:
+        """Rows with an outcome stand in for censored ones."""
+        if self.censored is None:
+            return self.weight
+        parts = (part.flatten().numpy() for part in (self.truth, self.censored, self.weight))
+        return torch.from_numpy(uncensored_weights(*parts)).view_as(self.weight)
 
     def errors(self, part: slice, inputs: Any) -> Tensor:
         """[examples] the weighted sum of each one's CRPS."""
-        knots, weight = self.distribution(self.knots(part, inputs)).on_grid(), self.weight[part]
-        return (CRPS(grid.LEVELS).row_scores(knots, self.truth[part].flatten()).view_as(weight) * weight).sum(1)
+        form, weight = self.outcome.form(self.values(part, inputs).flatten(0, 1)), self.error_weight[part]
+        return (form.crps(self.truth[part].flatten()).view_as(weight) * weight).sum(1)
 
 
 def _donors(examples: Examples, spec: Spec) -> np.ndarray:
@@ -125,9 +142,9 @@ def importance(
 
     The largest comes first. `most` limits the examples taken from each trial.
     """
-    columns, random = inputs_of(trials[0].codec), np.random.default_rng(seed)
+    columns, random = inputs_of(trials[0].outcome.codec), np.random.default_rng(seed)
     work = [(trial, part) for trial in trials for part in trial.parts(most)]
-    weight = torch.cat([trial.weight[part].sum(1) for trial, part in work])
+    weight = torch.cat([trial.error_weight[part].sum(1) for trial, part in work])
     rises = torch.zeros(len(columns), len(weight), dtype=torch.float64)
     start = 0
     with console.progress("Shuffling columns", len(weight)) as show:

@@ -26,25 +26,39 @@ class Model:
         """The scores and facts of the run that trained it, as in `metrics.json`."""
 
     def __repr__(self) -> str:
-        blueprint = self._fitted.blueprint
-        return f"<ogive.Model {blueprint.members} x {blueprint.plugin}, predicting {self._codec.target!r}>"
+        blueprint, transform = self._fitted.blueprint, self._codec.transform
+        kind = "" if transform.kind == "real" else f" ({transform})"
+        return f"<ogive.Model {blueprint.members} x {blueprint.plugin}, predicting {self._codec.target!r}{kind}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickled and copied in its saved form, since a loose plugin's class has no module to be imported from."""
         return unpickled, (*store.pack(self._fitted), self.metrics)
 
-    def predict(self, frame: Any, quantiles: Sequence[float] = (0.05, 0.5, 0.95)) -> Any:
-        """The columns `mean`, `q0.05` and so on: a row for each input row, or for each series and step ahead."""
+    def predict(
+        self,
+        frame: Any,
+        quantiles: Sequence[float] = (0.05, 0.5, 0.95),
+        *,
+        above: Sequence[float] = (),
+        below: Sequence[float] = (),
+    ) -> Any:
+        """The columns `mean`, `q0.05` and so on: a row for each input row, or for each series and step ahead.
+
+        `above=[100]` adds `p_above_100`, the chance of more than 100; `below` adds the chance of less.
+        """
         examples = self._codec.to_predict(self._codec.read(frame))
-        return files.like(self._fitted.predictions(examples, quantiles), frame, keep_index=examples.keys is None)
+        return files.like(
+            self._fitted.predictions(examples, quantiles, above, below), frame, keep_index=examples.keys is None
+        )
 
     def distribution(self, frame: Any) -> Distribution:
         """The whole distribution of each row that `predict` would give."""
-        return self._fitted.distribution(self._codec.to_predict(self._codec.read(frame)))
+        return Distribution(self._fitted.form(self._codec.to_predict(self._codec.read(frame))))
 
-    def evaluate(self, frame: Any) -> dict[str, float]:
-        """Scores on labelled data."""
-        return self._fitted.scores(self._codec.to_score(self._codec.read(frame)))
+    def evaluate(self, frame: Any, by: str | Sequence[str] | None = None) -> Any:
+        """Scores on labelled data: a dict, or with `by`, a frame with a row for each level of those columns."""
+        found = self._fitted.evaluation(self._codec.read(frame), by)
+        return found if isinstance(found, dict) else files.like(found, frame)
 
     def importance(self, frame: Any, *, sample: int = 10_000, repeats: int = 3, seed: int = 0) -> Any:
         """Permutation importance on labelled data: `column`, `importance` and `std_error`, the largest first.

@@ -108,7 +108,6 @@ def _built(saved: Description, weights: bytes, name: str, metrics: dict[str, Any
             raise ValueError("the encoding does not match the plugin")
         if saved.levels != grid.LEVELS.tolist():
             raise ValueError("its levels are not those of its format")
-        saved.calibration.check(codec.spec.horizon)
     misfit = f'{name} does not fit the plugin "{saved.plugin}" as it is now'
     try:
         with Allowance(state, saved.members):
@@ -118,7 +117,12 @@ def _built(saved: Description, weights: bytes, name: str, metrics: dict[str, Any
     except Exception as error:
         raise OgiveError(f"{misfit}: {_cause(error)}.") from error
     load_weights(forecaster, state, misfit)
-    return Fitted(blueprint, codec, forecaster, saved.data_keys, metrics)
+    fitted = Fitted(blueprint, codec, forecaster, saved.data_keys, metrics)
+    with _reading(name):
+        if codec.transform.kind not in ("real", *registry.discover().find("head", saved.head).cls.outcomes):
+            raise ValueError("the head does not suit the outcome")
+        saved.calibration.check(codec.spec.horizon, fitted.outcome.others)
+    return fitted
 
 
 def load_weights(forecaster: Forecaster, state: dict[str, torch.Tensor], complaint: str) -> None:

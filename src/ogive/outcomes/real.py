@@ -1,62 +1,189 @@
-"""A target that is one continuous number."""
+"""Outcomes that are predicted by their quantiles: real numbers, positive amounts, and counts that are not rare."""
 
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from ogive.data import Prepared, Sampler, Source
-from ogive.encoding import Codec, Examples
-from ogive.predict import Calibration, Distribution, Forecaster, folds_of, grid, has_spread, sample_of, stacking
-from ogive.scoring import CRPS, Chunks, baseline_scores, scores
+from ogive.data import Prepared, PreparedSeries, Source
+from ogive.encoding import Examples
+from ogive.heads import log_loss
+from ogive.outcomes.base import Calibrate, Outcome
+from ogive.outcomes.discrete import Count
+from ogive.predict import (
+    Calibration,
+    Form,
+    Knots,
+    Local,
+    Rounded,
+    Sample,
+    WithZeros,
+    grid,
+    has_spread,
+    linear_correction,
+    stacking,
+)
+from ogive.scoring import Baselines, Chunks, Predictor, seasonal_naive
 
-_MOST_CELLS = 60_000  # predictions that calibration looks at
+_K = len(grid.LEVELS)
+_SMALL_SAMPLE, _AMPLE = 20, 400  # see `_margin`
 
 
-class Real:
-    """What follows from the kind of target: how members are weighted and calibrated, and how they are judged."""
+class Real(Outcome):
+    """Members' quantiles are averaged, and stretched about their median."""
 
-    def __init__(self, codec: Codec) -> None:
-        self._bounds = codec.lower, codec.upper
+    advice = "If the spread depends on the inputs, use head=bernstein. Otherwise add data, or check data.outcome."
+    _shape: type[Knots] = Knots
 
-    def distribution(self, knots: Tensor) -> Distribution:
-        """From [rows, K] in the target's units."""
-        return Distribution(knots, *self._bounds)
+    def restored(self, predicted: Tensor, source: Source, index: Tensor, exposure: Any) -> Tensor:
+        return self.transform.restored(source.restore(index, predicted), exposure)
 
-    def scores(self, chunks: Chunks, examples: Examples) -> dict[str, float]:
-        return scores(chunks, examples)
+    def form(self, values: Tensor) -> Form:
+        return Knots(values, self.codec.lower, self.codec.upper)
 
-    def baseline(self, data: Prepared, test: Examples) -> dict[str, float]:
-        return baseline_scores(data, test)
+    def pooled(self, predicted: Tensor) -> Tensor:
+        return grid.of_mixture(predicted, torch.ones(predicted.shape[:2]))
 
-    def calibrate(self, forecaster: Forecaster, source: Source, sampler: Sampler) -> float | None:
-        """Fit the calibration on out-of-fold predictions, and return their CRPS in the target's units.
+    def shares(self, samples: Sequence[Sample]) -> list[float]:
+        sample = self._completed(samples[0], sum(each.knots for each in samples) / len(samples))
+        return stacking.shares(
+            [each.knots[..., stacking.JUDGED_AT] for each in samples], lambda knots: stacking.pinball(knots, sample)
+        )
 
-        With nothing held out there is no calibration, though a point model still needs its residuals.
-        """
-        members, spec, most = forecaster.networks, forecaster.spec, max(1, _MOST_CELLS // forecaster.cells_each)
-        if not sampler.held_out.numel():
-            seen = sampler.first_examples(max(1, most // sampler.batch_size))
-            if not has_spread(sample_of(forecaster, source, [(members, seen[:16])]).knots):
-                forecaster.calibration = Calibration.fit(sample_of(forecaster, source, [(members, seen)]))
-            return None
+    def calibration(self, sample: Sample, how: Calibrate, evidence: float) -> Calibration:
+        calibration = Calibration.none()
+        if not how and has_spread(sample.knots):
+            return calibration
+        for _ in range(3 if self.transform.censored else 1):
+            calibration = Calibration.fit(self._completed(sample, calibration(sample.knots)))
+        if not how:
+            return calibration
+        if self.codec.spec.horizon:
+            return calibration.widened(sample.weight)
+        if how == "overall" or not (counted := sample.weight > 0).any():
+            return calibration
+        knots, target = calibration(sample.knots)[counted].double(), sample.target[counted].double()
+        low = target.where(target > sample.lower[counted], -math.inf)
+        is_open = target >= sample.upper[counted]
+        high = target.where(
+            ~(is_open | (sample.marks[counted][:, 2] > 0) if self.transform.censored else is_open), math.inf
+        )
+        evidence *= sample.weight.shape[1] * float(counted.float().mean())
+        local = Local.fit(knots, low, high, sample.weight[counted].double(), evidence)
+        return replace(calibration, local=local).stretched(_margin(evidence))
 
-        variants = members[0].variants if len(members) >= members[0].variants else 1
-        folds = [fold for fold in folds_of(members, sampler.held_out.cpu()) if len(fold[0]) >= variants]
-        folds = [(sharing, index[:: -(-len(index) * len(folds) // most)]) for sharing, index in folds]
-        samples = [
-            sample_of(forecaster, source, [(sharing[variant::variants], index) for sharing, index in folds])
-            for variant in range(variants)
-        ]
-        shares = stacking.shares(samples) if variants > 1 else [1.0]
-        mixed = torch.tensordot(torch.tensor(shares), torch.stack([sample.knots for sample in samples]), 1)
-        sample = samples[0]._replace(knots=mixed)
-        calibration = replace(Calibration.fit(sample), shares=shares)
-        forecaster.calibration = calibration.widened(sample.weight) if spec.horizon else calibration
+    def _completed(self, sample: Sample, predicted: Any) -> Sample:
+        """With each censored target drawn from the part of its prediction that lies above it."""
+        if not self.transform.censored:
+            return sample
+        knots, target = predicted[..., :_K].flatten(0, 1).double(), sample.target.reshape(-1, 1).double()
+        draws = torch.rand(target.shape, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+        drawn = grid.interpolate(knots, (1 - draws * (1 - grid.invert(knots, target))).clamp(1e-9, 1 - 1e-9))
+        drawn = drawn.maximum(target).float().view_as(sample.target)
+        return sample._replace(target=torch.where(sample.marks[..., 2] > 0, drawn, sample.target))
 
-        index = torch.cat([index for _, index in folds])
-        shape = (len(index), -1) if spec.lookback else (len(index),)
-        knots = source.restore(index, forecaster.calibration(sample.knots).reshape(*shape, len(grid.LEVELS)))
-        truth, crps = source.restore(index, sample.target.reshape(shape)), CRPS(grid.LEVELS)
-        crps.update(self.distribution(knots).on_grid(), truth, sample.weight.reshape(shape))
-        return float(crps.local())
+    def baselines(self, data: Prepared, test: Examples) -> Iterator[Chunks]:
+        """For a table, the target's own quantiles and a linear fit; for series, the seasonal naive forecast."""
+        if isinstance(data, PreparedSeries):
+            knots, lower = seasonal_naive(data, grid.LEVELS), self.codec.lower
+            lower = lower if self.transform.kind == "real" else lower or 0.0
+            parts = np.array_split(np.arange(len(knots)), len(knots) // 65_536 + 1)
+            yield ((rows, self._shape(knots[rows], lower, self.codec.upper)) for rows in parts)
+        else:
+            simple = Baselines(data)
+            yield from (self.chunks(predict, test) for predict in self._simple(simple))
+
+    def _simple(self, simple: Baselines) -> list[Predictor]:
+        return [simple.marginal(), simple.linear()]
+
+
+def _margin(evidence: float) -> float:
+    """Few held-out rows seldom show the worst case, and they also chose the stopping step and the mix."""
+    return 1 + _SMALL_SAMPLE * max(1 / max(evidence, 5) - 1 / _AMPLE, 0)
+
+
+class Positive(Real):
+    """Quantiles on a log scale, and where there are zeros, the log-odds of an amount above them."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.others = int(self.transform.hurdle is not None)
+
+    def restored(self, predicted: Tensor, source: Source, index: Tensor, exposure: Any) -> Tensor:
+        amounts = super().restored(predicted[..., :_K], source, index, exposure)
+        if not self.others:
+            return amounts
+        odds = predicted[..., _K:].double().clamp(-100, 100).exp() * exposure
+        return torch.cat([amounts, odds / (1 + odds)], -1)
+
+    def _least(self) -> float:
+        """Of an amount, so that only the hurdle puts any mass on the floor."""
+        floor, offset = self.transform.floor, self.transform.offset
+        return floor + (1e-9 * (offset + abs(floor)) if offset else 0.0)
+
+    def form(self, values: Tensor) -> Form:
+        lower = self._least() if self.codec.lower is None else max(self._least(), self.codec.lower)
+        amount = self._shape(values[:, :_K], lower, self.codec.upper)
+        return WithZeros(values, amount, self.transform.floor) if self.others else amount
+
+    def pooled(self, predicted: Tensor) -> Tensor:
+        if not self.others:
+            return super().pooled(predicted)
+        chances = predicted[..., _K].sigmoid().clamp(1e-15, 1 - 1e-15)
+        return torch.cat([grid.of_mixture(predicted[..., :_K], chances), chances.mean(1, keepdim=True).logit()], 1)
+
+    def _amounts(self, sample: Sample) -> Sample:
+        if not self.others:
+            return sample
+        return sample._replace(knots=sample.knots[..., :_K], weight=sample.weight * (sample.marks[..., 0] > 0))
+
+    def shares(self, samples: Sequence[Sample]) -> list[float]:
+        if not self.others:
+            return super().shares(samples)
+        amounts = self._completed(self._amounts(samples[0]), sum(each.knots for each in samples) / len(samples))
+
+        def loss(mixed: Tensor) -> Tensor:
+            return stacking.pinball(mixed[..., :-1], amounts) / 3 + _hurdle_loss(mixed[..., -1], samples[0])
+
+        return stacking.shares([each.knots[..., [*stacking.JUDGED_AT, _K]] for each in samples], loss)
+
+    def calibration(self, sample: Sample, how: Calibrate, evidence: float) -> Calibration:
+        calibration = super().calibration(self._amounts(sample), how, evidence)
+        calibration = replace(
+            calibration, normal_tail=bool(how and self.transform.offset), intercepts=[0.0] * self.others
+        )
+        if not (how and self.others):
+            return calibration
+        log_odds = sample.knots[..., _K].reshape(-1, 1).double()
+        slope, intercepts = linear_correction(
+            log_odds, lambda moved: _hurdle_loss(moved.view_as(sample.weight), sample)
+        )
+        return replace(calibration, slope=slope, intercepts=intercepts)
+
+    def _simple(self, simple: Baselines) -> list[Predictor]:
+        if not self.others:
+            return super()._simple(simple)
+        chance = simple.logistic()
+        return [lambda rows, of=of: torch.cat([of(rows), chance(rows)], 1) for of in super()._simple(simple)]  # type: ignore[misc]
+
+
+def _hurdle_loss(log_odds: Tensor, sample: Sample) -> Tensor:
+    outcome, exposure, _ = sample.marks.unbind(-1)
+    return (log_loss(log_odds + exposure.clamp(min=1e-20).log(), (outcome > 0).float()) * sample.weight).sum()
+
+
+class RoundedCount(Positive):
+    """A positive amount to the nearest whole number. Unlike a count's likelihood, it can take any shape."""
+
+    _shape = Rounded
+
+    def _least(self) -> float:
+        return float(self.others)
+
+    def baselines(self, data: Prepared, test: Examples) -> Iterator[Chunks]:
+        yield from super().baselines(data, test)
+        yield from Count(self.codec).baselines(data, test)

@@ -2,5 +2,14 @@
 
 from ogive.plugin import registry
 from ogive.plugin.blueprint import Blueprint, blank_inputs
-from ogive.plugin.module import Module, SeriesModule, TableModule, bounds, own_hooks, weighted_losses
+from ogive.plugin.module import (
+    Module,
+    SeriesModule,
+    TableModule,
+    bounds,
+    outcomes_of,
+    own_hooks,
+    prediction,
+    weighted_losses,
+)
 from ogive.plugin.registry import register

@@ -1,13 +1,14 @@
 """Which network and head, with which arguments: enough to build the members again."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 
 from ogive.core import Count, Rows, Spec, Windows
+from ogive.heads import Hurdle
 from ogive.plugin import registry
 from ogive.plugin.module import Module
 
@@ -24,7 +25,21 @@ class Blueprint:
         catalog = registry.discover()
         model, head = catalog.find("model", self.plugin), catalog.find("head", self.head)
         arguments, head_arguments = model.checked(self.arguments), head.checked(self.head_arguments)
-        return build_members(lambda: model.cls(spec, head.cls(**head_arguments), **arguments), self.members, seed)
+
+        def member() -> Module:
+            chosen = head.cls(**head_arguments)
+            return model.cls(spec, chosen if spec.hurdle is None or chosen.own_units else Hurdle(chosen), **arguments)
+
+        return build_members(member, self.members, seed)
+
+    def serves(self, spec: Spec) -> bool:
+        """Whether the network gives as many outputs as this outcome's head needs."""
+        try:
+            (member,) = replace(self, members=1).build(spec)
+            with torch.no_grad(), torch.random.fork_rng(devices=[]):
+                return bool(member.eval()(blank_inputs(spec, 2)).shape[-1] == member.head.width)
+        except Exception:  # if the plugin is simply broken, training will say so better
+            return False
 
 
 def build_members(build: Callable[[], Module], count: int, seed: int) -> list[Module]:

@@ -1,14 +1,15 @@
 """The LightningModules that plugins extend."""
 
 import math
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import lightning
 import torch
 from torch import Tensor
 
-from ogive.core import Batch, Spec
-from ogive.heads import Head
+from ogive.core import Batch, MarkedBatch, Spec
+from ogive.heads import Discrete, Head, Hurdle, log_loss
 
 
 class Module(lightning.LightningModule):
@@ -20,6 +21,7 @@ class Module(lightning.LightningModule):
     kind: ClassVar[str]
     variants: int = 1  # see `vary`
     exportable: ClassVar[bool] = True
+    outcomes: ClassVar[tuple[str, ...]] = ()  # that it serves; see `outcomes_of`
 
     def __init__(self, spec: Spec, head: Head) -> None:
         super().__init__()
@@ -35,23 +37,11 @@ class Module(lightning.LightningModule):
 
     def loss(self, batch: Any, target: Tensor) -> Tensor:
         """One loss for each row or step, shaped like `target`."""
-        raw = self(batch)
-        if torch.amp.is_autocast_available(raw.device.type) and torch.is_autocast_enabled(raw.device.type):
-            with torch.autocast(raw.device.type, enabled=False):  # half precision is too coarse for quantiles
-                return self._head_loss(raw.float(), batch, target)
-        return self._head_loss(raw, batch, target)
+        return _by_head(self, batch, target, lambda raw: _plain_loss(self, raw, batch, target))
 
     def quantiles(self, batch: Any, levels: Tensor) -> Tensor:
         """The scaled target's quantiles [*target.shape, K], before any clamping to its bounds."""
         return self.head.quantiles(self(batch), levels)
-
-    def _head_loss(self, raw: Tensor, batch: Any, target: Tensor) -> Tensor:
-        if raw.shape != (*target.shape, self.head.width):
-            wanted = [*target.shape, self.head.width]
-            raise ValueError(f"{type(self).__name__}.forward must return shape {wanted}, not {list(raw.shape)}")
-        if self.spec.lower is None and self.spec.upper is None:
-            return self.head.loss(raw, target)
-        return self.head.censored_loss(raw, target, *bounds(self, batch))
 
     def training_step(self, batch: Batch, batch_idx: int = 0) -> Tensor:
         return weighted_losses(self, batch).mean()
@@ -100,14 +90,89 @@ def bounds(member: Module, inputs: Any) -> tuple[Tensor, Tensor]:
     return (limits := member.get_buffer("_limits"))[0], limits[1]
 
 
-def weighted_losses(member: Module, batch: Batch) -> Tensor:
-    losses = member.loss(batch.inputs, batch.target)
+def _plain_loss(member: Module, raw: Tensor, inputs: Any, target: Tensor) -> Tensor:
+    if member.spec.lower is None and member.spec.upper is None:
+        return member.head.loss(raw, target)
+    return member.head.censored_loss(raw, target, *bounds(member, inputs))
+
+
+def _by_head(member: Module, inputs: Any, target: Tensor, loss: Callable[[Tensor], Tensor]) -> Tensor:
+    raw = member(inputs)
+    if raw.shape != (*target.shape, member.head.width):
+        wanted = [*target.shape, member.head.width]
+        raise ValueError(f"{type(member).__name__}.forward must return shape {wanted}, not {list(raw.shape)}")
+    if torch.amp.is_autocast_available(raw.device.type) and torch.is_autocast_enabled(raw.device.type):
+        with torch.autocast(raw.device.type, enabled=False):  # half precision is too coarse for quantiles
+            return loss(raw.float())
+    return loss(raw)
+
+
+def _linked(member: Module, raw: Tensor, inputs: Any, offset: Tensor | float = 0.0) -> Tensor:
+    """`raw` for a discrete head, with the first output as a log-odds or a log-rate."""
+    spec, (intercept, slope) = member.spec, member.spec.link
+    if spec.horizon and spec.outcome == "count":  # a forecast starts from the window's own level, in its units
+        center, scale = inputs.center.unsqueeze(-1), inputs.scale.unsqueeze(-1)
+        softness = 0.2 * slope * scale + 0.02 * intercept
+        rate = (intercept + slope * (center + scale * raw[..., 0])) / softness
+        first = (softness * (rate + (rate * rate + 1).sqrt()).clamp(min=1e-3) / 2).log()
+    else:
+        first = intercept + slope * raw[..., 0]
+    return torch.cat([(first + offset).unsqueeze(-1), raw[..., 1:]], -1)
+
+
+def _marked_loss(member: Module, batch: MarkedBatch) -> Tensor:
+    head, inputs, target = member.head, batch.inputs, batch.target
+    outcome, exposure, censored = batch.marks.unbind(-1)
+    offset, is_own = exposure.clamp(min=1e-20).log(), type(member).loss is not Module.loss
+
+    def amount(raw: Any) -> Tensor:
+        if is_own:
+            return member.loss(inputs, target, **({"censored": censored} if member.spec.censored else {}))
+        return (
+            head.survival_loss(raw, target, censored)
+            if member.spec.censored
+            else _plain_loss(member, raw, inputs, target)
+        )
+
+    def whole(raw: Tensor) -> Tensor:
+        if isinstance(head, Discrete):
+            return head.loss(_linked(member, raw, inputs, offset), outcome)
+        if not isinstance(head, Hurdle):
+            return amount(raw)
+        is_any = (outcome > 0).to(raw.dtype)
+        return log_loss(raw[..., -1] + (member.spec.hurdle or 0) + offset, is_any) + is_any * amount(raw)
+
+    needs_forward = isinstance(head, Discrete | Hurdle) or not is_own
+    return _by_head(member, inputs, target, whole) if needs_forward else amount(None)
+
+
+def weighted_losses(member: Module, batch: Batch | MarkedBatch) -> Tensor:
+    losses = _marked_loss(member, batch) if isinstance(batch, MarkedBatch) else member.loss(batch.inputs, batch.target)
     if losses.shape != batch.target.shape:
         raise ValueError(
             f"{type(member).__name__}.loss must return one loss for each target, shape {list(batch.target.shape)}, "
             f"not {list(losses.shape)}"
         )
     return losses * batch.weight
+
+
+def prediction(member: Module, inputs: Any, levels: Tensor) -> Tensor:
+    """[..., P] for an exposure of 1: quantiles, then a hurdle's log-odds; or a discrete head's distribution."""
+    head = member.head
+    if not isinstance(head, Discrete | Hurdle):
+        return member.quantiles(inputs, levels)
+    raw = member(inputs)
+    if isinstance(head, Discrete):
+        return head.distribution(_linked(member, raw, inputs))
+    is_own = type(member).quantiles is not Module.quantiles
+    knots = member.quantiles(inputs, levels) if is_own else head.quantiles(raw, levels)
+    return torch.cat([knots, raw[..., -1:] + (member.spec.hurdle or 0)], -1)
+
+
+def outcomes_of(plugin: type[Module]) -> tuple[str, ...]:
+    """A plugin that works out its own loss or quantiles takes the target for a real number, unless it says otherwise."""
+    is_own = any(getattr(plugin, name) is not getattr(Module, name) for name in ("loss", "quantiles", "training_step"))
+    return plugin.outcomes or (("real",) if is_own else ("real", "positive", "count", "binary"))
 
 
 def own_hooks(plugin: type[Module]) -> list[str]:

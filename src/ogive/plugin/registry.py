@@ -75,8 +75,8 @@ def register(name: str, defaults: Mapping[str, Any] | None = None, version: int 
     return record
 
 
-for _head in (heads.Point, heads.Quantile, heads.Bernstein):
-    register(_head.__name__.lower())(_head)
+for _head in set(heads.__all__) - {"Head"}:
+    register(_head.lower().replace("studentt", "student_t"))(getattr(heads, _head))
 
 
 @dataclass(frozen=True)

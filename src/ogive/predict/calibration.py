@@ -1,6 +1,6 @@
 """Corrects a model's spread from its out-of-fold predictions, for each step ahead."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, NamedTuple
 
@@ -12,10 +12,13 @@ from torch import Tensor
 
 from ogive.core import Positive
 from ogive.predict import grid
+from ogive.predict.local import Local
 
 _FACTORS = torch.logspace(-1.3, 1.3, 151)
 _BEND = grid.place(0.05)  # beyond this level and its mirror image, a tail has a factor of its own
 _BODY, _TAIL = ([grid.place(level) for level in levels] for levels in [(0.05, 0.1), (0.005, 0.01, 0.025)])
+_FAR, _SCORES = [grid.place(0.95), grid.place(0.99)], torch.special.ndtri(grid.LEVELS).float()
+_BEYOND = (_SCORES[_FAR[1] + 1 :] - _SCORES[_FAR[1]]) / (_SCORES[_FAR[1]] - _SCORES[_FAR[0]])
 _NARROWING, _MARGIN = 0.3, 1.5  # see `Calibration.widened`
 _CELLS_FOR_A_STEP = 2000  # with fewer, a step ahead borrows from its neighbours
 
@@ -33,11 +36,12 @@ Matrix = Annotated[Tensor, GetPydanticSchema(_matrix_schema)]  # saved as lists
 class Sample(NamedTuple):
     """Predictions with their outcomes on the network's scale. H is 1 unless there are steps ahead."""
 
-    knots: Tensor  # [E, H, K]
+    knots: Tensor  # [E, H, P] quantiles, or what else the members predict
     target: Tensor  # [E, H]; this and the rest
     weight: Tensor
     lower: Tensor
     upper: Tensor
+    marks: Any = None  # [E, H, 3] as in `MarkedBatch`
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,10 @@ class Calibration:
     shares: Annotated[Sequence[Positive], MinLen(1)] = (
         1.0,
     )  # of the members' variants in the average that this corrects
+    local: Local | None = None
+    normal_tail: bool = False  # see `_with_normal_tail`
+    slope: float = 1.0  # on a log-odds or log-rate: the first number that is no quantile
+    intercepts: Sequence[float] = ()  # for each number that is no quantile
 
     @classmethod
     def none(cls) -> "Calibration":
@@ -74,25 +82,75 @@ class Calibration:
 
         Narrowing is mostly undone, and everything is widened by a share that falls with the number of whole forecasts.
         """
+        below, above = (factors.maximum(factors**_NARROWING) for factors in (self.below, self.above))
         margin = 1 + _MARGIN / max(float((weight > 0).sum()) / weight.shape[1], 4) ** 0.5
-        below, above = (margin * factors.maximum(factors**_NARROWING) for factors in (self.below, self.above))
+        return replace(self, below=below, above=above).stretched(margin)
+
+    def stretched(self, margin: float) -> "Calibration":
+        below, above = margin * self.below, margin * self.above
         median = self.offsets[:, grid.MEDIAN : grid.MEDIAN + 1]
         return replace(self, below=below, above=above, offsets=median + margin * (self.offsets - median))
 
-    def __call__(self, knots: Tensor) -> Tensor:
-        """[..., K] on the network's scale, where the dimension before K is the steps ahead if there are any."""
+    def __call__(self, predicted: Tensor) -> Tensor:
+        """[..., P] on the network's scale, where the dimension before P is the steps ahead if there are any."""
+        if not self.intercepts:
+            return self._of_knots(predicted)
+        count = len(self.intercepts)
+        others = predicted[..., -count:] * predicted.new_tensor([self.slope, 1, 1][:count]) + predicted.new_tensor(
+            self.intercepts
+        )
+        return (
+            others if predicted.shape[-1] == count else torch.cat([self._of_knots(predicted[..., :-count]), others], -1)
+        )
+
+    def _of_knots(self, knots: Tensor) -> Tensor:
         below, above, offsets = (part.to(knots.device) for part in (self.below, self.above, self.offsets))
         median = knots[..., grid.MEDIAN : grid.MEDIAN + 1]
         away = knots - median
         body = away.maximum(away[..., _BEND : _BEND + 1]).minimum(away[..., -_BEND - 1 : -_BEND])
         tail = away - body
         stretched = body * torch.where(away < 0, below[:, :1], above[:, :1])
-        return median + (stretched + tail * torch.where(away < 0, below[:, 1:], above[:, 1:]) + offsets)
+        knots = median + (stretched + tail * torch.where(away < 0, below[:, 1:], above[:, 1:]) + offsets)
+        knots = self.local(knots) if self.local else knots
+        return _with_normal_tail(knots) if self.normal_tail else knots
 
-    def check(self, horizon: int) -> None:
+    def check(self, horizon: int, others: int) -> None:
+        """`others` is how many of the predicted numbers are no quantiles."""
+        if len(self.intercepts) != others:
+            raise ValueError("the calibration does not match the outcome")
         for part, width in ((self.below, 2), (self.above, 2), (self.offsets, len(grid.LEVELS))):
             if part.shape not in ((1, width), (horizon, width)) or not part.isfinite().all():
                 raise ValueError("the calibration has the wrong shape or is not finite")
+
+
+def _with_normal_tail(knots: Tensor) -> Tensor:
+    """Beyond the level 0.99, no heavier than a normal's. An exponential tail on a log scale would swamp the mean."""
+    start, end = knots[..., _FAR[0] : _FAR[0] + 1], knots[..., _FAR[1] : _FAR[1] + 1]
+    normal = end + (end - start) * _BEYOND.to(knots.device)
+    return torch.cat([knots[..., : _FAR[1] + 1], torch.minimum(knots[..., _FAR[1] + 1 :], normal)], -1)
+
+
+def linear_correction(numbers: Tensor, loss: Callable[[Tensor], Tensor]) -> tuple[float, list[float]]:
+    """The slope on the first of `numbers` [n, P] and the intercepts with the least summed `loss`, pulled towards none."""
+    center, unit = numbers[:, 0].mean(), max(len(numbers), 1) ** -0.5
+    free = torch.zeros(1 + numbers.shape[1], dtype=torch.float64, requires_grad=True)
+    search = torch.optim.LBFGS([free], max_iter=25, tolerance_change=1e-3, line_search_fn="strong_wolfe")
+
+    def objective() -> Tensor:
+        search.zero_grad()
+        slope, intercepts = unit * free[0], unit * free[1:]
+        moved = (
+            numbers + intercepts + torch.nn.functional.pad(slope * (numbers[:, :1] - center), (0, numbers.shape[1] - 1))
+        )
+        total = loss(moved) + ((slope / 0.25) ** 2 + (intercepts / 0.5).square().sum()) / 2
+        total.backward()
+        return total.detach()
+
+    with torch.enable_grad():
+        search.step(objective)
+    slope, first, *rest = (unit * free.detach()).nan_to_num(0, 0, 0).tolist()
+    slope = max(slope, -1.0)
+    return 1 + slope, [first - slope * float(center), *rest]
 
 
 def has_spread(knots: Tensor) -> bool:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ogive.core import OgiveError
-from ogive.predict import grid
+from ogive.predict.forms import Form, Knots
 
 
 class Distribution:
@@ -18,32 +18,20 @@ class Distribution:
     What lies beyond a bound is a point mass on it.
     """
 
-    def __init__(self, knots: Tensor, lower: float | None = None, upper: float | None = None) -> None:
-        self._knots = knots
-        self._lower = -math.inf if lower is None else lower
-        self._upper = math.inf if upper is None else upper
+    def __init__(self, knots: Tensor | Form, lower: float | None = None, upper: float | None = None) -> None:
+        self._form = knots if isinstance(knots, Form) else Knots(knots, lower, upper)
 
     def __len__(self) -> int:
-        return len(self._knots)
-
-    def _clamped(self, values: Tensor) -> Tensor:
-        return values.clamp(self._lower, self._upper)
-
-    def on_grid(self) -> Tensor:
-        """[rows, K] the quantiles at `grid.LEVELS`. Not part of the public API."""
-        return self._clamped(self._knots)
+        return len(self._form.values)
 
     def mean(self) -> np.ndarray:
-        """[rows]"""
-        knots = self.on_grid()
-        median = knots[:, grid.MEDIAN]
-        return self._clamped(median + (knots - median.unsqueeze(1)) @ grid.MEAN_WEIGHTS).numpy()
+        """[rows]; for yes or no, the chance of yes."""
+        return self._form.mean().numpy().copy()
 
     def quantile(self, levels: Any) -> np.ndarray:
         """[rows, k] for k levels, or [rows] for a single number."""
         wanted = valid_levels(levels)
-        values = self._clamped(grid.interpolate(self._knots, wanted.flatten()))
-        return values.reshape(len(self), *wanted.shape).numpy()
+        return self._form.quantiles(wanted.flatten()).reshape(len(self), *wanted.shape).numpy()
 
     def cdf(self, values: Any) -> np.ndarray:
         """P(y <= value): [rows] for one number or one for each row; [rows, k] for shape [1, k] or [rows, k]."""
@@ -53,14 +41,13 @@ class Distribution:
         if points.dim() > 2 or len(points) not in (1, len(self)):
             raise OgiveError(f"cdf takes one value, one for each of the {len(self):,} rows, or [rows, k] of them.")
         points = points.expand(len(self), -1)
-        levels = grid.invert(self._knots, points)
-        levels = torch.where(points < self._lower, 0.0, torch.where(points >= self._upper, 1.0, levels))
+        levels = self._form.cdf(points).where(~points.isnan(), math.nan)
         return (levels[:, 0] if is_single else levels).numpy()
 
     def sample(self, n: int = 1, seed: int | None = None) -> np.ndarray:
         """[rows, n] independent draws."""
         levels = torch.from_numpy(np.random.default_rng(seed).random((len(self), n))).clamp(min=1e-17)
-        return self._clamped(grid.interpolate(self._knots, levels)).numpy()
+        return self._form.quantiles(levels).numpy()
 
 
 def valid_levels(levels: Any) -> Tensor:

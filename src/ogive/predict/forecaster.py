@@ -1,11 +1,11 @@
-"""The prediction itself: the members' quantiles, averaged and calibrated."""
+"""The prediction itself: what the members predict, averaged and calibrated."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor, nn
 
-from ogive.plugin import Module
+from ogive.plugin import Module, prediction
 from ogive.predict import grid
 from ogive.predict.calibration import Calibration
 
@@ -31,13 +31,13 @@ class Forecaster(nn.Module):
         self.eval()
 
     def forward(self, inputs: Any) -> Tensor:
-        """Calibrated knots [..., K] on the network's scale."""
+        """The calibrated prediction [..., P] on the network's scale."""
         return self.calibration(self.mixed(self.networks, inputs, self.calibration.shares))
 
     def mixed(self, members: Sequence[Module], inputs: Any, shares: Sequence[float] = ()) -> Tensor:
-        """The members' quantiles, averaged. Members take the `shares` in turn."""
+        """The members' average. Members take the `shares` in turn."""
         weights = [shares[position % len(shares)] if shares else 1.0 for position in range(len(members))]
-        total = members[0].quantiles(inputs, self.levels) * (weights[0] / sum(weights))
+        total = prediction(members[0], inputs, self.levels) * (weights[0] / sum(weights))
         for member, weight in zip(members[1:], weights[1:], strict=True):
-            total = total.add(member.quantiles(inputs, self.levels), alpha=weight / sum(weights))
+            total = total.add(prediction(member, inputs, self.levels), alpha=weight / sum(weights))
         return total

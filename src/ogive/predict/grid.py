@@ -7,10 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ogive.heads import count_below
+
 _TAIL = [1e-5, 1e-4, 0.001, 0.0025, 0.005, 0.01, 0.015]
 LEVELS = torch.tensor([*_TAIL, *(i / 40 for i in range(1, 40)), *(1 - t for t in _TAIL[::-1])], dtype=torch.float64)
 MEDIAN = len(LEVELS) // 2
-_LOGITS = LEVELS.logit()
+_LOGITS = (LEVELS / (1 - LEVELS)).log()
+WIDTHS = torch.cat(
+    [LEVELS.new_zeros(1), (LEVELS[1:] + LEVELS[:-1]) / 2, LEVELS.new_ones(1)]
+).diff()  # that each level stands for
 
 
 def place(level: float) -> int:
@@ -20,10 +25,10 @@ def place(level: float) -> int:
 
 def interpolate(knots: Tensor, levels: Tensor) -> Tensor:
     """Quantiles [n, k] from `knots` [n, K], at `levels` [k] or [n, k]."""
-    logits = levels.logit()
-    left = (torch.searchsorted(_LOGITS, logits.contiguous(), right=True) - 1).clamp(0, len(LEVELS) - 2)
+    logits = (levels / (1 - levels)).log()
+    left = count_below(_LOGITS[1:-1] - 1e-13, logits)
     way = (logits - _LOGITS[left]) / (_LOGITS[left + 1] - _LOGITS[left])
-    left = left.expand(len(knots), levels.shape[-1])
+    left = left + torch.zeros_like(knots[:, :1], dtype=torch.int64)
     low, high = knots.gather(1, left), knots.gather(1, left + 1)
     values = torch.where(high > low, low + way * (high - low), low)
     return torch.where(way <= 1, torch.minimum(values, high), values)  # rounding must not carry it past the next knot
@@ -61,3 +66,13 @@ def of_sample(values: Tensor, weights: Tensor | None = None) -> Tensor:
         slope = (knots[end] - knots[start]) / (_LOGITS[end] - _LOGITS[start])
         knots[tail] = knots[end] + slope * (_LOGITS[tail] - _LOGITS[end])
     return knots
+
+
+def of_mixture(knots: Tensor, shares: Tensor) -> Tensor:
+    """The knots [n, K] of a mixture of D distributions [n, D, K] with `shares` [n, D]."""
+    values, order = knots.double().flatten(1).sort(1)
+    mass = (shares.unsqueeze(-1) * WIDTHS).flatten(1).gather(1, order)
+    positions = (mass.cumsum(1) - mass / 2) / mass.sum(1, keepdim=True)
+    left = count_below(positions[:, 1:-1], LEVELS.expand(len(knots), -1))
+    low, high, start, end = (part.gather(1, left + step) for part in (values, positions) for step in (0, 1))
+    return low + (high - low) * ((LEVELS - start) / (end - start).clamp(min=1e-300)).clamp(0, 1)

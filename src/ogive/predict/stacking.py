@@ -1,6 +1,6 @@
 """Weights a model's unlike variants by how well their mix predicts held-out examples."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -8,25 +8,25 @@ from torch import Tensor
 from ogive.predict import grid
 from ogive.predict.calibration import Sample
 
-_JUDGED_AT = [grid.place(level) for level in (0.05, 0.2, 0.35, 0.5, 0.65, 0.8, 0.95)]
+JUDGED_AT = [grid.place(level) for level in (0.05, 0.2, 0.35, 0.5, 0.65, 0.8, 0.95)]
 _PICKS = 12
 
 
-def shares(samples: Sequence[Sample]) -> list[float]:
+def shares(predictions: Sequence[Tensor], loss: Callable[[Tensor], Tensor]) -> list[float]:
     """Each variant's share, from their predictions of the same examples.
 
     Greedy selection with replacement (Caruana and others 2004), starting from half a pick for each variant,
     so that a lucky one cannot take everything on thin evidence.
     """
-    knots = torch.stack([sample.knots[..., _JUDGED_AT] for sample in samples])
-    target, weight, lower, upper = (part.unsqueeze(-1) for part in samples[0][1:])
-    levels = grid.LEVELS[_JUDGED_AT].float()
-
-    def loss(counts: Tensor) -> float:
-        error = target - torch.tensordot(counts / counts.sum(), knots, 1).clamp(lower, upper)
-        return float((torch.maximum(levels * error, (levels - 1) * error) * weight).sum())
-
-    counts = torch.full((len(samples),), 0.5)
-    for _ in range(_PICKS):
-        counts = min(counts + torch.eye(len(samples)), key=loss)
+    stacked, counts = torch.stack(list(predictions)), torch.full((len(predictions),), 0.5)
+    for _ in range(_PICKS if len(counts) > 1 else 0):
+        choices = counts + torch.eye(len(counts))
+        counts = min(choices, key=lambda picks: float(loss(torch.tensordot(picks / picks.sum(), stacked, 1))))
     return (counts / counts.sum()).tolist()
+
+
+def pinball(knots: Tensor, sample: Sample) -> Tensor:
+    """The summed loss of `knots` [E, H, k] at the levels `JUDGED_AT`."""
+    target, weight, lower, upper = (part.unsqueeze(-1) for part in sample[1:5])
+    error, levels = target - knots.clamp(lower, upper), grid.LEVELS[JUDGED_AT].float()
+    return (torch.maximum(levels * error, (levels - 1) * error) * weight).sum()

@@ -1,9 +1,12 @@
 """What a report shows, as plain data."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+
+from ogive.scoring import Group
 
 FAN_LEVELS = (0.05, 0.25, 0.5, 0.75, 0.95)
 
@@ -50,6 +53,11 @@ class Facts:
     roles: dict[str, str]
     warnings: list[str]
     settings: dict[str, Any]
+    outcome: str = "real"
+    meaning: str = "real"  # the outcome, in words
+    fifths: Sequence[Group] = ()  # of the rows, by their predicted value
+    tenths: Sequence[Group] = ()
+    frequencies: np.ndarray | None = None  # [3, bins] of counts: each bin's end, its observed and its predicted share
     fans: list[Fan] = field(default_factory=list)
     importance: list[Importance] = field(default_factory=list)  # largest first
     maps: list[EmbeddingMap] = field(default_factory=list)

@@ -11,11 +11,10 @@ import ogive
 from ogive.data import MatrixSource, Prepared, Sampler
 from ogive.encoding import Examples, stages
 from ogive.model import Fitted, Trial, insight
-from ogive.plugin import bounds
-from ogive.predict import Distribution, Forecaster, folds_of
+from ogive.predict import Distribution, Forecaster, Form, folds_of
 from ogive.report.facts import FAN_LEVELS, EmbeddingMap, Facts, Fan, Importance, Outcomes
 from ogive.report.page import page
-from ogive.scoring import scores
+from ogive.scoring import Judgement, judge, trust
 from ogive.system import atomic, console
 from ogive.training import Training, using_weights
 
@@ -44,20 +43,25 @@ def gather(model: Fitted, data: Prepared, sampler: Sampler, training: Training, 
     judged_on = "test" if data.test is not None else "validation" if sampler.held_out.numel() else "training"
     with using_weights(model.forecaster.networks, training.before_refit if judged_on == "validation" else None):
         trials = _trials(model, data, sampler)
-        knots = torch.cat([trial.knots(part) for trial in trials for part in trial.parts()])
+        values = torch.cat([trial.values(part) for trial in trials for part in trial.parts()])
         importance, on_importance = _importance(trials)
     index, truth, weight = (torch.cat([getattr(t, name) for t in trials]) for name in ("index", "truth", "weight"))
     known = weight > 0
-    predicted = trials[0].distribution(knots[known])
-    outcomes = _outcomes(predicted, truth[known].numpy(), weight[known].numpy())
-
-    if data.test is None:
-        step = known.nonzero()[:, 1].numpy() + 1 if spec.horizon else None
-        sample = Examples({}, index.numpy(), truth=outcomes.observed, weight=outcomes.weight, step=step)
-        found = scores([(np.arange(len(predicted)), predicted)], sample)
-    else:
-        found = _under("test/", model.metrics)
-    bands = trials[0].distribution(knots).quantile(FAN_LEVELS).reshape(*truth.shape, -1)
+    censored = torch.cat([t.censored for t in trials])[known] if spec.censored else None  # type: ignore[misc]
+    step = known.nonzero()[:, 1].numpy() + 1 if spec.horizon else None
+    sample = Examples(
+        {},
+        index.numpy(),
+        truth=truth[known].numpy(),
+        weight=weight[known].numpy(),
+        step=step,
+        censored=None if censored is None else censored.numpy(),
+    )
+    predicted = model.outcome.form(values[known])
+    judged = judge([(np.arange(len(predicted.values)), predicted)], sample)
+    outcomes = _outcomes(predicted, truth[known], weight[known], censored)
+    found = judged.scores if data.test is None else _under("test/", model.metrics)
+    bands = Distribution(model.outcome.form(values.flatten(0, 1))).quantile(FAN_LEVELS).reshape(*truth.shape, -1)
     observed = truth.where(known, torch.nan).numpy()
     maps, on_maps = _maps(model, data, sampler, [row.column for row in importance])
     return Facts(
@@ -69,6 +73,11 @@ def gather(model: Fitted, data: Prepared, sampler: Sampler, training: Training, 
         baseline=_under("baseline/", model.metrics),
         history=training.history,
         outcomes=outcomes,
+        outcome=spec.outcome,
+        meaning=str(codec.transform),
+        fifths=trust.groups_of(judged, 5),
+        tenths=[] if spec.censored else trust.groups_of(judged, 10),
+        frequencies=_frequencies(predicted, judged) if spec.outcome == "count" and not spec.censored else None,
         roles=codec.roles(),
         warnings=list(warnings),
         settings=_settings(model, training, sampler),
@@ -99,39 +108,40 @@ def _trials(model: Fitted, data: Prepared, sampler: Sampler) -> list[Trial]:
         return [Trial.of(model, data.test, most)]
     held_out = sampler.held_out.cpu()
     if not held_out.numel():
-        return [_own_trial(forecaster, data, _training_examples(sampler, most), most)]
+        return [_own_trial(forecaster, model, data, _training_examples(sampler, most), most)]
     folds = folds_of(forecaster.networks, held_out)
     judged = [(Forecaster(members, forecaster.calibration).to(forecaster.levels.device), at) for members, at in folds]
-    return [_own_trial(judge, data, index, -(-most // len(folds))) for judge, index in judged]
+    return [_own_trial(own, model, data, index, -(-most // len(folds))) for own, index in judged]
 
 
 def _training_examples(sampler: Sampler, count: int) -> Tensor:
     return sampler.first_examples(-(-count // sampler.batch_size))
 
 
-def _own_trial(forecaster: Forecaster, data: Prepared, among: Tensor, most: int) -> Trial:
-    """From the data that training used, where the outcomes are stored on the network's scale."""
+def _own_trial(forecaster: Forecaster, model: Fitted, data: Prepared, among: Tensor, most: int) -> Trial:
+    """From the data that training used."""
     index = among[np.random.default_rng(0).choice(len(among), min(len(among), most), replace=False)]
-    batch, codec = data.source.gather(index), data.codec
-    truth = data.source.restore(index, batch.target)
-    lower, upper = (bound.cpu() for bound in bounds(forecaster.networks[0], batch.inputs))
-    for bound, is_on_it in ((codec.lower, batch.target <= lower), (codec.upper, batch.target >= upper)):
-        if bound is not None:  # rounding must not take an outcome off its point mass
-            truth[is_on_it] = bound
-    shape = len(index), -1
-    return Trial(
-        forecaster, codec, data.source, index, truth.reshape(shape), batch.weight.double().reshape(shape), among
+    truth, weight, censored = (
+        None if part is None else part.reshape(len(index), -1) for part in model.outcome.known(data.source, index)
     )
+    return Trial(forecaster, model.outcome, data.source, index, truth, weight, among, censored)  # type: ignore[arg-type]
 
 
-def _outcomes(predicted: Distribution, observed: np.ndarray, weight: np.ndarray) -> Outcomes:
-    below, up_to = predicted.cdf(np.nextafter(observed, -np.inf)), predicted.cdf(observed)
-    pit = below + np.random.default_rng(0).random(len(observed)) * (up_to - below)
-    return Outcomes(observed, predicted.quantile(0.5), pit, weight)
+def _outcomes(predicted: Form, truth: Tensor, weight: Tensor, censored: Tensor | None = None) -> Outcomes:
+    below, up_to = (part.numpy() for part in predicted.levels_of(truth, censored))
+    pit = below + np.random.default_rng(0).random(len(truth)) * (up_to - below)
+    return Outcomes(truth.numpy(), Distribution(predicted).quantile(0.5), pit, weight.numpy())
+
+
+def _frequencies(predicted: Form, judged: Judgement) -> np.ndarray:
+    """[3, bins] the last count of each bin, and the observed and the predicted share of the rows in it."""
+    ends = np.unique(np.linspace(0, max(np.quantile(judged.truth, 0.998), 2), 21).round())
+    up_to = judged.truth[:, None] <= ends, Distribution(predicted).cdf(ends[None])
+    return np.stack([ends, *(np.diff(np.average(part, 0, judged.weight), prepend=0) for part in up_to)])
 
 
 def _importance(trials: list[Trial]) -> tuple[list[Importance], str]:
-    columns, at_hand = len(insight.inputs_of(trials[0].codec)), sum(len(trial.index) for trial in trials)
+    columns, at_hand = len(insight.inputs_of(trials[0].outcome.codec)), sum(len(trial.index) for trial in trials)
     if not columns:
         return [], "The model has no input columns."
     if len(trials[0].donors) < 2:
@@ -147,7 +157,7 @@ def _importance(trials: list[Trial]) -> tuple[list[Importance], str]:
     rows = [Importance(*row) for row in insight.importance(trials, each, repeats)]
     used, unit = (
         sum(len(trial.index[:each]) for trial in trials),
-        "windows" if trials[0].codec.spec.lookback else "rows",
+        "windows" if trials[0].outcome.codec.spec.lookback else "rows",
     )
     return rows, f"From {used:,} {unit}."
 

@@ -16,7 +16,11 @@ _SCORES = {
     "mase": ("MASE", "MAE over the history's naive error"),
     "wql": ("WQL", "quantile loss over the target's size"),
     "coverage90": ("Coverage", "of the 90% interval"),
+    "log_loss": ("Log loss", "of the chance given to what happened"),
+    "brier": ("Brier", "squared error of the chance"),
+    "auc": ("AUC", "how often a yes ranks above a no"),
 }
+_OF_CHANCES = ("log_loss", "brier", "auc")
 _DATA = {"test": "test data", "validation": "validation data", "training": "training data"}
 _CAVEATS = {
     "validation": "No test data was set aside, so this page uses the validation data, predicted by weights that were "
@@ -28,7 +32,7 @@ _CAVEATS = {
 _BASELINES = {
     "table": "the better of the target's own quantiles and a linear fit with residual quantiles",
     "forecast": "the seasonal naive forecast",
-    "sequence": "a forecast that ignores the inputs",
+    "sequence": "a linear fit to each step's own inputs",
 }
 _FANS = {
     "table": ("rows, in order of predicted median", "Rows picked evenly from the lowest prediction to the highest."),
@@ -81,7 +85,10 @@ def _table(style: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> 
 
 
 def _opening(facts: Facts) -> str:
-    parts = [f"<h1>Predicting {_name(facts.target)}</h1>", f'<p class="soft">From {text(facts.summary, 600)}</p>']
+    parts = [
+        f"<h1>Predicting {_name(facts.target)}</h1>",
+        f'<p class="soft">From {text(facts.summary, 600)}. The outcome is {text(facts.meaning, 300)}.</p>',
+    ]
     parts.append(f'<p class="verdict">{_verdict(facts)}</p>')
     if facts.judged_on in _CAVEATS:
         parts.append(f'<div class="notice">{_CAVEATS[facts.judged_on]}</div>')
@@ -94,12 +101,18 @@ def _opening(facts: Facts) -> str:
         plots.predicted_and_observed(facts.outcomes),
         "Half of the points should lie on each side of the dashed line, all along it.",
     )
+    scatter = scatter if facts.outcome in ("real", "positive") or not facts.tenths else _reliability(facts)
     return "".join(parts) + _cards([_scores(facts), scatter, _learning(facts)])
+
+
+def _reliability(facts: Facts) -> str:
+    caption = "Each point is a tenth of the rows, in order of their predictions. They should lie along the dashed line."
+    return _figure("Reliability", plots.reliability(facts.tenths, facts.outcome == "binary"), caption)
 
 
 def _verdict(facts: Facts) -> str:
     ours, theirs = facts.scores["crps"], facts.baseline.get("crps")
-    held = facts.scores.get("coverage90")
+    held, name = (None, "Brier score") if facts.outcome == "binary" else (facts.scores.get("coverage90"), "CRPS")
     said = f"is {number(ours)}"
     if theirs:
         change = ours / theirs - 1
@@ -107,7 +120,7 @@ def _verdict(facts: Facts) -> str:
         said = f'is <b class="good">{size} lower</b>' if change < 0 else f'is <b class="bad">{size} higher</b>'
         said += " than the baseline's"
     intervals = "" if held is None else f", and its 90% intervals hold <b>{held:.1%}</b> of the outcomes"
-    return f"On the {_DATA[facts.judged_on]}, the model's error (CRPS) {said}{intervals}."
+    return f"On the {_DATA[facts.judged_on]}, the model's error ({name}) {said}{intervals}."
 
 
 def _scores(facts: Facts) -> str:
@@ -118,9 +131,14 @@ def _scores(facts: Facts) -> str:
     rows = [
         [f"{name}<small>{meaning}</small>", *(cell(scores, key) for scores in columns.values())]
         for key, (name, meaning) in _SCORES.items()
-        if key in facts.scores
+        if key in facts.scores and (facts.outcome != "binary" or key in _OF_CHANCES)
     ]
-    baseline = f"The baseline is {_BASELINES[facts.kind]}." if facts.baseline else "A baseline needs test data."
+    simple = {"binary": "a logistic regression", "count": "the best of a Poisson regression and simpler forecasts"}
+    baseline = (
+        f"The baseline is {simple.get(facts.outcome, _BASELINES[facts.kind])}."
+        if facts.baseline
+        else "A baseline needs test data."
+    )
     return _figure("Scores", _table("scores", ["", *columns], rows), f"Lower errors are better. {baseline}")
 
 
@@ -134,6 +152,8 @@ def _learning(facts: Facts) -> str:
 
 
 def _calibration(facts: Facts) -> str:
+    if facts.outcome == "binary":  # it has no intervals to speak of
+        return ""
     outcomes = facts.outcomes
     half, most = plots.coverage(outcomes, np.array([0.5, 0.9]))
     figures = [
@@ -150,6 +170,14 @@ def _calibration(facts: Facts) -> str:
             "overconfident. An outcome on a point mass gets a random level within it, here and in the histogram.",
         ),
     ]
+    if facts.fifths:
+        caption = f"{', '.join(f'{group.covered:.0%}' for group in facts.fifths)}, from the lowest predictions to the highest. By chance, 19 in 20 would lie in the grey band."
+        figures.append(_figure("Coverage by fifth", plots.coverage_by_fifth(facts.fifths), caption))
+    if facts.frequencies is not None:
+        caption = 'How often each count is <b class="model">observed</b>, and <b class="other">predicted</b>.'
+        figures.append(_figure("Rootogram", plots.rootogram(facts.frequencies), caption))
+    if facts.outcome == "positive" and facts.tenths:
+        figures.append(_reliability(facts))
     if facts.kind == "table":
         figures += _fans(facts)
     elif len(model := _by_step(facts.scores)) > 1:

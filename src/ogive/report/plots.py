@@ -1,12 +1,14 @@
 """The report's plots. Each function returns an `<svg>` element."""
 
 import unicodedata
+from collections.abc import Sequence
 
 import numpy as np
 
 from ogive.report.chart import CHARACTER, WIDTH, Chart, span
 from ogive.report.facts import EmbeddingMap, Fan, Outcomes
-from ogive.report.text import cut
+from ogive.report.text import cut, number
+from ogive.scoring import Group
 
 _MOST_DOTS = 600
 _MOST_POINTS = 400  # on a line
@@ -44,6 +46,56 @@ def coverage_curve(outcomes: Outcomes) -> str:
     tips = [f"the {level:.0%} interval holds {share:.1%}" for level, share in zip(_NOMINAL, found, strict=True)]
     chart.dots(_NOMINAL, found, "point", tips)
     return chart.svg("Interval coverage")
+
+
+def coverage_by_fifth(fifths: Sequence[Group]) -> str:
+    found, places = np.array([group.covered for group in fifths]), np.arange(1, len(fifths) + 1)
+    chance = 1.96 * np.sqrt(0.09 / np.array([group.rows for group in fifths]))
+    chart = Chart(
+        (0.5, len(fifths) + 0.5),
+        (min(found.min() - 0.05, 0.7), 1),
+        "fifth of the predicted value",
+        "inside the 90% interval",
+        "y",
+    )
+    chart.band((places[:, None] + [-0.5, 0.5]).ravel(), (0.9 - chance).repeat(2), (0.9 + chance).repeat(2), "chance")
+    chart.line([0.5, len(fifths) + 0.5], [0.9, 0.9], "ideal")
+    chart.dots(places, found, "point", [f"around {number(group.predicted)}: {group.covered:.1%}" for group in fifths])
+    return chart.svg("Coverage by fifth")
+
+
+def reliability(groups: Sequence[Group], is_chance: bool) -> str:
+    predicted, observed = np.array([group[:2] for group in groups]).T
+    limits, labels = (
+        span([0], predicted, observed),
+        ("predicted chance", "share of yes") if is_chance else ("predicted mean", "observed mean"),
+    )
+    chart = Chart(limits, limits, *labels, percent="xy" * is_chance)
+    chart.line(limits, limits, "ideal")
+    chart.line(predicted, observed, "model")
+    chart.dots(
+        predicted,
+        observed,
+        "point",
+        [f"{number(a)} predicted, {number(b)} observed" for a, b in zip(predicted, observed, strict=True)],
+    )
+    return chart.svg("Reliability")
+
+
+def rootogram(frequencies: np.ndarray) -> str:
+    ends, observed, predicted = frequencies
+    starts = np.r_[-1, ends[:-1]]
+    chart = Chart(
+        (-0.6, ends[-1] + 0.6),
+        (0, 1.05 * np.sqrt(frequencies[1:].max()) or 1),
+        "count",
+        "square root of the share of rows",
+    )
+    for start, end, share in zip(starts, ends, observed, strict=True):
+        chart.band([start + 0.55, end + 0.45], [0, 0], [share**0.5] * 2, "bar", f"up to {end:,.0f}: {share:.2%}")
+    chart.line((starts + ends + 1) / 2, np.sqrt(predicted.clip(0)), "other")
+    chart.dots((starts + ends + 1) / 2, np.sqrt(predicted.clip(0)), "observed")
+    return chart.svg("Rootogram")
 
 
 def predicted_and_observed(outcomes: Outcomes) -> str:

@@ -7,10 +7,12 @@ from ogive import files
 from ogive.config.job import Job
 from ogive.data import Prepared
 from ogive.model import Fitted, store
-from ogive.plugin import registry
+from ogive.outcomes import better_head
+from ogive.plugin import Blueprint, registry
 from ogive.predict import Forecaster
 from ogive.report import write_report
 from ogive.run import folder, folds
+from ogive.run.assessment import assess
 from ogive.system import console, places, ranks
 from ogive.training import Training, fit, using_weights
 
@@ -21,12 +23,10 @@ def run(job: Job, fold: tuple[int, int] | None = None) -> Fitted | None:
     with console.recording() as warnings:
         registry.discover().warn()
         start = store.load(places.named(config["init"])) if config.get("init") else None
-        data = job.data(start.codec if start else None, fold)
-        _describe(data)
+        data, blueprint = _prepared(job, start, fold)
+        _describe(data, blueprint)
 
-        spec = data.codec.spec
-        blueprint, settings = job.blueprint(spec), job.settings(spec, out)
-        members = blueprint.build(spec, job.seed)
+        members, settings = blueprint.build(data.codec.spec, job.seed), job.settings(data.codec.spec, out)
         model = Fitted(blueprint, data.codec, Forecaster(members), job.column_keys())
         sampler = data.sampler(len(members), members[0].variants)
         if start:
@@ -43,8 +43,8 @@ def run(job: Job, fold: tuple[int, int] | None = None) -> Fitted | None:
 
         model.forecaster.to(training.device)
         with using_weights(members, training.before_refit):
-            val_crps = model.outcome.calibrate(model.forecaster, data.source, sampler)
-        model.metrics = _metrics(model, data, training, val_crps)
+            held_out = model.outcome.calibrate(model.forecaster, data, sampler, job.calibrate)
+        model.metrics = assess(model, data, held_out) | _facts(training)
 
     if out:
         store.save(model, out / "model")
@@ -55,24 +55,29 @@ def run(job: Job, fold: tuple[int, int] | None = None) -> Fitted | None:
     return model
 
 
-def _describe(data: Prepared) -> None:
+def _prepared(job: Job, start: Fitted | None, fold: tuple[int, int] | None) -> tuple[Prepared, Blueprint]:
+    """The data, and the network with the head that its outcome asks for."""
+    data = job.data(start.codec if start else None, fold)
+    spec = data.codec.spec
+    blueprint = job.blueprint(spec, better_head(job.head.cls, data) if job.adapts_head else None)
+    if spec.outcome == "real" or start or job.config["data"].get("outcome") != "auto" or blueprint.serves(spec):
+        return data, blueprint
+    console.note(f"model={blueprint.plugin} does not follow head.width, so the target is taken as a real number.")
+    return _prepared(replace(job, config=job.config | {"data": job.config["data"] | {"outcome": "real"}}), start, fold)
+
+
+def _describe(data: Prepared, blueprint: Blueprint) -> None:
     """Say what each column was taken for, so that a wrong guess is seen."""
     by_role: dict[str, list[str]] = {}
     for name, role in data.codec.roles().items():
         kind, _, detail = role.partition(", ")
         by_role.setdefault(kind, []).append(f"{name} ({detail})" if detail and ":" not in kind else name)
     lines = [f"  {role}: {', '.join(names)}" for role, names in by_role.items()]
-    console.note("\n".join([data.summary, *lines]))
+    console.note("\n".join([data.summary, *lines, f"  head: {blueprint.head}"]))
 
 
-def _metrics(model: Fitted, data: Prepared, training: Training, val_crps: float | None) -> dict[str, Any]:
-    metrics: dict[str, Any] = {}
-    if data.test is not None:
-        metrics |= {f"test/{name}": score for name, score in model.scores(data.test).items()}
-        metrics |= {f"baseline/{name}": score for name, score in model.outcome.baseline(data, data.test).items()}
-    if val_crps is not None:
-        metrics["val/crps"] = val_crps
-    return metrics | {
+def _facts(training: Training) -> dict[str, Any]:
+    return {
         "train/loss": training.loss,
         "train/steps": training.steps,
         "train/seconds": training.seconds,

@@ -1,61 +1,121 @@
-"""The simple forecasts that a model has to beat."""
+"""The simple models that a network has to beat. Each predicts as a member does, from a batch's inputs."""
 
-from collections.abc import Callable, Iterator
-from typing import cast
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ogive.core import Rows
-from ogive.data import Prepared, PreparedSeries, PreparedTable, source_of
-from ogive.encoding import Examples
-from ogive.predict import Distribution, grid
-from ogive.scoring.scores import scores
-from ogive.scoring.seasonal import seasonal_naive
+from ogive.core import Rows, Spec
+from ogive.data import Prepared, PreparedTable
+from ogive.predict import grid
+from ogive.scoring.scores import uncensored_weights
 
+Predictor = Callable[[Any], Tensor]
 _MOST_ROWS = 20_000  # that the baselines are fitted on
 _MOST_INDICATORS = 600
 
 
-def baseline_scores(data: Prepared, test: Examples) -> dict[str, float]:
-    """For a table, the better of the target's own quantiles and a linear fit; for series, the seasonal naive."""
-    if isinstance(data, PreparedTable):
-        return _of_table(data, test)
-    knots, bounds = seasonal_naive(cast(PreparedSeries, data), grid.LEVELS), (data.codec.lower, data.codec.upper)
-    parts = np.array_split(np.arange(len(knots)), len(knots) // 65_536 + 1)
-    return scores(((rows, Distribution(knots[rows], *bounds)) for rows in parts), test)
+class Baselines:
+    """Fitted on a sample of the training examples."""
+
+    def __init__(self, data: Prepared) -> None:
+        self._spec = spec = data.codec.spec
+        if isinstance(data, PreparedTable):
+            index = torch.from_numpy(data.rows[:: -(-len(data.rows) // _MOST_ROWS)].copy())
+        else:
+            sampler, most = data.sampler(1), min(_MOST_ROWS // (spec.horizon or spec.lookback) + 1, data.source.chunk)
+            index = sampler.first_examples(most // sampler.batch_size + 1)
+        batch: Any = data.source.gather(index)
+        self._x, self._y, self._weight = (
+            self._design(batch.inputs).flatten(0, -2),
+            batch.target.double().flatten(),
+            batch.weight.double().flatten(),
+        )
+        self._ridge = torch.ones(self._x.shape[1], dtype=torch.float64)
+        self._ridge[: 1 + spec.numeric] = 1e-3
+        self._marks = batch.marks.double().flatten(0, -2) if len(batch) > 3 else torch.ones(len(self._y), 3)
+        if spec.censored:
+            parts = (part.numpy() for part in (self._marks[:, 0], self._marks[:, 2], self._weight))
+            self._weight = torch.from_numpy(uncensored_weights(*parts)) + 1e-9 * self._weight
+
+    def _design(self, inputs: Any) -> Tensor:
+        """[..., F] for each row or step: 1, the numbers, and flags of levels; for a forecast, its recent levels too."""
+        spec = self._spec
+        if not spec.lookback:
+            return _columns(inputs, spec, True)
+        steps = spec.horizon or spec.lookback
+        parts = [_columns(Rows(*(part[:, -steps:] for part in inputs.future)), spec.future or Spec(), True)]
+        if not spec.horizon:
+            return torch.cat([*parts, _columns(inputs.past, spec.past or Spec(), False)], -1)
+        rates = inputs.target.double()
+        if spec.outcome == "count":
+            rates = (
+                spec.link[0] + spec.link[1] * (inputs.center.unsqueeze(1) + inputs.scale.unsqueeze(1) * rates)
+            ).clamp(min=0)
+        for span in (1, 8, spec.lookback):
+            seen = inputs.observed[:, -span:]
+            level = (rates[:, -span:] * seen).sum(1) / seen.sum(1).clamp(min=1)
+            level = (level + min(0.2 * spec.link[0], 1)).log() if spec.outcome == "count" else level
+            parts.append(level.view(-1, 1, 1).expand(-1, steps, 1))
+        return torch.cat(parts, -1)
+
+    def _of_amounts(self) -> Tensor:
+        return self._weight if self._spec.hurdle is None else self._weight * (self._marks[:, 0] > 0)
+
+    def marginal(self) -> Predictor:
+        """The target's own quantiles."""
+        knots = grid.of_sample(self._y, self._of_amounts())
+        return lambda rows: knots.expand(len(rows.numeric), -1)
+
+    def linear(self) -> Predictor:
+        """A lightly ridged least-squares fit, with the quantiles of its leave-one-out residuals."""
+        x, y, w = self._x, self._y, self._of_amounts()
+        inverse = torch.linalg.pinv(x.T @ (x * w.unsqueeze(1)) + self._ridge.diag(), hermitian=True)
+        slopes = inverse @ (x.T @ (y * w))
+        leverage = ((x @ inverse) * x).sum(1) * w
+        residuals = grid.of_sample((y - x @ slopes) / (1 - leverage).clamp(min=0.01), w)
+        return lambda rows: (self._design(rows) @ slopes).unsqueeze(1) + residuals
+
+    def logistic(self) -> Predictor:
+        """The log-odds [..., 1] of an outcome above 0."""
+        return self._regression((self._marks[:, 0] > 0).double(), torch.sigmoid, lambda mean: mean * (1 - mean))
+
+    def poisson(self) -> Predictor:
+        """The log-rate [..., 1]."""
+        return self._regression(self._marks[:, 0], lambda linear: linear.clamp(max=30).exp(), lambda mean: mean)
+
+    def dispersion(self) -> float:
+        """The variance about a least-squares fit over the mean. Well below 1, no Poisson or negative binomial can fit."""
+        x, (y, exposure, _), w = self._x * self._marks[:, 1:2], self._marks.unbind(1), self._weight
+        slopes = torch.linalg.solve(x.T @ (x * w.unsqueeze(1)) + self._ridge.diag(), x.T @ (y * w))
+        count = float((w * exposure > 0).sum())
+        found = float(w @ (y - x @ slopes) ** 2 / (w @ y + 1e-9)) * count / max(count - x.shape[1], 1)
+        return found * (1 + 3 * (2 / max(count - x.shape[1], 1)) ** 0.5)  # as much as chance allows
+
+    def _regression(
+        self, y: Tensor, mean_of: Callable[[Tensor], Tensor], variance_of: Callable[[Tensor], Tensor]
+    ) -> Predictor:
+        """A generalised linear model with the exposure as its offset, by damped Newton steps."""
+        x, w, offset = self._x, self._weight, self._marks[:, 1].clamp(min=1e-20).log()
+        ridge, slopes = self._ridge.clamp(min=0.1), torch.zeros(x.shape[1], dtype=torch.float64)
+        ridge[0], slopes[0] = 1e-6, ((w @ y + 0.5) / (w @ offset.exp() + 1)).log()
+        for _ in range(30):
+            mean = mean_of(x @ slopes + offset)
+            curvature = x.T @ (x * (w * variance_of(mean)).unsqueeze(1)) + ridge.diag()
+            step = torch.linalg.solve(curvature, x.T @ (w * (y - mean)) - ridge * slopes)
+            size = float((x @ step).square().mean().sqrt())
+            slopes += step / max(size, 1)
+            if size < 1e-3:
+                break
+        return lambda inputs: (self._design(inputs) @ slopes).unsqueeze(-1)
 
 
-def _of_table(data: PreparedTable, test: Examples) -> dict[str, float]:
-    source, bounds = source_of(data.codec, test.arrays), (data.codec.lower, data.codec.upper)
-
-    def chunks(predict: Callable[[Rows], Tensor]) -> Iterator[tuple[np.ndarray, Distribution]]:
-        for rows in torch.arange(len(test.index)).split(source.chunk):
-            index = torch.from_numpy(test.index)[rows]
-            knots = source.restore(index, predict(source.gather(index).inputs))
-            yield rows.numpy(), Distribution(knots, *bounds)
-
-    batch = data.source.gather(torch.from_numpy(data.rows[:: -(-len(data.rows) // _MOST_ROWS)].copy()))
-    marginal = grid.of_sample(batch.target, batch.weight)
-    candidates = [lambda rows: marginal.expand(len(rows.numeric), -1), _linear(*batch, data.codec.spec.levels)]
-    return min((scores(chunks(predict), test) for predict in candidates), key=lambda found: found["crps"])
-
-
-def _linear(rows: Rows, target: Tensor, weight: Tensor, levels: tuple[int, ...]) -> Callable[[Rows], Tensor]:
-    """A lightly ridged least-squares fit, with the quantiles of its leave-one-out residuals."""
-    by_size = np.argsort(levels, kind="stable")
+def _columns(rows: Rows, spec: Spec, constant: bool) -> Tensor:
+    levels, by_size = spec.levels, np.argsort(spec.levels, kind="stable")
     small = [int(column) for column in by_size[np.cumsum(np.array(levels)[by_size]) <= _MOST_INDICATORS]]
-
-    def design(rows: Rows) -> Tensor:
-        flags = [torch.nn.functional.one_hot(rows.categorical[:, column], levels[column]) for column in small]
-        return torch.cat([torch.ones(len(rows.numeric), 1, dtype=torch.float64), rows.numeric, *flags], 1)
-
-    x, y, w = design(rows), target.double(), weight.double()
-    ridge = torch.full((x.shape[1],), 1.0, dtype=torch.float64)
-    ridge[: 1 + rows.numeric.shape[1]] = 1e-3
-    inverse = torch.linalg.pinv(x.T @ (x * w.unsqueeze(1)) + ridge.diag(), hermitian=True)
-    slopes = inverse @ (x.T @ (y * w))
-    leverage = ((x @ inverse) * x).sum(1) * w
-    residuals = grid.of_sample((y - x @ slopes) / (1 - leverage).clamp(min=0.01), w)
-    return lambda rows: (design(rows) @ slopes).unsqueeze(1) + residuals
+    flags = [torch.nn.functional.one_hot(rows.categorical[..., column], levels[column]) for column in small]
+    return torch.cat(
+        [torch.ones(*rows.numeric.shape[:-1], int(constant), dtype=torch.float64), rows.numeric, *flags], -1
+    )

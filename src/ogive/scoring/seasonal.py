@@ -21,6 +21,8 @@ def seasonal_naive(data: PreparedSeries, levels: Tensor) -> Tensor:
         return torch.empty(0, len(levels), dtype=torch.float64)
     forecast = _repeated if data.codec.spec.horizon else _linear
     quantiles = forecast(data, data.test, levels.double().numpy())
+    if (exposure := data.test.history.outcomes.exposure) is not None:
+        quantiles = quantiles * exposure[data.test.positions, None]
     return torch.from_numpy(np.clip(quantiles, data.codec.lower, data.codec.upper))
 
 

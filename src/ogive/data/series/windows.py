@@ -86,7 +86,7 @@ class ForecastSource(SeriesSource):
             self._centered(frame, overall.center) * (-1 / overall.scale),
             frame[:, 2] * (1 / overall.scale),
         )
-        return Batch(windows, target(ahead)[0], self._take("weight", ahead) * judged[:, -spec.horizon :])
+        return self._batch(windows, target(ahead)[0], self._take("weight", ahead) * judged[:, -spec.horizon :], ahead)
 
     def restore(self, index: Tensor, scaled: Tensor) -> Tensor:
         frame, shape = self._take("frame", anchor_of(index)), (-1, *[1] * (scaled.dim() - 1))
@@ -132,7 +132,7 @@ class SequenceSource(SeriesSource):
         windows = self._windows(
             self._take("observed", at), past, future, self._rows("static", series, salt, anchor_of(index))
         )
-        return Batch(windows, self._take("value", at), self._take("weight", at) * judged)
+        return self._batch(windows, self._take("value", at), self._take("weight", at) * judged, at)
 
     def restore(self, index: Tensor, scaled: Tensor) -> Tensor:
         return self._scaling.restore(scaled.double())
@@ -179,4 +179,4 @@ class MatrixSource(SequenceSource):
 
         past, future = (rows(kind, index.unsqueeze(1), *ones.shape) for kind in ("past", "future"))
         windows = self._windows(take("observed", ones), past, future, rows("static", index, ones.shape[0]))
-        return Batch(windows, take("value", ones), take("weight", ones))
+        return self._batch(windows, take("value", ones), take("weight", ones), index)

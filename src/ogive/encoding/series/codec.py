@@ -1,7 +1,7 @@
 """What a series model keeps from its training data, and how it meets new data."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
@@ -20,7 +20,7 @@ from ogive.encoding.series.history import History, overlapping_windows, rolling_
 from ogive.encoding.series.panel import Panel
 from ogive.encoding.series.scaling import LONGEST_WINDOW, WindowScale
 from ogive.encoding.series.wide import Wide
-from ogive.encoding.target import TargetScale
+from ogive.encoding.target import TargetScale, Transform
 from ogive.system import console
 
 
@@ -51,6 +51,7 @@ class SeriesCodec(Codec):
     window_scale: WindowScale | None  # None when windows have no scales of their own
     wide: Wide | None
     reading: Reading
+    transform: Transform = field(default_factory=Transform)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -62,10 +63,8 @@ class SeriesCodec(Codec):
     @property
     def spec(self) -> Spec:
         static, past, future = map(self.covariates.spec, KINDS)
-        return Spec(
+        shape = Spec(
             examples=self.examples,
-            lower=self.lower,
-            upper=self.upper,
             static=static,
             past=past,
             future=future,
@@ -74,6 +73,9 @@ class SeriesCodec(Codec):
             horizon=self.horizon,
             seasons=tuple(self.seasons),
         )
+        if self.horizon and self.transform.kind == "count":  # from a window's scale to a rate
+            return replace(self._spec_of(shape), link=(max(self.scaling.center, 1e-9), self.scaling.scale))
+        return self._spec_of(shape)
 
     def read(self, source: Any, **options: Any) -> files.Table:
         if self.wide:
@@ -81,6 +83,7 @@ class SeriesCodec(Codec):
         return self.reading.read(source, **options)
 
     def history(self, table: files.Table, *, labelled: bool = True, weighted: bool = False, room: int = 0) -> History:
+        """`weighted` is for training and scoring, which also need the censoring, and refuse an impossible outcome."""
         series = [table.require(name, "the model's series id") for name in self.series]
         time = self.time and table.require(self.time, "the model's time")
         panel = Panel.of(table, series, time, self.frequency, room)
@@ -89,7 +92,7 @@ class SeriesCodec(Codec):
         weight = table.find(self.weight) if weighted and self.weight else None
         if weighted and self.weight and not weight:
             console.warn(f'{table.name} has no column "{self.weight}", so its rows count equally in the scores.')
-        return History.of(table, panel, target, weight, (self.lower, self.upper))
+        return History.of(table, panel, target, weight, (self.lower, self.upper), self.transform, strict=weighted)
 
     def encode(
         self, history: History, edges: Sequence[np.ndarray] = (), hiding: float = 0.0, warn: bool = True
@@ -105,7 +108,9 @@ class SeriesCodec(Codec):
             observed = history.observed.astype(np.float32)
             arrays |= {"value": value, "remainder": remainder, "observed": observed, "frame": self._frames(history)}
         else:
-            arrays |= {"value": self.scaling.encode(history.values), "observed": panel.has_row.astype(np.float32)}
+            value = self.scaling.encode(self.transform.learned(history.outcomes))
+            arrays |= {"value": value, "observed": panel.has_row.astype(np.float32)}
+        arrays |= self.transform.marks(history.outcomes)
         return arrays | self.covariates.encode(history.table, panel, hiding, warn)
 
     def _frames(self, history: History) -> np.ndarray:
@@ -135,7 +140,12 @@ class SeriesCodec(Codec):
 
     def _check_future(self, history: History, positions: np.ndarray) -> None:
         columns, table, panel = self.covariates.columns("future"), history.table, history.panel
-        missing = positions[~panel.has_row[positions]]
+        missing, exposure = positions[~panel.has_row[positions]], history.outcomes.exposure
+        if exposure is not None and len(unknown := positions[np.isnan(exposure[positions])]):
+            raise OgiveError(
+                f'the model needs the exposure "{self.transform.exposure}" of each step to forecast, but {table.name} '
+                f'has none for {panel.place(unknown[0])}. Add it, in rows with "{self.target}" left empty.'
+            )
         if columns and len(missing) == len(positions):
             raise OgiveError(
                 f"the model needs the future covariates ({listing(columns)}) of the {self.horizon:,} steps to "
@@ -174,12 +184,14 @@ class SeriesCodec(Codec):
         positions = history.between(begins, ends)
         if not len(positions):
             return None
-        scoring = {"truth": history.values[positions]}
+        known, rows = history.outcomes[positions], history.panel.spread(np.arange(history.table.height))
+        scoring: dict[str, Any] = {"truth": known.values, "censored": known.censored, "rows": rows[positions]}
         if history.weights is not None:
             scoring["weight"] = history.weights[positions]
         if self.horizon:
             seasonal, plain = (history.naive_error(season, begins) for season in ([*self.seasons, 1][0], 1))
             scoring["naive_error"] = np.where(seasonal > 0, seasonal, plain)[history.panel.owner[positions]]
+            scoring["naive_error"] *= 1 if known.exposure is None else known.exposure
         return self._examples(history, arrays, positions, begins, **scoring)
 
     def _examples(
@@ -216,7 +228,8 @@ class SeriesCodec(Codec):
         return self.scored(whole, self.encode(whole), first, end)
 
     def _needed(self, table: files.Table) -> pl.DataFrame:
-        kinds: dict[Any, Any] = {self.time: "time", self.target: "number", self.weight: "number"}
+        kinds: dict[Any, Any] = {self.time: "time", self.weight: "number", self.transform.exposure: "number"}
+        kinds |= {self.target: "text" if self.transform.labels else "number", self.transform.censored: "text"}
         kinds |= dict.fromkeys(self.series, "text")
         columns = {name: table.column(table.require(name, "scoring"), kind) for name, kind in kinds.items() if name}
         for group in KINDS:
@@ -228,9 +241,9 @@ class SeriesCodec(Codec):
         return self.covariates.encoders
 
     def roles(self) -> dict[str, str]:
-        roles = {self.target: "target"} | dict.fromkeys(self.series, "series id")
+        roles = self._target_roles(self.weight) | dict.fromkeys(self.series, "series id")
         roles |= {self.time: f"time, in steps of {self.frequency}"} if self.time else {}
-        return roles | ({self.weight: "weight"} if self.weight else {}) | self.covariates.roles()
+        return roles | self.covariates.roles()
 
 
 def name_series(panel: Panel, series: np.ndarray) -> str:

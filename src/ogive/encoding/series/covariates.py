@@ -61,7 +61,7 @@ class Covariates:
                 rows = encoder.encode(_per_series(table, panel, self.kinds(table, kind)), warn)
                 arrays |= {"static_numeric": rows["numeric"], "static_categorical": rows["categorical"]}
             elif encoder.columns:
-                rows = encoder.encode(table, warn)
+                rows = encoder.encode(table, warn, gappy=kind == "past")  # nothing past is known of the steps ahead
                 numeric = panel.spread(rows["numeric"])
                 numeric[np.ix_(~panel.has_row, _indicators(encoder))] = 1
                 arrays |= {f"{kind}_numeric": numeric, f"{kind}_categorical": panel.spread(rows["categorical"])}
@@ -127,6 +127,6 @@ def _calendar(calendar: Calendar, panel: Panel) -> np.ndarray:
     ticks, which = np.unique(panel.ticks(np.arange(1, panel.size)), return_inverse=True)
     stamps = files.read(panel.frequency.stamps(ticks, panel.time_type).alias("time").to_frame())
     outputs = np.zeros((len(ticks) + 1, calendar.width), np.float32)
-    for slot, values in zip(outputs[1:].T, calendar.encode(stamps, "time"), strict=True):
+    for slot, values in zip(outputs[1:].T, calendar.encode(stamps, "time")[0], strict=False):
         slot[:] = values
     return outputs[np.r_[0, which + 1]]

@@ -8,8 +8,10 @@ import polars as pl
 
 from ogive import files
 from ogive.encoding.columns import refuse
-from ogive.encoding.options import targets, weights
+from ogive.encoding.observing import observe
+from ogive.encoding.options import weights
 from ogive.encoding.series.panel import Panel
+from ogive.encoding.target import Observed, Transform
 
 _LARGEST = 1e30
 
@@ -18,7 +20,8 @@ _LARGEST = 1e30
 class History:
     table: files.Table
     panel: Panel
-    values: np.ndarray  # [size] float64, NaN where not observed
+    outcomes: Observed  # [size]
+    values: np.ndarray  # [size] float64, for one unit of exposure; NaN where not observed
     weights: np.ndarray | None  # [size]
 
     @classmethod
@@ -29,12 +32,17 @@ class History:
         target: str | None,
         weight: str | None,
         bounds: tuple[float | None, float | None],
+        transform: Transform,
+        strict: bool = True,
     ) -> "History":
-        values = targets(table, target, *bounds) if target else np.full(table.height, np.nan)
+        observed = observe(table, target, transform, bounds, strict)
+        values = observed.values
         if target:
             refuse(table, target, values, np.abs(values) > _LARGEST, "must be below 1e30 in size", "Use larger units.")
         importance = panel.spread(weights(table, weight, ~np.isnan(values))) if weight else None
-        return cls(table, panel, panel.spread(values, np.nan), importance)
+        observed = observed.map(lambda part: panel.spread(part, np.nan))
+        rates = observed.values if observed.exposure is None else observed.values / observed.exposure
+        return cls(table, panel, observed, rates, importance)
 
     @cached_property
     def observed(self) -> np.ndarray:

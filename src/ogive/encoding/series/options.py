@@ -25,6 +25,8 @@ class SeriesOptions(DataOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.group:
+            raise OgiveError("data.group is for tables. Series are split in time; name each with data.series.")
         if self.horizon == 0 and self.gap:
             raise OgiveError(f"data.gap={self.gap} needs steps to forecast, but data.horizon is 0. Leave one out.")
         if self.layout == "wide" and self.series:

@@ -1,0 +1,169 @@
+"""Reads the target with its exposure and censoring, checks them, and tells which kind of outcome it is."""
+
+import json
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from ogive.core import OgiveError
+from ogive.encoding.columns import numbers, refuse
+from ogive.encoding.options import DataOptions
+from ogive.encoding.target import Kind, Observed, Transform, best_offset
+from ogive.files import Table
+from ogive.system import console
+
+_YES = frozenset(["yes", "y", "true", "t", "1", "ja", "j", "oui", "si", "sí", "sì", "sim", "positive", "pos", "on"])
+_NO = frozenset(["no", "n", "false", "f", "0", "nein", "nee", "non", "não", "none", "negative", "neg", "off"])
+_LARGEST_COUNT = 1000  # of the median. Larger whole numbers are more often prices, and rounding them changes nothing
+_SKEWED = 1.0  # an amount is learned on a log scale if its best offset is below this many medians
+
+
+class Learner(NamedTuple):
+    """What the chosen model and head can do with a target."""
+
+    name: str = "the model"  # of whichever of them suits fewer kinds
+    kinds: tuple[str, ...] = ("real", "positive", "count", "binary")
+    scaled: bool = True  # False for a head that gives quantiles in the target's own units
+
+
+def infer(table: Table, target: str, options: DataOptions, learner: Learner) -> Transform:
+    """The kind that is asked for; else the first that fits the values, of those that the learner suits."""
+    exposure = options.exposure and table.require(options.exposure, "data.exposure")
+    censored = options.censored and table.require(options.censored, "data.censored")
+    labels, floor = _labels(table, target, options.outcome), 0.0
+    kinds: list[Kind] = ["binary"] if options.outcome == "auto" else [options.outcome]
+    if options.outcome == "auto" and not labels:
+        values = numbers(table, target)
+        kinds = _fitting(values[~np.isnan(values)], options)
+        if "real" not in learner.kinds and not set(kinds) & set(learner.kinds):
+            kinds = [learner.kinds[0]]  # type: ignore[list-item]  # and `observe` shows the row that does not fit
+    kind = next((kind for kind in kinds if kind in learner.kinds), None)
+    if kind is None:
+        raise OgiveError(
+            f'{learner.name} does not suit the {kinds[0]} outcome in column "{target}"; it suits '
+            f"{', '.join(learner.kinds)}. Choose another, or set data.outcome."
+        )
+    if kind == "binary" and (exposure or censored):
+        key = "exposure" if exposure else "censored"
+        raise OgiveError(f'data.{key} has no meaning for the yes/no column "{target}". Leave it out.')
+    if kind == "positive" and options.lower is not None and not exposure:
+        floor = options.lower if options.lower < 0 or (numbers(table, target) == options.lower).any() else 0.0
+    return Transform(kind, exposure, censored, labels, floor)
+
+
+def _fitting(values: np.ndarray, options: DataOptions) -> list[Kind]:
+    if not len(values) or values.min() == values.max():
+        return ["real"]
+    is_whole, floor = bool((values == values.round()).all()), options.lower or 0.0
+    if is_whole and options.exposure and not options.censored and np.median(values) <= _LARGEST_COUNT:
+        return ["count", "real"]
+    if values.min() < floor or (floor < 0 and not (values == floor).any()):
+        return ["real"]
+    amounts = values[values > floor] - floor
+    is_amount = options.censored or len(amounts) < len(values) or best_offset(amounts) < _SKEWED * np.median(amounts)
+    is_count = is_whole and floor >= 0 and not options.censored and np.median(amounts) <= _LARGEST_COUNT
+    fits: dict[Kind, object] = {"binary": is_count and values.max() == 1, "count": is_count, "positive": is_amount}
+    return [*(kind for kind, fit in fits.items() if fit), "real"]
+
+
+def _words(table: Table, name: str) -> pl.Series:
+    return table.column(name, "text").str.to_lowercase().alias("word")
+
+
+def _labels(table: Table, name: str, outcome: str) -> tuple[str, str] | None:
+    """The two commonest values, as no and yes, if the target is a yes/no in other terms than 0 and 1."""
+    if outcome not in ("auto", "binary"):
+        return None
+    try:
+        values = numbers(table, name)
+    except OgiveError:
+        words = _words(table, name).drop_nulls()
+        if outcome == "auto" and (words.n_unique() > 10 or words.cast(pl.Float64, strict=False).count()):
+            raise
+    else:
+        if outcome == "auto" or np.isin([0, 1], values).all() or np.isin(values[~np.isnan(values)], [0, 1]).all():
+            return None
+        words = _words(table, name).drop_nulls()
+    levels = sorted(words.value_counts().sort("count", "word", descending=[True, False])["word"].head(2))
+    if len(levels) < 2:
+        raise OgiveError(
+            f'column "{name}" of {table.name} holds only "{levels[0]}". A yes/no target needs both levels.'
+        )
+    with suppress(ValueError):
+        levels.sort(key=float)
+    no, yes = sorted(levels, key=lambda level: (level in _YES) - (level in _NO or level.startswith(("no ", "not "))))
+    if yes not in _YES and no not in _NO and words.n_unique() == 2:
+        console.warn(f'column "{name}": the prediction is the chance of "{yes}". For "{no}", take 1 minus it.')
+    written = table.column(name, "text")
+    return written[_words(table, name).index_of(no) or 0], written[_words(table, name).index_of(yes) or 0]
+
+
+def _flags(table: Table, name: str, no: frozenset[str], yes: frozenset[str], rule: str) -> np.ndarray:
+    """1, 0, or NaN where missing."""
+    words = _words(table, name)
+    flags = words.replace_strict(
+        dict.fromkeys(no, 0.0) | dict.fromkeys(yes, 1.0), default=None, return_dtype=pl.Float64
+    )
+    if len(others := (flags.is_null() & words.is_not_null()).arg_true()):
+        held, count = (
+            str(table.column(name, "text")[others[0]])[:60],
+            f" ({len(others):,} such rows)" * (len(others) > 1),
+        )
+        raise OgiveError(
+            f'column "{name}" of {table.name} {rule}, but {table.where(others[0])} holds "{held}"{count}. Correct it, '
+            f"or if it means missing, add data.na_values={json.dumps([held], ensure_ascii=False)}."
+        )
+    return flags.to_numpy()
+
+
+def observe(
+    table: Table,
+    target: str | None,
+    transform: Transform,
+    bounds: tuple[float | None, float | None],
+    strict: bool = True,
+) -> Observed:
+    """With no `target`, only the exposure. Without `strict`, a value that does not suit the kind is only a warning."""
+    values = np.full(table.height, np.nan) if target is None else _values(table, target, transform, bounds, strict)
+    exposure = censored = None
+    if transform.exposure:
+        exposure = numbers(table, name := table.require(transform.exposure, "data.exposure"))
+        bad = (exposure < 0) | (np.isnan(exposure) & (~np.isnan(values) | (target is None)))
+        refuse(table, name, exposure, bad, "must hold exposures of 0 or more", "Correct it, or remove the row.")
+        rule = f'cannot be 0 where "{target}" is not'
+        refuse(table, name, exposure, (exposure == 0) & (np.abs(values) > 0), rule, "Correct one, or remove the row.")
+        values = np.where(exposure == 0, np.nan, values)  # nothing could have happened, so the row says nothing
+    if transform.censored and target and strict:
+        name = table.require(transform.censored, "data.censored")
+        censored = _flags(table, name, _NO, _YES, "must say true or false, for data.censored")
+        refuse(table, name, censored, np.isnan(censored) & ~np.isnan(values), "must be true or false", "Fill it in.")
+        if transform.kind != "real":  # nor does "at least nothing"
+            values = np.where((censored == 1) & (values <= transform.floor), np.nan, values)
+    return Observed(values, exposure, censored)
+
+
+def _values(
+    table: Table, name: str, transform: Transform, bounds: tuple[float | None, float | None], strict: bool
+) -> np.ndarray:
+    if transform.kind == "binary":
+        no, yes = transform.labels or ("0", "1")
+        sets = (frozenset([no.lower()]), frozenset([yes.lower()])) if transform.labels else (_NO, _YES)
+        return _flags(table, name, *sets, f'is a yes/no target of "{no}" and "{yes}"')
+    values, (lower, upper) = numbers(table, name), bounds
+    if lower is not None:
+        refuse(table, name, values, values < lower, f"is below data.lower={lower:g}", "Correct it or the bound.")
+    if upper is not None:
+        refuse(table, name, values, values > upper, f"is above data.upper={upper:g}", "Correct it or the bound.")
+    if transform.kind != "real":
+        bad, rule = values < transform.floor, "is a positive outcome, so it must be 0 or more"
+        if transform.kind == "count":
+            bad, rule = bad | (values % 1 > 0), "is a count, so it must be a whole number of 0 or more"
+        try:
+            refuse(table, name, values, bad, rule, "Correct it, or train with data.outcome=real.")
+        except OgiveError as fault:
+            if strict:
+                raise
+            console.warn(str(fault))
+    return values

@@ -1,0 +1,108 @@
+"""Heads for counts and for yes or no. They take the outcome in its own units, and are trained by its likelihood."""
+
+from abc import abstractmethod
+
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+
+from ogive.heads import _counts
+from ogive.heads._base import Head
+
+NEVER = -30.0  # a logarithm or log-odds of nothing
+_TIGHTEST, _WIDEST = -12.0, 5.0  # of the logarithm of the dispersion
+
+
+class Discrete(Head):
+    """raw[..., 0] is the logarithm of the mean, or the log-odds. Ogive adds the usual level and any exposure to it."""
+
+    own_units = True
+
+    @abstractmethod
+    def distribution(self, raw: Tensor) -> Tensor:
+        """The numbers [..., P] that members average and calibration corrects."""
+
+
+class Bernoulli(Discrete):
+    """The chance of yes."""
+
+    width = 1
+    outcomes = ("binary",)
+
+    def distribution(self, raw: Tensor) -> Tensor:
+        return raw
+
+    def loss(self, raw: Tensor, target: Tensor) -> Tensor:
+        return log_loss(raw[..., 0], target)
+
+    def quantiles(self, raw: Tensor, levels: Tensor) -> Tensor:
+        return (levels > (-raw).sigmoid()).to(raw.dtype)
+
+    def mean(self, raw: Tensor) -> Tensor:
+        return raw[..., 0].sigmoid()
+
+
+class _Count(Discrete):
+    """Its distribution is the three numbers of `_counts.log_mass`."""
+
+    outcomes = ("count",)
+
+    def quantiles(self, raw: Tensor, levels: Tensor) -> Tensor:
+        table = _counts.tabulated(self.distribution(raw).flatten(0, -2).double())
+        return table.quantiles(levels.double()).to(raw.dtype).view(*raw.shape[:-1], -1)
+
+    def mean(self, raw: Tensor) -> Tensor:
+        return raw[..., 0].exp()
+
+
+class Poisson(_Count):
+    """Counts whose variance is their mean."""
+
+    width = 1
+
+    def distribution(self, raw: Tensor) -> Tensor:
+        return torch.cat([raw, torch.full_like(raw, NEVER), torch.full_like(raw, NEVER)], -1)
+
+    def loss(self, raw: Tensor, target: Tensor) -> Tensor:
+        log_mean = raw[..., 0].clamp(max=_counts.LARGEST)
+        return log_mean.exp() - target * log_mean + _counts.log_rising(torch.ones_like(target), target)
+
+
+class NegBin(_Count):
+    """The negative binomial, of variance mean + dispersion * mean ** 2. `extra_zeros` adds a further chance of 0."""
+
+    def __init__(self, extra_zeros: bool = True) -> None:
+        super().__init__()
+        self.width = 2 + extra_zeros
+
+    def distribution(self, raw: Tensor) -> Tensor:
+        dispersion = (raw[..., 1] - 1.5).clamp(_TIGHTEST, _WIDEST)
+        zeros = raw[..., 2] - 3 if self.width > 2 else torch.full_like(dispersion, NEVER)
+        return torch.stack([raw[..., 0], dispersion, zeros], -1)
+
+    def loss(self, raw: Tensor, target: Tensor) -> Tensor:
+        return -_counts.log_mass(self.distribution(raw), target)
+
+
+class Hurdle(Head):
+    """Another head for the amount, and a last output for the log-odds that there is any. Ogive adds it as needed."""
+
+    def __init__(self, amount: Head) -> None:
+        super().__init__()
+        self.amount, self.width = amount, amount.width + 1
+
+    def loss(self, raw: Tensor, target: Tensor) -> Tensor:
+        return self.amount.loss(raw[..., :-1], target)
+
+    def censored_loss(self, raw: Tensor, target: Tensor, lower: Tensor, upper: Tensor) -> Tensor:
+        return self.amount.censored_loss(raw[..., :-1], target, lower, upper)
+
+    def survival_loss(self, raw: Tensor, target: Tensor, censored: Tensor) -> Tensor:
+        return self.amount.survival_loss(raw[..., :-1], target, censored)
+
+    def quantiles(self, raw: Tensor, levels: Tensor) -> Tensor:
+        return self.amount.quantiles(raw[..., :-1], levels)
+
+
+def log_loss(log_odds: Tensor, happened: Tensor) -> Tensor:
+    return softplus(log_odds) - happened * log_odds

@@ -1,0 +1,166 @@
+"""What every kind of outcome must say, and the work that they share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ogive.core import OgiveError, Rows
+from ogive.data import Prepared, Sampler, Source, source_of
+from ogive.encoding import USUAL, Codec, Examples
+from ogive.predict import Calibration, Forecaster, Form, Sample, chunks, folds_of, in_order, sample_of
+from ogive.scoring import Chunks, Judgement, Predictor, judge
+from ogive.system.torch_private import pytree
+
+Calibrate = bool | Literal["overall"]  # the key of that name
+_MOST_CELLS = 60_000  # predictions that calibration looks at
+
+
+class Outcome(ABC):
+    """How one kind of target is predicted, mixed, calibrated and judged.
+
+    Members give P numbers for each row or step, on the network's scale. `restored` takes them to the target's units,
+    where `form` reads them as distributions.
+    """
+
+    others = 0  # how many of the P are no quantiles; they come last
+    advice = "Add data, or check the columns' roles."  # for a model that is miscalibrated
+
+    def __init__(self, codec: Codec) -> None:
+        self.codec, self.transform = codec, codec.transform
+
+    @abstractmethod
+    def restored(self, predicted: Tensor, source: Source, index: Tensor, exposure: Any) -> Tensor:
+        """Float64 values [B, ..., P]. `exposure` is [B, ..., 1], or 1."""
+
+    @abstractmethod
+    def form(self, values: Tensor) -> Form: ...
+
+    @abstractmethod
+    def pooled(self, predicted: Tensor) -> Tensor:
+        """[n, P] for the even mixture of [n, D, P]."""
+
+    @abstractmethod
+    def shares(self, samples: Sequence[Sample]) -> list[float]:
+        """Of the variants, from their predictions of the same examples."""
+
+    @abstractmethod
+    def calibration(self, sample: Sample, how: Calibrate, evidence: float) -> Calibration:
+        """From predictions of held-out examples, which are worth `evidence` independent ones."""
+
+    @abstractmethod
+    def baselines(self, data: Prepared, test: Examples) -> Iterator[Chunks]: ...
+
+    def baseline(self, data: Prepared, test: Examples) -> Judgement:
+        """The best of the simple models."""
+        return min((judge(each, test) for each in self.baselines(data, test)), key=lambda found: found.scores["crps"])
+
+    def values(self, predict: Predictor, source: Source, index: Tensor, inputs: Any = None) -> Tensor:
+        """[B, ..., P] in the target's units, for the examples' own inputs unless others are given."""
+        batch: Any = source.gather(index)
+        predicted = in_order(predict(batch.inputs if inputs is None else inputs))
+        if inputs is None and "unfamiliar" in source.tensors:
+            blanks = source.tensors["unfamiliar"][index]
+            if (rows := blanks.any(1)).any():
+                predicted = predicted.double().index_put((rows,), self._over_usual(predict, batch.inputs, blanks, rows))
+        return self.restored(predicted, source, index, _exposure(batch))
+
+    def _over_usual(self, predict: Predictor, inputs: Rows, blanks: Tensor, rows: Tensor) -> Tensor:
+        """A network has no answer for a blank that it never saw. So it is asked about the column's usual values."""
+        owners, usual = self.codec.encoders()[""].stand_ins()
+        filled = (
+            torch.where(
+                blanks[rows][:, None, owners[kind]],
+                torch.from_numpy(usual[kind]).to(part.dtype),
+                part[rows].unsqueeze(1),
+            )
+            for kind, part in inputs._asdict().items()
+        )
+        predicted = in_order(predict(Rows(*(part.flatten(0, 1) for part in filled))))
+        return self.pooled(predicted.double().unflatten(0, (-1, USUAL)))
+
+    def chunks(self, predict: Predictor, examples: Examples, at_once: int = 4096) -> Chunks:
+        source = source_of(self.codec, examples.arrays)
+        for rows, values in chunks(
+            lambda index: self.values(predict, source, index), examples, min(source.chunk, at_once)
+        ):
+            yield rows, self.form(values)
+
+    def known(self, source: Source, index: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
+        """The outcomes of stored examples in their own units, their weights, and which are censored."""
+        batch: Any = source.gather(index)
+        if not self.transform.is_plain:
+            censored = batch.marks[..., 2] if self.transform.censored else None
+            truth = batch.marks[..., 0].double() + self.transform.floor
+        else:
+            truth, censored = source.restore(index, batch.target), None
+        for bound in (self.codec.lower, self.codec.upper):
+            if bound is not None:  # rounding must not take an outcome off its point mass
+                truth[
+                    (truth - bound).abs() <= 1e-6 * (abs(bound) + self.codec.scaling.scale * self.transform.is_plain)
+                ] = bound
+        return truth, batch.weight.double(), censored
+
+    def calibrate(self, forecaster: Forecaster, data: Prepared, sampler: Sampler, how: Calibrate) -> Judgement | None:
+        """Weight the variants and fit the calibration, on out-of-fold predictions. Returns how those then score."""
+        members, source, most = forecaster.networks, data.source, max(1, _MOST_CELLS // forecaster.cells_each)
+        if not sampler.held_out.numel():  # no calibration, though a point model still needs its residuals
+            seen = sampler.first_examples(max(1, most // sampler.batch_size))
+            forecaster.calibration = self.calibration(sample_of(forecaster, source, [(members, seen[:16])]), False, 16)
+            if forecaster.calibration.offsets.any():
+                forecaster.calibration = self.calibration(
+                    sample_of(forecaster, source, [(members, seen)]), False, len(seen)
+                )
+            return None
+
+        variants = members[0].variants if len(members) >= members[0].variants else 1
+        folds = [fold for fold in folds_of(members, sampler.held_out.cpu()) if len(fold[0]) >= variants]
+        folds = [(sharing, index[:: -(-len(index) * len(folds) // most)]) for sharing, index in folds]
+        samples = [
+            sample_of(forecaster, source, [(sharing[variant::variants], index) for sharing, index in folds])
+            for variant in range(variants)
+        ]
+        shares = self.shares(samples) if variants > 1 else [1.0]
+        mixed = torch.tensordot(torch.tensor(shares), torch.stack([sample.knots for sample in samples]), 1)
+        index = torch.cat([index for _, index in folds])
+        evidence = len(index.unique()) * data.independent / max(data.codec.spec.examples, data.independent)
+        forecaster.calibration = replace(
+            self.calibration(samples[0]._replace(knots=mixed), how, evidence), shares=shares
+        )
+
+        predicted = forecaster.calibration(mixed).reshape(
+            len(index), *[-1] * bool(forecaster.spec.lookback), mixed.shape[-1]
+        )
+        parts = []
+        for own, part in zip(predicted.split(source.chunk), index.split(source.chunk), strict=True):
+            truth, weight, censored = self.known(source, part)
+            values = self.restored(own, source, part, _exposure(source.gather(part)))
+            parts.append(
+                [field[weight > 0] for field in (values, truth, weight, 0 * weight if censored is None else censored)]
+            )
+        values, *known = map(torch.cat, zip(*parts, strict=True))
+        names = ["truth", "weight", *["censored"] * bool(self.transform.censored)]
+        examples = Examples({}, index.numpy(), **{name: part.numpy() for name, part in zip(names, known, strict=False)})  # type: ignore[arg-type]
+        return judge([(np.arange(len(values)), self.form(values))], examples) if len(values) else None
+
+
+def _exposure(batch: Any) -> Any:
+    return batch.marks[..., 1:2].double() if len(batch) > 3 else 1.0
+
+
+def on_host(forecaster: Forecaster) -> Callable[[Any], Tensor]:
+    """The forecaster as a function of inputs on the host, wherever its weights are."""
+
+    @torch.no_grad()
+    def predict(inputs: Any) -> Tensor:
+        if (device := forecaster.levels.device).type != "cpu":
+            inputs = pytree.tree_map(lambda tensor: tensor.to(device), inputs)
+        if (predicted := forecaster(inputs).cpu()).isnan().any():
+            raise OgiveError(f"the network {type(forecaster.members[0]).__name__} gave NaN for some of these rows.")
+        return predicted
+
+    return predict

@@ -1,0 +1,200 @@
+"""The forms that a prediction takes, as float64 tensors with one distribution in each row.
+
+`quantiles` and `mean` use only what ONNX has, so an exported model runs this very code.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ogive.heads import log_mass, tabulated
+from ogive.predict import grid
+
+_ROWS_AT_ONCE = 2048  # of tabulated counts
+_EVEN_LEVELS = (torch.arange(256, dtype=torch.float64) + 0.5) / 256
+
+
+class Form(ABC):
+    """`values` [n, P] are all that tells the rows apart."""
+
+    values: Tensor
+
+    @abstractmethod
+    def quantiles(self, levels: Tensor) -> Tensor:
+        """[n, k] at `levels` [k] or [n, k]."""
+
+    @abstractmethod
+    def cdf(self, points: Tensor) -> Tensor:
+        """[n, k] P(y <= point), at `points` [n, k]."""
+
+    @abstractmethod
+    def mean(self) -> Tensor: ...
+
+    def crps(self, truth: Tensor) -> Tensor:
+        return _crps(self.quantiles(grid.LEVELS), grid.LEVELS, truth)
+
+    def log_loss(self, truth: Tensor) -> Tensor | None:
+        """Minus the logarithm of the outcome's chance, if outcomes are whole numbers."""
+        return None
+
+    def levels_of(self, truth: Tensor, censored: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """The levels between which each outcome lies: the two ends of a point mass, or all above a censored value."""
+        below, up_to = self.cdf(torch.stack([truth.nextafter(truth.new_tensor(-math.inf)), truth], 1)).unbind(1)
+        return below, up_to if censored is None else up_to.where(censored == 0, 1.0)
+
+
+def _crps(quantiles: Tensor, levels: Tensor, truth: Tensor) -> Tensor:
+    error = truth.unsqueeze(-1) - quantiles
+    return 2 * torch.maximum(levels * error, (levels - 1) * error) @ grid.WIDTHS
+
+
+@dataclass(frozen=True)
+class _Bounded(Form):
+    """What lies beyond a bound is a point mass on it."""
+
+    values: Tensor
+    lower: float | None = None
+    upper: float | None = None
+
+    def _clamped(self, values: Tensor) -> Tensor:
+        for bound, nearer in ((self.lower, torch.maximum), (self.upper, torch.minimum)):
+            values = values if bound is None else nearer(values, torch.tensor([bound], dtype=torch.float64))
+        return values
+
+    def _within(self, points: Tensor, levels: Tensor) -> Tensor:
+        levels = levels if self.lower is None else torch.where(points < self.lower, 0.0, levels)
+        return levels if self.upper is None else torch.where(points >= self.upper, 1.0, levels)
+
+
+class Knots(_Bounded):
+    """Quantiles at `grid.LEVELS`."""
+
+    def quantiles(self, levels: Tensor) -> Tensor:
+        return self._clamped(self.values if levels is grid.LEVELS else grid.interpolate(self.values, levels))
+
+    def cdf(self, points: Tensor) -> Tensor:
+        return self._within(points, grid.invert(self.values, points))
+
+    def mean(self) -> Tensor:
+        knots = self._clamped(self.values)
+        median = knots[:, grid.MEDIAN : grid.MEDIAN + 1]
+        return self._clamped(median + (knots - median) @ grid.MEAN_WEIGHTS.unsqueeze(1))[:, 0]
+
+
+class Rounded(Knots):
+    """The same, to the nearest whole number."""
+
+    def quantiles(self, levels: Tensor) -> Tensor:
+        return super().quantiles(levels).round()
+
+    def cdf(self, points: Tensor) -> Tensor:
+        return super().cdf(points.floor() + 0.5)
+
+    def mean(self) -> Tensor:
+        exact = super().quantiles(_EVEN_LEVELS)
+        return self._clamped(super().mean() + (exact.round() - exact).sum(1) / len(_EVEN_LEVELS))
+
+    def log_loss(self, truth: Tensor) -> Tensor:
+        below, up_to = self.levels_of(truth)
+        return -(up_to - below).clamp(min=1e-15).log()
+
+
+@dataclass(frozen=True)
+class WithZeros(Form):
+    """An `amount` with the chance in the last of the `values`, and otherwise the `floor`."""
+
+    values: Tensor
+    amount: Knots
+    floor: float
+
+    def quantiles(self, levels: Tensor) -> Tensor:
+        inner = 1 - (1 - levels) / self.values[:, -1:].clamp(min=1e-300)
+        amounts = self.amount.quantiles(inner.clamp(1e-12, 1 - 1e-15))
+        return torch.where(inner > 0, amounts, torch.full_like(amounts, self.floor))
+
+    def cdf(self, points: Tensor) -> Tensor:
+        return (1 - self.values[:, -1:] * (1 - self.amount.cdf(points))) * (points >= self.floor)
+
+    def mean(self) -> Tensor:
+        return self.floor + self.values[:, -1] * (self.amount.mean() - self.floor)
+
+    def crps(self, truth: Tensor) -> Tensor:
+        chance, above = self.values[:, -1], truth - self.floor
+        of_amount = _crps(self.amount.quantiles(grid.LEVELS), 1 - self.values[:, -1:] * (1 - grid.LEVELS), truth)
+        return (1 - chance) ** 2 * above + chance * of_amount
+
+    def log_loss(self, truth: Tensor) -> Tensor | None:
+        return Rounded.log_loss(self, truth) if isinstance(self.amount, Rounded) else None  # type: ignore[arg-type]
+
+
+class Counts(_Bounded):
+    """The three numbers of `heads.log_mass`."""
+
+    def _by_table(self, work: Callable[[Any, Tensor], Tensor], given: Tensor) -> Tensor:
+        if torch.jit.is_tracing() or torch.compiler.is_exporting():
+            return work(tabulated(self.values), given)
+        parts = zip(
+            self.values.split(_ROWS_AT_ONCE), given.expand(len(self.values), -1).split(_ROWS_AT_ONCE), strict=True
+        )
+        return torch.cat([work(tabulated(values), own) if len(own) else own for values, own in parts])
+
+    def quantiles(self, levels: Tensor) -> Tensor:
+        return self._clamped(self._by_table(lambda table, own: table.quantiles(own), levels))
+
+    def cdf(self, points: Tensor) -> Tensor:
+        return self._within(points, self._by_table(lambda table, own: table.cdf(own), points))
+
+    def _sum(self, term: Callable[[Any, Tensor, Tensor], Tensor], given: Tensor) -> Tensor:
+        """Over the cells, of a term of the table, each cell's middle and `given` [n]."""
+
+        def work(table: Any, own: Tensor) -> Tensor:
+            return term(table, (table.starts + table.ends + 1) / 2, own).sum(1, keepdim=True)
+
+        return self._by_table(work, given.unsqueeze(1))[:, 0]
+
+    def mean(self) -> Tensor:
+        if not self.lower and self.upper is None:
+            return self.values[:, 0].exp()
+        lower = self.lower or 0.0
+        return lower + self._sum(
+            lambda t, at, _: (1 - t.zero) * t.mass * (self._clamped(at) - lower), self.values[:, 0]
+        )
+
+    def crps(self, truth: Tensor) -> Tensor:
+        def term(table: Any, at: Tensor, truth: Tensor) -> Tensor:
+            mass = torch.cat([table.zero, (1 - table.zero) * table.mass], 1)
+            error = self._clamped(torch.cat([0 * table.zero, at], 1)) - truth
+            return 2 * mass * error * ((error > 0).double() - mass.cumsum(1) + mass / 2)
+
+        return self._sum(term, truth)
+
+    def log_loss(self, truth: Tensor) -> Tensor:
+        is_free = not self.lower and self.upper is None
+        return -log_mass(self.values, truth) if is_free else Rounded.log_loss(self, truth)  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True)
+class YesNo(Form):
+    """The chance [n, 1] of 1."""
+
+    values: Tensor
+
+    def quantiles(self, levels: Tensor) -> Tensor:
+        return (levels > 1 - self.values).double()
+
+    def cdf(self, points: Tensor) -> Tensor:
+        return (1 - self.values * (points < 1)) * (points >= 0)
+
+    def mean(self) -> Tensor:
+        return self.values[:, 0]
+
+    def crps(self, truth: Tensor) -> Tensor:
+        return (self.mean() - truth) ** 2
+
+    def log_loss(self, truth: Tensor) -> Tensor:
+        return -torch.where(truth > 0, self.mean(), 1 - self.mean()).clamp(min=1e-15).log()
