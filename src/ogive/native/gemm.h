@@ -13,8 +13,6 @@ constexpr int WIDEST = 2;
 #endif
 constexpr int PANEL_VECTORS = (WIDEST == 4 ? 32768 : 16384) / sizeof(Floats);
 
-INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
-
 struct Block {
   const float* a;
   int64_t row_stride, inner_stride, inner;
@@ -69,15 +67,9 @@ INLINE void multiply(const Block& block, int64_t rows, int width) {
 
 // Up to LANES x LANES elements, from columns that are contiguous.
 INLINE void pack_transposed(const float* b, int64_t stride, int rows, int lanes, Floats* panel, int width) {
-  Floats square[LANES], zipped[LANES];
+  Floats square[LANES];
   UNROLLED for (int j = 0; j < LANES; ++j) square[j] = load(b + least(j, lanes - 1) * stride, rows);
-  UNROLLED for (int round = 1; round < LANES; round *= 2) {
-    UNROLLED for (int j = 0; j < LANES / 2; ++j) {
-      zipped[2 * j] = SHUFFLE(square[j], square[j + LANES / 2], ZIP_LOW);
-      zipped[2 * j + 1] = SHUFFLE(square[j], square[j + LANES / 2], ZIP_HIGH);
-    }
-    UNROLLED for (int j = 0; j < LANES; ++j) square[j] = zipped[j];
-  }
+  transpose_square(square);
   UNROLLED for (int k = 0; k < LANES; ++k) panel[k * width] = square[k];
 }
 

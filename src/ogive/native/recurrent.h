@@ -6,7 +6,7 @@
 namespace ogive::recurrent {
 
 constexpr int Block = 32;       // sequences that go through time together
-constexpr int N = Block / Lanes;  // vectors to a unit
+constexpr int N = Block / LANES;  // vectors to a unit
 constexpr int Kept = 5;           // values that a unit leaves on the tape at each step
 constexpr int Stretch = 16;       // steps that are moved between the caller's layout and the lanes at once
 
@@ -92,7 +92,7 @@ template <template <int> class Kind, int I, int H>
 struct Layer {
   using Cell = Kind<H * N>;
   static constexpr int G = Cell::Gates * H, S = Cell::States * H, TapeStep = Kept * H * N;
-  static constexpr int GateVectors = pieces(G, Lanes), Padded = GateVectors * Lanes;
+  static constexpr int GateVectors = pieces(G, LANES), Padded = GateVectors * LANES;
 
   // `tape` may be null.
   static void forward(Index members, Index batch, Index steps, const float* x, const float* start, const float* w_x,

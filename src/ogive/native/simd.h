@@ -40,6 +40,7 @@ typedef uint32_t Bits __attribute__((vector_size(4 * LANES)));
 typedef char Bytes __attribute__((vector_size(LANES)));
 typedef Ints Mask;  // -1 for true, 0 for false
 
+constexpr int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 INLINE Ints lane_numbers() { return Ints{EACH_LANE(LANE_NUMBER)}; }
 INLINE Floats splat(float x) { return x - Floats{}; }
 INLINE Mask splat(bool x) { return Mask{} - int(x); }
@@ -146,6 +147,17 @@ INLINE Vector across_each(const Vector* rows, Combine combine) {
   }
 }
 
+INLINE void transpose_square(Floats (&square)[LANES]) {
+  Floats zipped[LANES];
+  UNROLLED for (int round = 1; round < LANES; round *= 2) {
+    UNROLLED for (int j = 0; j < LANES / 2; ++j) {
+      zipped[2 * j] = SHUFFLE(square[j], square[j + LANES / 2], ZIP_LOW);
+      zipped[2 * j + 1] = SHUFFLE(square[j], square[j + LANES / 2], ZIP_HIGH);
+    }
+    UNROLLED for (int j = 0; j < LANES; ++j) square[j] = zipped[j];
+  }
+}
+
 INLINE unsigned lane_bits(Mask x) {
 #if defined(OGIVE_AVX512)
   return __builtin_ia32_cmpd512_mask(x, Ints{}, 4, -1);
@@ -157,5 +169,22 @@ INLINE unsigned lane_bits(Mask x) {
 }
 
 INLINE bool any(Mask x) { return lane_bits(x); }
+
+// Denormal numbers are many times slower than others, and decaying moments and fading gradients are full of them.
+// The setting is per thread, so it is restored.
+struct FlushDenormals {
+#if defined(__x86_64__)
+  const unsigned saved = __builtin_ia32_stmxcsr();
+  FlushDenormals() { __builtin_ia32_ldmxcsr(saved | 0x8040); }
+  ~FlushDenormals() { __builtin_ia32_ldmxcsr(saved); }
+#elif defined(__aarch64__)
+  uint64_t saved;
+  FlushDenormals() {
+    asm volatile("mrs %0, fpcr" : "=r"(saved));
+    asm volatile("msr fpcr, %0" ::"r"(saved | 1 << 24) : "memory");
+  }
+  ~FlushDenormals() { asm volatile("msr fpcr, %0" ::"r"(saved) : "memory"); }
+#endif
+};
 
 }  // namespace ogive::compiled

@@ -31,22 +31,6 @@ static __attribute__((noinline)) void cumulative_sum(const T* __restrict values,
   }
 }
 
-// Denormal numbers are many times slower than others, and decaying moments are full of them.
-struct FlushDenormals {
-#if defined(__x86_64__)
-  const unsigned saved = __builtin_ia32_stmxcsr();
-  FlushDenormals() { __builtin_ia32_ldmxcsr(saved | 0x8040); }
-  ~FlushDenormals() { __builtin_ia32_ldmxcsr(saved); }
-#elif defined(__aarch64__)
-  uint64_t saved;
-  FlushDenormals() {
-    asm volatile("mrs %0, fpcr" : "=r"(saved));
-    asm volatile("msr fpcr, %0" ::"r"(saved | 1 << 24) : "memory");
-  }
-  ~FlushDenormals() { asm volatile("msr fpcr, %0" ::"r"(saved) : "memory"); }
-#endif
-};
-
 // Every thread calls this with its own arena. Each takes the next member and runs all of that member's steps.
 extern "C" int ogive_run(const Argument* table, int64_t count, int64_t steps, int64_t members, int64_t* next_member,
                          char* arena, Gemm gemm, CallTorch call_torch) {
