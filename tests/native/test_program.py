@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from ogive.native import NotCompilable, compile_step, keyed_randomness
-from ogive.native.direct import DIRECT
+from ogive.native.calls import DIRECT
 
 MEMBERS, STEPS, BATCH, LEVELS = 3, 12, 20, 50
 

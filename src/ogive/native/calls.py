@@ -9,13 +9,31 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ogive.native.direct import DIRECT, Pointer
 from ogive.native.expressions import C_TYPES, Expr
 from ogive.native.memory import Memory
 from ogive.native.randomness import seed_of, seeded
 from ogive.native.statements import Code, Strided
 from ogive.native.trace import Op, View
 from ogive.system.torch_private import pytree, schema_of
+
+
+@dataclass(frozen=True)
+class Pointer:
+    """A contiguous tensor. In an f-string it is a typed C++ pointer, such as a `float*`."""
+
+    code: str
+    shape: tuple[int, ...]
+
+    def __str__(self) -> str:
+        return self.code
+
+
+DIRECT: dict[str, tuple[str, Callable[[list[Any], list[Pointer]], str]]] = {}
+"""By an operator's name, such as "ogive::recurrent": a header of this folder, and what writes its C++ statement.
+
+The writer gets the arguments (in the schema's order, defaults filled in, a `Pointer` for each tensor) and the outputs.
+The statement must fill every output, change no input and be safe to run on several threads.
+"""
 
 
 def _transposed(matrix: Strided) -> Strided:

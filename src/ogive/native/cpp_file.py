@@ -7,8 +7,7 @@ from ogive.native.arena import lay_out
 from ogive.native.expressions import C_TYPES, Buffer
 from ogive.native.kernels import Kernel
 from ogive.native.loops import plan
-from ogive.native.ordering import Nest
-from ogive.native.statements import Code, Statement, Strided
+from ogive.native.statements import Code, Loop, Statement, Strided
 
 
 @dataclass(frozen=True)
@@ -31,7 +30,7 @@ def write_cpp(statements: list[Statement]) -> CppFile:
             base = f"arguments[{arguments.setdefault(root, len(arguments))}]"
         return f"({C_TYPES.get(tensor.dtype, 'char')}*)({base} + {tensor.offset * tensor.dtype.itemsize})"
 
-    def calls(nests: list[Nest]) -> str:
+    def calls(nests: list[Loop]) -> str:
         texts = []
         for kernel in map(Kernel, nests):
             name = functions.setdefault(kernel.text, f"loop{len(functions)}")

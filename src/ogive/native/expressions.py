@@ -46,6 +46,10 @@ class Buffer:
         return root, offset + self.inside[1]
 
 
+def _operator(op: str, reflected: bool = False) -> Callable[[Expr, Operand], Expr]:
+    return (lambda e, other: apply(op, other, e)) if reflected else (lambda e, other: apply(op, e, other))
+
+
 class Expr:
     """A node of a formula. `data` is a constant's value, an axis's label and size, a buffer, or a sum's factors."""
 
@@ -62,23 +66,13 @@ class Expr:
         """At how many points of its axes the formula must be computed."""
         return math.prod(axis.data[1] for axis in self.axes)
 
-    def __add__(self, other: Operand) -> Expr:
-        return apply("add", self, other)
-
-    def __sub__(self, other: Operand) -> Expr:
-        return apply("sub", self, other)
-
-    def __rsub__(self, other: Operand) -> Expr:
-        return apply("sub", other, self)
-
-    def __mul__(self, other: Operand) -> Expr:
-        return apply("mul", self, other)
-
-    def __truediv__(self, other: Operand) -> Expr:
-        return apply("div", self, other)
-
-    def __rtruediv__(self, other: Operand) -> Expr:
-        return apply("div", other, self)
+    __add__ = __radd__ = _operator("add")
+    __mul__ = __rmul__ = _operator("mul")
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", reflected=True)
+    __truediv__, __rtruediv__ = _operator("div"), _operator("div", reflected=True)
+    __lt__, __gt__ = _operator("lt"), _operator("lt", reflected=True)
+    __le__, __ge__ = _operator("le"), _operator("le", reflected=True)
+    __and__, __or__ = _operator("and"), _operator("or")
 
     def __floordiv__(self, divisor: int) -> Expr:
         return _quotient(self, divisor)
@@ -89,34 +83,12 @@ class Expr:
     def __neg__(self) -> Expr:
         return self * -1
 
-    def __lt__(self, other: Operand) -> Expr:
-        return apply("lt", self, other)
-
-    def __le__(self, other: Operand) -> Expr:
-        return apply("le", self, other)
-
-    def __gt__(self, other: Operand) -> Expr:
-        return apply("lt", other, self)
-
-    def __ge__(self, other: Operand) -> Expr:
-        return apply("le", other, self)
-
-    def __and__(self, other: Operand) -> Expr:
-        return apply("and", self, other)
-
-    def __or__(self, other: Operand) -> Expr:
-        return apply("or", self, other)
-
-    __radd__, __rmul__ = __add__, __mul__
-
 
 Operand = Expr | float
 _KNOWN: dict[tuple[Any, ...], Expr] = {}
 _MOST_ROWS = 2**40
 _COMPARISONS = ("lt", "le", "eq", "ne")
-_FOLDS: dict[str, Callable[..., Any]] = {
-    name: getattr(operator, name) for name in ("add", "sub", "mul", *_COMPARISONS)
-} | {"and": operator.and_, "or": operator.or_}
+_FOLDS = {name: getattr(operator, f"__{name}__") for name in ("add", "sub", "mul", "and", "or", *_COMPARISONS)}
 
 
 def forget() -> None:
@@ -158,9 +130,8 @@ def _bounds(e: Expr) -> tuple[float, float]:
 
 
 def const(value: float, dtype: torch.dtype = INT) -> Expr:
-    return node(
-        "const", (), dtype, float(value) if dtype.is_floating_point else (bool if dtype is BOOL else int)(value)
-    )
+    kind = float if dtype.is_floating_point else bool if dtype is BOOL else int
+    return node("const", (), dtype, kind(value))
 
 
 def axis(label: Any, size: int) -> Expr:
@@ -236,8 +207,8 @@ def cast(e: Operand, dtype: torch.dtype) -> Expr:
     return apply("ne", e, 0) if dtype is BOOL else node("cast", (e,), dtype)
 
 
-def _alike(operands: Sequence[Operand], otherwise: torch.dtype = FLOAT) -> list[Expr]:
-    dtype = next((x.dtype for x in operands if isinstance(x, Expr)), otherwise)
+def _alike(operands: Sequence[Operand]) -> list[Expr]:
+    dtype = next((x.dtype for x in operands if isinstance(x, Expr)), FLOAT)
     return [cast(x, dtype) for x in operands]
 
 

@@ -5,22 +5,9 @@ import struct
 
 import torch
 
-from ogive.native.expressions import (
-    BOOL,
-    C_TYPES,
-    FLOAT,
-    INT,
-    Buffer,
-    Expr,
-    checked,
-    const,
-    linear,
-    load,
-    stride_along,
-    terms,
-)
-from ogive.native.ordering import LANES, VECTOR_TYPES, Nest, blanked_run, is_vector
-from ogive.native.statements import Store, Strided
+from ogive.native.expressions import BOOL, C_TYPES, FLOAT, INT, Buffer, Expr, const, linear, stride_along, terms
+from ogive.native.ordering import LANES, VECTOR_TYPES, blanked_run, is_vector
+from ogive.native.statements import Loop, Store, Strided
 
 _MOST_UNROLLED_LINES = 36
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^"}
@@ -60,8 +47,8 @@ def _operation(op: str, args: list[str]) -> str:
 class Kernel:
     """`text` is the function's parameters and body. It returns true if an index is out of range."""
 
-    def __init__(self, nest: Nest) -> None:
-        self.loop, self.vector = nest.loop, nest.vector
+    def __init__(self, loop: Loop) -> None:
+        self.loop, self.vector = loop, loop.vector
         self.depths = {axis: depth + 1 for depth, axis in enumerate(self.loop.axes)}
         self.before: list[list[str]] = [[] for _ in range(len(self.depths) + 1)]
         self.after: list[list[str]] = [[] for _ in self.before]
@@ -154,9 +141,9 @@ class Kernel:
             case "load" if stride_along(e.args[0], along) == 1:
                 return f"load({self._address(e.data, e.dtype, e.args[0])}, lanes)"
             case "load" if parts := blanked_run(e, along):
-                condition, run, blank, size = parts
+                condition, *scalars = parts
                 operands = [self._operand(condition), self._address(e.data, e.dtype, const(0))]
-                operands += map(self._scalar, (run, size, load(e.data, checked(blank, size), e.dtype)))
+                operands += map(self._scalar, scalars)
                 return f"load_where({', '.join(operands)}, lanes, failed)"
             case "load":
                 varying = linear((term, f) for term, f in terms(e.args[0])[0].items() if along in term.axes)

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 from ogive.native import expressions as ex
 from ogive.native.expressions import INT, Expr, const, stride_along, terms, walk
-from ogive.native.ordering import Nest, ordered
+from ogive.native.ordering import ordered
 from ogive.native.statements import Loop, Store
 
 _MOST_PIECES = 48
 
 
-def plan(loop: Loop) -> tuple[list[Nest], list[Nest]]:
+def plan(loop: Loop) -> tuple[list[Loop], list[Loop]]:
     """The nests that do a loop's work, and those that redo it if the first meet a window that is not all in range."""
     pieces = _split(loop, _MOST_PIECES)
     repeatable = loop.fresh and set(loop.reads).isdisjoint(loop.writes)

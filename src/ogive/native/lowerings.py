@@ -9,10 +9,10 @@ import torch
 from ogive.native import expressions as ex
 from ogive.native.calls import matrix_product
 from ogive.native.expressions import BOOL, C_TYPES, FLOAT, INT, Expr, Shape, axes_of, cast, const, where
-from ogive.native.memory import Memory, loop
+from ogive.native.memory import Memory
 from ogive.native.pointwise import FORMULAS, PREDICATES, maximum, minimum
-from ogive.native.statements import Code, Store
-from ogive.native.trace import Op, View, dense_strides, look_up, name_of
+from ogive.native.statements import Code, Store, dense_position, loop
+from ogive.native.trace import Op, View, look_up, name_of
 from ogive.system.torch_private import Operator, schema_of
 
 # Takes the memory, the call, and the call's arguments. Gives the result's formula, or None if it stored the result.
@@ -68,13 +68,9 @@ def _fill(memory: Memory, op: Op, *args: Any, **_: Any) -> Expr:
 
 
 @_lowers("zero zeros zeros_like new_zeros empty empty_like new_empty empty_strided new_empty_strided empty_permuted")
-def _zeros(memory: Memory, op: Op, *args: Any, **_: Any) -> Expr:
-    return const(0, op.out.dtype)
-
-
 @_lowers("ones ones_like new_ones")
-def _ones(memory: Memory, op: Op, *args: Any, **_: Any) -> Expr:
-    return const(1, op.out.dtype)
+def _zeros_or_ones(memory: Memory, op: Op, *args: Any, **_: Any) -> Expr:
+    return const("ones" in name_of(op.func), op.out.dtype)
 
 
 @_lowers("arange")
@@ -87,8 +83,7 @@ def _arange(memory: Memory, op: Op, *ends: Any, **_: Any) -> Expr:
 @_lowers("uniform.default")
 def _uniform(memory: Memory, op: Op, key: View) -> Expr:
     seed = ex.node("seed", (memory.read(key), const(op.draw or 0)), INT)
-    position = ex.linear(zip(axes_of(op.out.shape), dense_strides(op.out.shape), strict=True))
-    return ex.node("uniform", (seed, position), FLOAT)
+    return ex.node("uniform", (seed, dense_position(op.out.shape)), FLOAT)
 
 
 @_lowers("flip")

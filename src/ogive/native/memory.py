@@ -4,46 +4,12 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from ogive.native.expressions import (
-    INT,
-    Buffer,
-    Expr,
-    Shape,
-    axes_of,
-    axis,
-    cast,
-    checked,
-    const,
-    linear,
-    load,
-    substitute,
-    terms,
-    walk,
-)
-from ogive.native.statements import Code, Loop, Statement, Store, Strided, cost
+from ogive.native.expressions import INT, Buffer, Expr, Shape, axes_of, cast, checked, const, load, substitute, walk
+from ogive.native.statements import Loop, Statement, Store, Strided, as_strided, cost, dense_position, loop
 from ogive.native.trace import Storage, Trace, View, dense_strides
 
 _STORE_COST = 3  # of writing a value and reading it back
 _LARGEST_FORMULA = 160
-
-
-def loop(shape: Sequence[int], *stores: Store, combine: str | None = None, fresh: bool = True) -> Loop:
-    return Loop(tuple(a for a in axes_of(shape) if a.axes), stores, combine, fresh)
-
-
-def as_strided(value: Expr, shape: Shape) -> Strided | None:
-    """The memory that a formula merely reads, if that is all it does."""
-    if value.op != "load":
-        return None
-    factors, offset = terms(value.args[0])
-    strides = tuple(factors.pop(a, 0) for a in axes_of(shape))
-    return None if factors else Strided(value.data, value.dtype, shape, strides, offset)
-
-
-def is_dense(tensor: Strided) -> bool:
-    return tensor.position() is linear(
-        zip(axes_of(tensor.shape), dense_strides(tensor.shape), strict=True), tensor.offset
-    )
 
 
 class Memory:
@@ -80,7 +46,7 @@ class Memory:
                 self.fixed_rows.add(storage.buffer.name)
         if view.dtype != storage.dtype:
             self.realise(storage)
-        flat = linear(zip(axes_of(view.shape) if index is None else index, view.strides, strict=True), view.offset)
+        flat = self.place(view).position(index)
         if storage not in self.pending:
             return load(self.home(storage), flat, view.dtype)
         shape, value = self.pending[storage]
@@ -117,8 +83,7 @@ class Memory:
 
     def update(self, view: View, index: Sequence[Expr], shape: Shape, value: Expr, combine: str | None = None) -> None:
         """Change a tensor in place at `index`, for each point of `shape`."""
-        flat = linear(zip(index, view.strides, strict=True), view.offset)
-        buffer = self.home(view.storage)
+        buffer, flat = self.home(view.storage), self.place(view).position(index)
         scattered = bool(flat.buffers)
         if buffer in flat.buffers:
             flat = self.copy(flat, shape).element()
@@ -142,7 +107,7 @@ class Memory:
     def _write_back(self, storages: list[Storage]) -> None:
         """One loop that moves pending storages of one shape into their buffers."""
         shape = self.pending[storages[0]][0]
-        flat = linear(zip(axes_of(shape), dense_strides(shape), strict=True))
+        flat = dense_position(shape)
         stores = []
         for storage in storages:
             if any(_reads_elsewhere(self.pending[storage][1], self.home(other), flat) for other in storages):
@@ -166,8 +131,7 @@ class Memory:
         """Compute a pending storage now, so that its formula becomes a load."""
         if storage in self.pending:
             shape, value = self.pending[storage]
-            copy = self.copy(value, shape)
-            self.pending[storage] = shape, copy.element()
+            self.pending[storage] = shape, self.copy(value, shape).element()
 
     def strided(self, view: View, dense: bool = False) -> Strided:
         """A tensor in memory, for code that takes a pointer."""
@@ -175,7 +139,7 @@ class Memory:
         if found is None and view.size >= view.storage.size:
             self.realise(view.storage)
             found = as_strided(self.read(view), view.shape)
-        return found if found and (is_dense(found) or not dense) else self.copy(self.read(view), view.shape)
+        return found if found and (found.is_dense or not dense) else self.copy(self.read(view), view.shape)
 
     def laid_out(self, view: View) -> Strided:
         """A tensor in memory with the strides that it had when traced, which some of torch's kernels rely on."""
@@ -186,7 +150,7 @@ class Memory:
             return self.strided(view, dense=True)
         shape, value = self.pending[view.storage]
         found = as_strided(value, shape)
-        if not (found and is_dense(found) and view.dtype == view.storage.dtype):
+        if not (found and found.is_dense and view.dtype == view.storage.dtype):
             found = self.copy(value, shape)
         return Strided(found.buffer, view.dtype, view.shape, view.strides, found.offset + view.offset)
 
@@ -198,10 +162,9 @@ class Memory:
             statement = loop(part.shape, Store(whole, target.position(), cast(value, view.dtype)))
             self.statements.append(statement)
             source = as_strided(cast(value, view.dtype), part.shape)
-            if source and is_dense(source) and is_dense(target) and source.buffer.size == part.size:
+            if source and source.is_dense and target.is_dense and source.buffer.size == part.size:
                 self.pieces.append((statement, source.buffer, target))
-        flat = axis(-1, whole.size)
-        self.pending[view.storage] = (whole.size,), load(whole, flat)
+        self.pending[view.storage] = (whole.size,), load(whole, axes_of([whole.size])[0])
 
     def finish(self) -> list[Statement]:
         """Store the member's new state, and drop the statements that it does not depend on."""
@@ -237,7 +200,7 @@ def _reads_elsewhere(value: Expr, buffer: Buffer, offset: Expr | None) -> bool:
 
 def _needed(statements: list[Statement]) -> list[Statement]:
     needed: set[Buffer] = set()
-    kept: list[Loop | Code] = []
+    kept: list[Statement] = []
     for statement in reversed(statements):
         if any(buffer.group == "own" or buffer.root()[0] in needed for buffer in statement.writes):
             needed.update(buffer.root()[0] for buffer in statement.reads)

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from ogive.native.expressions import BOOL, FLOAT, INT, Expr, stride_along, terms, walk
+from ogive.native.expressions import BOOL, FLOAT, INT, Expr, checked, load, stride_along, terms, walk
 from ogive.native.pointwise import VECTOR_FUNCTIONS
 from ogive.native.statements import Loop, own_cost
 
@@ -12,14 +12,6 @@ LANES = 16  # for estimates only; the C++ uses the machine's own number
 VECTOR_TYPES = {FLOAT: "Floats", BOOL: "Mask", INT: "Longs"}
 _VECTOR_OPS = {*VECTOR_FUNCTIONS, "add", "sub", "mul", "div", "maximum", "minimum", "where", "and", "or", "xor", "not"}
 _VECTOR_OPS |= {"lt", "le", "eq", "ne", "axis", "sum", "checked"}
-
-
-@dataclass(frozen=True)
-class Nest:
-    """A loop with its axes in their final order, outermost first."""
-
-    loop: Loop
-    vector: Expr | None = None
 
 
 def is_vector(e: Expr, along: Expr) -> bool:
@@ -41,22 +33,23 @@ def is_vector(e: Expr, along: Expr) -> bool:
 
 
 def blanked_run(e: Expr, along: Expr) -> tuple[Expr, Expr, Expr, Expr] | None:
-    """The condition, run, blank and size of a load at `where(condition, run, blank)`, the run being consecutive."""
+    """Of a load at `where(condition, consecutive run, blank)`: the condition, run, size, and value at the blank."""
     index = e.args[0]
     if e.op != "load" or index.op != "checked" or index.args[0].op != "where":
         return None
-    condition, run, blank = index.args[0].args
-    return (condition, run, blank, index.args[1]) if blank.op == "const" and stride_along(run, along) == 1 else None
+    (condition, run, blank), size = index.args[0].args, index.args[1]
+    is_run = blank.op == "const" and stride_along(run, along) == 1
+    return (condition, run, size, load(e.data, checked(blank, size), e.dtype)) if is_run else None
 
 
-def ordered(loop: Loop, vectorise: bool = True) -> Nest:
+def ordered(loop: Loop, vectorise: bool = True) -> Loop:
     vectors = [axis for axis in loop.axes[::-1] if vectorise and _can_store_vectors(loop, axis)]
     choices = []
     for vector in [*vectors, None]:
         work = _work(loop, vector)
         choices += [(_cycles(loop, axes, vector, work), axes, vector) for axes in _orders(loop, vector)]
     _, axes, vector = min(choices, key=lambda choice: choice[0])
-    return Nest(replace(loop, axes=axes), vector)
+    return replace(loop, axes=axes, vector=vector)
 
 
 def _can_store_vectors(loop: Loop, along: Expr) -> bool:

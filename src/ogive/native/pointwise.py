@@ -5,14 +5,16 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import torch
+
 from ogive.native.expressions import BOOL, INT, Expr, Operand, apply, cast, where
 
 Formula = Callable[..., Any]
 VECTOR_FUNCTIONS = "abs sqrt exp expm1 log log1p sin cos tanh erf sigmoid floor ceil trunc rint".split()  # noqa: SIM905
 SCALAR_FUNCTIONS = "tan asin acos atan atan2 sinh cosh asinh acosh atanh erfc lgamma hypot".split()  # noqa: SIM905
-exp, log, log1p, sqrt, tanh, erf, magnitude, maximum, minimum, equal = (
+exp, log, log1p, sqrt, sigmoid, erf, magnitude, maximum, minimum, equal = (
     functools.partial(apply, op)
-    for op in ("exp", "log", "log1p", "sqrt", "tanh", "erf", "abs", "maximum", "minimum", "eq")
+    for op in ("exp", "log", "log1p", "sqrt", "sigmoid", "erf", "abs", "maximum", "minimum", "eq")
 )
 _GELU_SCALE, _GELU_CUBE = math.sqrt(2 / math.pi), 0.044715
 
@@ -24,10 +26,6 @@ def _clamp(x: Expr, low: Operand | None = None, high: Operand | None = None) -> 
 
 def _sign(x: Expr) -> Expr:
     return cast(x > 0, x.dtype) - cast(x < 0, x.dtype)
-
-
-def _sigmoid(x: Expr) -> Expr:
-    return apply("sigmoid", x)
 
 
 def _power(x: Expr, exponent: Expr) -> Any:
@@ -48,11 +46,8 @@ def _divide(x: Expr, y: Expr, rounding_mode: str | None = None) -> Any:
         return apply("rint", (x - _remainder(x, y)) / y)
     if x.dtype.is_floating_point:
         return apply("trunc", x / y)
-    return (
-        x // y.data
-        if x.dtype is INT and y.op == "const" and y.data > 0 and rounding_mode == "floor"
-        else NotImplemented
-    )
+    is_simple = x.dtype is INT and y.op == "const" and y.data > 0 and rounding_mode == "floor"
+    return x // y.data if is_simple else NotImplemented
 
 
 def _remainder(x: Expr, y: Expr) -> Any:
@@ -80,16 +75,13 @@ def _lerp(start: Expr, end: Expr, weight: Expr) -> Expr:
 def _nan_to_num(x: Expr, nan: Any = None, posinf: Any = None, neginf: Any = None) -> Expr:
     if not x.dtype.is_floating_point:
         return x
-    largest = 3.4028234663852886e38 if x.dtype.itemsize == 4 else 1.7976931348623157e308
-    x = where(equal(x, x), x, nan or 0)
-    return where(
-        equal(x, math.inf), posinf or largest, where(equal(x, -math.inf), neginf or cast(-largest, x.dtype), x)
-    )
+    x, largest = where(equal(x, x), x, nan or 0), cast(torch.finfo(x.dtype).max, x.dtype)
+    return where(equal(x, math.inf), posinf or largest, where(equal(x, -math.inf), neginf or -largest, x))
 
 
 def _gelu_gate(x: Expr, approximate: str) -> Expr:
     if approximate == "tanh":
-        return _sigmoid(2 * _GELU_SCALE * (x + _GELU_CUBE * x * x * x))
+        return sigmoid(2 * _GELU_SCALE * (x + _GELU_CUBE * x * x * x))
     return 0.5 + 0.5 * erf(x * math.sqrt(0.5))
 
 
@@ -170,13 +162,13 @@ FORMULAS: dict[str, Formula] = {op: _function(op) for op in VECTOR_FUNCTIONS + S
     "sigmoid_backward": lambda gradient, y: gradient * (1 - y) * y,
     "tanh_backward": lambda gradient, y: gradient * (1 - y * y),
     "softplus": lambda x, beta, limit: where(x * beta > limit, x, log1p(exp(x * beta)) / beta),
-    "softplus_backward": lambda gradient, x, beta, limit: gradient * where(x * beta > limit, 1, _sigmoid(x * beta)),
-    "silu": lambda x: x * _sigmoid(x),
-    "silu_backward": lambda gradient, x: gradient * _sigmoid(x) * (1 + x * (1 - _sigmoid(x))),
+    "softplus_backward": lambda gradient, x, beta, limit: gradient * where(x * beta > limit, 1, sigmoid(x * beta)),
+    "silu": lambda x: x * sigmoid(x),
+    "silu_backward": lambda gradient, x: gradient * sigmoid(x) * (1 + x * (1 - sigmoid(x))),
     "gelu": lambda x, approximate="none": x * _gelu_gate(x, approximate),
     "gelu_backward": _gelu_backward,
     "mish": lambda x: x * _mish_gate(x),
-    "mish_backward": lambda g, x: g * (_mish_gate(x) + x * _sigmoid(x) * (1 - _mish_gate(x) * _mish_gate(x))),
+    "mish_backward": lambda g, x: g * (_mish_gate(x) + x * sigmoid(x) * (1 - _mish_gate(x) * _mish_gate(x))),
 }
 
 # These work in the common type of their arguments, not in the type of their result.

@@ -39,13 +39,9 @@ def uniform_numbers(seed: int, shape: Sequence[int]) -> Tensor:
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
     """Run one of torch's own samplers from a seed, and leave its generator as it was."""
-    with _GENERATOR_LOCK:
-        state = torch.default_generator.get_state()
+    with _GENERATOR_LOCK, torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        try:
-            yield
-        finally:
-            torch.default_generator.set_state(state)
+        yield
 
 
 def is_random(func: Operator) -> bool:
@@ -77,11 +73,11 @@ def from_uniform(func: Operator, args: Sequence[Any], kwargs: dict[str, Any], un
 
 
 class KeyedMode(DispatchMode):
-    """Numbers the draws of the code that runs inside it."""
+    """A context in which eager torch code on the CPU draws what a compiled step draws for `key`."""
 
-    def __init__(self, key: int) -> None:
+    def __init__(self, key: int | Tensor) -> None:
         super().__init__()
-        self.key, self.draws = key, 0
+        self.key, self.draws = int(key), 0
 
     def next_seed(self) -> int:
         self.draws += 1
@@ -98,8 +94,3 @@ class KeyedMode(DispatchMode):
             return result
         with seeded(self.next_seed()):
             return func(*args, **kwargs)
-
-
-def keyed_randomness(key: int | Tensor) -> KeyedMode:
-    """A context in which eager torch code on the CPU draws what a compiled step draws for `key`."""
-    return KeyedMode(int(key))

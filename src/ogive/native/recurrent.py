@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 
 from ogive.native import toolchain
-from ogive.native.direct import DIRECT, Pointer
+from ogive.native.calls import DIRECT, Pointer
 
 _BLOCK, _KEPT = 32, 5  # as in recurrent.h
 _FORWARD, _BACKWARD = "ogive::recurrent", "ogive::recurrent_backward"
@@ -41,7 +41,7 @@ def _layer_type(w_x_shape: Sequence[int], w_h_shape: Sequence[int]) -> str:
 
 
 @functools.cache
-def build_kernels(layer_type: str) -> tuple[Callable[..., None], Callable[..., None]] | str:
+def build_kernels(layer_type: str) -> list[Callable[..., None]] | str:
     """The forward and backward functions, or why they cannot be built."""
     source = f"""
         #include "recurrent.h"
@@ -54,12 +54,8 @@ def build_kernels(layer_type: str) -> tuple[Callable[..., None], Callable[..., N
         library = toolchain.build(source)
     except toolchain.NotCompilable as error:
         return str(error)
-
-    def function(name: str, pointers: int) -> Callable[..., None]:
-        signature = ctypes.CFUNCTYPE(None, *[ctypes.c_ssize_t] * 3, *[ctypes.c_void_p] * pointers)
-        return signature.in_dll(library, name)
-
-    return function("forward", 9), function("backward", 14)
+    sizes, pointers = [ctypes.c_ssize_t] * 3, {"forward": 9, "backward": 14}
+    return [ctypes.CFUNCTYPE(None, *sizes, *[ctypes.c_void_p] * n).in_dll(library, f) for f, n in pointers.items()]
 
 
 def why_unavailable(w_x: Tensor, w_h: Tensor) -> str | None:

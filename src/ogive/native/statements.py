@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import torch
 
-from ogive.native.expressions import Buffer, Expr, Shape, axes_of, linear, load, substitute, walk
+from ogive.native.expressions import Buffer, Expr, Shape, axes_of, linear, load, substitute, terms, walk
 from ogive.native.pointwise import SCALAR_FUNCTIONS
+from ogive.native.trace import dense_strides
 
 # Rough cycles for one vector of each operation; the rest count as a half.
 _COSTS = {"const": 0, "axis": 0, "sum": 0, "load": 1, "checked": 1, "div": 8, "sqrt": 10, "uniform": 8, "log1p": 24}
@@ -23,6 +24,10 @@ def cost(e: Expr, size: int) -> float:
     return sum(own_cost(part) * part.size for part in walk(e)) / size
 
 
+def dense_position(shape: Shape) -> Expr:
+    return linear(zip(axes_of(shape), dense_strides(shape), strict=True))
+
+
 @dataclass(frozen=True)
 class Strided:
     """A tensor that exists in memory."""
@@ -35,6 +40,10 @@ class Strided:
 
     def position(self, index: Sequence[Expr] | None = None) -> Expr:
         return linear(zip(axes_of(self.shape) if index is None else index, self.strides, strict=True), self.offset)
+
+    @property
+    def is_dense(self) -> bool:
+        return self.position() is dense_position(self.shape) + self.offset
 
     def element(self) -> Expr:
         return load(self.buffer, self.position(), self.dtype)
@@ -62,6 +71,7 @@ class Loop:
     stores: tuple[Store, ...]
     combine: str | None = None
     fresh: bool = True
+    vector: Expr | None = None  # chosen by `ordered`, which also puts the axes in their final order, outermost first
 
     @property
     def formulas(self) -> list[Expr]:
@@ -95,3 +105,16 @@ class Code:
 
 
 Statement = Loop | Code
+
+
+def loop(shape: Sequence[int], *stores: Store, combine: str | None = None, fresh: bool = True) -> Loop:
+    return Loop(tuple(a for a in axes_of(shape) if a.axes), stores, combine, fresh)
+
+
+def as_strided(value: Expr, shape: Shape) -> Strided | None:
+    """The memory that a formula merely reads, if that is all it does."""
+    if value.op != "load":
+        return None
+    factors, offset = terms(value.args[0])
+    strides = tuple(factors.pop(a, 0) for a in axes_of(shape))
+    return None if factors else Strided(value.data, value.dtype, shape, strides, offset)

@@ -9,6 +9,7 @@ import shlex
 import shutil
 import subprocess
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 from ogive.system.cache import cache_folder
@@ -52,10 +53,8 @@ def build(source: str) -> ctypes.CDLL:
     command = [*compiler(), *_FLAGS, *tuning_flags()]
     key = hashlib.sha256("\0".join([*command, _machine(), source]).encode()).hexdigest()[:32]
     library = cache_folder() / f"{key}.so"
-    try:
+    with suppress(OSError):  # absent or damaged
         return ctypes.CDLL(str(library))
-    except OSError:  # absent or damaged
-        pass
     try:
         with tempfile.TemporaryDirectory(dir=library.parent) as scratch:
             code, built = Path(scratch, "code.cpp"), Path(scratch, "code.so")

@@ -1,8 +1,7 @@
 """Runs a step once, on copies of its arguments, and records the operators that reach torch's kernels."""
 
 import ctypes
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -46,30 +45,23 @@ def trace_step(step: Step, own: Tensors, shared: Tensors, each: Tensors) -> Trac
         "shared": {name: tensor_at(t.data_ptr(), t.numel(), t.dtype).view(t.shape) for name, t in shared.items()},
         "each": {name: t[0, 0].detach().clone(memory_format=dense) for name, t in each.items()},
     }
-    tracer = _Tracer(int(groups["each"].get("key", 0)))
+    tracer = _Tracer(groups["each"].get("key", 0))
     for group, tensors in groups.items():
         for name, tensor in tensors.items():
             tracer.trace.arguments[group, name] = tracer.adopt(tensor, group, name)
-    try:
-        with _unvalidated_distributions(), _HostReads(), tracer:
+    validated = distributions_validate()
+    try:  # The checks of distributions branch on values. A bad argument still shows, as a loss that is not a number.
+        Distribution.set_default_validate_args(False)
+        with _HostReads(), tracer:
             step(*groups.values())
     except (NotCompilable, IndexError):
         raise
     except Exception as error:
         reason = next(iter(str(error).splitlines()), "")
         raise NotCompilable(f"the step could not be traced ({type(error).__name__}: {reason})") from error
-    return tracer.trace
-
-
-@contextmanager
-def _unvalidated_distributions() -> Iterator[None]:
-    """Their checks branch on values. A bad argument still shows, as a loss that is not a number."""
-    before = distributions_validate()
-    Distribution.set_default_validate_args(False)
-    try:
-        yield
     finally:
-        Distribution.set_default_validate_args(before)
+        Distribution.set_default_validate_args(validated)
+    return tracer.trace
 
 
 class _HostReads(TorchFunctionMode):
@@ -89,7 +81,7 @@ class _HostReads(TorchFunctionMode):
 
 
 class _Tracer(KeyedMode):
-    def __init__(self, key: int) -> None:
+    def __init__(self, key: int | Tensor) -> None:
         super().__init__(key)
         self.trace = Trace()
         self.storages: dict[int, Storage] = {}
@@ -168,11 +160,10 @@ class _Tracer(KeyedMode):
         op = Op(func, [], {}, [], grad_enabled=torch.is_grad_enabled())
         for position, argument in enumerate(schema_of(func).arguments):
             value = args[position] if position < len(args) else kwargs.get(argument.name, argument.default_value)
-            if argument.kwarg_only:
-                if argument.name in kwargs:
-                    op.kwargs[argument.name] = self.describe(value)
-            else:
+            if not argument.kwarg_only:
                 op.args.append(self.describe(value))
+            elif argument.name in kwargs:
+                op.kwargs[argument.name] = self.describe(value)
             if argument.alias_info and argument.alias_info.is_write:
                 op.mutated += [view for view in views_in(self.describe(value)) if view.size]
         if any(view.storage.group in ("shared", "each", "constant") for view in op.mutated):

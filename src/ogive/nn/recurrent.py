@@ -45,12 +45,9 @@ class OwnKernel(TorchFunctionMode):
             return func(*args, **(kwargs or {}))
         if args[0].is_cpu and torch.is_autocast_enabled("cpu"):  # many processors have no bfloat16 recurrence
             with torch.autocast("cpu", enabled=False):
-                return self.__torch_function__(func, types, pytree.tree_map_only(Tensor, _full_precision, args))
+                args = pytree.tree_map_only(Tensor, lambda x: x.float() if x.is_floating_point() else x, args)
+                return self.__torch_function__(func, types, args)
         return _layers(*args) if _applies(*args) else func(*args)
-
-
-def _full_precision(tensor: Tensor) -> Tensor:
-    return tensor.float() if tensor.is_floating_point() else tensor
 
 
 def _applies(x: Tensor, state: Tensor | Sequence[Tensor], weights: Sequence[Tensor], biased: Any, *_: Any) -> bool:
@@ -77,18 +74,9 @@ def _say_once(reason: str) -> None:
     warn(f"Recurrent layers use torch's slower kernel, because {reason}.")
 
 
-def _layers(
-    x: Tensor,
-    state: Tensor | Sequence[Tensor],
-    weights: Sequence[Tensor],
-    biased: bool,
-    depth: int,
-    dropout: float,
-    training: bool,
-    bidirectional: bool,
-    batch_first: bool,
-) -> tuple[Tensor, ...]:
+def _layers(x: Tensor, state: Tensor | Sequence[Tensor], weights: Sequence[Tensor], *layout: Any) -> tuple[Tensor, ...]:
     """`torch.lstm` or `torch.gru`, whose arguments and results these are."""
+    biased, depth, dropout, training, bidirectional, batch_first = layout
     starts = state if isinstance(state, Tensor) else torch.cat(list(state), -1)
     each, hidden = 4 if biased else 2, weights[1].shape[1]
     no_biases = [] if biased else [x.new_zeros(len(weights[0]))] * 2
