@@ -28,13 +28,10 @@ def from_array(array: np.ndarray, name: str = "the array") -> RawTable:
         return RawTable(name, column_names(name, fields), len(array), lambda at: _from_numpy(array[fields[at]]))
     if array.ndim not in (1, 2) or array.dtype.kind in "cV":
         raise OgiveError(f"{name} must be a matrix of real numbers, but is {array.dtype} of shape {array.shape}.")
+    array = np.asarray(np.ma.filled(array.astype(float), np.nan) if isinstance(array, np.ma.MaskedArray) else array)
     matrix = array[:, None] if array.ndim == 1 else array
-    if isinstance(matrix, np.ma.MaskedArray):
-        matrix = np.ma.filled(matrix.astype(float), np.nan)
-    matrix = np.asarray(matrix)
-    return RawTable(
-        name, column_names(name, range(matrix.shape[1])), len(matrix), lambda at: _from_numpy(matrix[:, at])
-    )
+    names = column_names(name, range(matrix.shape[1]))
+    return RawTable(name, names, len(matrix), lambda at: _from_numpy(matrix[:, at]))
 
 
 def from_pandas(frame: Any) -> RawTable:

@@ -50,15 +50,11 @@ def _open(source: Any, options: ReadOptions) -> RawTable:
     try:
         return _open_path(path, options)
     except FileNotFoundError:
-        raise OgiveError(f"{path} does not exist.{_nearest_file(path)}") from None
+        near = difflib.get_close_matches(path.name, [file.name for file in path.parent.glob("*")], n=1, cutoff=0.75)
+        advice = f' Did you mean "{path.with_name(near[0])}"?' if near else ""
+        raise OgiveError(f"{path} does not exist.{advice}") from None
     except OSError as error:
         raise OgiveError(f"could not read {path}: {error.strerror or error}.") from error
-
-
-def _nearest_file(path: Path) -> str:
-    names = [file.name for file in path.parent.glob("*")]
-    near = difflib.get_close_matches(path.name, names, n=1, cutoff=0.75)
-    return f' Did you mean "{path.with_name(near[0])}"?' if near else ""
 
 
 def _open_path(path: Path, options: ReadOptions) -> RawTable:
@@ -66,8 +62,7 @@ def _open_path(path: Path, options: ReadOptions) -> RawTable:
     if path.is_dir():
         return _stored.read_folder(name, path.absolute())
     if path.is_file():
-        with path.open("rb") as stream:
-            magic = stream.read(8)
+        magic = _stored.first_bytes(path)
         if magic.startswith(_stored.PARQUET) or (magic.startswith(b"PAR1") and path.suffix == ".parquet"):
             return _stored.read_parquet(name, path.absolute())
         if magic.startswith(_stored.NUMPY):
@@ -94,4 +89,6 @@ def _open_content(name: str, content: bytes, options: ReadOptions) -> RawTable:
         raise OgiveError(f"{name} is a web page or XML, and not a table. Download or save it again as CSV or xlsx.")
     if content.startswith(b"version https://git-lfs"):
         raise OgiveError(f"{name} is only a Git LFS pointer to the data. Fetch the data with: git lfs pull")
-    return _stored.read_json(name, content) if _stored.is_json(content) else read_delimited(name, content, options)
+    if _stored.JSON.match(content[:4096]):
+        return _stored.read_json(name, content)
+    return read_delimited(name, content, options)

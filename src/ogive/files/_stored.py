@@ -16,6 +16,8 @@ from ogive.files._frames import from_array, from_polars
 from ogive.files._raw import RawTable, column_names, reading
 
 PARQUET, ARROW, ARROW_STREAM, NUMPY = b"PAR1\x15", b"ARROW1\0\0", b"\xff\xff\xff\xff", b"\x93NUMPY"
+JSON = re.compile(rb'(?:\s*(?:#|//|```)[^\n]*\n)*\s*(\[\s*)?\{\s*("(?:[^"\\\n]|\\.)*"\s*:|\})')
+_SUFFIXES = (".parquet", ".parq", ".pq")
 _WIDE = 100
 _CELLS_AT_ONCE = 2**22
 
@@ -32,7 +34,7 @@ def read_folder(name: str, folder: Path) -> RawTable:
         for file in folder.rglob("*")
         if file.is_file()
         and not any(part.startswith((".", "_")) and "=" not in part for part in file.relative_to(folder).parts)
-        and (file.suffix.lower() in (".parquet", ".parq", ".pq") or (not file.suffix and _is_parquet(file)))
+        and (file.suffix.lower() in _SUFFIXES if file.suffix else first_bytes(file).startswith(PARQUET))
     ]
     if not files:
         raise OgiveError(f"{folder} is a folder with no Parquet files. Name a file, or a folder of Parquet files.")
@@ -57,9 +59,9 @@ def read_folder(name: str, folder: Path) -> RawTable:
         return _from_scan(name, pl.concat(scans, how="diagonal_relaxed"))
 
 
-def _is_parquet(file: Path) -> bool:
+def first_bytes(file: Path) -> bytes:
     with file.open("rb") as stream:
-        return stream.read(len(PARQUET)) == PARQUET
+        return stream.read(8)
 
 
 def _from_scan(name: str, scan: pl.LazyFrame) -> RawTable:
@@ -98,13 +100,6 @@ def read_numpy(name: str, file: Path | bytes) -> RawTable:
         if isinstance(file, bytes):
             return from_array(np.load(io.BytesIO(file), allow_pickle=False), name)
         return from_array(np.load(file, mmap_mode="r", allow_pickle=False), name)
-
-
-def is_json(content: bytes) -> bool:
-    return (
-        re.match(rb'(?:\s*(?:#|//|```)[^\n]*\n)*\s*(\[\s*)?\{\s*("(?:[^"\\\n]|\\.)*"\s*:|\})', content[:4096])
-        is not None
-    )
 
 
 def read_json(name: str, content: bytes) -> RawTable:
