@@ -62,9 +62,8 @@ def _begin(out: Path, request: Request, repeatable: bool) -> None:
     saved, directory = _read(out), request.composer.directory
     if request.value("resume") and not saved:
         raise OgiveError(f"{out} holds no sweep or backtest to resume. For a single run: ogive train resume=DIR.")
-    if not request.value("resume") and not (
-        repeatable and saved and _plan(saved["overrides"]) == _plan(request.overrides)
-    ):
+    is_repeated = repeatable and saved and _plan(saved["overrides"]) == _plan(request.overrides)
+    if not request.value("resume") and not is_repeated:
         if saved and not any(map(has_work, members(out))):
             _forget(out)
         refuse_if_used(out)
@@ -103,13 +102,9 @@ def carried_on(config: Config, folder: Path) -> Config:
     if not has_work(folder):
         return config
     saved, wanted = (folder / "config.yaml").read_text(encoding="utf-8"), config_text(folder, config)
-    if _but_for_out(saved) != _but_for_out(wanted):
+    if yaml.safe_load(saved) | {"out": None} != yaml.safe_load(wanted) | {"out": None}:
         raise OgiveError(f"{folder} holds a run with other settings. Choose another out=.")
     return config | {"resume": str(folder)}
-
-
-def _but_for_out(text: str) -> Config:
-    return yaml.safe_load(text) | {"out": None}
 
 
 def _settings(overrides: list[str]) -> dict[str, str]:

@@ -8,7 +8,7 @@ import sys
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -92,7 +92,8 @@ def held(folder: Path) -> Iterator[None]:
     except OSError as error:
         cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror
         raise OgiveError(f"out={folder} cannot be made a folder: {cause}. Choose another out=.") from error
-    with _locked(folder):
+    with ExitStack() as unlocking:
+        _lock(folder, unlocking)
         try:
             yield
         finally:
@@ -101,25 +102,17 @@ def held(folder: Path) -> Iterator[None]:
                     path.rmdir()
 
 
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
+def _lock(folder: Path, unlocking: ExitStack) -> None:
     """The folder itself is locked. filelock would leave a file of its own there, even after a refused run."""
-    if sys.platform == "win32":
-        yield
-        return
-    import fcntl
+    if sys.platform != "win32":
+        import fcntl
 
-    handle = os.open(folder, os.O_RDONLY)
-    try:
+        unlocking.callback(os.close, handle := os.open(folder, os.O_RDONLY))
         try:
             fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise OgiveError(f"another run is working in {folder}. Wait for it, or choose another out=.") from None
-        except OSError:  # some network file systems have no locks
-            pass
-        yield
-    finally:
-        os.close(handle)
+        except OSError as error:
+            if isinstance(error, BlockingIOError):  # otherwise it is a network file system that has no locks
+                raise OgiveError(f"another run is working in {folder}. Wait for it, or choose another out=.") from None
 
 
 def config_text(out: Path, config: Config) -> str:

@@ -1,10 +1,8 @@
 """`search=optuna`: Optuna proposes, Hydra's launcher runs, and the study in `out` remembers."""
 
 import itertools
-import logging
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -47,15 +45,17 @@ class Options:
 def search(sweep: Sweep, request: Request) -> Ending:
     given: Any = OmegaConf.to_container(sweep.config.search, resolve=True)
     options = Options(**checked(Options, given, "search."))
-    space = {
-        override.key_or_group: _distribution(override) for override in sweep.overrides if override.is_sweep_override()
-    }
+    swept = [override for override in sweep.overrides if override.is_sweep_override()]
+    space = {override.key_or_group: _distribution(override) for override in swept}
     if not space:
         raise OgiveError("there is nothing to search. Give a range, such as 'optim.lr=tag(log,interval(1e-4,1e-1))'.")
     if sweep.check([_job(sweep, point) for point in _corners(space)])["data"].get("val") == 0:
         raise OgiveError("a search minimises val/crps, so it needs held-out rows. Set data.val above 0.")
 
-    with command.claimed(sweep.out, request, repeatable=True), _hushed():
+    with command.claimed(sweep.out, request, repeatable=True), ExitStack() as hushed:
+        hushed.enter_context(warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning))
+        hushed.callback(optuna.logging.set_verbosity, optuna.logging.get_verbosity())
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
         study = _study(sweep.out / command.STUDY)
         launcher = Plugins.instance().instantiate_launcher(sweep.context, sweep.task, sweep.config)
         while trials := _next_trials(study, space, options):
@@ -135,14 +135,3 @@ def _sampler(options: Options, number: int) -> optuna.samplers.BaseSampler:
     if options.sampler == "random":
         return optuna.samplers.RandomSampler(seed)
     return optuna.samplers.TPESampler(seed=seed, n_startup_trials=options.random_trials, constant_liar=True)
-
-
-@contextmanager
-def _hushed() -> Iterator[None]:
-    level = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(logging.ERROR)
-    try:
-        with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
-            yield
-    finally:
-        optuna.logging.set_verbosity(level)

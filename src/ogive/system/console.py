@@ -4,7 +4,7 @@ import sys
 import textwrap
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
@@ -24,11 +24,9 @@ def _setting(variable: ContextVar, value: object) -> Iterator[None]:
         variable.reset(token)
 
 
-@contextmanager
-def talkative(on: bool = True) -> Iterator[None]:
+def talkative(on: bool = True) -> AbstractContextManager[None]:
     """Print notes inside the block. Commands do; the Python API is quiet."""
-    with _setting(_talkative, on):
-        yield
+    return _setting(_talkative, on)
 
 
 @contextmanager

@@ -1,19 +1,16 @@
 """Finds, on any machine, the lines of a plugin that would stall or fail on a GPU."""
 
 import copy
-import random
-from collections.abc import Iterator
-from contextlib import contextmanager
 
-import numpy as np
 import torch
+from lightning.pytorch.utilities.seed import isolate_rng
 from torch.autograd.graph import get_gradient_edge
 
 from ogive.core import Batch, OgiveError
 from ogive.plugin import Module, weighted_losses
 from ogive.system import console
 from ogive.system.torch_private import pytree
-from ogive.training.placement import DEVICE, Placement
+from ogive.training.placement import DEVICE, Operators, Placement
 
 _MOST_LISTED = 8
 
@@ -39,10 +36,10 @@ def guard(member: Module, batch: Batch, mode: str) -> None:
 def device_faults(member: Module, batch: Batch) -> list[str]:
     """One line for each fault in the loss and its backward pass. Works on a copy, on the CPU."""
     placement = Placement()
-    with _same_random_state():
+    with isolate_rng(include_cuda=False):
         twin = copy.deepcopy(member).cpu().train()
         batch = pytree.tree_map(lambda tensor: tensor.cpu(), batch)
-        with placement.watching(), torch.enable_grad():
+        with placement, Operators(placement), torch.enable_grad():
             twin.to(DEVICE)
             batch = pytree.tree_map(lambda tensor: tensor.to(DEVICE), batch)
             for _ in range(2):  # what a plugin does on its first call alone costs nothing
@@ -57,14 +54,3 @@ def _forward_and_backward(member: Module, batch: Batch) -> None:
     if loss.requires_grad and weights:
         # Given tensors rather than edges, torch would switch the watcher off for the whole backward pass.
         torch.autograd.grad([get_gradient_edge(loss)], weights, [torch.ones_like(loss)], allow_unused=True)
-
-
-@contextmanager
-def _same_random_state() -> Iterator[None]:
-    python, numpy = random.getstate(), np.random.get_state()
-    try:
-        with torch.random.fork_rng(devices=[]):
-            yield
-    finally:
-        random.setstate(python)
-        np.random.set_state(numpy)

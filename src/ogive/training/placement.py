@@ -7,10 +7,11 @@ how `device=x.device` is told from no device at all.
 import inspect
 import linecache
 import sysconfig
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+import traceback
+from collections.abc import Callable, Sequence
+from itertools import takewhile
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -35,11 +36,7 @@ _BY_FUNCTION = {
 }
 _MOVES = {"to", "type_as", "tensor", "as_tensor", "asarray", "new_tensor"}
 _WAITS_IN_BACKWARD = {"prod", "cumprod"}
-
-
-class _Line(NamedTuple):
-    file: str
-    number: int
+_Line = tuple[str, int]  # a file and a line's number
 
 
 def _tensors(tree: Any) -> list[Tensor]:
@@ -51,28 +48,17 @@ def _storage(tensor: Tensor) -> torch.UntypedStorage | None:
         return tensor.untyped_storage() if has_storage(tensor) else None
 
 
-def _stack() -> list[_Line]:
-    """The callers, innermost first, back to the guard, without torch's, NumPy's and our own watching."""
-    frame, lines = inspect.currentframe(), []
-    while frame and frame.f_globals.get("__name__") != "ogive.training.guard":
-        file = frame.f_code.co_filename
-        if file != __file__ and not file.startswith(_TORCH_AND_NUMPY):
-            lines.append(_Line(file, frame.f_lineno))
-        frame = frame.f_back
-    return lines
-
-
 def _culprit() -> _Line | None:
-    """The innermost line of the user's own; else of an installed package; else of Ogive."""
-
-    def remoteness(line: _Line) -> tuple[bool, bool]:
-        return Path(line.file).is_relative_to(_OGIVE), line.file.startswith(_INSTALLED)
-
-    return min(_stack(), key=remoteness, default=None)
+    """The innermost line of the user's own, back to the guard; else of an installed package; else of Ogive."""
+    stack = traceback.walk_stack(inspect.currentframe())
+    callers = takewhile(lambda entry: entry[0].f_globals.get("__name__") != "ogive.training.guard", stack)
+    lines = [(frame.f_code.co_filename, number) for frame, number in callers]
+    lines = [line for line in lines if not line[0].startswith((__file__, *_TORCH_AND_NUMPY))]
+    return min(lines, key=lambda at: (Path(at[0]).is_relative_to(_OGIVE), at[0].startswith(_INSTALLED)), default=None)
 
 
 class Placement(TorchFunctionMode):
-    """Records the faults of the torch calls made inside `watching()`. Views share a place, so it goes by storage."""
+    """Records the faults of the calls in it and its `Operators`. Views share a place, so it goes by storage."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -83,11 +69,6 @@ class Placement(TorchFunctionMode):
         self._call = ""
         self._call_is_on_host = False
 
-    @contextmanager
-    def watching(self) -> Iterator[None]:
-        with self, _Operators(self):
-            yield
-
     def begin(self, module: nn.Module) -> None:
         """Forget the faults so far, and learn the names of the module's plain tensor attributes."""
         self._found.clear()
@@ -97,8 +78,8 @@ class Placement(TorchFunctionMode):
 
     def faults(self) -> list[str]:
         return [
-            f"{line.file}:{line.number}: `{linecache.getline(*line).strip()}` {problem}."
-            for line, problem in self._found.items()
+            f"{file}:{number}: `{linecache.getline(file, number).strip()}` {problem}."
+            for (file, number), problem in self._found.items()
         ]
 
     def _report(self, problem: str, line: _Line | None = None) -> None:
@@ -198,7 +179,7 @@ def _is_sized_by_values(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) ->
     return torch.Tag.dynamic_output_shape in op.tags and kwargs.get("output_size") is None
 
 
-class _Operators(DispatchMode):
+class Operators(DispatchMode):
     """Sees what a torch function does inside, such as reading a tensor that was given as a size."""
 
     def __init__(self, placement: Placement) -> None:

@@ -1,24 +1,19 @@
 """Three ways to run a block of steps: native code on the CPU, a captured graph on CUDA, and uncompiled anywhere."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Protocol
 
 import torch
 
 from ogive import native
-from ogive.native import NotCompilable
 from ogive.system import console
 from ogive.training.members import part
 from ogive.training.step import Step, Tensors
 
 _GRAPH_STEPS = 16  # steps in one replay; enough to hide the launch, few enough to capture quickly
-
-
-class Runner(Protocol):
-    def __call__(self, shared: Tensors, each: Tensors) -> None:
-        """`each` holds `index` [S, M, B] and `salt` [S] on the device; `coefficients` [S, 9] and `key` [S, M]."""
+Runner = Callable[[Tensors, Tensors], None]
+"""Takes `shared` and `each`: `index` [S, M, B] and `salt` [S] on the device; `coefficients` [S, 9] and `key` [S, M]."""
 
 
 class Native:
@@ -48,7 +43,7 @@ class Native:
             # Rounding can move a value across a kink of ReLU or the pinball loss, so gradients get some room.
             room = 1e-3 if name == "loss" else 3e-2
             if (found - expected).norm() > room * expected.norm() + 1e-6:
-                raise NotCompilable(f"its compiled step disagrees with eager autograd (in {name})")
+                raise native.NotCompilable(f"its compiled step disagrees with eager autograd (in {name})")
 
     def __call__(self, shared: Tensors, each: Tensors) -> None:
         self._program.run(self._step.state, shared, self._per_member(each), threads=torch.get_num_threads())

@@ -3,7 +3,7 @@
 import logging
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -98,14 +98,10 @@ def lightning_hushed() -> Iterator[None]:
     """Silence Lightning's tips and advice, which assume a `DataLoader` and an optimiser of its own."""
     logs = [logging.getLogger(f"lightning.{name}") for name in ("pytorch", "fabric")]
     logs += [logging.getLogger(f"{log.name}.utilities.rank_zero") for log in logs]
-    levels = [log.level for log in logs]
-    for log in logs:
-        log.setLevel(logging.ERROR)
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module=r"lightning\.")
-            warnings.filterwarnings("ignore", "RNN module weights are not part")  # the fused step's, on purpose
-            yield
-    finally:
-        for log, level in zip(logs, levels, strict=True):
-            log.setLevel(level)
+    with warnings.catch_warnings(), ExitStack() as restoring:
+        for log in logs:
+            restoring.callback(log.setLevel, log.level)
+            log.setLevel(logging.ERROR)
+        warnings.filterwarnings("ignore", module=r"lightning\.")
+        warnings.filterwarnings("ignore", "RNN module weights are not part")  # the fused step's, on purpose
+        yield
