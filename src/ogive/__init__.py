@@ -43,25 +43,16 @@ __all__ = [
     "register",
 ]
 
-_HOMES = {
-    "api.fitting": ["fit"],
-    "api.conformance": ["check"],
-    "core": ["Batch", "OgiveError", "OgiveWarning", "Rows", "Spec", "Windows"],
-    "model": ["Model", "load"],
-    "plugin": ["SeriesModule", "TableModule", "register"],
-    "api.estimators": ["OgiveRegressor"],
-    "data": ["SeriesDataModule", "TableDataModule"],
-    "heads": ["Head"],
-    "predict": ["Distribution"],
-}
+# Lightest first, since each is imported until one has the name.
+_HOMES = ("core", "heads", "predict", "plugin", "data", "model", "api.fitting", "api.conformance", "api.estimators")
 
 
 def __getattr__(name: str) -> Any:
     if name in ("heads", "metrics", "nn"):
         return importlib.import_module(f"ogive.{name}")
-    for home, names in _HOMES.items():
-        if name in names:
-            return getattr(importlib.import_module(f"ogive.{home}"), name)
+    for home in _HOMES if name in (*__all__, "OgiveRegressor") else ():
+        if hasattr(module := importlib.import_module(f"ogive.{home}"), name):
+            return getattr(module, name)
     raise AttributeError(f"module 'ogive' has no attribute {name!r}")
 
 

@@ -48,5 +48,4 @@ def _dispatch(name: str, arguments: list[str]) -> int:
             return 0
         place = None
     with ranks.together(place):
-        module, _, function = COMMANDS[name].home.partition(":")
-        return getattr(importlib.import_module(module), function)(arguments) or 0
+        return getattr(importlib.import_module(f"ogive.cli.{COMMANDS[name].module}"), name)(arguments) or 0

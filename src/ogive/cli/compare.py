@@ -3,9 +3,8 @@
 import json
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -20,8 +19,7 @@ _SCORES = ("val/crps", "test/crps", "test/rmse", "test/coverage90", "train/secon
 _TASK = ("path", "example", "target", "weight", "time", "series", "horizon", "gap", "test", "test_path", "val")
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(NamedTuple):
     folder: Path
     metrics: dict[str, Any]
     settings: dict[str, Any]

@@ -13,8 +13,8 @@ def check(arguments: list[str]) -> None:
     model = grammar.value_of(arguments, "model")
     if not model:
         raise OgiveError("model= must name the plugin to check. `ogive plugins` lists them.")
-    results = []
-    for result in conformance.results_of(model, _without(arguments, "model")):
+    results, others = [], [given for given in arguments if grammar.split(given)[1] != "model"]
+    for result in conformance.results_of(model, others):
         detail = "" if result.status == "failed" else result.detail
         print(f"{result.check:<15}{result.status:<9}{detail}".rstrip(), flush=True)
         results.append(result)
@@ -25,15 +25,15 @@ def speed(arguments: list[str]) -> None:
     request = parse(arguments)
     if request.multirun:
         raise OgiveError("`ogive speed` times one config. Leave out -m.")
-    sizes = grammar.items("[" + (grammar.value_of(request.overrides, "batch_sizes") or "").strip("[]") + "]")
-    text = grammar.value_of(request.overrides, "seconds") or "0.5"
+    sizes = grammar.items("[" + (request.value("batch_sizes") or "").strip("[]") + "]")
+    text = request.value("seconds") or "0.5"
     try:
         batch_sizes, seconds = [int(size) for size in sizes], float(text)
         if min(batch_sizes, default=1) < 1 or not 0 < seconds <= 3600:
             raise ValueError
     except ValueError:
         raise OgiveError("batch_sizes= and seconds= must be positive, as in batch_sizes=[64,512] seconds=2.") from None
-    job = Job(request._replace(overrides=_without(request.overrides, "batch_sizes", "seconds")).config())
+    job = Job(request.without("batch_sizes", "seconds").config())
     results = list(timings(job, batch_sizes, seconds))
     verdict = advice(results)
     rows = [
@@ -43,7 +43,3 @@ def speed(arguments: list[str]) -> None:
     printing.table(["device", "engine", "batch", "microseconds/step", "examples/second"], rows)
     obstacles = dict.fromkeys(f"{timing.device}: {timing.obstacle}" for timing in results if timing.obstacle)
     print("", *obstacles, verdict, sep="\n")
-
-
-def _without(overrides: list[str], *keys: str) -> list[str]:
-    return [override for override in overrides if grammar.split(override)[1] not in keys]

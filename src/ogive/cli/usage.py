@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 
 class Command(NamedTuple):
-    home: str  # module:function; the function takes the remaining arguments, and may return an exit status
+    module: str  # of `cli`; its function of the command's name takes the other arguments, and may return an exit status
     arguments: str
     summary: str
     details: str = ""
@@ -40,25 +40,19 @@ _PREDICT = """
   escape=false          do not guard text that a spreadsheet would run as a formula"""
 
 COMMANDS = {
-    "train": Command("ogive.cli.train:train", "[KEY=VALUE ...]", "Train a model, score it and save it.", _TRAIN),
-    "predict": Command(
-        "ogive.cli.use:predict", "run=DIR input=FILE output=FILE", "Predict with a saved model.", _PREDICT + _READING
-    ),
-    "evaluate": Command("ogive.cli.use:evaluate", "run=DIR input=FILE", "Score a model on labelled data.", _READING),
-    "backtest": Command(
-        "ogive.cli.backtest:backtest", "[train's keys] folds=N", "Refit and score on N folds, in time order if any."
-    ),
-    "export": Command(
-        "ogive.cli.use:export", "run=DIR output=FILE.onnx [quantiles=[0.05,0.5,0.95]]", "Write a model as ONNX."
-    ),
-    "compare": Command("ogive.cli.compare:compare", "DIR ...", "Rank runs, sweeps and backtests by validation CRPS."),
+    "train": Command("train", "[KEY=VALUE ...]", "Train a model, score it and save it.", _TRAIN),
+    "predict": Command("use", "run=DIR input=FILE output=FILE", "Predict with a saved model.", _PREDICT + _READING),
+    "evaluate": Command("use", "run=DIR input=FILE", "Score a model on labelled data.", _READING),
+    "backtest": Command("backtest", "[train's keys] folds=N", "Refit and score on N folds, in time order if any."),
+    "export": Command("use", "run=DIR output=FILE.onnx [quantiles=[0.05,0.5,0.95]]", "Write a model as ONNX."),
+    "compare": Command("compare", "DIR ...", "Rank runs, sweeps and backtests by validation CRPS."),
     "speed": Command(
-        "ogive.cli.diagnose:speed",
+        "diagnose",
         "[train's keys] [batch_sizes=[N,...]] [seconds=0.5]",
         "Time training on each device and engine here, and say which to use.",
     ),
-    "check": Command("ogive.cli.diagnose:check", "model=NAME [KEY=VALUE ...]", "Check that a plugin conforms."),
-    "plugins": Command("ogive.cli.use:plugins", "", "List the models and heads, and where each comes from."),
+    "check": Command("diagnose", "model=NAME [KEY=VALUE ...]", "Check that a plugin conforms."),
+    "plugins": Command("use", "", "List the models and heads, and where each comes from."),
 }
 
 

@@ -1,6 +1,5 @@
 """Composes the config with Hydra, leaving Hydra's global state alone, and words its errors for our users."""
 
-import inspect
 import re
 import threading
 from collections.abc import Iterator, Sequence
@@ -152,8 +151,6 @@ def _store_plugins(store: ConfigStore, catalog: registry.Catalog) -> None:
 
 
 def _argument_defaults(plugin: registry.Plugin) -> Config:
-    defaults = {
-        name: "???" if parameter.default is inspect.Parameter.empty else parameter.default
-        for name, parameter in arguments.parameters(plugin.cls, plugin.supplied).items()
-    }
+    known = arguments.parameters(plugin.cls, plugin.supplied).values()
+    defaults = {each.name: "???" if each.default is each.empty else each.default for each in known}
     return {name: value for name, value in defaults.items() if arguments.is_data(value)}
