@@ -3,9 +3,9 @@ import pickle
 
 import pytest
 import torch
-from ogive.core.contracts import Spec
 from torch import nn
 
+from ogive.core import Spec
 from ogive.nn import SeriesDecoder, TableNet
 
 TABLE = {"hyperparameters": "knobs", "frequency_offsets": "detuning", "input_scales": "gates", "linear": "line"}

@@ -5,9 +5,9 @@ import math
 import numpy as np
 import pytest
 import torch
-from ogive.core.contracts import Rows, Spec, Windows
 from torch.testing import assert_close
 
+from ogive.core import Rows, Spec, Windows
 from ogive.nn import SeriesDecoder, TableNet
 
 # The highest typical frequency, the octaves below it, the periodic embeddings' weight, the gain and the sharpness
