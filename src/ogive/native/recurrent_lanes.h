@@ -49,9 +49,9 @@ static __attribute__((noinline)) void transpose(const float* from, Index from_st
     for (Index left = 0; left < columns; left += LANES) {
       const Index r = least(top, rows - LANES), c = least(left, columns - LANES);  // the last tiles overlap
       Floats tile[LANES];
-      UNROLLED for (int i = 0; i < LANES; ++i) tile[i] = load(from + (r + i) * from_stride + c);
+      UNROLLED for (int i = 0; i < LANES; ++i) tile[i] = *(const Loose*)(from + (r + i) * from_stride + c);
       transpose_square(tile);
-      UNROLLED for (int i = 0; i < LANES; ++i) store(tile[i], to + (c + i) * to_stride + r);
+      UNROLLED for (int i = 0; i < LANES; ++i) *(Loose*)(to + (c + i) * to_stride + r) = tile[i];
     }
 }
 
