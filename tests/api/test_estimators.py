@@ -40,7 +40,7 @@ def test_cross_validation_of_a_pipeline_on_arrays():
 
 @pytest.mark.parametrize("kind", ["pandas", "polars", "objects"])
 def test_text_columns_quantiles_and_pickling(kind):
-    frame = table()
+    frame = table(4000)
     inputs, y = frame.select("group", y="x"), frame["y"].to_numpy()  # a column may be called y
     indexed = inputs.to_pandas().set_index(pd.Index(y, name="answer"))  # the index is not an input
     X = {"pandas": indexed, "polars": inputs, "objects": inputs.to_numpy()}[kind]

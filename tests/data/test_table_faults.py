@@ -41,7 +41,7 @@ def model():
 def test_a_new_level_uses_a_trained_slot_and_warns_once():
     frame = table(2000).with_columns(store=pl.Series(["common"] * 1800 + ["rare"] * 200))
     frame = frame.with_columns(y=pl.col("x") + 10 * (pl.col("store") == "rare") + 50)
-    model = fitted(frame, "optim.steps=600", "optim.lr=0.03", val=0)
+    model = fitted(frame, "optim.steps=600", "optim.lr=0.03", val=0, batch_size=1600)  # few rows train the slot
     with pytest.warns(ogive.OgiveWarning, match='"store": 2 of 3 rows') as record:
         found = model.predict(pl.DataFrame({"x": [0.0] * 3, "store": ["new", "newer", None]}))["mean"]
     assert len(record) == 1

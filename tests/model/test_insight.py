@@ -17,7 +17,8 @@ def test_importance_equals_shuffling_the_frame_itself():
     assert sorted(found["column"]) == ["colour", "gappy", "group", "when", "x"]
     before = model.evaluate(frame)["crps"]
     for column, rise, error in found.iter_rows():
-        wanted = model.evaluate(frame.with_columns(pl.col(column).shuffle(0)))["crps"] - before
+        shuffles = (frame.with_columns(pl.col(column).shuffle(seed)) for seed in range(4))  # one is too noisy
+        wanted = np.mean([model.evaluate(shuffled)["crps"] for shuffled in shuffles]) - before
         assert rise == pytest.approx(wanted, abs=5 * error + 1e-4)
         assert error < 0.05
 

@@ -37,7 +37,8 @@ class Normal(Head):
 
 def test_a_new_head_is_one_file():
     Path("plugins/normal.py").write_text(HEAD)
-    assert train(*LINEAR, "head=normal", "head.floor=0.02", "trainer.max_steps=200", "optim.lr=0.1", "out=run") == 0
+    keys = ["head=normal", "head.floor=0.02", "trainer.max_steps=200", "optim.lr=0.1", "data.test=0.5"]
+    assert train(*LINEAR, *keys, "out=run") == 0
     assert metrics("run")["test/rmse"] < 0.7
     assert ogive.load("run")._forecaster.members[0].head.floor == 0.02
 

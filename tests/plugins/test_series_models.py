@@ -26,7 +26,7 @@ def panel(values):
 @pytest.mark.parametrize("model", SERIES_MODELS)
 def test_a_weekly_pattern_in_noise_is_forecast_nearly_as_well_as_the_truth_would(model):
     random = np.random.default_rng(0)
-    values = {f"s{i}": 50 + np.tile(random.normal(0, 5, 7), 40) + random.normal(size=280) for i in range(12)}
+    values = {f"s{i}": 50 + np.tile(random.normal(0, 5, 7), 40) + random.normal(size=280) for i in range(48)}
     metrics = ogive.fit(panel(values), model, **KEYS, overrides=BRIEF).metrics
     assert metrics["engine"] == "fused"
     assert metrics["test/crps"] < 1.2 / np.sqrt(np.pi) < metrics["baseline/crps"]  # a unit normal's own is 1/sqrt(pi)
@@ -35,7 +35,7 @@ def test_a_weekly_pattern_in_noise_is_forecast_nearly_as_well_as_the_truth_would
 
 def test_a_target_equal_to_a_future_covariate_is_learned_with_no_shift():
     random = np.random.default_rng(0)
-    frame = panel({name: random.normal(size=250) for name in "abc"}).with_columns(x="y")
+    frame = panel({name: random.uniform(-2, 2, 1000) for name in "abc"}).with_columns(x="y")  # no rare values
     is_past = pl.col("t") <= date(2024, 12, 24)
     model = ogive.fit(frame.filter(is_past), "dense", **KEYS, future=["x"], test=0, overrides=BRIEF)
     known = frame.with_columns(y=pl.when(is_past).then("y"))

@@ -11,7 +11,8 @@ POINTS = pl.DataFrame({"x": [-0.8, -0.3, 0.2, 0.7]})
 X = POINTS["x"].to_numpy()
 
 
-def fitted(model, draw, rows=8000, **keys):
+def fitted(model, draw, rows=40_000, **keys):
+    """With fewer rows, the luck of the sample alone takes up most of the bounds below."""
     random = np.random.default_rng(0)
     x = random.uniform(-1, 1, rows)
     return ogive.fit(pl.DataFrame({"x": x, "y": draw(x, random)}), model=model, target="y", **{"test": 0} | keys)
@@ -55,15 +56,20 @@ def test_bernstein_recovers_the_far_quantiles_of_a_heavy_tail():
 
 
 def test_a_point_model_gets_its_spread_from_residuals_and_matches_the_linear_baseline():
-    model = fitted("linear", lambda x, random: 2 * x + random.exponential(size=len(x)), test=0.2)
+    model = fitted("linear", lambda x, random: 2 * x + random.exponential(size=len(x)), rows=90_000, test=0.2)
     expected = 2 * X[:, None] + stats.expon.ppf([0.05, 0.5, 0.95])
     np.testing.assert_allclose(model.distribution(POINTS).quantile([0.05, 0.5, 0.95]), expected, atol=0.15)
     assert model.metrics["baseline/crps"] == pytest.approx(0.5, rel=0.06)  # the CRPS of an exponential on itself
 
 
 def test_vae_recovers_both_peaks():
-    model = fitted("vae", lambda x, random: x + random.choice([-2, 2], len(x)) + 0.3 * random.normal(size=len(x)))
-    away = model.distribution(POINTS).sample(4000, seed=0) - X[:, None]
+    def draw(x, random):
+        return x + random.choice([-2, 2], len(x)) + 0.3 * random.normal(size=len(x))
+
+    # The peak further from the target's mean comes out up to 0.07 too light, however many rows there are.
+    # That leaves little room for the luck of training, which more members average away.
+    model = fitted("vae", draw, overrides=["model.members=10"])
+    away = model.distribution(POINTS).sample(40_000, seed=0) - X[:, None]
     for peak in (-2, 2):
         np.testing.assert_allclose((np.abs(away - peak) < 0.75).mean(1), 0.49, atol=0.08)
     assert (np.abs(away) < 1).mean() < 0.06

@@ -24,10 +24,10 @@ class Net(ogive.TableModule):
         return self.net(batch.numeric)
 
 
-def frame(signal):
+def frame(signal, rows=200):
     random = np.random.default_rng(0)
-    x = random.normal(size=(200, 10))
-    return pl.DataFrame(x).with_columns(y=signal * x[:, 0] + random.normal(size=200))
+    x = random.normal(size=(rows, 10))
+    return pl.DataFrame(x).with_columns(y=signal * x[:, 0] + random.normal(size=rows))
 
 
 def fitted(data, *overrides, **keys):
@@ -37,9 +37,10 @@ def fitted(data, *overrides, **keys):
 @pytest.mark.parametrize("engine", ENGINES)
 def test_training_on_noise_stops_early_and_keeps_the_best_weights(engine):
     settings = [f"engine={engine}", "optim.steps=600", "optim.lr=0.01"]
-    stopped = fitted(frame(0), *settings, "optim.patience=3")
-    run_out = fitted(frame(0), *settings, "optim.patience=0")
-    overfitted = fitted(frame(0), *settings, val=0)
+    noise = frame(0, rows=3000)  # 120 rows to overfit, and the rest to tell by how much
+    stopped = fitted(noise, *settings, "optim.patience=3", test=0.96)
+    run_out = fitted(noise, *settings, "optim.patience=0", test=0.96)
+    overfitted = fitted(noise, *settings, val=0, test=0.96)
     assert stopped.metrics["train/steps"] < 200
     assert run_out.metrics["train/steps"] == 600
     assert run_out.metrics["test/rmse"] == stopped.metrics["test/rmse"] < 0.85 * overfitted.metrics["test/rmse"]
@@ -81,7 +82,7 @@ def test_auto_is_plain_for_very_short_runs_and_fused_otherwise():
 def test_with_no_compiler_auto_says_why_and_fused_is_an_error(monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
     with pytest.warns(ogive.OgiveWarning, match=r"slower: no C\+\+ compiler"):
-        model = fitted(frame(3), "optim.steps=300", "model.members=4")
+        model = fitted(frame(3, rows=2000), "optim.steps=300", "model.members=4")
     assert model.metrics["engine"] == "plain"
     assert model.metrics["test/rmse"] < 1.6
     with pytest.raises(ogive.OgiveError, match=r"no C\+\+ compiler"):
