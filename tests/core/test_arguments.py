@@ -1,12 +1,13 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 import pytest
 from torch import nn
 
-from ogive.core import Count, OgiveError, Share, converted
+from ogive.core import OgiveError
+from ogive.core.arguments import Count, Share, converted
 
 
 @pytest.mark.parametrize(
@@ -26,6 +27,9 @@ from ogive.core import Count, OgiveError, Share, converted
         (0.5, Count | float | None, 0.5),
         ("relu", nn.Module, "relu"),
         ("a", Path, "a"),
+        (float("inf"), float | None, float("inf")),
+        ([1.5, 2], tuple[int, int], (1.5, 2)),
+        (1, Annotated[int, {"help": "x"}], 1),
         ("relu", Callable, "relu"),
     ],
 )

@@ -89,6 +89,7 @@ def test_a_model_of_a_loose_plugin_pickles_and_needs_its_plugin(tmp_path, monkey
         ("encoding.encoder.columns.0.levels", ["a", "a", "c", "d"], "damaged"),
         ("encoding.encoder.columns.0.name", "\ud800", "damaged"),
         ("encoding.encoder.columns.2.zone", "Mars/Olympus", "damaged"),
+        ("encoding.lower", -1, "does not match the plugin and its spec"),
         ("calibration.offsets", [[0]], "wrong shape"),
         ("weights_sha256", "", "not the file that model.json was saved with"),
     ],

@@ -9,7 +9,8 @@ from ogive.config import Config
 from ogive.config.job import FROM_A_FRAME, TOP_KEYS, Job
 from ogive.config.loading import load_config
 from ogive.config.overrides import value_of
-from ogive.core import OgiveError, plain
+from ogive.core import OgiveError
+from ogive.core.arguments import plain
 from ogive.model import Model
 from ogive.run.launch import launch
 from ogive.system.signals import Interrupted

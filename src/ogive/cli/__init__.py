@@ -1,10 +1,12 @@
 """The `ogive` command: finds the subcommand, and turns what happens in it into an exit status."""
 
+import gc
 import importlib
 import os
 import signal
 import sys
 from collections.abc import Sequence
+from types import ModuleType
 
 import ogive
 from ogive.cli.usage import COMMANDS, overview
@@ -48,4 +50,17 @@ def _dispatch(name: str, arguments: list[str]) -> int:
             return 0
         place = None
     with ranks.together(place):
-        return getattr(importlib.import_module(f"ogive.cli.{COMMANDS[name].module}"), name)(arguments) or 0
+        return (
+            getattr(sys.modules.get(home := f"ogive.cli.{COMMANDS[name].module}") or _imported(home), name)(arguments)
+            or 0
+        )
+
+
+def _imported(module: str) -> ModuleType:
+    """Importing torch makes a million objects that live for ever. Not searching them for garbage starts a command sooner."""
+    gc.disable()
+    try:
+        return importlib.import_module(module)
+    finally:
+        gc.freeze()
+        gc.enable()

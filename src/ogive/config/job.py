@@ -13,7 +13,8 @@ from hydra.errors import InstantiationException
 from ogive.config import Config, strategies
 from ogive.config.composing import GROUPS
 from ogive.config.overrides import escaped
-from ogive.core import Count, OgiveError, Spec, checked, converted, parameters, suggestion
+from ogive.core import OgiveError, Spec, suggestion
+from ogive.core.arguments import Count, checked, converted, parameters
 from ogive.data import Prepared, PreparedSeries, PreparedTable, examples
 from ogive.encoding import Codec, DataOptions, SeriesOptions
 from ogive.plugin import Blueprint, Module, registry

@@ -4,7 +4,7 @@ import inspect
 import os
 import types
 import typing
-from collections.abc import Callable, Iterator, KeysView, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, KeysView, Mapping, Sequence
 from typing import Annotated, Any
 
 from annotated_types import Ge, Gt, Interval
@@ -12,6 +12,7 @@ from annotated_types import Ge, Gt, Interval
 from ogive.core.errors import OgiveError, suggestion
 from ogive.core.records import adapter, wanted
 
+_UNIONS = (typing.Union, types.UnionType)
 Count = Annotated[int, Ge(1)]
 Whole = Annotated[int, Ge(0)]
 Positive = Annotated[float, Gt(0)]
@@ -43,7 +44,10 @@ def checked(
 
 def converted(value: Any, hint: Any, name: str) -> Any:
     """A lone value may stand for a list of one. A type that no config could hold is the plugin's own affair."""
-    if not _is_of_data(hint):
+    origin, parts = typing.get_origin(hint), typing.get_args(hint)
+    if origin is tuple and ... not in parts:  # a pair, say, of which only the kind is checked
+        hint = Sequence[parts[0] if len(parts) == 1 else Any]  # type: ignore[misc]
+    elif not _is_of_data(hint) or (origin in _UNIONS and type(value) in parts):
         return value
     given, faults = plain(value), []
     as_list = [] if given is None else [given]
@@ -58,9 +62,11 @@ def converted(value: Any, hint: Any, name: str) -> Any:
 
 def _is_of_data(hint: Any) -> bool:
     origin, parts = typing.get_origin(hint), typing.get_args(hint)
-    if origin in (typing.Union, types.UnionType, Sequence, list, tuple):
+    if origin in (*_UNIONS, Sequence, list, tuple):
         return all(map(_is_of_data, parts))
-    return hint in (bool, int, float, str, type(None), ...) or origin in (Annotated, typing.Literal)
+    return hint in (bool, int, float, str, type(None), ...) or (
+        origin in (Annotated, typing.Literal) and all(isinstance(part, Hashable) for part in parts)
+    )
 
 
 def parameters(function: Callable[..., Any], skip: Sequence[str] = ()) -> dict[str, inspect.Parameter]:

@@ -7,7 +7,8 @@ import lightning
 import torch
 from torch import Tensor
 
-from ogive.core import Batch, OgiveError, Spec, checked
+from ogive.core import Batch, OgiveError, Spec
+from ogive.core.arguments import checked
 from ogive.data.panel import PreparedSeries
 from ogive.data.prepared import Prepared, source_of
 from ogive.data.source import Source

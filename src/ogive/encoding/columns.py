@@ -9,7 +9,8 @@ import numpy as np
 import polars as pl
 from pydantic import AfterValidator, Discriminator
 
-from ogive.core import OgiveError, Positive, listing
+from ogive.core import OgiveError, listing
+from ogive.core.arguments import Positive
 from ogive.files import Table
 from ogive.system import console
 

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from pydantic import InstanceOf
 
-from ogive.core import Count, NonNegative, OgiveError, Positive, Share, Whole
+from ogive.core import OgiveError
+from ogive.core.arguments import Count, NonNegative, Positive, Share, Whole
 from ogive.encoding.columns import numbers, refuse
 from ogive.encoding.encoder import resolve
 from ogive.files import ReadOptions, Table, read

@@ -5,7 +5,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ogive.core import OgiveError, Spec, Whole
+from ogive.core import OgiveError, Spec
+from ogive.core.arguments import Whole
 from ogive.encoding.codec import Codec, Examples
 from ogive.encoding.encoder import Arrays, Encoder
 from ogive.encoding.options import targets, weights

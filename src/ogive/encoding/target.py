@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ogive.core import Positive
+from ogive.core.arguments import Positive
 from ogive.encoding.columns import center_and_scale, scaled
 
 

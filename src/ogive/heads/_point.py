@@ -5,7 +5,7 @@ from typing import Literal
 from torch import Tensor
 from torch.nn import functional
 
-from ogive.core import Positive, checked
+from ogive.core.arguments import Positive, checked
 from ogive.heads._base import Head
 
 

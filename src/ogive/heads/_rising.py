@@ -11,7 +11,8 @@ from annotated_types import Interval
 from torch import Tensor
 from torch.nn import functional
 
-from ogive.core import Count, OgiveError, checked
+from ogive.core import OgiveError
+from ogive.core.arguments import Count, checked
 from ogive.heads._base import Head
 
 Degree = Annotated[int, Interval(ge=1, le=60)]

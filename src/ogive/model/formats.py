@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ogive.core import Count
+from ogive.core.arguments import Count
 from ogive.plugin import Blueprint
 from ogive.predict import Calibration
 
@@ -29,7 +29,7 @@ class Description(Blueprint):
     format: int = FORMAT
     versions: Versions
     kind: Literal["table", "series"]
-    spec: dict[str, Any]  # for other readers; Ogive works it out from the encoding
+    spec: dict[str, Any]  # it follows from the encoding, and must agree with it
     data_keys: dict[str, Any]
     encoding: dict[str, Any]  # the codec of that kind
     levels: list[float]

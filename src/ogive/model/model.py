@@ -9,7 +9,8 @@ import polars as pl
 import torch
 
 from ogive import files
-from ogive.core import Count, OgiveError, Whole, converted, suggestion
+from ogive.core import OgiveError, suggestion
+from ogive.core.arguments import Count, Whole, converted
 from ogive.model import graph, insight, store
 from ogive.model.export import export
 from ogive.model.fitted import Fitted

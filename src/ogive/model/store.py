@@ -104,8 +104,10 @@ def _built(saved: Description, weights: bytes, name: str, metrics: dict[str, Any
         if saved.members != len({key.split(".")[1] for key in state if key.startswith("members.")}):
             raise ValueError("the number of members does not match the weights")
         codec = from_json(_CODECS[saved.kind], saved.encoding, "encoding")
-        if registry.discover().find("model", saved.plugin).cls.kind != codec.kind:
-            raise ValueError("the encoding does not match the plugin")
+        if registry.discover().find("model", saved.plugin).cls.kind != codec.kind or not _agree(
+            saved.spec, to_json(codec.spec)
+        ):
+            raise ValueError("the encoding does not match the plugin and its spec")
         if saved.levels != grid.LEVELS.tolist():
             raise ValueError("its levels are not those of its format")
         saved.calibration.check(codec.spec.horizon)
@@ -119,6 +121,11 @@ def _built(saved: Description, weights: bytes, name: str, metrics: dict[str, Any
         raise OgiveError(f"{misfit}: {_cause(error)}.") from error
     load_weights(forecaster, state, misfit)
     return Fitted(blueprint, codec, forecaster, saved.data_keys, metrics)
+
+
+def _agree(saved: Any, now: Any) -> bool:
+    """In every field that there was at the time."""
+    return all(_agree(part, now[key]) for key, part in saved.items()) if isinstance(saved, dict) else bool(saved == now)
 
 
 def load_weights(forecaster: Forecaster, state: dict[str, torch.Tensor], complaint: str) -> None:

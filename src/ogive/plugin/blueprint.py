@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from ogive.core import Count, Rows, Spec, Windows
+from ogive.core import Rows, Spec, Windows
+from ogive.core.arguments import Count
 from ogive.plugin import registry
 from ogive.plugin.module import Module
 

@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ogive import heads
-from ogive.core import Count, OgiveError, checked, converted, is_data, listing, parameters, suggestion
+from ogive.core import OgiveError, listing, suggestion
+from ogive.core.arguments import Count, checked, converted, is_data, parameters
 from ogive.plugin.module import SeriesModule, TableModule
 from ogive.system import console, places
 

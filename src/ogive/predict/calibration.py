@@ -10,7 +10,7 @@ from pydantic import GetPydanticSchema
 from pydantic_core import core_schema
 from torch import Tensor
 
-from ogive.core import Positive
+from ogive.core.arguments import Positive
 from ogive.predict import grid
 
 _FACTORS = torch.logspace(-1.3, 1.3, 151)

@@ -13,7 +13,8 @@ from hydra.core.plugins import Plugins
 from omegaconf import OmegaConf
 
 from ogive.config.request import Request
-from ogive.core import Count, OgiveError, Whole, checked
+from ogive.core import OgiveError
+from ogive.core.arguments import Count, Whole, checked
 from ogive.model import store
 from ogive.run import command
 from ogive.run.sweep import Ending, Sweep

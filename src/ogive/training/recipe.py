@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ogive.core import Count, NonNegative, OgiveError, Positive, Share, Whole, suggestion
+from ogive.core import OgiveError, suggestion
+from ogive.core.arguments import Count, NonNegative, Positive, Share, Whole
 
 _TORCH_OPTIMIZERS = {
     name.lower(): value

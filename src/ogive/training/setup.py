@@ -13,7 +13,8 @@ import torch
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.callbacks import Checkpoint, ProgressBar
 
-from ogive.core import Count, OgiveError, Whole
+from ogive.core import OgiveError
+from ogive.core.arguments import Count, Whole
 from ogive.system import console
 from ogive.training.checkpoints import AtomicIO
 from ogive.training.recipe import Recipe

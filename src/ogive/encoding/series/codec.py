@@ -9,7 +9,8 @@ import polars as pl
 from annotated_types import Len
 
 from ogive import files
-from ogive.core import Count, OgiveError, Spec, Whole, listing
+from ogive.core import OgiveError, Spec, listing
+from ogive.core.arguments import Count, Whole
 from ogive.encoding.codec import Codec, Examples
 from ogive.encoding.encoder import Arrays, Encoder
 from ogive.encoding.reading import Reading

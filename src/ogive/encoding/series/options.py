@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ogive.core import Count, OgiveError, Whole
+from ogive.core import OgiveError
+from ogive.core.arguments import Count, Whole
 from ogive.encoding.options import DataOptions
 
 

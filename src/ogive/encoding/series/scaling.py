@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from annotated_types import Interval
 
-from ogive.core import Positive
+from ogive.core.arguments import Positive
 
 LONGEST_WINDOW = 10_000_000  # steps
 _LONG_RUN = 8  # the floor looks back this many spans
