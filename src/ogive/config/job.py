@@ -13,7 +13,8 @@ from hydra.errors import InstantiationException
 from ogive.config import Config, strategies
 from ogive.config.composing import GROUPS, plain_defaults
 from ogive.config.overrides import escaped
-from ogive.core import Count, OgiveError, Spec, checked, converted, parameters, plain, suggestion
+from ogive.core import OgiveError, Spec, suggestion
+from ogive.core.arguments import Count, checked, converted, parameters, plain
 from ogive.data import Prepared, PreparedSeries, PreparedTable, examples
 from ogive.encoding import Codec, DataOptions, Learner, SeriesOptions
 from ogive.heads import Discrete, Point

@@ -10,7 +10,8 @@ import polars as pl
 from annotated_types import Len
 from pydantic import AfterValidator, Discriminator
 
-from ogive.core import Count, OgiveError, Positive, listing
+from ogive.core import OgiveError, listing
+from ogive.core.arguments import Count, Positive
 from ogive.files import Table
 from ogive.system import console
 

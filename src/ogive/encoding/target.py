@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ogive.core import Positive
+from ogive.core.arguments import Positive
 from ogive.encoding.columns import center_and_scale, scaled
 
 Kind = Literal["real", "positive", "count", "binary"]

@@ -10,7 +10,7 @@ from annotated_types import Interval
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from ogive.core import checked
+from ogive.core.arguments import checked
 from ogive.heads._base import CONTINUOUS, Head
 
 _REACH, _PER_UNIT = 16, 50  # the standard quantiles are tabulated over these logits of the level

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 import torch
 
-from ogive.core import converted
+from ogive.core.arguments import converted
 from ogive.encoding import Codec, Examples
 from ogive.files import Table
 from ogive.heads import Discrete

@@ -104,8 +104,10 @@ def _built(saved: Description, weights: bytes, name: str, metrics: dict[str, Any
         if saved.members != len({key.split(".")[1] for key in state if key.startswith("members.")}):
             raise ValueError("the number of members does not match the weights")
         codec = from_json(_CODECS[saved.kind], saved.encoding, "encoding")
-        if registry.discover().find("model", saved.plugin).cls.kind != codec.kind:
-            raise ValueError("the encoding does not match the plugin")
+        if registry.discover().find("model", saved.plugin).cls.kind != codec.kind or not _agree(
+            saved.spec, to_json(codec.spec)
+        ):
+            raise ValueError("the encoding does not match the plugin and its spec")
         if saved.levels != grid.LEVELS.tolist():
             raise ValueError("its levels are not those of its format")
     misfit = f'{name} does not fit the plugin "{saved.plugin}" as it is now'
@@ -123,6 +125,11 @@ def _built(saved: Description, weights: bytes, name: str, metrics: dict[str, Any
             raise ValueError("the head does not suit the outcome")
         saved.calibration.check(codec.spec.horizon, fitted.outcome.others)
     return fitted
+
+
+def _agree(saved: Any, now: Any) -> bool:
+    """In every field that there was at the time."""
+    return all(_agree(part, now[key]) for key, part in saved.items()) if isinstance(saved, dict) else bool(saved == now)
 
 
 def load_weights(forecaster: Forecaster, state: dict[str, torch.Tensor], complaint: str) -> None:

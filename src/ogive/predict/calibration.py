@@ -10,7 +10,7 @@ from pydantic import GetPydanticSchema
 from pydantic_core import core_schema
 from torch import Tensor
 
-from ogive.core import Positive
+from ogive.core.arguments import Positive
 from ogive.predict import grid
 from ogive.predict.local import Local
 
