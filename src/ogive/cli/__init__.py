@@ -57,7 +57,7 @@ def _dispatch(name: str, arguments: list[str]) -> int:
 
 
 def _imported(module: str) -> ModuleType:
-    """Importing torch makes a million objects that live for ever. Not searching them for garbage starts a command sooner."""
+    """Importing torch makes many objects that live for ever. Not searching them for garbage saves seconds."""
     gc.disable()
     try:
         return importlib.import_module(module)
