@@ -3,6 +3,8 @@
 model:
   members: 1
 data:
+  outcome: real
+  copies: false
   test: 0
   val: 0
   unknown: 0

@@ -1,6 +1,6 @@
 """Ogive trains neural networks that predict the whole distribution of a number.
 
-The public API is what `__all__` lists here and in `heads`, `metrics` and `nn`, and `OgiveRegressor`.
+The public API is what `__all__` lists here and in `heads`, `metrics` and `nn`, and the two estimators.
 All else is private. Names are imported on first use, so that the command line can answer without torch.
 """
 
@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ogive import heads, metrics, nn
     from ogive.api.conformance import check
+    from ogive.api.estimators import OgiveClassifier as OgiveClassifier
     from ogive.api.estimators import OgiveRegressor as OgiveRegressor  # not in __all__: scikit-learn may be missing
     from ogive.api.fitting import fit
     from ogive.core import Batch, OgiveError, OgiveWarning, Rows, Spec, Windows
@@ -50,7 +51,7 @@ _HOMES = ("core", "heads", "predict", "plugin", "data", "model", "api.fitting", 
 def __getattr__(name: str) -> Any:
     if name in ("heads", "metrics", "nn"):
         return importlib.import_module(f"ogive.{name}")
-    for home in _HOMES if name in (*__all__, "OgiveRegressor") else ():
+    for home in _HOMES if name in (*__all__, "OgiveRegressor", "OgiveClassifier") else ():
         if hasattr(module := importlib.import_module(f"ogive.{home}"), name):
             return getattr(module, name)
     raise AttributeError(f"module 'ogive' has no attribute {name!r}")

@@ -21,7 +21,20 @@ def regressor(steps=100, **more):
     return ogive.OgiveRegressor("linear", members=1, steps=steps, overrides=["optim.lr=0.1", "trainer=cpu"], **more)
 
 
-@parametrize_with_checks([regressor(steps=12)], expected_failed_checks=lambda _: CANNOT_APPLY)
+def classifier(steps):
+    return ogive.OgiveClassifier(**regressor(steps).get_params())
+
+
+def test_the_classifier_gives_the_true_chance_of_each_class():
+    x = np.random.default_rng(0).normal(size=(20_000, 1))
+    chance = 1 / (1 + np.exp(1 - 2 * x[:, 0]))
+    fitted = classifier(300).fit(x, np.where(np.random.default_rng(1).random(len(x)) < chance, "left", "stayed"))
+    assert fitted.classes_.tolist() == ["left", "stayed"]
+    np.testing.assert_allclose(fitted.predict_proba(x)[:, 0], chance, atol=0.05)
+    assert fitted.predict([[-2.0], [2.0]]).tolist() == ["stayed", "left"]
+
+
+@parametrize_with_checks([regressor(steps=12), classifier(30)], expected_failed_checks=lambda _: CANNOT_APPLY)
 def test_estimator_checks(estimator, check):
     check(estimator)
 

@@ -18,7 +18,8 @@ def shares(*shifts, weight=1.0, lower=-torch.inf):
     """Of variants that predict a standard normal target with these biases."""
     target = torch.special.ndtri((torch.arange(2000) + 0.5) / 2000).unsqueeze(1).clamp(min=lower)
     rest = target, weight * torch.ones_like(target), torch.full_like(target, lower), torch.full_like(target, torch.inf)
-    return stacking.shares([Sample((NORMAL + shift).expand(2000, 1, -1), *rest) for shift in shifts])
+    variants = [(NORMAL + shift).expand(2000, 1, -1)[..., stacking.JUDGED_AT] for shift in shifts]
+    return stacking.shares(variants, lambda knots: stacking.pinball(knots, Sample(knots, *rest)))
 
 
 def test_the_right_variant_takes_every_pick_and_the_others_keep_their_half():

@@ -8,7 +8,7 @@ from scipy import stats
 from support.small_models import SERIES_KEYS, quick, series, table
 
 import ogive
-from ogive.predict import grid
+from ogive.predict import Knots, grid
 from ogive.report import gather
 
 
@@ -85,7 +85,7 @@ def test_degenerate_data_still_gets_a_report(frame, reported):
 def test_the_pit_of_a_perfect_forecast_with_point_masses_is_uniform():
     observed = np.random.default_rng(1).normal(size=4000).clip(0, 1)
     knots = torch.from_numpy(stats.norm.ppf(grid.LEVELS)).expand(4000, -1)
-    outcomes = gather._outcomes(ogive.Distribution(knots, 0, 1), observed, np.ones(4000))
+    outcomes = gather._outcomes(Knots(knots, 0, 1), torch.from_numpy(observed), torch.ones(4000))
     assert stats.kstest(outcomes.pit, "uniform").statistic < 0.025
 
 

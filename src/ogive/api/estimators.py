@@ -1,4 +1,4 @@
-"""Ogive's table models as a scikit-learn estimator."""
+"""Ogive's table models as scikit-learn estimators."""
 
 import numbers
 from collections.abc import Mapping, Sequence
@@ -13,14 +13,15 @@ from ogive.files import from_array, is_pandas
 from ogive.predict import Distribution
 
 try:
-    from sklearn.base import BaseEstimator, RegressorMixin
+    from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
     from sklearn.utils import check_array, check_consistent_length, check_random_state, column_or_1d
+    from sklearn.utils.multiclass import type_of_target
     from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 except ImportError as error:
-    raise ImportError('OgiveRegressor needs scikit-learn 1.6 or later: pip install "ogive[sklearn]".') from error
+    raise ImportError('the estimators need scikit-learn 1.6 or later: pip install "ogive[sklearn]".') from error
 
 
-class OgiveRegressor(RegressorMixin, BaseEstimator):
+class _Estimator(BaseEstimator):
     """Takes arrays or frames, with text, dates and missing values as they are. After `fit`, `model_` is the model.
 
     `members` and `steps` default to the plugin's own. `categorical` lists columns by name or position. `data` holds
@@ -55,17 +56,19 @@ class OgiveRegressor(RegressorMixin, BaseEstimator):
         tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Train on every row. Each member still holds out its own share, to stop and to calibrate."""
+    def _target(self, y: Any, dtype: Any) -> np.ndarray:
         if y is None:
-            raise OgiveError("OgiveRegressor requires y to be passed, but the target y is None.")
+            raise OgiveError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        return column_or_1d(check_array(y, ensure_2d=False, dtype=dtype, input_name="y"), warn=True)
+
+    def _fit(self, X: Any, target: np.ndarray, sample_weight: Any, **keys: Any) -> Self:
+        """Train on every row. Each member still holds out its own share, to stop and to calibrate."""
         frame = self._frame(X, reset=True)
-        target = column_or_1d(check_array(y, ensure_2d=False, dtype=np.float64, input_name="y"), warn=True)
         check_consistent_length(frame, target)
         if len(target) < 2:
             raise OgiveError("training needs 2 rows or more, but there is only 1 sample.")
         names = list(frame.columns)
-        keys: dict[str, Any] = {"test": 0, "target": _unused("y", names), "lower": self.lower, "upper": self.upper}
+        keys |= {"test": 0, "target": _unused("y", names), "lower": self.lower, "upper": self.upper}
         added = {keys["target"]: target}
         if sample_weight is not None:
             keys["weight"] = _unused("sample_weight", names)
@@ -83,6 +86,25 @@ class OgiveRegressor(RegressorMixin, BaseEstimator):
         self.model_ = fit(frame, self.model, overrides=overrides, **keys)
         return self
 
+    def _frame(self, X: Any, reset: bool = False) -> Any:
+        """A frame with the names that `fit` saw. As everywhere in scikit-learn, columns go by position."""
+        is_frame = is_pandas(X) or isinstance(X, pl.DataFrame)
+        if not is_frame:
+            X = check_array(X, dtype=None, ensure_all_finite=False, estimator=self, input_name="X")
+        validate_data(self, X, reset=reset, skip_check_array=True)
+        names = list(getattr(self, "feature_names_in_", [f"x{place}" for place in range(X.shape[1])]))
+        if is_pandas(X):
+            return X.reset_index(drop=True).set_axis(names, axis=1)
+        columns = X.get_columns() if is_frame else map(_column, X.T)
+        return pl.DataFrame(dict(zip(names, columns, strict=True)))
+
+
+class OgiveRegressor(RegressorMixin, _Estimator):
+    __doc__ = _Estimator.__doc__
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        return self._fit(X, self._target(y, np.float64), sample_weight)
+
     def predict(self, X: Any, quantiles: float | Sequence[float] | None = None) -> np.ndarray:
         """The mean [rows]; or with `quantiles`, those: [rows] for one number, [rows, k] for a list."""
         check_is_fitted(self, "model_")
@@ -95,17 +117,34 @@ class OgiveRegressor(RegressorMixin, BaseEstimator):
         check_is_fitted(self, "model_")
         return self.model_.distribution(self._frame(X))
 
-    def _frame(self, X: Any, reset: bool = False) -> Any:
-        """A frame with the names that `fit` saw. As everywhere in scikit-learn, columns go by position."""
-        is_frame = is_pandas(X) or isinstance(X, pl.DataFrame)
-        if not is_frame:
-            X = check_array(X, dtype=None, ensure_all_finite=False, estimator=self, input_name="X")
-        validate_data(self, X, reset=reset, skip_check_array=True)
-        names = list(getattr(self, "feature_names_in_", [f"x{place}" for place in range(X.shape[1])]))
-        if is_pandas(X):
-            return X.reset_index(drop=True).set_axis(names, axis=1)
-        columns = X.get_columns() if is_frame else map(_column, X.T)
-        return pl.DataFrame(dict(zip(names, columns, strict=True)))
+
+class OgiveClassifier(ClassifierMixin, _Estimator):
+    """For two classes, with calibrated chances. Its parameters are those of `OgiveRegressor`."""
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        y = self._target(y, None)
+        if (kind := type_of_target(y, input_name="y", raise_unknown=True)) != "binary":
+            start = "Only binary classification is supported" if kind == "multiclass" else f"Unknown label type: {kind}"
+            raise OgiveError(f"{start}. y must have two classes; for a number, use OgiveRegressor.")
+        self.classes_, codes = np.unique(y, return_inverse=True)
+        if len(self.classes_) < 2:
+            raise OgiveError("y must have two classes, but has only one class.")
+        return self._fit(X, codes, sample_weight, outcome="binary")
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """[rows, 2] the chance of each of `classes_`."""
+        check_is_fitted(self, "model_")
+        chance = self.model_.distribution(self._frame(X)).mean()
+        return np.column_stack([1 - chance, chance])
+
+    def predict(self, X: Any) -> np.ndarray:
+        likelier = self.predict_proba(X).argmax(1)
+        return self.classes_[likelier]
 
 
 def _column(values: np.ndarray) -> pl.Series:

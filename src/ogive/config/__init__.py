@@ -10,3 +10,8 @@ def flat(node: Any, prefix: str = "") -> dict[str, Any]:
     if not isinstance(node, dict):
         return {prefix.removesuffix("."): node}
     return {key: value for name, child in node.items() for key, value in flat(child, f"{prefix}{name}.").items()}
+
+
+# What a config meant before it had these keys. A run that began then carries on so.
+UNSAID: Config = {"calibrate": "overall", "adapt_head": False, "data.outcome": "real", "data.copies": False}
+UNSAID |= dict.fromkeys(["data.exposure", "data.censored", "data.group"])

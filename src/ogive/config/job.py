@@ -10,7 +10,7 @@ import hydra.utils
 import lightning
 from hydra.errors import InstantiationException
 
-from ogive.config import Config, strategies
+from ogive.config import UNSAID, Config, strategies
 from ogive.config.composing import GROUPS, plain_defaults
 from ogive.config.overrides import escaped
 from ogive.core import OgiveError, Spec, suggestion
@@ -80,7 +80,7 @@ class Job:
 
     @property
     def calibrate(self) -> bool | Literal["overall"]:
-        return converted(self.config.get("calibrate", "overall"), bool | Literal["overall"], "calibrate")
+        return converted(self.config.get("calibrate", UNSAID["calibrate"]), bool | Literal["overall"], "calibrate")
 
     @property
     def head(self) -> registry.Plugin:

@@ -28,6 +28,7 @@ from ogive.encoding import (
     name_series,
     resolve,
     seasons,
+    spans_magnitudes,
     stages,
     wide,
 )
@@ -136,7 +137,11 @@ class PreparedSeries(Prepared):
             console.warn(f'the target "{target}" is constant: every training step holds {values[0]:g}.')
         span = max(min(lookback, seasons.scaling_span(cycles, ahead)), 2)  # one value has no spread
         is_scaled = options.scale and learner.scaled and transform.kind != "binary"
-        transform = transform.fitted(history.outcomes[known], forecasts=horizon > 0, scaled=is_scaled)
+        is_logged = is_scaled and (
+            not horizon or (transform.kind == "positive" and _multiplies(values, panel.owner[known]))
+        )
+        transform = transform.fitted(history.outcomes[known], forecasts=horizon > 0, scaled=is_logged)
+        learned = transform.learned(history.outcomes[known])
         fitted = covariates.Covariates.fit(table, panel, rows, names, options)
         self._reading = Reading.of(self._tables[0] if self._tables else table, options)
         return SeriesCodec(
@@ -155,7 +160,7 @@ class PreparedSeries(Prepared):
             frequency=panel.frequency,
             covariates=fitted,
             scaling=transform.scaling(history.outcomes[known]) if is_scaled else TargetScale(),
-            window_scale=WindowScale.fit(values, panel.owner[known], span) if is_scaled and horizon else None,
+            window_scale=WindowScale.fit(learned, panel.owner[known], span) if is_scaled and horizon else None,
             wide=self._wide,
             reading=self._reading,
             transform=transform,
@@ -247,6 +252,14 @@ class PreparedSeries(Prepared):
             f"{self.history.table.name}: {self.history.panel.count:,} series, {codec.examples:,} steps to train on, "
             f"{tested:,} to test on; {codec.lookback:,} back, {task}{cycles}"
         )
+
+
+def _multiplies(values: np.ndarray, owner: np.ndarray) -> bool:
+    """Whether most series span orders of magnitude within themselves. Each window's own scale takes care of less."""
+    series = np.split(values, np.flatnonzero(np.diff(owner)) + 1)
+    return bool(
+        values.min() > 0 and np.mean([spans_magnitudes(own) for own in series[:: len(series) // 100 + 1]]) > 0.5
+    )
 
 
 def _note_missing_time(table: files.Table, names: list[str]) -> None:

@@ -16,8 +16,8 @@ from ogive.system import console
 
 _YES = frozenset(["yes", "y", "true", "t", "1", "ja", "j", "oui", "si", "sí", "sì", "sim", "positive", "pos", "on"])
 _NO = frozenset(["no", "n", "false", "f", "0", "nein", "nee", "non", "não", "none", "negative", "neg", "off"])
+_FEW_ZEROS = 0.005  # of the rows; fewer are no point mass
 _LARGEST_COUNT = 1000  # of the median. Larger whole numbers are more often prices, and rounding them changes nothing
-_SKEWED = 1.0  # an amount is learned on a log scale if its best offset is below this many medians
 
 
 class Learner(NamedTuple):
@@ -62,10 +62,18 @@ def _fitting(values: np.ndarray, options: DataOptions) -> list[Kind]:
     if values.min() < floor or (floor < 0 and not (values == floor).any()):
         return ["real"]
     amounts = values[values > floor] - floor
-    is_amount = options.censored or len(amounts) < len(values) or best_offset(amounts) < _SKEWED * np.median(amounts)
+    is_amount = (
+        options.censored or len(values) - len(amounts) > max(1, _FEW_ZEROS * len(values)) or spans_magnitudes(amounts)
+    )
     is_count = is_whole and floor >= 0 and not options.censored and np.median(amounts) <= _LARGEST_COUNT
     fits: dict[Kind, object] = {"binary": is_count and values.max() == 1, "count": is_count, "positive": is_amount}
     return [*(kind for kind, fit in fits.items() if fit), "real"]
+
+
+def spans_magnitudes(amounts: np.ndarray) -> bool:
+    """Whether they differ by a factor of ten, and look more normal on a log scale."""
+    low, median, high = np.quantile(amounts, [0.01, 0.5, 0.99])
+    return bool(high > 10 * low and best_offset(amounts) < median)
 
 
 def _words(table: Table, name: str) -> pl.Series:

@@ -1,5 +1,6 @@
 """The `data.` keys that tables and series share, and the columns that they name."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Literal
@@ -49,6 +50,9 @@ class DataOptions:
     header_row: Whole | None = None
 
     def __post_init__(self) -> None:
+        for name, none in (("lower", -math.inf), ("upper", math.inf)):
+            if getattr(self, name) == none:
+                object.__setattr__(self, name, None)
         if self.hour and not self.time:
             raise OgiveError("data.hour is added to the dates of data.time, so name that column too.")
         if self.lower is not None and self.upper is not None and self.lower >= self.upper:

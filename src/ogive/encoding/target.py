@@ -77,13 +77,13 @@ class Transform:
         return ", ".join([self.kind, *details])
 
     def fitted(self, observed: Observed, forecasts: bool, scaled: bool) -> "Transform":
-        """To the training rows. Each window of a forecast has its own scale, and needs no logarithm."""
+        """To the training rows. Without `scaled`, there is neither a logarithm nor a hurdle."""
         values = observed.values - self.floor
         exposure = np.ones(len(values)) if observed.exposure is None else observed.exposure
         mean = float((values.sum() + 0.5) / (exposure.sum() + 1))
         if self.kind == "binary":  # a forecast starts as a blend of zeros and ones
             return replace(self, link=(math.log(mean / (1 - mean)) - 4 * mean * forecasts, 4.0 if forecasts else 1.0))
-        if self.kind == "real" or forecasts:
+        if self.kind == "real":
             return self
         result, above = self, values > 0
         if self.kind == "count":  # the spread of the log-rate, if it explained all the excess variance
@@ -93,11 +93,12 @@ class Transform:
             return result
         if not above.all():
             result = replace(result, hurdle=math.log(above.sum() / exposure[~above].sum()))
-        offset = best_offset(result.amounts(observed[above]))
-        return replace(
-            result,
-            offset=max(offset, 1 / float(np.median(result.factor(exposure)))) if self.kind == "count" else offset,
-        )
+        amounts, least = result.amounts(observed[above]), 0.0
+        if self.kind == "count":  # its noise reaches down to -0.5
+            least = 1 / float(np.median(result.factor(exposure)))
+        elif result.hurdle is not None:  # beside zeros, a logarithm would spend the network on the tiniest amounts
+            least = min(10 * float(np.quantile(amounts, 0.1)), float(np.median(amounts)))
+        return replace(result, offset=max(best_offset(amounts), least))
 
     def factor(self, exposure: Any) -> Any:
         """What an amount is multiplied by. Behind a hurdle, whose odds follow the exposure, it makes up the rest."""
@@ -155,9 +156,9 @@ class Transform:
 def best_offset(amounts: np.ndarray) -> float:
     """The c under which log(amount + c) is most nearly normal (Box and Cox 1964). A large one leaves it all but linear."""
     sample = amounts[:: max(1, len(amounts) // 20_000)]
-    least, most = 0.1 * float(np.quantile(sample, 0.002)), 100 * float(np.median(sample))
+    least, most = 0.001 * float(np.quantile(sample, 0.002)), 100 * float(np.median(sample))
     if sample.min() == sample.max():
         return most
-    offsets = np.geomspace(least, most, 60)
+    offsets = np.geomspace(least, most, 80)
     logs = (np.log(sample + offset) for offset in offsets)
     return float(offsets[np.argmin([np.log(log.std() + 1e-300) + log.mean() for log in logs])])

@@ -57,7 +57,9 @@ def encode(examples: Examples, codec: Codec) -> Arrays:
     if spec.horizon and isinstance(examples, SeriesExamples):
         anchors = stages.anchor_of(index)
         seen = (anchors.unsqueeze(1) + torch.arange(1 - spec.lookback, 1)).clamp(min=0)
-        arrays["target"] = torch.tensor(examples.history.values[seen.numpy()]).where(inputs.observed > 0, 0)
+        arrays["target"] = torch.tensor(codec.transform.learned(examples.history.outcomes)[seen.numpy()]).where(
+            inputs.observed > 0, 0
+        )
         frame = source.tensors["frame"][anchors].double()
         arrays["center"], arrays["scale"] = frame[:, 0] + frame[:, 1], frame[:, 2]
     return {name: arrays[name].contiguous() for name in sample_arrays(codec, 1)}

@@ -14,6 +14,8 @@ from ogive.nn.features import Embeddings, soft_clip
 from ogive.nn.renamed import formerly
 
 _WAVES = 16
+_LINEAR_PACE = 8.0  # on a log scale: how much faster than other weights the linear path learns
+_REACH = 5.0  # and how many standard deviations it follows an input for
 _SCALE_PACE = 5.0  # how much faster than other weights the inputs' scales are learned
 
 
@@ -64,6 +66,9 @@ class TableNet(nn.Module):
         self.output = nn.Linear(widths[-1], outputs)
         self.linear = nn.Parameter(torch.zeros(spec.numeric, outputs))
         formerly(self, hyperparameters="knobs", frequency_offsets="detuning", input_scales="gates", linear="line")
+        self._is_exponentiated = spec.outcome == "count" or (spec.outcome == "positive" and spec.hurdle is None)
+        if self._is_exponentiated:
+            self.register_buffer("linear_pace", torch.tensor([_LINEAR_PACE] + [1.0] * (outputs - 1)))
         self.vary(0)
 
     @torch.no_grad()
@@ -88,6 +93,8 @@ class TableNet(nn.Module):
         for layer in self.layers:
             hidden = functional.linear(hidden, layer.weight * gain, layer.bias)  # type: ignore[arg-type, operator]
             hidden = self.dropout(hidden * torch.sigmoid(hidden * sharpness))
+        if self._is_exponentiated:  # an effect that the linear path takes goes on where the network's would level off
+            return self.output(hidden) + rows.numeric.clamp(-_REACH, _REACH) @ (self.linear * self.linear_pace)
         return self.output(hidden) + rows.numeric @ self.linear
 
 

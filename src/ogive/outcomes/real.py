@@ -30,7 +30,7 @@ from ogive.predict import (
 from ogive.scoring import Baselines, Chunks, Predictor, seasonal_naive
 
 _K = len(grid.LEVELS)
-_SMALL_SAMPLE, _AMPLE = 20, 400  # see `_margin`
+_SMALL_SAMPLE, _AMPLE = 16, 400  # see `_margin`
 
 
 class Real(Outcome):
@@ -56,7 +56,7 @@ class Real(Outcome):
 
     def calibration(self, sample: Sample, how: Calibrate, evidence: float) -> Calibration:
         calibration = Calibration.none()
-        if not how and has_spread(sample.knots):
+        if (not how or self._is_sparse(sample)) and has_spread(sample.knots):
             return calibration
         for _ in range(3 if self.transform.censored else 1):
             calibration = Calibration.fit(self._completed(sample, calibration(sample.knots)))
@@ -75,6 +75,11 @@ class Real(Outcome):
         evidence *= sample.weight.shape[1] * float(counted.float().mean())
         local = Local.fit(knots, low, high, sample.weight[counted].double(), evidence)
         return replace(calibration, local=local).stretched(_margin(evidence))
+
+    def _is_sparse(self, sample: Sample) -> bool:
+        """Whether most forecasts are of zeros. Their medians lie far below the bound, and a stretch ruins the mean."""
+        is_zero = (sample.target <= sample.lower)[sample.weight > 0]
+        return bool(self.codec.spec.horizon and self.transform.kind != "real" and is_zero.float().mean() > 0.5)
 
     def _completed(self, sample: Sample, predicted: Any) -> Sample:
         """With each censored target drawn from the part of its prediction that lies above it."""

@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from ogive.config import Config
+from ogive.config import UNSAID, Config, flat
 from ogive.config import overrides as grammar
 from ogive.config.composing import Composer
 from ogive.config.overrides import resume_key
@@ -43,7 +43,7 @@ def recalled(request: Request) -> Request:
         raise OgiveError(f"the paths of {folder} are relative to {saved['cwd']}. Resume it from there.")
     if "hydra/launcher" in given and given["hydra/launcher"] != earlier.get("hydra/launcher"):
         earlier = {key: override for key, override in earlier.items() if not key.startswith("hydra.launcher")}
-    overrides = [*(earlier | given).values(), f"resume={folder}"]
+    overrides = [*(earlier | given).values(), *saved["unsaid"], f"resume={folder}"]
     return request._replace(overrides=overrides, composer=Composer(*saved["config"]), multirun=saved["multirun"])
 
 
@@ -74,6 +74,7 @@ def _begin(out: Path, request: Request, repeatable: bool) -> None:
         "config": [directory and str(places.named(directory).absolute()), request.composer.name],
         "multirun": request.multirun,
         "cwd": str(Path.cwd()),
+        "format": 2,
     }
     atomic.write(out / COMMAND, json.dumps(plan, indent=1) + "\n")
 
@@ -102,7 +103,7 @@ def carried_on(config: Config, folder: Path) -> Config:
     if not has_work(folder):
         return config
     saved, wanted = (folder / "config.yaml").read_text(encoding="utf-8"), config_text(folder, config)
-    if yaml.safe_load(saved) | {"out": None} != yaml.safe_load(wanted) | {"out": None}:
+    if UNSAID | flat(yaml.safe_load(saved) | {"out": None}) != UNSAID | flat(yaml.safe_load(wanted) | {"out": None}):
         raise OgiveError(f"{folder} holds a run with other settings. Choose another out=.")
     return config | {"resume": str(folder)}
 
@@ -122,6 +123,7 @@ def _read(folder: Path) -> dict[str, Any]:
         return {}
     try:
         saved = json.loads(path.read_bytes())
-        return {key: saved[key] for key in ("overrides", "config", "multirun", "cwd")}
+        unsaid = [f"++{key}={value}" for key, value in UNSAID.items() if value is not None and "format" not in saved]
+        return {key: saved[key] for key in ("overrides", "config", "multirun", "cwd")} | {"unsaid": unsaid}
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise OgiveError(f"{path} is damaged, or Ogive did not write it. Choose another out=.") from error

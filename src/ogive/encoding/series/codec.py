@@ -104,22 +104,28 @@ class SeriesCodec(Codec):
         if history.weights is not None and len(training := history.between(start, tested)):
             weight *= history.weights / history.weights[training].mean()
         arrays = {"owner": panel.owner, "limits": stages.limits(panel.starts, edges), "weight": weight}
+        learned = self.transform.learned(history.outcomes)
         if self.horizon:
-            value, remainder = _in_two_parts(np.nan_to_num(history.values))
+            value, remainder = _in_two_parts(np.nan_to_num(learned))
             observed = history.observed.astype(np.float32)
-            arrays |= {"value": value, "remainder": remainder, "observed": observed, "frame": self._frames(history)}
+            arrays |= {
+                "value": value,
+                "remainder": remainder,
+                "observed": observed,
+                "frame": self._frames(history, learned),
+            }
         else:
-            value = self.scaling.encode(self.transform.learned(history.outcomes))
+            value = self.scaling.encode(learned)
             arrays |= {"value": value, "observed": panel.has_row.astype(np.float32)}
         arrays |= self.transform.marks(history.outcomes)
         return arrays | self.covariates.encode(history.table, panel, hiding, warn)
 
-    def _frames(self, history: History) -> np.ndarray:
+    def _frames(self, history: History, learned: np.ndarray) -> np.ndarray:
         """[size, 3] the centre, in two parts, and the scale, as of the latest observation at each position."""
         frames = np.tile(np.array([0, 0, 1], np.float32), (history.observed.sum() + 1, 1))
         if self.window_scale:
             known = history.observed
-            center, frames[1:, 2] = self.window_scale.at(history.values[known], history.panel.owner[known])
+            center, frames[1:, 2] = self.window_scale.at(learned[known], history.panel.owner[known])
             frames[1:, 0], frames[1:, 1] = _in_two_parts(center)
         latest = np.cumsum(history.observed)
         return frames[np.where(history.panel.before(history.extent[0]), 0, latest)]

@@ -1,0 +1,32 @@
+import numpy as np
+import polars as pl
+import pytest
+import torch
+
+import ogive
+
+
+@pytest.mark.filterwarnings("ignore::ogive.OgiveWarning")
+@pytest.mark.parametrize(("groups", "members", "keys"), [(60, 5, {}), (4, 10, {}), (30, 3, {"time": "t"})])
+def test_no_group_is_on_both_sides_of_any_split(groups, members, keys):
+    random = np.random.default_rng(0)
+    site = random.choice(groups, 600, p=random.dirichlet(np.full(groups, 2)))
+    frame = pl.DataFrame({"site": site, "t": np.arange(600), "y": random.normal(size=600)})
+    data = ogive.TableDataModule(frame, target="y", group="site", **keys).prepared
+    sampler, tested = data.sampler(members), set(site[data.test.index])
+    epoch = sampler.batches(0, 0, sampler.steps_per_epoch + 9, everything=False, device=torch.device("cpu"))
+    for member, held_out in enumerate(sampler.held_out):
+        learned, held = set(site[epoch[:, member].flatten()]), set(site[held_out])
+        assert learned and held and tested
+        assert not (learned & held or learned & tested or held & tested)
+    assert "site" in data.codec.encoder.left_out
+
+
+def test_rows_that_agree_by_chance_are_no_copies():
+    random = np.random.default_rng(0)
+    frame = pl.DataFrame({name: random.integers(4, size=2000) for name in ("a", "b", "c", "y")})
+    assert ogive.TableDataModule(frame, target="y", copies=True, test=0).prepared.independent == 2000
+    distinct = frame.head(100).with_columns(a=random.normal(size=100))
+    with pytest.warns(ogive.OgiveWarning, match="300 of the 400 rows of the frame are copies"):
+        copied = pl.concat([distinct] * 4).with_row_index()
+        assert ogive.TableDataModule(copied, target="y", copies=True, test=0).prepared.independent == 100
