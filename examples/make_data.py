@@ -37,3 +37,27 @@ houses(200).write_csv("new_houses.csv")
 readings, is_known = load(71), pl.col("stamp") < datetime(2024, 3, 11)
 readings.filter(is_known).write_csv("load.csv", datetime_format="%Y-%m-%d %H:%M")
 readings.with_columns(pl.when(is_known).then("kwh")).write_csv("load_tomorrow.csv", datetime_format="%Y-%m-%d %H:%M")
+
+
+def outcomes(count: int) -> dict[str, pl.DataFrame]:
+    """Counts, yes or no, amounts with many zeros, and durations that are cut off."""
+    age, years = random.integers(18, 80, count), random.uniform(0.1, 1, count).round(2)
+    claims = random.poisson(years * (0.15 + 4 / (age - 8)))
+    region, cost = random.choice(["north", "south", "west"], count), random.gamma(1.5 * claims, 900).round(2)
+    months, calls = random.integers(1, 60, count), random.poisson(1.5, count)
+    left = np.where(random.logistic(size=count) < 0.6 * calls - months / 20 - 1, "yes", "no")
+    humidity = random.uniform(30, 100, count).round()
+    rain = ((random.logistic(size=count) < (humidity - 75) / 8) * random.gamma(0.8, humidity / 12)).round(1)
+    heat = random.normal(60, 10, count).round(1)
+    life, watched = 900 * np.exp((60 - heat) / 25) * random.weibull(2, count), random.uniform(200, 3000, count)
+    pumps = {"site": random.integers(150, size=count), "heat": heat, "days": np.minimum(life, watched).round(1)}
+    return {
+        "policies": pl.DataFrame({"age": age, "region": region, "years": years, "claims": claims, "cost": cost}),
+        "customers": pl.DataFrame({"months": months, "calls": calls, "left": left}),
+        "weather": pl.DataFrame({"humidity": humidity, "rain": rain}),
+        "pumps": pl.DataFrame(pumps | {"running": life > watched}),
+    }
+
+
+for name, frame in outcomes(4000).items():
+    frame.write_csv(f"{name}.csv")

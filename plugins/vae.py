@@ -71,10 +71,10 @@ class VAE(ogive.TableModule):
             noise = self.latents[4::8].expand(len(target), -1)
         latent = center + spread * noise
         log_ratio = (noise.square() - latent.square()) / 2 + spread.log()  # of the prior to the encoder's density
-        log_weights = self._log_likelihood(target, *self.decoder(context, latent), censored) + log_ratio
+        log_weights = self._log_likelihood(target, censored, *self.decoder(context, latent)) + log_ratio
         return math.log(noise.shape[1]) - log_weights.logsumexp(1)
 
-    def _log_likelihood(self, target: Tensor, center: Tensor, spread: Tensor, censored: Tensor | None) -> Tensor:
+    def _log_likelihood(self, target: Tensor, censored: Tensor | None, center: Tensor, spread: Tensor) -> Tensor:
         score = (target - center) / spread
         result = -score.square() / 2 - spread.log() - math.log(2 * math.pi) / 2
         for bound, side in ((self.spec.lower, 1), (self.spec.upper, -1)):

@@ -82,9 +82,7 @@ def log_score(model: ogive.Model, test: pl.DataFrame, task: dict[str, Any]) -> f
 
 def generated(name: str, options: argparse.Namespace) -> None:
     """On 50,000 fresh rows. An outcome on a point mass is spread evenly over that mass's levels."""
-    print(
-        f"\n| `{name}` | outcome | coverage by fifth of the predicted mean | bias of the mean | in the worst fifth | CPU s |"
-    )
+    print(f"\n| `{name}` | outcome | coverage by fifth | bias of the mean | in the worst fifth | CPU s |")
     print("|---|---|---|--:|--:|--:|")
     for truth in known_truths.TRUTHS:
         if options.only and truth.__name__ not in options.only:

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-Random, Array = np.random.Generator, np.ndarray
+Random = np.random.Generator
+Array = np.ndarray
 Drawn = tuple[dict[str, Array], Array, dict[str, Any]]
 
 

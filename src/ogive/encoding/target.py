@@ -154,7 +154,7 @@ class Transform:
 
 
 def best_offset(amounts: np.ndarray) -> float:
-    """The c under which log(amount + c) is most nearly normal (Box and Cox 1964). A large one leaves it all but linear."""
+    """The c under which log(amount + c) is most nearly normal (Box and Cox 1964). A large c is all but linear."""
     sample = amounts[:: max(1, len(amounts) // 20_000)]
     least, most = 0.001 * float(np.quantile(sample, 0.002)), 100 * float(np.median(sample))
     if sample.min() == sample.max():

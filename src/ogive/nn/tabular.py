@@ -41,6 +41,7 @@ class TableNet(nn.Module):
 
     variants = len(_VARIANTS)
     frequencies: Tensor
+    linear_pace: Tensor
     hyperparameters: Tensor
 
     def __init__(

@@ -74,6 +74,11 @@ class Real(Outcome):
         )
         evidence *= sample.weight.shape[1] * float(counted.float().mean())
         local = Local.fit(knots, low, high, sample.weight[counted].double(), evidence)
+        if local:  # with the rows made alike, their common shape shows
+            knots = calibration(sample.knots)
+            alike = self._completed(sample, local(knots))
+            undone = {name: local.undone(knots, getattr(alike, name)) for name in ("target", "lower", "upper")}
+            calibration = Calibration.fit(alike._replace(**undone))
         return replace(calibration, local=local).stretched(_margin(evidence))
 
     def _is_sparse(self, sample: Sample) -> bool:

@@ -170,7 +170,7 @@ def prediction(member: Module, inputs: Any, levels: Tensor) -> Tensor:
 
 
 def outcomes_of(plugin: type[Module]) -> tuple[str, ...]:
-    """A plugin that works out its own loss or quantiles takes the target for a real number, unless it says otherwise."""
+    """A plugin that has its own loss or quantiles takes the target for a real number, unless it says otherwise."""
     is_own = any(getattr(plugin, name) is not getattr(Module, name) for name in ("loss", "quantiles", "training_step"))
     return plugin.outcomes or (("real",) if is_own else ("real", "positive", "count", "binary"))
 

@@ -131,7 +131,7 @@ def _with_normal_tail(knots: Tensor) -> Tensor:
 
 
 def linear_correction(numbers: Tensor, loss: Callable[[Tensor], Tensor]) -> tuple[float, list[float]]:
-    """The slope on the first of `numbers` [n, P] and the intercepts with the least summed `loss`, pulled towards none."""
+    """The slope on the first of `numbers` [n, P] and the intercepts of least summed `loss`, pulled towards none."""
     center, unit = numbers[:, 0].mean(), max(len(numbers), 1) ** -0.5
     free = torch.zeros(1 + numbers.shape[1], dtype=torch.float64, requires_grad=True)
     search = torch.optim.LBFGS([free], max_iter=25, tolerance_change=1e-3, line_search_fn="strong_wolfe")

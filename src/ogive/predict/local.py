@@ -29,11 +29,23 @@ class Local:
         ):
             raise ValueError("the anchors do not rise, or do not match the corrections")
 
-    def __call__(self, knots: Tensor) -> Tensor:
+    def _parts(self, knots: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The median, its shift, and the two sides' factors."""
         median = knots[..., grid.MEDIAN : grid.MEDIAN + 1]
         found = _nearness(median, knots.new_tensor(self.anchors)) @ knots.new_tensor(self.corrections)
-        away, deviation = knots - median, (knots[..., _HIGH : _HIGH + 1] - knots[..., _LOW : _LOW + 1]) / 3.29
-        return median + found[..., :1] * deviation + away * torch.where(away < 0, found[..., 1:2], found[..., 2:]).exp()
+        deviation = (knots[..., _HIGH : _HIGH + 1] - knots[..., _LOW : _LOW + 1]) / 3.29
+        return median, found[..., :1] * deviation, found[..., 1:].exp()
+
+    def __call__(self, knots: Tensor) -> Tensor:
+        median, shift, factors = self._parts(knots)
+        away = knots - median
+        return median + shift + away * torch.where(away < 0, factors[..., :1], factors[..., 1:])
+
+    def undone(self, knots: Tensor, target: Tensor) -> Tensor:
+        """What lies among `knots` as `target` does among the corrected ones."""
+        median, shift, factors = self._parts(knots)
+        away = target.unsqueeze(-1) - median - shift
+        return (median + away / torch.where(away < 0, factors[..., :1], factors[..., 1:])).squeeze(-1)
 
     @classmethod
     def fit(cls, knots: Tensor, low: Tensor, high: Tensor, weight: Tensor, evidence: float) -> "Local | None":

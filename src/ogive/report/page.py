@@ -171,7 +171,8 @@ def _calibration(facts: Facts) -> str:
         ),
     ]
     if facts.fifths:
-        caption = f"{', '.join(f'{group.covered:.0%}' for group in facts.fifths)}, from the lowest predictions to the highest. By chance, 19 in 20 would lie in the grey band."
+        caption = ", ".join(f"{group.covered:.0%}" for group in facts.fifths)
+        caption += ", from the lowest predictions to the highest. By chance, 19 in 20 would lie in the grey band."
         figures.append(_figure("Coverage by fifth", plots.coverage_by_fifth(facts.fifths), caption))
     if facts.frequencies is not None:
         caption = 'How often each count is <b class="model">observed</b>, and <b class="other">predicted</b>.'

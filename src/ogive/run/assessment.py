@@ -50,6 +50,6 @@ def _warn_of_open_end(data: Prepared) -> None:
     beyond = 1 - uncensored_weights(outcome, censored, np.ones(len(outcome))).mean()
     if beyond > _UNSEEN:
         console.warn(
-            f'about {beyond:.0%} of "{data.codec.target}" lies beyond the largest value that is not censored. Quantiles '
-            "out there, and the mean, are extrapolated from the shape below it."
+            f'about {beyond:.0%} of "{data.codec.target}" lies beyond the largest value that is not censored. '
+            "Quantiles out there, and the mean, are extrapolated from the shape below it."
         )

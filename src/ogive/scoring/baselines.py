@@ -87,7 +87,7 @@ class Baselines:
         return self._regression(self._marks[:, 0], lambda linear: linear.clamp(max=30).exp(), lambda mean: mean)
 
     def dispersion(self) -> float:
-        """The variance about a least-squares fit over the mean. Well below 1, no Poisson or negative binomial can fit."""
+        """The variance about a linear fit, over the mean. Well below 1, no Poisson or negative binomial can fit."""
         x, (y, exposure, _), w = self._x * self._marks[:, 1:2], self._marks.unbind(1), self._weight
         slopes = torch.linalg.solve(x.T @ (x * w.unsqueeze(1)) + self._ridge.diag(), x.T @ (y * w))
         count = float((w * exposure > 0).sum())
