@@ -43,9 +43,9 @@ def test_a_new_level_uses_a_trained_slot_and_warns_once():
     frame = frame.with_columns(y=pl.col("x") + 10 * (pl.col("store") == "rare") + 50)
     model = fitted(frame, "optim.steps=600", "optim.lr=0.03", val=0, batch_size=1600)  # few rows train the slot
     with pytest.warns(ogive.OgiveWarning, match='"store": 2 of 3 rows') as record:
-        found = model.predict(pl.DataFrame({"x": [0.0] * 3, "store": ["new", "newer", None]}))["mean"]
+        found = model.predict(pl.DataFrame({"x": [0.0] * 3, "store": ["new", "newer", "common"]}))["mean"]
     assert len(record) == 1
-    assert found.n_unique() == 1
+    assert found[:2].n_unique() == 1
     assert found[0] == pytest.approx(51, abs=1)  # the mean over rows, not over levels
 
 

@@ -84,8 +84,10 @@ def test_the_command_is_quiet_and_the_docs_suffice_for_a_table(tmp_path, capfd):
     columns = {column.name: column.to_numpy() for column in frame}
     inputs = documented()["table_inputs"](saved_in(session)["encoding"]["encoder"]["columns"], columns)
     with pytest.warns(ogive.OgiveWarning, match="not seen in training"):
-        wanted = table_model().predict(frame, [0.1, 0.9])
-    assert_agrees(session.run(None, inputs), wanted)
+        wanted, encoded = table_model().predict(frame, [0.1, 0.9]), table_model().encode(frame)
+    torch.testing.assert_close(inputs, encoded)
+    familiar = [0, *range(4, 30)]  # `predict` mixes over a column's usual values where training saw no blank
+    assert_agrees([output[familiar] for output in session.run(None, inputs)], wanted[familiar])
     inputs["categorical"][[0, 3], [0, 1]] = 5, -1  # out of range is unknown, not the next column's level
     assert_agrees(session.run(None, inputs), wanted)
 

@@ -238,3 +238,10 @@ def test_a_config_from_before_outcomes_keeps_its_behaviour(tmp_path):
         json.loads((tmp_path / "old" / "metrics.json").read_text())["outcome"] == further.metrics["outcome"] == "real"
     )
     assert quick(tmp_path / "in.csv", None, init=tmp_path / "new").metrics["outcome"] == "count"
+    with pytest.raises(ogive.OgiveError, match="has data\\.exposure=null, which cannot change"):
+        quick(frame_of(COUNTS, e=1 + B**2), None, init=tmp_path / "new", exposure="e")
+
+
+def test_yes_and_no_may_be_spelled_in_several_ways():
+    model = quick(frame_of(np.where(A > 0, np.where(B > 0, "Y", "Yes"), np.where(B > 0, "N", "no"))), "linear")
+    assert model.evaluate(frame_of(A > 0)) == model.evaluate(frame_of(np.where(A > 0, "yes", "no")))

@@ -156,3 +156,30 @@ def test_series_of_each_kind(kind):
     assert model.metrics["outcome"] == kind
     assert predicted.mean() == pytest.approx(mean.mean(), rel=0.2)
     assert stats.spearmanr(predicted, mean).statistic > 0.75
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_few_rows_do_not_blow_up_the_mean_of_an_amount(seed):
+    _, a, _, e = normals(150, seed)
+    model, _ = fitted(pl.DataFrame({"a": a, "y": np.exp(a + e)}), "bernstein", "model.members=12", "optim.steps=1000")
+    assert 0.5 < model.predict(pl.DataFrame({"a": [0.0]}))["mean"][0] / np.exp(0.5) < 2
+
+
+def test_the_chance_of_a_cost_follows_the_exposure():
+    random, a, _, _ = normals(20_000, 0)
+    years = random.choice([0.1, 1, 20], len(a))
+    costs = random.gamma(2 * random.poisson(0.5 * years), 300).round()
+    model, _ = fitted(pl.DataFrame({"a": a, "years": years, "y": costs}), "linear", exposure="years")
+    found = model.predict(pl.DataFrame({"a": 0.0, "years": [0.1, 1, 20]}), above=[0])
+    np.testing.assert_allclose(found["p_above_0"], 1 - np.exp([-0.05, -0.5, -10]), atol=0.02)
+    np.testing.assert_allclose(found["mean"], [30, 300, 6000], rtol=0.15)
+
+
+def test_a_study_that_ends_on_one_day():
+    _, a, _, e = normals(20_000, 0)
+    life = np.exp(3 + 0.5 * a + 0.6 * e)
+    frame = pl.DataFrame({"a": a, "y": np.minimum(life, 25), "running": life > 25})
+    model, warned = fitted(frame, "linear", "head=normal", censored="running", test=0.2)
+    found = model.distribution(pl.DataFrame({"a": [-1.0]})).quantile([0.05, 0.5, 0.8])[0]
+    np.testing.assert_allclose(found, stats.lognorm(0.6, scale=np.exp(2.5)).ppf([0.05, 0.5, 0.8]), rtol=0.08)
+    assert "extrapolated" in warned and "baseline" not in warned

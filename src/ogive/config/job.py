@@ -163,6 +163,7 @@ class Job:
         source = self.config["data"]["path"] if self.frame is None else self.frame
         if isinstance(source, str) and source == FROM_A_FRAME:
             raise OgiveError("this run was given its data as a frame. Name a file with data.path=FILE.")
+        keys = {"outcome": "auto"} | keys if codec else keys  # a config that lacks it takes the model's
         if source is None:
             source, own = examples.load(self.config["data"].get("example"))
             unset = {name: parameter.default for name, parameter in parameters(options).items()}
@@ -186,7 +187,10 @@ class Job:
         return section
 
     def blueprint(self, spec: Spec | None = None, other_head: str | None = None) -> Blueprint:
-        model, head = self._section("model", spec), {"name": other_head} if other_head else dict(self.config["head"])
+        model, head = (
+            self._section("model", spec),
+            {"name": registry.discover().own_head(other_head)} if other_head else dict(self.config["head"]),
+        )
         plugins = self.plugin, registry.discover().find("head", head.pop("name"))
         del model["name"]
         members = converted(model.pop("members", 1), Count, "model.members")

@@ -46,9 +46,6 @@ def with_init(overrides: Sequence[str], composer: Composer) -> list[str]:
         "head": blueprint.head_arguments,
         "data": saved.data_keys,
     }
-    kind = saved.codec.transform.kind
-    if given.get("data.outcome", kind) not in ("auto", kind):
-        raise OgiveError(f"init={folder} predicts a {kind} outcome, which cannot change. Leave out data.outcome.")
     values = {f"{section}.{key}": value for section, keys in sections.items() for key, value in keys.items()}
     inherited = [f"{key}={_typed(key, value)}" for key, value in values.items() if key not in given]
     groups = [f"model={blueprint.plugin}", f"head={blueprint.head}"]

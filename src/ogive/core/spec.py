@@ -28,6 +28,7 @@ class Spec:
     outcome: str = "real"  # or positive, count or binary
     link: tuple[float, float] = (0.0, 1.0)  # intercept and slope from a first output to a log-odds or a log-rate
     hurdle: float | None = None  # where zeros have a chance of their own: the usual log-odds of a value above zero
+    exposure: bool = False  # whether there is one; `hurdle` is then the logarithm of a rate
     censored: bool = False  # whether some targets are only lower bounds
 
     @classmethod

@@ -25,6 +25,7 @@ from ogive.encoding import (
     WindowScale,
     covariates,
     infer,
+    inherited,
     name_series,
     resolve,
     seasons,
@@ -56,6 +57,7 @@ class PreparedSeries(Prepared):
         self._tables: list[files.Table] = []
         self._reading = Reading(list(self._options.na_values), {})
         if codec:
+            inherited(codec.transform, options)
             self._wide = codec.wide
             self.history = codec.history(self._read(source, self._options.labels), weighted=True)
             self._cut(codec.time is not None, codec.gap, codec.horizon, codec.lookback, fold)

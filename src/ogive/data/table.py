@@ -22,6 +22,7 @@ from ogive.encoding import (
     declared_roles,
     hiding_rates,
     infer,
+    inherited,
     observe,
     scored_rows,
     weights,
@@ -54,7 +55,7 @@ class PreparedTable(Prepared):
         time = options.time and table.require(options.time, "data.time")
         group = options.group and table.require(options.group, "data.group")
 
-        transform = codec.transform if codec else infer(table, target, options, learner)
+        transform = inherited(codec.transform, options) if codec else infer(table, target, options, learner)
         observed = observe(table, target, transform, (options.lower, options.upper))
         importance = weights(table, weight, ~np.isnan(observed.values)) if weight else None
         usable = scored_rows(target, observed, importance)

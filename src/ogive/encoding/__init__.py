@@ -3,7 +3,7 @@
 from ogive.encoding.codec import Codec, Examples
 from ogive.encoding.columns import USUAL, Category, clock
 from ogive.encoding.encoder import Arrays, Encoder, declared_roles, hiding_rates, resolve
-from ogive.encoding.observing import Learner, infer, observe, spans_magnitudes
+from ogive.encoding.observing import Learner, infer, inherited, observe, spans_magnitudes
 from ogive.encoding.options import DataOptions, weights
 from ogive.encoding.reading import Reading
 from ogive.encoding.series import covariates, seasons, stages, wide

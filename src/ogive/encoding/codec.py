@@ -24,6 +24,7 @@ class Examples:
     truth: np.ndarray | None = None  # [rows] float64, never missing; this and the rest are for scoring
     weight: np.ndarray | None = None  # [rows]
     censored: np.ndarray | None = None  # [rows] 1 where the outcome is at least `truth`
+    exposure: np.ndarray | None = None  # [rows]
     rows: np.ndarray | None = None  # [rows] of the table, counted from 0
     step: np.ndarray | None = None  # [rows] steps ahead, from 1
     naive_error: np.ndarray | None = None  # [rows] the seasonal naive forecast's mean error in the history, for MASE
@@ -51,7 +52,7 @@ class Codec(ABC):
         """With what a network should know of the outcome."""
         known, (lower, upper) = self.transform, self.transform.bounds(self.lower, self.upper)
         outcome: dict[str, Any] = {"link": known.link, "hurdle": known.hurdle, "censored": bool(known.censored)}
-        return replace(shape, lower=lower, upper=upper, outcome=known.kind, **outcome)
+        return replace(shape, lower=lower, upper=upper, outcome=known.kind, exposure=bool(known.exposure), **outcome)
 
     def _target_roles(self, weight: str | None) -> dict[str, str]:
         others = {weight: "weight", self.transform.exposure: "exposure", self.transform.censored: "censored"}

@@ -1,6 +1,7 @@
 """Reads the target with its exposure and censoring, checks them, and tells which kind of outcome it is."""
 
 import json
+import re
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -26,6 +27,21 @@ class Learner(NamedTuple):
     name: str = "the model"  # of whichever of them suits fewer kinds
     kinds: tuple[str, ...] = ("real", "positive", "count", "binary")
     scaled: bool = True  # False for a head that gives quantiles in the target's own units
+
+
+def inherited(transform: Transform, options: DataOptions) -> Transform:
+    """That of the model which training starts from, unless the keys ask for another."""
+    asked = {
+        "outcome": options.outcome != "auto" and options.outcome,
+        "exposure": options.exposure,
+        "censored": options.censored,
+    }
+    for (key, value), own in zip(asked.items(), (transform.kind, transform.exposure, transform.censored), strict=True):
+        if value and value.lower() != (own or "").lower():
+            raise OgiveError(
+                f"the model of init= has data.{key}={own or 'null'}, which cannot change. Train a new one."
+            )
+    return transform
 
 
 def infer(table: Table, target: str, options: DataOptions, learner: Learner) -> Transform:
@@ -57,15 +73,22 @@ def _fitting(values: np.ndarray, options: DataOptions) -> list[Kind]:
     if not len(values) or values.min() == values.max():
         return ["real"]
     is_whole, floor = bool((values == values.round()).all()), options.lower or 0.0
-    if is_whole and options.exposure and not options.censored and np.median(values) <= _LARGEST_COUNT:
+    above = np.r_[values[values > 0], values.max()]
+    # Counts that are often 0 are also often small. Whole amounts of money are not.
+    is_whole &= bool(
+        np.median(above) <= _LARGEST_COUNT and (np.mean(values == 0) < 0.05 or np.quantile(above, 0.1) <= 9)
+    )
+    if is_whole and options.exposure and not options.censored and np.mean(values < 0) < 0.02:  # a few are typing errors
         return ["count", "real"]
     if values.min() < floor or (floor < 0 and not (values == floor).any()):
         return ["real"]
     amounts = values[values > floor] - floor
+    if amounts.min() == amounts.max() != 1:  # two values, which have no shape to learn
+        return ["real"]
     is_amount = (
         options.censored or len(values) - len(amounts) > max(1, _FEW_ZEROS * len(values)) or spans_magnitudes(amounts)
     )
-    is_count = is_whole and floor >= 0 and not options.censored and np.median(amounts) <= _LARGEST_COUNT
+    is_count = is_whole and floor >= 0 and not options.censored
     fits: dict[Kind, object] = {"binary": is_count and values.max() == 1, "count": is_count, "positive": is_amount}
     return [*(kind for kind, fit in fits.items() if fit), "real"]
 
@@ -78,6 +101,10 @@ def spans_magnitudes(amounts: np.ndarray) -> bool:
 
 def _words(table: Table, name: str) -> pl.Series:
     return table.column(name, "text").str.to_lowercase().alias("word")
+
+
+def _is_no(word: str) -> bool:
+    return word in _NO or bool(re.match(r"no[tn]?[ _-]", word))
 
 
 def _labels(table: Table, name: str, outcome: str) -> tuple[str, str] | None:
@@ -94,15 +121,17 @@ def _labels(table: Table, name: str, outcome: str) -> tuple[str, str] | None:
         if outcome == "auto" or np.isin([0, 1], values).all() or np.isin(values[~np.isnan(values)], [0, 1]).all():
             return None
         words = _words(table, name).drop_nulls()
-    levels = sorted(words.value_counts().sort("count", "word", descending=[True, False])["word"].head(2))
+    common = words.value_counts().sort("count", "word", descending=[True, False])["word"].to_list()
+    known = [next((word for word in common if word in meaning), None) for meaning in (_NO, _YES)]
+    levels: list[str] = sorted(filter(None, known) if all(known) and common[0] in _NO | _YES else common[:2])
     if len(levels) < 2:
         raise OgiveError(
             f'column "{name}" of {table.name} holds only "{levels[0]}". A yes/no target needs both levels.'
         )
     with suppress(ValueError):
         levels.sort(key=float)
-    no, yes = sorted(levels, key=lambda level: (level in _YES) - (level in _NO or level.startswith(("no ", "not "))))
-    if yes not in _YES and no not in _NO and words.n_unique() == 2:
+    no, yes = sorted(levels, key=lambda level: (level in _YES) - _is_no(level))
+    if yes not in _YES and not _is_no(no) and words.n_unique() == 2:
         console.warn(f'column "{name}": the prediction is the chance of "{yes}". For "{no}", take 1 minus it.')
     written = table.column(name, "text")
     return written[_words(table, name).index_of(no) or 0], written[_words(table, name).index_of(yes) or 0]
@@ -157,7 +186,11 @@ def _values(
 ) -> np.ndarray:
     if transform.kind == "binary":
         no, yes = transform.labels or ("0", "1")
-        sets = (frozenset([no.lower()]), frozenset([yes.lower()])) if transform.labels else (_NO, _YES)
+        sets = (
+            (frozenset([no.lower()]), frozenset([yes.lower()]))
+            if no.lower() not in _NO or yes.lower() not in _YES
+            else (_NO, _YES)
+        )
         return _flags(table, name, *sets, f'is a yes/no target of "{no}" and "{yes}"')
     values, (lower, upper) = numbers(table, name), bounds
     if lower is not None:

@@ -69,7 +69,9 @@ class TableCodec(Codec):
     @staticmethod
     def scored(arrays: Arrays, rows: np.ndarray, observed: Observed, weight: np.ndarray | None) -> Examples:
         known, chosen = observed[rows], None if weight is None else weight[rows]
-        return Examples(arrays, rows, truth=known.values, weight=chosen, censored=known.censored, rows=rows)
+        return Examples(
+            arrays, rows, truth=known.values, weight=chosen, censored=known.censored, exposure=known.exposure, rows=rows
+        )
 
     def encoders(self) -> dict[str, Encoder]:
         return {"": self.encoder}

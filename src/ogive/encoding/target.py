@@ -92,17 +92,22 @@ class Transform:
         if not (scaled and above.any()):
             return result
         if not above.all():
-            result = replace(result, hurdle=math.log(above.sum() / exposure[~above].sum()))
+            result = replace(result, hurdle=_hurdle(above, observed.exposure))
         amounts, least = result.amounts(observed[above]), 0.0
         if self.kind == "count":  # its noise reaches down to -0.5
             least = 1 / float(np.median(result.factor(exposure)))
         elif result.hurdle is not None:  # beside zeros, a logarithm would spend the network on the tiniest amounts
             least = min(10 * float(np.quantile(amounts, 0.1)), float(np.median(amounts)))
+        if self.censored:  # their shape is not the outcome's, and durations nearly always suit a logarithm
+            return replace(result, offset=max(0.1 * float(np.quantile(amounts, 0.1)), least))
         return replace(result, offset=max(best_offset(amounts), least))
 
     def factor(self, exposure: Any) -> Any:
-        """What an amount is multiplied by. Behind a hurdle, whose odds follow the exposure, it makes up the rest."""
-        return exposure if self.hurdle is None else 1 + math.exp(self.hurdle) * exposure
+        """What an amount is multiplied by: the exposure, or behind a hurdle, the events to expect if there is any."""
+        if self.hurdle is None:
+            return exposure
+        events = math.exp(self.hurdle) * exposure + 1e-6
+        return events / (1 - math.e**-events)
 
     def amounts(self, observed: Observed) -> np.ndarray:
         amounts = observed.values - self.floor
@@ -151,6 +156,15 @@ class Transform:
         marks[:, 0], marks[:, 1] = observed.values - self.floor, 1 if observed.exposure is None else observed.exposure
         marks[:, 2] = 0 if observed.censored is None else observed.censored
         return {"marks": np.nan_to_num(marks, copy=False)}
+
+
+def _hurdle(is_any: np.ndarray, exposure: np.ndarray | None) -> float:
+    """The log-odds of an amount; or with an exposure, the log-rate of events that gives as many rows one."""
+    if exposure is None:
+        return math.log(is_any.sum() / (~is_any).sum())
+    logs = np.linspace(-16, 16, 321) - math.log(exposure.mean())
+    some = exposure[:: len(exposure) // 5000 + 1]
+    return float(np.interp(is_any.mean(), -np.expm1(-np.exp(logs)[:, None] * some).mean(1), logs))
 
 
 def best_offset(amounts: np.ndarray) -> float:

@@ -2,7 +2,7 @@
 
 from ogive.heads._base import Head
 from ogive.heads._counts import count_below, log_mass, tabulated
-from ogive.heads._discrete import NEVER, Bernoulli, Discrete, Hurdle, NegBin, Poisson, log_loss
+from ogive.heads._discrete import NEVER, Bernoulli, Discrete, Hurdle, NegBin, Poisson, exposed_log_odds, log_loss
 from ogive.heads._location_scale import Normal, StudentT
 from ogive.heads._point import Point
 from ogive.heads._rising import Bernstein, Quantile

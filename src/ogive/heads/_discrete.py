@@ -106,3 +106,9 @@ class Hurdle(Head):
 
 def log_loss(log_odds: Tensor, happened: Tensor) -> Tensor:
     return softplus(log_odds) - happened * log_odds
+
+
+def exposed_log_odds(log_rate: Tensor, exposure: Tensor) -> Tensor:
+    """Of any event at all, when events come at that rate for each unit of exposure."""
+    expected = (log_rate.clamp(max=30).exp() * exposure).clamp(1e-30, 60)
+    return expected + torch.where(expected < 1e-3, expected * (1 - expected / 2), 1 - (-expected).exp()).log()

@@ -19,7 +19,7 @@ from ogive.plugin import Blueprint
 from ogive.predict import Forecaster, Form, grid, valid_levels
 from ogive.scoring import Chunks, Judgement, judge
 
-_BY_ROW = ("truth", "weight", "censored", "step", "naive_error")
+_BY_ROW = ("truth", "weight", "censored", "exposure", "step", "naive_error")
 
 
 @dataclass

@@ -15,8 +15,8 @@ from ogive.encoding import Category, Codec, Examples, SeriesCodec, SeriesExample
 from ogive.model.fitted import Fitted
 from ogive.outcomes import Outcome, on_host
 from ogive.plugin import blank_inputs
-from ogive.predict import Forecaster
-from ogive.scoring import uncensored_weights
+from ogive.predict import Forecaster, Knots, grid
+from ogive.scoring import scorable
 from ogive.system import console
 from ogive.system.torch_private import pytree
 
@@ -113,17 +113,17 @@ class Trial:
         return values.reshape(*self.truth[part].shape, -1)
 
     @cached_property
-    def error_weight(self) -> Tensor:
-        """Rows with an outcome stand in for censored ones."""
-        if self.censored is None:
-            return self.weight
-        parts = (part.flatten().numpy() for part in (self.truth, self.censored, self.weight))
-        return torch.from_numpy(uncensored_weights(*parts)).view_as(self.weight)
+    def scorable(self) -> tuple[float | None, Tensor, Tensor]:
+        truth, weight = self.truth.flatten().numpy(), self.weight.flatten().numpy()
+        last, *parts = scorable(truth, None if self.censored is None else self.censored.flatten().numpy(), weight)
+        truths, weights = (torch.from_numpy(part).view_as(self.weight) for part in parts)
+        return last, truths, weights
 
     def errors(self, part: slice, inputs: Any) -> Tensor:
         """[examples] the weighted sum of each one's CRPS."""
-        form, weight = self.outcome.form(self.values(part, inputs).flatten(0, 1)), self.error_weight[part]
-        return (form.crps(self.truth[part].flatten()).view_as(weight) * weight).sum(1)
+        form, (last, truth, weight) = self.outcome.form(self.values(part, inputs).flatten(0, 1)), self.scorable
+        form = form if last is None else Knots(form.quantiles(grid.LEVELS), None, last)
+        return (form.crps(truth[part].flatten()).view_as(weight[part]) * weight[part]).sum(1)
 
 
 def _donors(examples: Examples, spec: Spec) -> np.ndarray:
@@ -144,7 +144,7 @@ def importance(
     """
     columns, random = inputs_of(trials[0].outcome.codec), np.random.default_rng(seed)
     work = [(trial, part) for trial in trials for part in trial.parts(most)]
-    weight = torch.cat([trial.error_weight[part].sum(1) for trial, part in work])
+    weight = torch.cat([trial.scorable[2][part].sum(1) for trial, part in work])
     rises = torch.zeros(len(columns), len(weight), dtype=torch.float64)
     start = 0
     with console.progress("Shuffling columns", len(weight)) as show:

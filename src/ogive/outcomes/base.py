@@ -139,11 +139,15 @@ class Outcome(ABC):
         for own, part in zip(predicted.split(source.chunk), index.split(source.chunk), strict=True):
             truth, weight, censored = self.known(source, part)
             values = self.restored(own, source, part, _exposure(source.gather(part)))
+            exposure = torch.ones_like(weight).unsqueeze(-1) * _exposure(source.gather(part))
             parts.append(
-                [field[weight > 0] for field in (values, truth, weight, 0 * weight if censored is None else censored)]
+                [
+                    field[weight > 0]
+                    for field in (values, truth, weight, exposure[..., 0], 0 * weight if censored is None else censored)
+                ]
             )
         values, *known = map(torch.cat, zip(*parts, strict=True))
-        names = ["truth", "weight", *["censored"] * bool(self.transform.censored)]
+        names = ["truth", "weight", "exposure", *["censored"] * bool(self.transform.censored)]
         examples = Examples({}, index.numpy(), **{name: part.numpy() for name, part in zip(names, known, strict=False)})  # type: ignore[arg-type]
         return judge([(np.arange(len(values)), self.form(values))], examples) if len(values) else None
 

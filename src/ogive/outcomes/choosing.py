@@ -8,6 +8,7 @@ from ogive.outcomes.discrete import Binary, Count
 from ogive.outcomes.real import Positive, Real, RoundedCount
 from ogive.scoring import Baselines
 
+_LARGEST = 10_000  # median count whose likelihood float32 can hold
 _RARE = 20  # the mean count up to which a likelihood is used, where there are zeros
 
 
@@ -29,4 +30,8 @@ def better_head(usual: type[Head], data: Prepared) -> str | None:
     counts = data.source.tensors["marks"][..., 0].flatten()
     counts = counts[data.source.tensors["weight"].flatten() > 0] if "weight" in data.source.tensors else counts
     is_rare = counts.mean() <= _RARE and (counts == 0).float().mean() >= 0.01
-    return "negbin" if (is_rare or transform.exposure) and Baselines(data).dispersion() > 0.9 else None
+    above = counts[counts > 0].sort().values
+    is_wild = len(above) > 0 and (
+        above[-1 - len(above) // 300] > 12 * above[len(above) * 9 // 10] or above.median() > _LARGEST
+    )
+    return "negbin" if (is_rare or transform.exposure) and not is_wild and Baselines(data).dispersion() > 0.9 else None

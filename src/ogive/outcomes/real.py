@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ogive.data import Prepared, PreparedSeries, Source
 from ogive.encoding import Examples
-from ogive.heads import log_loss
+from ogive.heads import exposed_log_odds, log_loss
 from ogive.outcomes.base import Calibrate, Outcome
 from ogive.outcomes.discrete import Count
 from ogive.predict import (
@@ -79,7 +79,8 @@ class Real(Outcome):
             alike = self._completed(sample, local(knots))
             undone = {name: local.undone(knots, getattr(alike, name)) for name in ("target", "lower", "upper")}
             calibration = Calibration.fit(alike._replace(**undone))
-        return replace(calibration, local=local).stretched(_margin(evidence))
+        margin = _margin(evidence)  # on a log scale, all of it above the median would multiply the mean
+        return replace(calibration, local=local).stretched(margin, margin**0.3 if self.transform.offset else None)
 
     def _is_sparse(self, sample: Sample) -> bool:
         """Whether most forecasts are of zeros. Their medians lie far below the bound, and a stretch ruins the mean."""
@@ -127,8 +128,15 @@ class Positive(Real):
         amounts = super().restored(predicted[..., :_K], source, index, exposure)
         if not self.others:
             return amounts
-        odds = predicted[..., _K:].double().clamp(-100, 100).exp() * exposure
+        odds = self._log_odds(predicted[..., _K:].double(), exposure).clamp(-100, 100).exp()
         return torch.cat([amounts, odds / (1 + odds)], -1)
+
+    def _log_odds(self, predicted: Tensor, exposure: Any) -> Tensor:
+        return exposed_log_odds(predicted, exposure) if self.transform.exposure else predicted
+
+    def _hurdle_loss(self, predicted: Tensor, sample: Sample) -> Tensor:
+        outcome, exposure, _ = sample.marks.unbind(-1)
+        return (log_loss(self._log_odds(predicted, exposure), (outcome > 0).float()) * sample.weight).sum()
 
     def _least(self) -> float:
         """Of an amount, so that only the hurdle puts any mass on the floor."""
@@ -157,20 +165,23 @@ class Positive(Real):
         amounts = self._completed(self._amounts(samples[0]), sum(each.knots for each in samples) / len(samples))
 
         def loss(mixed: Tensor) -> Tensor:
-            return stacking.pinball(mixed[..., :-1], amounts) / 3 + _hurdle_loss(mixed[..., -1], samples[0])
+            return stacking.pinball(mixed[..., :-1], amounts) / 3 + self._hurdle_loss(mixed[..., -1], samples[0])
 
         return stacking.shares([each.knots[..., [*stacking.JUDGED_AT, _K]] for each in samples], loss)
 
     def calibration(self, sample: Sample, how: Calibrate, evidence: float) -> Calibration:
-        calibration = super().calibration(self._amounts(sample), how, evidence)
-        calibration = replace(
-            calibration, normal_tail=bool(how and self.transform.offset), intercepts=[0.0] * self.others
-        )
+        amounts = self._amounts(sample)
+        calibration = super().calibration(amounts, how, evidence)
+        seen = evidence * float((amounts.weight > 0).sum()) / len(sample.weight)
+        tail: Any = (99 if seen > 3000 else 95 if seen > 600 else 90) * bool(
+            how and self.transform.offset
+        )  # as far as is seen
+        calibration = replace(calibration, normal_tail=tail, intercepts=[0.0] * self.others)
         if not (how and self.others):
             return calibration
         log_odds = sample.knots[..., _K].reshape(-1, 1).double()
         slope, intercepts = linear_correction(
-            log_odds, lambda moved: _hurdle_loss(moved.view_as(sample.weight), sample)
+            log_odds, lambda moved: self._hurdle_loss(moved.view_as(sample.weight), sample)
         )
         return replace(calibration, slope=slope, intercepts=intercepts)
 
@@ -179,11 +190,6 @@ class Positive(Real):
             return super()._simple(simple)
         chance = simple.logistic()
         return [lambda rows, of=of: torch.cat([of(rows), chance(rows)], 1) for of in super()._simple(simple)]  # type: ignore[misc]
-
-
-def _hurdle_loss(log_odds: Tensor, sample: Sample) -> Tensor:
-    outcome, exposure, _ = sample.marks.unbind(-1)
-    return (log_loss(log_odds + exposure.clamp(min=1e-20).log(), (outcome > 0).float()) * sample.weight).sum()
 
 
 class RoundedCount(Positive):

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ogive.core import Batch, MarkedBatch, Spec
-from ogive.heads import Discrete, Head, Hurdle, log_loss
+from ogive.heads import Discrete, Head, Hurdle, exposed_log_odds, log_loss
 
 
 class Module(lightning.LightningModule):
@@ -140,7 +140,10 @@ def _marked_loss(member: Module, batch: MarkedBatch) -> Tensor:
         if not isinstance(head, Hurdle):
             return amount(raw)
         is_any = (outcome > 0).to(raw.dtype)
-        return log_loss(raw[..., -1] + (member.spec.hurdle or 0) + offset, is_any) + is_any * amount(raw)
+        first = raw[..., -1] + (member.spec.hurdle or 0)
+        return log_loss(exposed_log_odds(first, exposure) if member.spec.exposure else first, is_any) + is_any * amount(
+            raw
+        )
 
     needs_forward = isinstance(head, Discrete | Hurdle) or not is_own
     return _by_head(member, inputs, target, whole) if needs_forward else amount(None)

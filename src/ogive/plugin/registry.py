@@ -9,7 +9,7 @@ import re
 import sys
 import traceback
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -76,8 +76,11 @@ def register(name: str, defaults: Mapping[str, Any] | None = None, version: int 
     return record
 
 
-for _head in set(heads.__all__) - {"Head"}:
-    register(_head.lower().replace("studentt", "student_t"))(getattr(heads, _head))
+# A user's head of one of these names came first, and keeps it. Their version tells a saved model which it has.
+_LATER_HEADS = ("normal", "student_t", "poisson", "negbin", "bernoulli")
+for _head in sorted(set(heads.__all__) - {"Head"}):
+    _name = _head.lower().replace("studentt", "student_t")
+    register(_name, version=1 + (_name in _LATER_HEADS))(getattr(heads, _head))
 
 
 @dataclass(frozen=True)
@@ -87,6 +90,10 @@ class Catalog:
 
     def names(self, group: str) -> list[str]:
         return sorted({plugin.name for plugin in self.plugins if plugin.group == group})
+
+    def own_head(self, name: str) -> str:
+        """The name under which Ogive's own head of that name is to be found here."""
+        return f"ogive_{name}" if f"ogive_{name}" in self.names("head") else name
 
     def clash(self, group: str, name: str) -> str | None:
         origins = [plugin.origin for plugin in self.plugins if (plugin.group, plugin.name) == (group, name)]
@@ -99,6 +106,8 @@ class Catalog:
         return [*self.failures, *filter(None, clashes)]
 
     def find(self, group: str, name: str) -> Plugin:
+        if group == "head" and name not in self.names(group):
+            name = name.removeprefix("ogive_")
         if clash := self.clash(group, name):
             raise OgiveError(clash)
         for plugin in self.plugins:
@@ -133,7 +142,16 @@ def discover() -> Catalog:
         for (module, *key), plugin in _defined.items()
         if module in in_scope or not module.startswith(_LOOSE)
     }
-    return Catalog(list(found.values()), failures)
+    taken = [plugin.name for plugin in found.values() if plugin.group == "head"]
+    plugins = [
+        replace(plugin, name=f"ogive_{plugin.name}") if _is_later(plugin) and taken.count(plugin.name) > 1 else plugin
+        for plugin in found.values()
+    ]
+    return Catalog(plugins, failures)
+
+
+def _is_later(plugin: Plugin) -> bool:
+    return plugin.name in _LATER_HEADS and plugin.cls.__module__.startswith("ogive.heads")
 
 
 def _source(path: Path) -> bytes:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import torch
 from annotated_types import MinLen
@@ -17,8 +17,8 @@ from ogive.predict.local import Local
 _FACTORS = torch.logspace(-1.3, 1.3, 151)
 _BEND = grid.place(0.05)  # beyond this level and its mirror image, a tail has a factor of its own
 _BODY, _TAIL = ([grid.place(level) for level in levels] for levels in [(0.05, 0.1), (0.005, 0.01, 0.025)])
-_FAR, _SCORES = [grid.place(0.95), grid.place(0.99)], torch.special.ndtri(grid.LEVELS).float()
-_BEYOND = (_SCORES[_FAR[1] + 1 :] - _SCORES[_FAR[1]]) / (_SCORES[_FAR[1]] - _SCORES[_FAR[0]])
+_SCORES = torch.special.ndtri(grid.LEVELS).float()
+_INNER = {end: (grid.place(start), grid.place(end)) for start, end in ((0.5, 0.9), (0.7, 0.95), (0.95, 0.99))}
 _NARROWING, _MARGIN = 0.3, 1.5  # see `Calibration.widened`
 _CELLS_FOR_A_STEP = 2000  # with fewer, a step ahead borrows from its neighbours
 
@@ -55,7 +55,7 @@ class Calibration:
         1.0,
     )  # of the members' variants in the average that this corrects
     local: Local | None = None
-    normal_tail: bool = False  # see `_with_normal_tail`
+    normal_tail: Literal[0, 90, 95, 99] = 0  # the percentile at which `_with_normal_tail` begins, if it does
     slope: float = 1.0  # on a log-odds or log-rate: the first number that is no quantile
     intercepts: Sequence[float] = ()  # for each number that is no quantile
 
@@ -86,10 +86,12 @@ class Calibration:
         margin = 1 + _MARGIN / max(float((weight > 0).sum()) / weight.shape[1], 4) ** 0.5
         return replace(self, below=below, above=above).stretched(margin)
 
-    def stretched(self, margin: float) -> "Calibration":
-        below, above = margin * self.below, margin * self.above
-        median = self.offsets[:, grid.MEDIAN : grid.MEDIAN + 1]
-        return replace(self, below=below, above=above, offsets=median + margin * (self.offsets - median))
+    def stretched(self, margin: float, upper: float | None = None) -> "Calibration":
+        """By `margin`, or above the median by `upper` if that is given."""
+        upper = upper or margin
+        below, above = margin * self.below, upper * self.above
+        away = self.offsets - (median := self.offsets[:, grid.MEDIAN : grid.MEDIAN + 1])
+        return replace(self, below=below, above=above, offsets=median + torch.where(away < 0, margin, upper) * away)
 
     def __call__(self, predicted: Tensor) -> Tensor:
         """[..., P] on the network's scale, where the dimension before P is the steps ahead if there are any."""
@@ -112,7 +114,7 @@ class Calibration:
         stretched = body * torch.where(away < 0, below[:, :1], above[:, :1])
         knots = median + (stretched + tail * torch.where(away < 0, below[:, 1:], above[:, 1:]) + offsets)
         knots = self.local(knots) if self.local else knots
-        return _with_normal_tail(knots) if self.normal_tail else knots
+        return _with_normal_tail(knots, self.normal_tail / 100) if self.normal_tail else knots
 
     def check(self, horizon: int, others: int) -> None:
         """`others` is how many of the predicted numbers are no quantiles."""
@@ -123,11 +125,13 @@ class Calibration:
                 raise ValueError("the calibration has the wrong shape or is not finite")
 
 
-def _with_normal_tail(knots: Tensor) -> Tensor:
-    """Beyond the level 0.99, no heavier than a normal's. An exponential tail on a log scale would swamp the mean."""
-    start, end = knots[..., _FAR[0] : _FAR[0] + 1], knots[..., _FAR[1] : _FAR[1] + 1]
-    normal = end + (end - start) * _BEYOND.to(knots.device)
-    return torch.cat([knots[..., : _FAR[1] + 1], torch.minimum(knots[..., _FAR[1] + 1 :], normal)], -1)
+def _with_normal_tail(knots: Tensor, level: float) -> Tensor:
+    """Beyond that level, no heavier than a normal's. An exponential tail on a log scale would swamp the mean."""
+    inner, outer = _INNER[level]
+    start, end = knots[..., inner : inner + 1], knots[..., outer : outer + 1]
+    beyond = (_SCORES[outer + 1 :] - _SCORES[outer]) / (_SCORES[outer] - _SCORES[inner])
+    normal = end + (end - start) * beyond.to(knots.device)
+    return torch.cat([knots[..., : outer + 1], torch.minimum(knots[..., outer + 1 :], normal)], -1)
 
 
 def linear_correction(numbers: Tensor, loss: Callable[[Tensor], Tensor]) -> tuple[float, list[float]]:

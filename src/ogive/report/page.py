@@ -114,7 +114,9 @@ def _verdict(facts: Facts) -> str:
     ours, theirs = facts.scores["crps"], facts.baseline.get("crps")
     held, name = (None, "Brier score") if facts.outcome == "binary" else (facts.scores.get("coverage90"), "CRPS")
     said = f"is {number(ours)}"
-    if theirs:
+    if theirs and abs(ours / theirs - 1) < 5e-4:
+        said = "is the same as the baseline's"
+    elif theirs:
         change = ours / theirs - 1
         size = f"{abs(change):.{int(abs(change) < 0.1)}%}"
         said = f'is <b class="good">{size} lower</b>' if change < 0 else f'is <b class="bad">{size} higher</b>'
@@ -227,6 +229,7 @@ def _importance(facts: Facts) -> str:
         "It shows what the model leans on, not what causes the outcome; correlated columns share the credit. "
     )
     table = _figure("", _table("bars", ["Column", "", "Rise in CRPS"], rows)) if rows else ""
+    about += "For yes or no, the CRPS is the Brier score. " * (facts.outcome == "binary")
     return f'<h2>Which columns matter?</h2><p class="soft">{about * bool(rows)}{_note(facts, "importance")}</p>{table}'
 
 

@@ -70,7 +70,7 @@ def reliability(groups: Sequence[Group], is_chance: bool) -> str:
         span([0], predicted, observed),
         ("predicted chance", "share of yes") if is_chance else ("predicted mean", "observed mean"),
     )
-    chart = Chart(limits, limits, *labels, percent="xy" * is_chance)
+    chart = Chart(limits, limits, *labels, percent="xy" * (is_chance and limits[1] > 0.05))
     chart.line(limits, limits, "ideal")
     chart.line(predicted, observed, "model")
     chart.dots(

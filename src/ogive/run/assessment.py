@@ -33,6 +33,15 @@ def assess(model: Fitted, data: Prepared, held_out: Judgement | None) -> dict[st
             and trust.warn_of_miscalibration(codec.target, judged, name, share, model.outcome.advice)
         ):
             break
+    if spec.outcome in ("positive", "count") and not spec.censored:
+        any(
+            each and trust.warn_of_bias(codec.target, each, name, share)
+            for each, name in ((tested, "the test data"), (held_out, "the validation data"))
+        )
+    if not (held_out or tested or spec.outcome == "real"):
+        console.warn(
+            "with data.val=0 and data.test=0, nothing stops training, calibrates or checks it. It may overfit badly."
+        )
     unit = "steps" if spec.lookback else "rows" if share == 1 else "separate groups of rows"
     trust.warn_if_few(codec.target, data.independent, unit)
     if spec.censored:

@@ -79,7 +79,12 @@ class Baselines:
         return lambda rows: (self._design(rows) @ slopes).unsqueeze(1) + residuals
 
     def logistic(self) -> Predictor:
-        """The log-odds [..., 1] of an outcome above 0."""
+        """The log-odds [..., 1] of an outcome above 0; with an exposure, the log-rate of the events behind it."""
+        if self._spec.exposure:
+            is_any = (self._marks[:, 0] > 0).double()
+            return self._regression(
+                is_any, lambda x: 1 - (-x.exp()).exp(), lambda p: (p - 1) * (1 - p + 1e-12).log().clamp(max=0)
+            )
         return self._regression((self._marks[:, 0] > 0).double(), torch.sigmoid, lambda mean: mean * (1 - mean))
 
     def poisson(self) -> Predictor:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ogive.encoding import Examples
-from ogive.predict import Form, YesNo, grid
+from ogive.predict import Form, Knots, YesNo, grid
 from ogive.scoring import metrics
 
 Chunks = Iterable[tuple[np.ndarray, Form]]  # positions among the examples' output rows, with their predictions
@@ -25,13 +25,13 @@ class Judgement(NamedTuple):
     predicted: np.ndarray  # the mean
     covered: np.ndarray  # by the 90% interval; a share, for a point mass or a censored value
     weight: np.ndarray
+    exposure: np.ndarray | None
 
 
 def judge(chunks: Chunks, examples: Examples) -> Judgement:
     truths = np.asarray(examples.truth)
     weights = np.ones(len(truths)) if examples.weight is None else examples.weight
-    # Errors need an outcome, so the rows that have one stand in for the censored ones.
-    complete = weights if examples.censored is None else uncensored_weights(truths, examples.censored, weights)
+    last, capped, complete = scorable(truths, examples.censored, weights)
     pinball, wql = (
         metrics.Pinball(grid.LEVELS[_TWENTIETHS]),
         metrics.WeightedQuantileLoss(grid.LEVELS[_TWENTIETHS[1::2]]),
@@ -45,8 +45,15 @@ def judge(chunks: Chunks, examples: Examples) -> Judgement:
     )
 
     for rows, form in chunks:
-        truth, weight, is_binary = _part(truths, rows), _part(complete, rows), isinstance(form, YesNo)
-        mean, quantiles = form.mean(), form.quantiles(grid.LEVELS)[:, _TWENTIETHS]
+        censored = None if examples.censored is None else _part(examples.censored, rows)
+        covered[rows], predicted[rows] = (
+            _inside(*form.levels_of(_part(truths, rows), censored)).numpy(),
+            (mean := form.mean()).numpy(),
+        )
+        if last is not None:
+            mean = (form := Knots(form.quantiles(grid.LEVELS), None, last)).mean()
+        truth, weight, is_binary = _part(capped, rows), _part(complete, rows), isinstance(form, YesNo)
+        quantiles = form.quantiles(grid.LEVELS)[:, _TWENTIETHS]
         crps, median = form.crps(truth), quantiles[:, len(_TWENTIETHS) // 2]
         errors = {
             "crps": crps,
@@ -58,8 +65,6 @@ def judge(chunks: Chunks, examples: Examples) -> Judgement:
             if error is not None:
                 sums[name] += float((error * weight).sum())
         pinball.update(quantiles, truth, weight)
-        censored = None if examples.censored is None else _part(examples.censored, rows)
-        predicted[rows], covered[rows] = mean.numpy(), _inside(*form.levels_of(truth, censored)).numpy()
         if examples.naive_error is not None and not is_binary:
             mase.update(median, truth, _part(examples.naive_error, rows), weight)
             wql.update(quantiles[:, 1::2], truth, weight)
@@ -78,7 +83,7 @@ def judge(chunks: Chunks, examples: Examples) -> Judgement:
     found |= {"mase": float(mase.local()), "wql": float(wql.local())}
     found |= {f"crps_step{step}": float(by_step[0, step] / by_step[1, step]) for step in range(1, steps + 1)}
     found = {name: value for name, value in found.items() if math.isfinite(value) or name == "crps"}
-    return Judgement(found, truths, predicted, covered, weights)
+    return Judgement(found, truths, predicted, covered, weights, examples.exposure)
 
 
 def _part(values: np.ndarray, rows: np.ndarray) -> Tensor:
@@ -96,6 +101,20 @@ def auc(predicted: np.ndarray, truth: np.ndarray, weight: np.ndarray) -> float:
     rank = np.unique(predicted, return_inverse=True)[1]
     yes, no = np.bincount(rank, weight * truth), np.bincount(rank, weight * (1 - truth))
     return float((yes * (no.cumsum() - no / 2)).sum()) / (float(yes.sum() * no.sum()) or math.nan)
+
+
+def scorable(
+    truth: np.ndarray, censored: np.ndarray | None, weight: np.ndarray
+) -> tuple[float | None, np.ndarray, np.ndarray]:
+    """The value at which outcomes and predictions are capped, if any, the capped outcomes, and their weights.
+
+    Errors need an outcome, so rows that have one stand in for censored ones. Few can where the watching ends, and
+    without the cap the errors would favour predictions that are too low.
+    """
+    if censored is None or not censored.any():
+        return None, truth, weight
+    capped = np.minimum(truth, last := float(np.quantile(truth[weight > 0], 0.95, method="lower")))
+    return last, capped, uncensored_weights(capped, censored * (truth < last), weight)
 
 
 def uncensored_weights(values: np.ndarray, censored: np.ndarray, weight: np.ndarray) -> np.ndarray:

@@ -36,6 +36,22 @@ def groups_of(judged: Judgement, count: int) -> list[Group]:
     return found
 
 
+def _is_off(found: float, wanted: float, rows: float) -> bool:
+    return abs(found - wanted) > _TOLERATED + _SIGMAS * (wanted * (1 - wanted) / rows) ** 0.5 + 1 / rows
+
+
+def warn_of_bias(target: str, judged: Judgement, data: str, independent: float) -> bool:
+    """For amounts and counts, whose total an interval's coverage says little about. Returns whether it warned."""
+    (whole,), errors = groups_of(judged, 1), (judged.truth - judged.predicted) * judged.weight / judged.weight.mean()
+    chance = _SIGMAS * errors.std() / (len(errors) * independent) ** 0.5
+    if is_off := abs(whole.predicted - whole.observed) > 0.1 * abs(whole.observed) + chance:
+        console.warn(
+            f'the mean predicted for "{target}" is {whole.predicted:.4g} on {data}, where {whole.observed:.4g} is '
+            "observed. Trust the quantiles more than the mean, or add data."
+        )
+    return bool(is_off)
+
+
 def warn_of_miscalibration(target: str, judged: Judgement, data: str, independent: float, advice: str) -> bool:
     """`independent` is the share of the rows that count as separate evidence. Returns whether it warned."""
     is_binary = "brier" in judged.scores
@@ -43,13 +59,17 @@ def warn_of_miscalibration(target: str, judged: Judgement, data: str, independen
     faults = []
     for place, group in zip(places, groups_of(judged, 1) + groups_of(judged, 5), strict=False):
         found, wanted = (group.observed, group.predicted) if is_binary else (group.covered, 0.9)
-        rows = group.rows * independent
-        if abs(found - wanted) > _TOLERATED + _SIGMAS * (wanted * (1 - wanted) / rows) ** 0.5 + 1 / rows:
+        if _is_off(found, wanted, group.rows * independent):
             faults.append(
                 f"{found:.0%} are yes{place}, against a predicted {wanted:.0%}"
                 if is_binary
                 else f"coverage is {found:.0%}{place}"
             )
+    if not faults and judged.exposure is not None and np.ptp(judged.exposure):
+        advice = "The shape changes with the exposure. To let the model see that, add a copy of its column as an input."
+        for ordinal, group in zip(_ORDINALS, groups_of(judged._replace(predicted=judged.exposure), 5), strict=False):
+            if _is_off(group.covered, 0.9, group.rows * independent):
+                faults.append(f"coverage is {group.covered:.0%} in the {ordinal} fifth of the exposures")
     if faults:
         what = "chances" if is_binary else "90% intervals"
         faults = faults[:1] if "fifth" not in faults[0] else faults
@@ -62,7 +82,7 @@ def warn_if_beaten(target: str, judged: Judgement, baseline: Judgement, independ
     if ours > theirs * (1.02 + (len(judged.truth) * independent) ** -0.5) + 1e-6 * np.abs(judged.truth).mean():
         console.warn(
             f'the baseline predicts "{target}" better than this model on the test data: its CRPS is {theirs:.4g} '
-            f"against {ours:.4g}. Try more optim.steps, a simpler model such as model=linear, or more data."
+            f"against {ours:.4g}. Try more optim.steps, another model, or more data."
         )
 
 

@@ -192,7 +192,12 @@ class SeriesCodec(Codec):
         if not len(positions):
             return None
         known, rows = history.outcomes[positions], history.panel.spread(np.arange(history.table.height))
-        scoring: dict[str, Any] = {"truth": known.values, "censored": known.censored, "rows": rows[positions]}
+        scoring: dict[str, Any] = {
+            "truth": known.values,
+            "censored": known.censored,
+            "exposure": known.exposure,
+            "rows": rows[positions],
+        }
         if history.weights is not None:
             scoring["weight"] = history.weights[positions]
         if self.horizon:
