@@ -71,7 +71,7 @@ def replays(monkeypatch):
 def trained(data, monkeypatch):
     def trained(plugin, device, engine, budget=None, precision=32):
         if (device, engine) == ("cpu", "fused"):
-            recorded_graphs.install(monkeypatch, sharded=budget is not None)
+            recorded_graphs.install(monkeypatch)
         members = build_members(lambda: plugin(data.spec, ogive.heads.Bernstein()), 2, seed=0)
         settings = Settings(
             recipe=Recipe(name="sgd", lr=0.05, steps=STEPS),

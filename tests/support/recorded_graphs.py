@@ -10,7 +10,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from ogive.training import runners
+from ogive.training import fused, runners
 
 
 class Graph(TorchDispatchMode):
@@ -43,11 +43,11 @@ def _capture(graph, stream):
         yield
 
 
-def install(monkeypatch, sharded):
+def install(monkeypatch):
     """Send the fused engine down its CUDA path."""
 
-    def runner(step, shared, each):
-        return runners._captured(step, runners.Uncompiled(step, False), shared, each, sharded)
+    def runner(step, together, shared, each, sharded):
+        return runners._captured(step, runners.Uncompiled(step, together), shared, each, sharded)
 
     stand_ins = {"CUDAGraph": Graph, "graph": _capture, "default_generators": MagicMock()}
     stand_ins |= dict.fromkeys(["device", "stream"], nullcontext)
@@ -56,4 +56,5 @@ def install(monkeypatch, sharded):
     for name, value in stand_ins.items():
         monkeypatch.setattr(torch.cuda, name, value)
     monkeypatch.setattr(torch.Tensor, "pin_memory", torch.Tensor.clone)
-    monkeypatch.setattr(runners, "Native", runner)
+    monkeypatch.setattr(runners, "on_accelerator", runner)
+    monkeypatch.setattr(fused, "is_compiled", lambda device: False)

@@ -46,7 +46,8 @@ def _install():
 
     def marking(method):
         def marked(*args, **kwargs):
-            _marks.append(len(second_device.crossings))
+            if not (isinstance(args[-1], dict) and args[-1]["index"].is_cpu):  # the rehearsal is on the host
+                _marks.append(len(second_device.crossings))
             return method(*args, **kwargs)
 
         return marked

@@ -1,6 +1,5 @@
 """The conformance suite for a plugin: `ogive.check`, and `ogive check`."""
 
-import copy
 import tempfile
 import traceback
 import warnings
@@ -20,11 +19,11 @@ from ogive.config.overrides import split
 from ogive.core import Batch, OgiveError, OgiveWarning, listing
 from ogive.model import store
 from ogive.native import NotCompilable, toolchain
-from ogive.plugin import Module, own_hooks, weighted_losses
+from ogive.plugin import Module, at_step, own_hooks, weighted_losses
 from ogive.run.pipeline import run
 from ogive.system import console
 from ogive.system.torch_private import pytree
-from ogive.training import device_faults, fit
+from ogive.training import device_faults, fit, twin_of
 
 _HEADS = ("point", "quantile", "bernstein")
 _LEVELS = torch.tensor([0.01, 0.25, 0.5, 0.75, 0.99])
@@ -128,7 +127,10 @@ class _Trial:
         return job.blueprint(self._data.codec.spec).build(self._data.codec.spec, job.seed)
 
     def _trained(self, members: list[Module], engine: str) -> list[Module]:
-        members, settings = copy.deepcopy(members), self._job(f"engine={engine}").settings(self._data.codec.spec, None)
+        members, settings = (
+            list(map(twin_of, members)),
+            self._job(f"engine={engine}").settings(self._data.codec.spec, None),
+        )
         fit(members, self._data.source, self._data.sampler(len(members), members[0].variants), settings)
         return members
 
@@ -162,24 +164,14 @@ class _Trial:
             if torch.equal(_weights([before]), _weights([after])):
                 raise _Failed("training leaves a member's weights as they were.")
 
-    def engines(self) -> str | None:
+    def engines(self) -> None:
         if self._hooks:
             raise _Skipped(f"it overrides {listing(self._hooks)}, so it trains on the plain engine")
         try:
             toolchain.compiler()
         except NotCompilable as reason:
             raise _Skipped(reason) from reason
-        members = self._build(count=2)
-        fused = _weights(self._trained(members, "fused"))  # which checks its first step, with the same random numbers
-        if _draws_random_numbers(members[0], self._batch):
-            return "first step only, since the engines draw different random numbers"
-        plain = _weights(self._trained(members, "plain"))
-        if not (gap := (fused - plain).norm() / (plain - _weights(members)).norm().clamp(min=1e-6)) < 0.01:
-            raise _Failed(
-                f"their updates differ by {gap:.0%}. The fused engine runs Python only once, "
-                "so keep whatever changes between steps in a buffer."
-            )
-        return None
+        self._trained(self._build(count=max(2, self._build()[0].variants)), "fused")  # which rehearses first
 
     def save_and_load(self) -> None:
         model: Any = run(self._job("engine=plain", "model.members=1"))
@@ -207,6 +199,7 @@ def _data_and_batch(job: Job) -> tuple[Any, Batch]:
 
 
 @torch.no_grad()
+@at_step(0, 0)
 def _require_shapes(member: Module, batch: Batch) -> None:
     if not weighted_losses(member.train(), batch).isfinite().all():
         raise _Failed("the loss is not finite.")
@@ -229,6 +222,7 @@ def _require_shapes(member: Module, batch: Batch) -> None:
         raise _Failed("a row's prediction depends on the other rows of its batch.")
 
 
+@at_step(0, 0)
 def _require_gradients(member: Module, batch: Batch) -> None:
     loss = weighted_losses(member.train(), batch).mean()
     if not loss.requires_grad:
@@ -239,13 +233,6 @@ def _require_gradients(member: Module, batch: Batch) -> None:
         raise _Failed(f"no gradient reaches {listing(unused)}.")
     if broken := [name for name, g in gradients.items() if g is not None and not g.to_dense().isfinite().all()]:
         raise _Failed(f"the gradient is not finite for {listing(broken)}.")
-
-
-@torch.no_grad()
-def _draws_random_numbers(member: Module, batch: Batch) -> bool:
-    before = torch.get_rng_state()
-    weighted_losses(copy.deepcopy(member).train(), batch)
-    return not torch.equal(torch.get_rng_state(), before)
 
 
 def _weights(members: Sequence[Module]) -> Tensor:

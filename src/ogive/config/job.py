@@ -12,6 +12,7 @@ from hydra.errors import InstantiationException
 
 from ogive.config import UNSAID, Config, strategies
 from ogive.config.composing import GROUPS, plain_defaults
+from ogive.config.optimizers import recipe_of
 from ogive.config.overrides import escaped
 from ogive.core import OgiveError, Spec, suggestion
 from ogive.core.arguments import Count, checked, converted, parameters, plain
@@ -24,13 +25,13 @@ from ogive.training import Recipe, Settings
 
 FROM_A_FRAME = "???"  # data.path in the config of a run that was given a frame
 TOP_KEYS = (*GROUPS, "seed", "out", "resume", "init", "engine", "guard", "calibrate", "adapt_head")
-_PLANNED = ("max_epochs", "max_steps", "limit_train_batches", "check_val_every_n_epoch", "fallback")
+_PLANNED: tuple[str, ...] = ("max_epochs", "max_steps", "limit_train_batches", "check_val_every_n_epoch", "fallback")
+_PLANNED += ("accumulate_grad_batches",)
 _NOT_INHERITED: tuple[str, ...] = ("test", "test_path", "labels", "val", "batch_size", "device_memory_mb")
 _NOT_INHERITED += ("outcome", "copies", "separator", "encoding", "sheet", "header_row")
 _REPLACED = {
     "gradient_clip_val": "optim.clip",
     "gradient_clip_algorithm": "optim.clip",
-    "accumulate_grad_batches": "a larger data.batch_size",
     "val_check_interval": "trainer.check_val_every_n_epoch",
     "limit_val_batches": "data.val",
     "overfit_batches": "trainer.limit_train_batches",
@@ -216,7 +217,7 @@ class Job:
             top["guard"] = "off"
         megabytes = self.config["data"].get("device_memory_mb")
         return Settings(
-            recipe=Recipe(**checked(Recipe, optim, "optim.")),
+            recipe=recipe_of(optim, self.plugin.defaults),
             device_bytes=megabytes * 2**20 if isinstance(megabytes, int | float) else None,
             trainer=trainer,
             **checked(Settings, top),

@@ -67,7 +67,7 @@ def for_hydra(override: str, sweep: bool = False) -> str:
     prefix, key, value = split(override)
     if prefix == "~" or value == "null":
         return override
-    if key.startswith("trainer.") and not prefix:  # checked later, against lightning.Trainer
+    if key.startswith(("trainer.", "optim._target_", "optim.scheduler")) and not prefix:  # these are checked later
         return "++" + override
     if sweep and key in _LISTS | _TEXTS and (choice := re.fullmatch(r"choice\((.*)\)", value)):
         value = choice[1]

@@ -24,3 +24,8 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     known = list(choices)
     near = difflib.get_close_matches(word, known, n=1)
     return f'Did you mean "{near[0]}"?' if near else f"Choose from: {listing(known, 12)}."
+
+
+def first_line(error: BaseException) -> str:
+    """Another's error, short enough for a message of ours."""
+    return str(error).strip().partition("\n")[0][:300].rstrip(".") or type(error).__name__

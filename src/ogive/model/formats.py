@@ -34,6 +34,7 @@ class Description(Blueprint):
     encoding: dict[str, Any]  # the codec of that kind
     levels: list[float]
     calibration: Calibration
+    trained_for: tuple[int, int] = (0, 0)  # steps and epochs, which a plugin may read
     weights_sha256: str
 
 

@@ -36,6 +36,7 @@ def pack(fitted: Fitted) -> tuple[str, bytes]:
         encoding=to_json(fitted.codec),
         levels=grid.LEVELS.tolist(),
         calibration=fitted.forecaster.calibration,
+        trained_for=fitted.forecaster.trained_for,
         weights_sha256=hashlib.sha256(weights).hexdigest(),
     )
     return json.dumps({"format": FORMAT} | to_json(description), indent=1, ensure_ascii=False), weights
@@ -114,6 +115,7 @@ def _built(saved: Description, weights: bytes, name: str, metrics: dict[str, Any
     try:
         with Allowance(state, saved.members):
             forecaster = Forecaster(blueprint.build(codec.spec), saved.calibration)
+        forecaster.trained_for = saved.trained_for
         with torch.no_grad(), torch.random.fork_rng(devices=[]):  # some arguments fail only when the network runs
             forecaster.mixed(forecaster.networks[:1], blank_inputs(codec.spec, 2))
     except Exception as error:

@@ -71,6 +71,8 @@ class _HostReads(TorchFunctionMode):
         kwargs = kwargs or {}
         if func in (Tensor.tolist, Tensor.numpy, Tensor.__array__):
             raise NotCompilable(_READS_VALUE)
+        if func == Tensor.data.__set__:  # type: ignore[attr-defined]
+            raise NotCompilable("the step gives a tensor other memory, by assigning to its .data; use copy_")
         if func in (torch.tensor, torch.as_tensor, Tensor.new_tensor):
             lists = [arg for arg in (*args, *kwargs.values()) if isinstance(arg, list | tuple)]
             if any(isinstance(leaf, Tensor) for leaf in pytree.tree_leaves(lists)):

@@ -14,6 +14,7 @@ from ogive.data import Prepared, Sampler, Source, source_of
 from ogive.encoding import USUAL, Codec, Examples
 from ogive.predict import Calibration, Forecaster, Form, Sample, chunks, folds_of, in_order, sample_of
 from ogive.scoring import Chunks, Judgement, Predictor, judge
+from ogive.system.seeding import own_random_state
 from ogive.system.torch_private import pytree
 
 Calibrate = bool | Literal["overall"]  # the key of that name
@@ -105,9 +106,11 @@ class Outcome(ABC):
                 ] = bound
         return truth, batch.weight.double(), censored
 
-    def calibrate(self, forecaster: Forecaster, data: Prepared, sampler: Sampler, how: Calibrate) -> Judgement | None:
+    def calibrate(
+        self, forecaster: Forecaster, data: Prepared, sampler: Sampler, how: Calibrate, cells: int = _MOST_CELLS
+    ) -> Judgement | None:
         """Weight the variants and fit the calibration, on out-of-fold predictions. Returns how those then score."""
-        members, source, most = forecaster.networks, data.source, max(1, _MOST_CELLS // forecaster.cells_each)
+        members, source, most = forecaster.networks, data.source, max(1, cells // forecaster.cells_each)
         if not sampler.held_out.numel():  # no calibration, though a point model still needs its residuals
             seen = sampler.first_examples(max(1, most // sampler.batch_size))
             forecaster.calibration = self.calibration(sample_of(forecaster, source, [(members, seen[:16])]), False, 16)
@@ -159,7 +162,9 @@ def on_host(forecaster: Forecaster) -> Callable[[Any], Tensor]:
     def predict(inputs: Any) -> Tensor:
         if (device := forecaster.levels.device).type != "cpu":
             inputs = pytree.tree_map(lambda tensor: tensor.to(device), inputs)
-        if (predicted := forecaster(inputs).cpu()).isnan().any():
+        with own_random_state(device):  # a head may draw its quantiles
+            predicted = forecaster(inputs).cpu()
+        if predicted.isnan().any():
             raise OgiveError(f"the network {type(forecaster.members[0]).__name__} gave NaN for some of these rows.")
         return predicted
 

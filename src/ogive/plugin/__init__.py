@@ -12,4 +12,5 @@ from ogive.plugin.module import (
     prediction,
     weighted_losses,
 )
+from ogive.plugin.progress import at_step
 from ogive.plugin.registry import register

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ogive.core import Batch, MarkedBatch, Spec
 from ogive.heads import Discrete, Head, Hurdle, log_loss
+from ogive.plugin import progress
 
 
 class Module(lightning.LightningModule):
@@ -27,6 +28,21 @@ class Module(lightning.LightningModule):
         super().__init__()
         self.spec = spec
         self.head = head
+
+    @property
+    def global_step(self) -> int:
+        return now.step if (now := progress.current.get()) else super().global_step
+
+    @property
+    def current_epoch(self) -> int:
+        return now.epoch if (now := progress.current.get()) else super().current_epoch
+
+    def log(self, name: str, value: Any, *arguments: Any, **options: Any) -> None:
+        """In an Ogive run, the mean over members and steps reaches the loggers and callbacks at each validation."""
+        if now := progress.current.get():
+            now.logged[name] = value.detach() if isinstance(value, Tensor) else value
+        else:
+            super().log(name, value, *arguments, **options)
 
     def vary(self, variant: int) -> None:
         """Make this member one of `variants` unlike ones, by changing the values of its parameters and buffers.
@@ -59,7 +75,7 @@ class Module(lightning.LightningModule):
     def _log_loss(self, name: str, batch: Batch) -> None:
         if weight := float(batch.weight.sum()):
             # Lightning weights each batch's value by batch_size, which for us is the sum of the row weights.
-            self.log(name, weighted_losses(self, batch).sum() / weight, batch_size=weight, sync_dist=True)  # type: ignore[arg-type]
+            self.log(name, weighted_losses(self, batch).sum() / weight, batch_size=weight, sync_dist=True)
 
     def configure_optimizers(self) -> Any:
         return torch.optim.AdamW(self.parameters(), lr=3e-3)

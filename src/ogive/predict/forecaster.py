@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from ogive.plugin import Module, prediction
+from ogive.plugin import Module, at_step, prediction
 from ogive.predict import grid
 from ogive.predict.calibration import Calibration
 
@@ -28,6 +28,7 @@ class Forecaster(nn.Module):
         self.networks, self.spec = list(members), members[0].spec  # `members`, with their type
         self.cells_each = self.spec.horizon or self.spec.lookback or 1  # the outputs of one example
         self.at_once = max(1, _CELLS_AT_ONCE // self.cells_each)  # examples
+        self.trained_for = 0, 0  # the `global_step` and `current_epoch` that members see
         self.eval()
 
     def forward(self, inputs: Any) -> Tensor:
@@ -37,7 +38,8 @@ class Forecaster(nn.Module):
     def mixed(self, members: Sequence[Module], inputs: Any, shares: Sequence[float] = ()) -> Tensor:
         """The members' average. Members take the `shares` in turn."""
         weights = [shares[position % len(shares)] if shares else 1.0 for position in range(len(members))]
-        total = prediction(members[0], inputs, self.levels) * (weights[0] / sum(weights))
-        for member, weight in zip(members[1:], weights[1:], strict=True):
-            total = total.add(prediction(member, inputs, self.levels), alpha=weight / sum(weights))
+        with at_step(*self.trained_for):
+            total = prediction(members[0], inputs, self.levels) * (weights[0] / sum(weights))
+            for member, weight in zip(members[1:], weights[1:], strict=True):
+                total = total.add(prediction(member, inputs, self.levels), alpha=weight / sum(weights))
         return total

@@ -13,6 +13,7 @@ from ogive.predict import grid
 from ogive.predict.calibration import Sample
 from ogive.predict.forecaster import Forecaster
 from ogive.system import console
+from ogive.system.seeding import own_random_state
 
 Fold = tuple[list[Module], Tensor]  # members, and examples that none of them saw
 
@@ -57,7 +58,8 @@ def sample_of(forecaster: Forecaster, source: Source, folds: Sequence[Fold]) -> 
             limits = (bound.expand_as(batch.target) for bound in bounds(members[0], batch.inputs))
             rest = [field.reshape(-1, steps).cpu() for field in (batch.target, batch.weight, *limits)]
             rest += [marks.reshape(-1, steps, 3).cpu() for marks in list(batch)[3:]]
-            predicted = in_order(forecaster.mixed(members, batch.inputs))
+            with own_random_state(forecaster.levels.device):
+                predicted = in_order(forecaster.mixed(members, batch.inputs))
             parts.append((predicted.reshape(-1, steps, predicted.shape[-1]).cpu(), *rest))
     return Sample(*map(torch.cat, zip(*parts, strict=True)))
 

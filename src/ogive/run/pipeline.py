@@ -1,11 +1,13 @@
 """One run, top to bottom: read, split, build, fit, calibrate, score, save."""
 
+import math
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from ogive import files
 from ogive.config.job import Job
-from ogive.data import Prepared
+from ogive.data import Prepared, Sampler
 from ogive.model import Fitted, store
 from ogive.outcomes import better_head
 from ogive.plugin import Blueprint, registry
@@ -28,7 +30,9 @@ def run(job: Job, fold: tuple[int, int] | None = None) -> Fitted | None:
 
         members, settings = blueprint.build(data.codec.spec, job.seed), job.settings(data.codec.spec, out)
         model = Fitted(blueprint, data.codec, Forecaster(members), job.column_keys())
-        sampler = data.sampler(len(members), members[0].variants)
+        size = data.sampler(1).batch_size * count if (count := settings.accumulate_grad_batches) > 1 else None
+        sampler = data.sampler(len(members), members[0].variants, size)
+        settings = replace(settings, score=partial(_held_out_crps, model, data, sampler))
         if start:
             store.load_weights(
                 model.forecaster, start.forecaster.state_dict(), "init needs the saved model's own shape"
@@ -41,7 +45,7 @@ def run(job: Job, fold: tuple[int, int] | None = None) -> Fitted | None:
         if not training.is_first_rank:
             return None
 
-        model.forecaster.to(training.device)
+        model.forecaster.to(training.device).trained_for = training.counts
         with using_weights(members, training.before_refit):
             held_out = model.outcome.calibrate(model.forecaster, data, sampler, job.calibrate)
         model.metrics = assess(model, data, held_out) | _facts(training)
@@ -53,6 +57,13 @@ def run(job: Job, fold: tuple[int, int] | None = None) -> Fitted | None:
         write_report(out / "report.html", model, data, sampler, training, warnings)
         folder.write_metrics(out, model.metrics)
     return model
+
+
+def _held_out_crps(model: Fitted, data: Prepared, sampler: Sampler, counts: tuple[int, int]) -> float:
+    """Of the members as they are now, on a sample and before calibration."""
+    model.forecaster.to(model.forecaster.networks[0].device).trained_for = counts
+    judged = model.outcome.calibrate(model.forecaster, data, sampler, False, cells=8000)
+    return judged.scores["crps"] if judged else math.nan
 
 
 def _prepared(job: Job, start: Fitted | None, fold: tuple[int, int] | None) -> tuple[Prepared, Blueprint]:

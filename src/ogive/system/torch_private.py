@@ -10,12 +10,13 @@ from torch.utils import _python_dispatch, _pytree
 
 pytree = _pytree
 Operator = _ops.OpOverload
-foreach_lerp_, foreach_mul_ = torch._foreach_lerp_, torch._foreach_mul_
-has_storage = torch._C._has_storage
-no_function_modes = torch._C.DisableTorchFunction
-no_dispatch_modes = _python_dispatch._disable_current_modes
 MODULE_TO_HELPERS = ("_parse_to", "_has_compatible_shallow_copy_type")  # what a function mode sees of `Module.to`
-_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+# These are looked up when called, so that a torch without one loses the fused engine or the guard, and no more.
+foreach_lerp_ = lambda *given: torch._foreach_lerp_(*given)  # noqa: E731
+foreach_mul_ = lambda *given: torch._foreach_mul_(*given)  # noqa: E731
+has_storage = lambda tensor: torch._C._has_storage(tensor)  # noqa: E731
+no_function_modes = lambda: torch._C.DisableTorchFunction()  # noqa: E731
+no_dispatch_modes = lambda: _python_dispatch._disable_current_modes()  # noqa: E731
 
 
 class DispatchMode(_python_dispatch.TorchDispatchMode):
@@ -44,11 +45,27 @@ def schema_of(operator: Operator) -> torch.FunctionSchema:
 
 def composite_kernel(operator: Operator) -> Callable[..., Any] | None:
     """The operator's own kernel, if that only calls other operators."""
-    exists = torch._C._dispatch_has_kernel_for_dispatch_key(operator.name(), _COMPOSITE)
-    return functools.partial(operator._op_dk, _COMPOSITE) if exists else None
+    key = torch._C.DispatchKey.CompositeImplicitAutograd
+    exists = torch._C._dispatch_has_kernel_for_dispatch_key(operator.name(), key)
+    return functools.partial(operator._op_dk, key) if exists else None
 
 
 def torch_decomposition(operator: Operator) -> Callable[..., Any] | None:
     from torch._decomp import decomposition_table  # large, and only the compiler needs it
 
     return decomposition_table.get(operator)
+
+
+def tensor_slots(module: torch.nn.Module) -> list[tuple[dict[str, Any], str]]:
+    """Every place where a layer keeps a parameter or a buffer, each once."""
+    places: list[Any] = [place for layer in module.modules() for place in (layer._parameters, layer._buffers)]
+    return [(place, key) for place in places for key, tensor in place.items() if tensor is not None]
+
+
+def gradient_hooks(parameter: torch.Tensor) -> tuple[list[Any], list[Any]]:
+    """Those of `register_hook`, and of `register_post_accumulate_grad_hook`."""
+    return [*(parameter._backward_hooks or {}).values()], [*(parameter._post_accumulate_grad_hooks or {}).values()]
+
+
+def count_hooks(layer: torch.nn.Module) -> int:
+    return len(layer._forward_hooks) + len(layer._forward_pre_hooks) + len(layer._backward_hooks)

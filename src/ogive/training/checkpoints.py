@@ -104,6 +104,9 @@ class Checkpoints(lightning.Callback):
             raise signals.Interrupted(number)
 
     def on_train_batch_start(self, trainer: lightning.Trainer, module: Any, batch: Any, batch_idx: int) -> None:
+        steps, piece = divmod(batch_idx, self._plan.accumulate)
+        if piece:
+            return
         now = time.monotonic()
         if self._saved_at is None:
             due = self._plan.step >= min(self._plan.steps_per_epoch, 10_000)
@@ -111,7 +114,7 @@ class Checkpoints(lightning.Callback):
             due = now - self._saved_at > _SECONDS_BETWEEN_SAVES
         number = self._signal
         if trainer.world_size > 1:
-            if batch_idx % _STEPS_BETWEEN_VOTES:
+            if steps % _STEPS_BETWEEN_VOTES:
                 return
             votes = module.all_gather(torch.tensor([number, due], device=module.device))
             number, due = votes.max(0).values.tolist()

@@ -62,10 +62,10 @@ class Feed:
         self.is_sharded = source.nbytes > budget
         self._source = source if self.is_sharded else source.to(device)
         self._home = torch.device("cpu") if self.is_sharded else device
-        self._length = min(max(1, _BLOCK // sampler.members), plan.steps_per_epoch)
+        self.length = min(max(1, _BLOCK // sampler.members), plan.steps_per_epoch)
         if self.is_sharded:  # the shard in use, one that waits and one on its way, and a captured graph's copy
             step_bytes = Shard([source.gather(self._indices(0, 1).flatten())]).nbytes
-            self._length = max(1, min(self._length, int(budget / 4 / step_bytes)))
+            self.length = max(1, min(self.length, int(budget / 4 / step_bytes)))
 
     def __iter__(self) -> Iterator[Block]:
         spans = list(self._spans(self.plan.step, self.plan.epoch_end()))
@@ -81,7 +81,7 @@ class Feed:
 
     def _spans(self, start: int, end: int) -> Iterator[tuple[int, int]]:
         while start < end:
-            stop = min(start + self._length, end, *((start // every + 1) * every for every in self.pauses))
+            stop = min(start + self.length, end, *((start // every + 1) * every for every in self.pauses))
             yield start, stop
             start = stop
 
@@ -97,7 +97,7 @@ class Feed:
         if not self.is_sharded:
             return Block(start, self._source, index, salts)
         batches = list(map(self._source.gather, index.flatten(1), salts))
-        shard = Shard(batches + batches[:1] * (self._length - len(batches)))  # one size, for a captured graph
+        shard = Shard(batches + batches[:1] * (self.length - len(batches)))  # one size, for a captured graph
         places = torch.arange(index.numel(), device=self.device).view(index.shape)
         return Block(start, shard.to(self.device), places, salts.to(self.device))
 

@@ -1,26 +1,30 @@
 """Chooses an engine, and trains the members with it."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
 import lightning
 import torch
 
-from ogive.core import OgiveError, listing
+from ogive.core import OgiveError, first_line, listing
 from ogive.data import Sampler, Source
 from ogive.native import NotCompilable
 from ogive.plugin import Module, own_hooks
-from ogive.system import console
-from ogive.training import checkpoints
+from ogive.system import console, seeding
+from ogive.training import callbacks, checkpoints
 from ogive.training.engine import Engine
 from ogive.training.feed import Feed
 from ogive.training.fused import FusedEngine
 from ogive.training.guard import guard
 from ogive.training.lightning_private import steps_between_saves
-from ogive.training.plain import PlainEngine, PlainSteps, Steps
+from ogive.training.members import large_tables
+from ogive.training.plain import PlainEngine, PlainSteps, Steps, can_fuse
 from ogive.training.plan import Plan
+from ogive.training.rehearsal import Differs, Rehearsal
 from ogive.training.setup import Settings, build_trainer, lightning_hushed, refusals_explained
+from ogive.training.step import pin_recurrent_weights, recurrent_layers
 from ogive.training.supervisor import Supervisor, Weights
 
 _WORTH_COMPILING = 1000  # member-steps; fewer take less time on the plain engine than compiling does
@@ -37,21 +41,30 @@ class Training:
     history: list[dict[str, float]]
     before_refit: list[Weights] | None  # the members' weights from before they saw held-out examples, if they did
     is_first_rank: bool
+    counts: tuple[int, int]  # the steps and epochs that validation showed the members
 
 
 def fit(members: Sequence[Module], source: Source, sampler: Sampler, settings: Settings) -> Training:
     """Train `members` in place."""
-    with lightning_hushed(), torch.random.fork_rng(devices=[]):
+    with lightning_hushed(), ExitStack() as stack:
         trainer = build_trainer(settings)
         device = trainer.strategy.root_device
+        stack.enter_context(seeding.own_random_state(device))
+        stack.callback(pin_recurrent_weights, members, pinned=False)
         plan = _plan(sampler, settings)
         feed = Feed(source, sampler, plan, device, settings.device_bytes, (trainer.global_rank, trainer.world_size))
         saved = _saved_facts(settings)
+        if sampler.batch_size < plan.accumulate * trainer.world_size:
+            raise OgiveError(f"trainer.accumulate_grad_batches={plan.accumulate} is too many for these few examples.")
+        on_host = Feed(source, sampler, plan, torch.device("cpu")) if device.type != "cpu" else feed
+        rehearsal = Rehearsal(members, on_host)
+        if not own_hooks(type(members[0])):
+            rehearsal.refuse_faults()
         guard(members[0], feed.probe(), settings.guard)
         for member in members:
             member.to(device).train()
 
-        module = _engine(members, feed, settings, trainer, saved.get("engine"))
+        module = _engine(members, feed, rehearsal, settings, trainer, saved.get("engine"))
         engine = "fused" if isinstance(module, FusedEngine) else "plain"
         shards = ", data in shards" if feed.is_sharded else ""
         console.note(
@@ -59,7 +72,11 @@ def fit(members: Sequence[Module], source: Source, sampler: Sampler, settings: S
             f"up to {plan.end:,} steps of {sampler.batch_size:,}"
         )
         with console.progress("Training", plan.end * trainer.is_global_zero) as show:
-            supervisor = Supervisor(members, feed, show)
+            for member in members:
+                member.trainer = trainer
+            theirs = trainer.callbacks  # type: ignore[attr-defined]
+            score = settings.score if callbacks.watch(theirs, "val/crps") else None
+            supervisor = Supervisor(members, feed, show, score, callbacks.are_foreign(theirs))
             saver = checkpoints.Checkpoints(settings.checkpoint, plan, {"engine": engine, "data": settings.fingerprint})
             _add_callbacks(trainer, module, feed, settings, supervisor, saver)
             resume = settings.checkpoint if saved else None
@@ -80,6 +97,7 @@ def fit(members: Sequence[Module], source: Source, sampler: Sampler, settings: S
         supervisor.history,
         before_refit,
         trainer.is_global_zero,
+        plan.last,
     )
 
 
@@ -89,6 +107,7 @@ def _plan(sampler: Sampler, settings: Settings) -> Plan:
         length = max(1, min(length, limit if isinstance(limit, int) else int(limit * length)))
     refit = sampler.refit if sampler.held_out.numel() else 0.0
     plan = Plan.make(settings.recipe, length, refit, settings.max_epochs, settings.max_steps)
+    plan.accumulate = settings.accumulate_grad_batches
     plan.check_every = settings.check_val_every_n_epoch or plan.check_every
     return plan
 
@@ -106,7 +125,7 @@ def _saved_facts(settings: Settings) -> dict[str, Any]:
 
 
 def _engine(
-    members: Sequence[Module], feed: Feed, settings: Settings, trainer: lightning.Trainer, earlier: str | None
+    members: Sequence[Module], feed: Feed, rehearsal: Rehearsal, settings: Settings, trainer: Any, earlier: str | None
 ) -> lightning.LightningModule:
     """The choice follows from the config and the planned steps alone, never from a timing or the cache."""
     hooks = own_hooks(type(members[0]))
@@ -120,22 +139,49 @@ def _engine(
     is_short = feed.plan.end * len(members) < _WORTH_COMPILING
     if wanted == "fused" and obstacle:
         raise OgiveError(f"the fused engine cannot run: {obstacle}. Use engine=plain.")
-    if wanted == "fused" or (wanted == "auto" and not obstacle and not is_short):
+    doubt = callbacks.expecting_batches(trainer.callbacks)
+    if wanted == "fused" and doubt:
+        console.warn(f"{doubt}. Use engine=plain if it must see every step.")
+    if wanted == "fused" or (wanted == "auto" and not (obstacle or doubt or is_short)):
         try:
-            return FusedEngine(members, feed, settings.seed, half=trainer.precision == "bf16-mixed")
-        except NotCompilable as reason:
+            return FusedEngine(
+                members, feed, rehearsal, settings.seed, trainer.precision == "bf16-mixed", bool(earlier)
+            )
+        except (OgiveError, torch.OutOfMemoryError):
+            raise
+        except Exception as error:  # a plugin may do anything, and so may a torch that is newer than the tracer
+            reason = (
+                first_line(error)
+                if isinstance(error, NotCompilable | Differs)
+                else f"{type(error).__name__}: {first_line(error)}"
+            )
             if wanted == "fused":
                 fix = "The run began on it, and must end on it." if earlier else "Use engine=plain."
-                raise OgiveError(f"the fused engine cannot run: {reason}. {fix}") from reason
+                raise OgiveError(f"the fused engine cannot run: {reason}. {fix}") from error
             console.warn(f"training uncompiled on the plain engine, which is slower: {reason}.")
-    elif wanted == "auto" and obstacle:
-        console.note(f"Using the plain engine: {obstacle}.")
-    return members[0] if hooks else PlainEngine(members, feed)
+    elif wanted == "auto" and (obstacle or doubt):
+        console.note(f"Using the plain engine: {obstacle or doubt}.")
+    if hooks:
+        return members[0]
+    # A scaled gradient may overflow, and only Lightning knows to skip that step.
+    tables = (
+        large_tables(members[0], feed.probe()) if feed.plan.recipe.is_ours and trainer.precision != "16-mixed" else []
+    )
+    is_looped = len(members) == 1 or tables or (feed.device.type == "cpu" and recurrent_layers(members))
+    return PlainEngine(members, feed, not is_looped and _vectorises(rehearsal), tables)
+
+
+def _vectorises(rehearsal: Rehearsal) -> bool:
+    try:
+        rehearsal.hold_vmapped()
+    except Exception as error:  # whatever vmap cannot do, the loop can
+        console.note(f"The members take their steps one after another: {first_line(error)}.")
+        return False
+    return True
 
 
 def _obstacle(hooks: list[str], feed: Feed, trainer: lightning.Trainer) -> str | None:
     """Why this run cannot be fused, if the config tells."""
-    step_hooks = ("on_before_backward", "on_after_backward", "on_before_optimizer_step", "on_before_zero_grad")
     precisions = ["32-true"] if feed.device.type == "cpu" else ["32-true", "bf16-mixed"]
     if hooks:
         return f"the plugin overrides {listing(hooks)}"
@@ -144,14 +190,11 @@ def _obstacle(hooks: list[str], feed: Feed, trainer: lightning.Trainer) -> str |
     if trainer.precision not in precisions:
         return f"trainer.precision={trainer.precision} is not compiled on this device"
     if not feed.plan.recipe.is_ours:
-        return f"it has no rule for the optimiser {feed.plan.recipe.name}"
-    for callback in trainer.callbacks:  # type: ignore[attr-defined]
-        for hook in step_hooks:
-            if getattr(type(callback), hook) is not getattr(lightning.Callback, hook):
-                return f"the callback {type(callback).__name__} uses {hook}, inside a step"
-        if isinstance(callback, lightning.pytorch.callbacks.LearningRateMonitor):
-            return "LearningRateMonitor needs a torch optimiser"
-    return None
+        is_named = feed.plan.recipe.build or feed.plan.recipe.scheduler
+        return "it has no rule for " + ("a _target_ in optim" if is_named else f"the optimiser {feed.plan.recipe.name}")
+    if feed.plan.accumulate > 1:
+        return "trainer.accumulate_grad_batches needs Lightning's own backward pass"
+    return callbacks.needing_steps(trainer.callbacks)  # type: ignore[attr-defined]
 
 
 def _add_callbacks(
@@ -180,7 +223,7 @@ def _lend_recipe(trainer: Any, plugin: Any, feed: Feed, optimizer: bool) -> None
     """A plugin that runs Lightning's loop itself still gets what `optim.` says, wherever it does not overrule it."""
     recipe = feed.plan.recipe
     if optimizer:
-        plugin.configure_optimizers = lambda: recipe.optimizer(plugin.parameters(), feed.device)
+        plugin.configure_optimizers = lambda: recipe.optimizer(plugin.parameters(), can_fuse(trainer))
     if optimizer and plugin.automatic_optimization and recipe.clip:
         trainer.gradient_clip_val = recipe.clip
 

@@ -1,7 +1,5 @@
 """Finds, on any machine, the lines of a plugin that would stall or fail on a GPU."""
 
-import copy
-
 import torch
 from lightning.pytorch.utilities.seed import isolate_rng
 from torch.autograd.graph import get_gradient_edge
@@ -10,6 +8,7 @@ from ogive.core import Batch, OgiveError
 from ogive.plugin import Module, weighted_losses
 from ogive.system import console
 from ogive.system.torch_private import pytree
+from ogive.training.members import twin_of
 from ogive.training.placement import DEVICE, Operators, Placement
 
 _MOST_LISTED = 8
@@ -37,7 +36,7 @@ def device_faults(member: Module, batch: Batch) -> list[str]:
     """One line for each fault in the loss and its backward pass. Works on a copy, on the CPU."""
     placement = Placement()
     with isolate_rng(include_cuda=False):
-        twin = copy.deepcopy(member).cpu().train()
+        twin = twin_of(member).cpu().train()
         batch = pytree.tree_map(lambda tensor: tensor.cpu(), batch)
         with placement, Operators(placement), torch.enable_grad():
             twin.to(DEVICE)

@@ -1,5 +1,6 @@
 """Treats several copies of a plugin as one model."""
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -8,29 +9,77 @@ import torch
 from torch import Tensor, nn
 
 from ogive.core import Batch
-from ogive.plugin import Module, weighted_losses
-from ogive.system.torch_private import pytree
+from ogive.plugin import Module, at_step, weighted_losses
+from ogive.system.torch_private import gradient_hooks, pytree, tensor_slots
+from ogive.training.batched import Batched
 
+Tensors = dict[str, Tensor]
+Lookup = tuple[str, Tensor, Tensor]
 _LARGE_TABLE = 10_000  # rows; beyond this, updating every row would cost more than the rest of a small step
 
 
-class Objective(nn.Module):
-    """A member's training loss as a `forward`, which is what `torch.func` can call with other weights."""
+class Objective:
+    """A member's training loss as a function of its tensors, so that one member's Python serves for all."""
 
     def __init__(self, member: Module) -> None:
-        super().__init__()
-        self.member = member
+        self._member, names = member, {id(tensor): name for name, tensor in named_tensors(member).items()}
+        self._slots = [(place, key, names[id(place[key])]) for place, key in tensor_slots(member)]
 
-    def forward(self, batch: Batch) -> Tensor:
-        return weighted_losses(self.member, batch).mean()
+    def using(self, tensors: Tensors, batch: Batch) -> tuple[Tensor, Tensors]:
+        """The loss with `tensors` in place of the parameters and buffers, and any of them that were bound anew."""
+        before = [place[key] for place, key, _ in self._slots]
+        try:
+            for place, key, name in self._slots:
+                place[key] = tensors[name]
+            loss = weighted_losses(self._member, batch).mean()
+            return loss, {
+                name: place[key].detach() for place, key, name in self._slots if place[key] is not tensors[name]
+            }
+        finally:
+            for (place, key, _), own in zip(self._slots, before, strict=True):
+                place[key] = own
 
-    def using(self, tensors: dict[str, Tensor], batch: Batch) -> Tensor:
-        """The loss with `tensors` in place of the member's parameters and buffers of those names."""
-        return torch.func.functional_call(self, {f"member.{name}": value for name, value in tensors.items()}, (batch,))
 
-    def using_each(self, tensors: dict[str, Tensor], batch: Batch) -> Tensor:
-        """`using` over a leading dimension of members, in one pass."""
-        return torch.vmap(self.using, randomness="different")(tensors, batch)
+def losses_of(
+    members: Sequence[Module], batch: Batch, at: tuple[int, int], together: bool
+) -> tuple[Tensor, list[dict[str, Any]]]:
+    """[M] on a batch [M, B], and what was logged: by one pass of `vmap`, or else by each member itself."""
+
+    def one(loss: Callable[[], Tensor]) -> tuple[Tensor, dict[str, Any]]:
+        with at_step(*at) as logged:
+            return loss(), logged
+
+    def mapped(tensors: Tensors, own: Batch) -> tuple[Tensor, Tensors]:
+        loss, logged = one(lambda: Objective(members[0]).using(tensors, own)[0])
+        return loss, {name: as_number(value, loss) for name, value in logged.items()}
+
+    if together:
+        with Batched():
+            losses, logged = torch.vmap(mapped, randomness="different")(stacked(members), batch)
+        return losses, [{name: values.mean() for name, values in logged.items()}]
+    found = [one(lambda: weighted_losses(member, part(batch, place)).mean()) for place, member in enumerate(members)]  # noqa: B023
+    return torch.stack([loss for loss, _ in found]), [logged for _, logged in found]
+
+
+def as_number(value: Any, like: Tensor) -> Tensor:
+    """A logged value as a scalar beside `like`."""
+    return value.detach().float().mean() if isinstance(value, Tensor) else torch.zeros_like(like) + value
+
+
+def twin_of(member: Module) -> Module:
+    """A copy with the parameters' hooks, which `deepcopy` drops."""
+    kept = [value for layer in member.modules() for value in vars(layer).values()]
+    memo: dict[int, Any] = {
+        id(x): x.detach().clone() for x in [*kept, *member.buffers()] if isinstance(x, Tensor) and x.grad_fn
+    }
+    twin = copy.deepcopy(member, memo)
+    for own, copied in zip(member.parameters(), twin.parameters(), strict=True):
+        for hooks, register in zip(
+            gradient_hooks(own), (copied.register_hook, copied.register_post_accumulate_grad_hook), strict=True
+        ):
+            for hook in hooks:
+                register(hook)
+    return twin
 
 
 def part(tree: Any, position: int) -> Any:
@@ -48,42 +97,18 @@ def stacked(members: Sequence[nn.Module]) -> dict[str, Tensor]:
 
 
 @contextmanager
-def undisturbed(member: nn.Module) -> Iterator[None]:
-    """For a trial pass: the member's buffers and the host's random state are afterwards as they were."""
-    before = [buffer.clone() for buffer in member.buffers()]
-    try:
-        with torch.random.fork_rng(devices=[]):
-            yield
-    finally:
-        for buffer, saved in zip(member.buffers(), before, strict=True):
-            buffer.detach().copy_(saved)
+def lookups(tables: dict[str, nn.Embedding], zeros: Sequence[Tensor] | None = None) -> Iterator[list[Lookup]]:
+    """Cut the gradient's path into these tables. Yields each lookup's table name, rows, and vectors as a leaf.
 
-
-def vectorises(members: Sequence[Module], batch: Batch) -> bool:
-    """Whether one `vmap` pass can stand in for a loop over the members. `batch` is one member's."""
-    recurrent = any(isinstance(layer, nn.RNNBase) for layer in members[0].modules())
-    if len(members) == 1 or recurrent or large_tables(members[0], batch):
-        return False
-    tensors = stacked(members[:2])
-    buffers = {name: tensors[name].clone() for name, _ in members[0].named_buffers()}
-    try:
-        with undisturbed(members[0]):
-            losses = Objective(members[0]).using_each(tensors, pytree.tree_map(lambda x: torch.stack([x, x]), batch))
-            torch.autograd.grad(losses.sum(), [x for x in tensors.values() if x.requires_grad], allow_unused=True)
-    except Exception:  # whatever vmap cannot do, the loop can
-        return False
-    return all(torch.equal(tensors[name], before) for name, before in buffers.items())
-
-
-@contextmanager
-def lookups(tables: dict[str, nn.Embedding]) -> Iterator[list[tuple[str, Tensor, Tensor]]]:
-    """Cut the gradient's path into these tables. Yields each lookup's table name, rows, and vectors as a leaf."""
-    found: list[tuple[str, Tensor, Tensor]] = []
+    Under `vmap` nothing can become a leaf, so the gradient goes to `zeros` instead, one for each lookup.
+    """
+    found: list[Lookup] = []
 
     def hook(name: str) -> Callable[..., Tensor]:
         def cut(layer: nn.Module, arguments: tuple[Tensor, ...], vectors: Tensor) -> Tensor:
-            found.append((name, arguments[0], vectors.detach().requires_grad_()))
-            return found[-1][2].clone()
+            leaf = vectors.detach().requires_grad_() if zeros is None else zeros[len(found)]
+            found.append((name, arguments[0], leaf))
+            return leaf.clone() if zeros is None else vectors.detach() + leaf
 
         return cut
 
@@ -95,20 +120,26 @@ def lookups(tables: dict[str, nn.Embedding]) -> Iterator[list[tuple[str, Tensor,
             handle.remove()
 
 
-def large_tables(member: Module, batch: Batch) -> dict[str, nn.Embedding]:
-    """The embeddings, by their weight's name, that are updated only in the rows that a batch looks up."""
-    tables = {
-        f"{name}.weight": layer
+def large_tables(member: Module, batch: Batch) -> list[str]:
+    """The weights' names of the embeddings that are updated only in the rows that a batch looks up."""
+    names = [
+        f"{name}.weight"
         for name, layer in member.named_modules()
         if type(layer) is nn.Embedding
         and layer.num_embeddings > _LARGE_TABLE
         and layer.weight.requires_grad
         and (layer.padding_idx, layer.max_norm, layer.scale_grad_by_freq) == (None, None, False)
-    }
-    if not tables:
-        return {}
-    with undisturbed(member), lookups(tables) as found:
-        weights = [table.weight for table in tables.values()]
-        other_uses = torch.autograd.grad(Objective(member)(batch), weights, allow_unused=True)
+        and not any(gradient_hooks(layer.weight))
+    ]
+    if not names:
+        return []
+    tables = tables_of(twin := twin_of(member), names)
+    with torch.random.fork_rng(devices=[]), at_step(0, 0), lookups(tables) as found:
+        loss = weighted_losses(twin, batch).mean()
+        other_uses = torch.autograd.grad(loss, [table.weight for table in tables.values()], allow_unused=True)
     used = {name for name, _, _ in found}
-    return {name: tables[name] for name, use in zip(tables, other_uses, strict=True) if use is None and name in used}
+    return [name for name, use in zip(tables, other_uses, strict=True) if use is None and name in used]
+
+
+def tables_of(member: Module, names: Sequence[str]) -> dict[str, Any]:
+    return {name: member.get_submodule(name.removesuffix(".weight")) for name in names}

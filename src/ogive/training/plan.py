@@ -20,6 +20,7 @@ class Plan:
     main_steps: int
     refit_steps: int
     check_every: int  # epochs
+    accumulate: int = 1  # batches to a step
     step: int = 0
     main_ended: int | None = None  # the step at which it did
     peaked_at: float = 1.0  # how far into the main stage the members were best; it scales the rate of the refit
@@ -39,6 +40,12 @@ class Plan:
     def end(self) -> int:
         """The last step, as far as is known now."""
         return (self.main_steps if self.main_ended is None else self.main_ended) + self.refit_steps
+
+    @property
+    def last(self) -> tuple[int, int]:
+        """The step and the epoch at which the whole plan would end."""
+        steps = self.main_steps + self.refit_steps
+        return steps, steps // self.steps_per_epoch
 
     def epoch_end(self) -> int:
         return min((self.step // self.steps_per_epoch + 1) * self.steps_per_epoch, self.end)

@@ -12,6 +12,7 @@ from torch import Tensor
 from ogive.core import OgiveError, suggestion
 from ogive.core.arguments import Count, NonNegative, Positive, Share, Whole
 
+_OURS = ("adamw", "adam", "sgd")
 _TORCH_OPTIMIZERS = {
     name.lower(): value
     for name, value in vars(torch.optim).items()
@@ -49,6 +50,9 @@ class Recipe:
     steps: Count = 3000
     patience: Whole = 15
     average: Share = 0.1
+    build: Any = None  # from `optim._target_`: parameters to an optimiser
+    scheduler: Any = None  # an optimiser to a torch scheduler, which takes the place of `schedule`
+    interval: Literal["step", "epoch"] = "step"  # of that scheduler
 
     def __post_init__(self) -> None:
         if self.name not in _TORCH_OPTIMIZERS:
@@ -59,14 +63,16 @@ class Recipe:
     @property
     def is_ours(self) -> bool:
         """Whether `update` implements it. The plain engine also takes the rest of torch.optim."""
-        return self.name in ("adamw", "adam", "sgd")
+        return self.name in _OURS and not (self.build or self.scheduler)
 
-    def optimizer(self, parameters: Iterable[Tensor], device: torch.device) -> torch.optim.Optimizer:
+    def optimizer(self, parameters: Iterable[Tensor], fused: bool) -> torch.optim.Optimizer:
+        if self.build:
+            return self.build(parameters)
         build: Any = _TORCH_OPTIMIZERS[self.name]
         offered = vars(self) | {"betas": tuple(self.betas)}
-        names = ("lr", "weight_decay", "betas", "eps", "momentum") if self.is_ours else ("lr", "weight_decay")
+        names = ("lr", "weight_decay", "betas", "eps", "momentum") if self.name in _OURS else ("lr", "weight_decay")
         settings = {name: offered[name] for name in names if name in inspect.signature(build).parameters}
-        if self.is_ours and device.type in ("cpu", "cuda"):
+        if self.name in _OURS and fused:
             settings["fused"] = True
         return build(parameters, **settings)
 

@@ -1,5 +1,6 @@
 """Three ways to run a block of steps: native code on the CPU, a captured graph on CUDA, and uncompiled anywhere."""
 
+import gc
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -8,45 +9,31 @@ import torch
 
 from ogive import native
 from ogive.system import console
-from ogive.training.members import part
-from ogive.training.step import Step, Tensors
+from ogive.training.members import Tensors, part
+from ogive.training.step import Step
 
 _GRAPH_STEPS = 16  # steps in one replay; enough to hide the launch, few enough to capture quickly
 Runner = Callable[[Tensors, Tensors], None]
-"""Takes `shared` and `each`: `index` [S, M, B] and `salt` [S] on the device; `coefficients` [S, 9] and `key` [S, M]."""
+"""Takes `shared` and `each`: `index` [S, M, B] and `salt` [S] on the device; `coefficients`, `numbers` and `key`."""
 
 
 class Native:
     """The traced step as C++, with the loops over steps and members inside it."""
 
     def __init__(self, step: Step, shared: Tensors, each: Tensors) -> None:
-        self._step = step
-        each = self._per_member(each)
-        self._program = native.compile_step(step, step.state, shared, each)
-        self._verify(shared, each)
+        self._state = step.state
+        self._program = native.compile_step(step, step.state, shared, self._per_member(each))
 
     @staticmethod
     def _per_member(each: Tensors) -> Tensors:
         steps, members = each["key"].shape
-        salt, coefficients = each["salt"].unsqueeze(1), each["coefficients"].unsqueeze(1)
-        return each | {"salt": salt.expand(steps, members), "coefficients": coefficients.expand(steps, members, -1)}
+        alike = {name: value for name, value in each.items() if name not in ("index", "key")}
+        return each | {
+            name: value.unsqueeze(1).expand(steps, members, *value.shape[1:]) for name, value in alike.items()
+        }
 
-    def _verify(self, shared: Tensors, each: Tensors) -> None:
-        """Take the first member's first step both ways, on copies, and compare loss, gradients and buffers."""
-        compiled, eager = ({name: value[:1].clone() for name, value in self._step.state.items()} for _ in range(2))
-        first = {name: value[:1, :1] for name, value in each.items()}
-        self._program.run(compiled, shared, first, threads=1)
-        with native.keyed_randomness(first["key"][0, 0]):
-            self._step(part(eager, 0), shared, part(part(first, 0), 0))
-        for name in eager:
-            expected, found = eager[name].double().nan_to_num(0, 0, 0), compiled[name].double().nan_to_num(0, 0, 0)
-            # Rounding can move a value across a kink of ReLU or the pinball loss, so gradients get some room.
-            room = 1e-3 if name == "loss" else 3e-2
-            if (found - expected).norm() > room * expected.norm() + 1e-6:
-                raise native.NotCompilable(f"its compiled step disagrees with eager autograd (in {name})")
-
-    def __call__(self, shared: Tensors, each: Tensors) -> None:
-        self._program.run(self._step.state, shared, self._per_member(each), threads=torch.get_num_threads())
+    def __call__(self, shared: Tensors, each: Tensors, state: Tensors | None = None) -> None:
+        self._program.run(state or self._state, shared, self._per_member(each), threads=torch.get_num_threads())
 
 
 class Uncompiled:
@@ -58,13 +45,17 @@ class Uncompiled:
 
     def __call__(self, shared: Tensors, each: Tensors) -> None:
         # On MPS, a copy that does not block may read its source after that has been freed.
-        coefficients = each["coefficients"].to(each["index"].device, non_blocking=each["index"].is_cuda)
-        for index, salt, row in zip(each["index"], each["salt"], coefficients, strict=True):
+        index = each["index"]
+        each = {
+            name: value.to(index.device, non_blocking=index.is_cuda) for name, value in each.items() if name != "key"
+        }
+        for number in range(len(index)):
+            now = part(each, number)
             if self._together:
-                self._step(self._step.state, shared, {"index": index, "salt": salt, "coefficients": row})
+                self._step(self._step.state, shared, now)
             else:
-                for own, own_index in zip(self._parts, index, strict=True):
-                    self._step(own, shared, {"index": own_index, "salt": salt, "coefficients": row})
+                for own, own_index in zip(self._parts, now["index"], strict=True):
+                    self._step(own, shared, now | {"index": own_index})
 
 
 class Graphs:
@@ -92,7 +83,7 @@ class Graphs:
                 with _refusing_to_wait():  # a wait is harmless here, whereas inside a capture it leaves debris
                     for _ in range(2):
                         run(self._shared, first)
-                with _generator_rescued(self._device), torch.cuda.graph(graph, stream=side):
+                with _generator_rescued(self._device), _no_collection(), torch.cuda.graph(graph, stream=side):
                     run(self._shared, inputs)
         finally:
             torch.cuda.current_stream().wait_stream(side)
@@ -102,7 +93,8 @@ class Graphs:
         if self._sharded:
             for name, value in shared.items():
                 self._shared[name].copy_(value)
-        each = each | {"coefficients": each["coefficients"].pin_memory().to(self._device, non_blocking=True)}
+        from_host = each.keys() & {"coefficients", "numbers"}
+        each = each | {name: each[name].pin_memory().to(self._device, non_blocking=True) for name in from_host}
         done, steps = 0, len(each["index"])
         with torch.cuda.device(self._device):
             while done < steps:
@@ -112,6 +104,19 @@ class Graphs:
                     fixed.copy_(each[name][done : done + length])
                 graph.replay()
                 done += length
+
+
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """A graph that the garbage collector destroys during a capture breaks that capture."""
+    was_on = gc.isenabled()
+    gc.collect()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 @contextmanager

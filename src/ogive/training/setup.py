@@ -15,7 +15,9 @@ from lightning.pytorch.callbacks import Checkpoint, ProgressBar
 
 from ogive.core import OgiveError
 from ogive.core.arguments import Count, Whole
+from ogive.native import NotCompilable, toolchain
 from ogive.system import console
+from ogive.training.callbacks import refuse_unsupported
 from ogive.training.checkpoints import AtomicIO
 from ogive.training.recipe import Recipe
 
@@ -34,10 +36,12 @@ class Settings:
     max_steps: Count | None = None
     limit_train_batches: Count | float | None = None
     check_val_every_n_epoch: Count | None = None
+    accumulate_grad_batches: Count = 1
     fallback: bool = True
     device_bytes: float | None = None
     checkpoint: Path | None = None  # read if it exists, and written
     fingerprint: str = ""  # of the data. It is kept in checkpoints, so that a run never resumes on other data
+    score: Any = None  # gives val/crps of the members as they are, for callbacks to watch
     trainer: dict[str, Any] = field(default_factory=dict)
 
 
@@ -49,6 +53,8 @@ def gpus() -> list[str]:
 def resolve_accelerator(wanted: Any, fallback: bool = True) -> Any:
     """The accelerator that will really be used."""
     present = gpus()
+    if wanted == "auto" and present == ["mps"] and _has_compiler():  # compiled steps should beat uncompiled ones there
+        return "cpu"
     if wanted in ("auto", "gpu") and present:
         return present[0]
     if wanted in ("gpu", "cuda", "mps") and wanted not in present:
@@ -59,12 +65,20 @@ def resolve_accelerator(wanted: Any, fallback: bool = True) -> Any:
     return "cpu" if wanted == "auto" else wanted
 
 
+def _has_compiler() -> bool:
+    try:
+        return bool(toolchain.compiler())
+    except NotCompilable:
+        return False
+
+
 def build_trainer(settings: Settings) -> lightning.Trainer:
     given = dict(settings.trainer)
     given["accelerator"] = resolve_accelerator(given.get("accelerator", "auto"), settings.fallback)
     if str(given.get("precision", 32)) not in _PRECISIONS:
         raise OgiveError(f"trainer.precision must be 32, bf16-mixed or 16-mixed, not {given['precision']}.")
     callbacks = given.get("callbacks", [])
+    refuse_unsupported(callbacks)
     quiet: dict[str, Any] = {
         "devices": 1,
         "logger": False,
@@ -77,6 +91,7 @@ def build_trainer(settings: Settings) -> lightning.Trainer:
     }
     # The plan ends the run, so Lightning gets no limit of its own.
     fixed: dict[str, Any] = {"max_epochs": -1, "plugins": [AtomicIO(), *given.get("plugins", [])]}
+    fixed["accumulate_grad_batches"] = settings.accumulate_grad_batches
     try:
         return lightning.Trainer(**quiet | given | fixed)
     except (MisconfigurationException, ValueError, TypeError) as error:

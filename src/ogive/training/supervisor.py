@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ogive.core import OgiveError
-from ogive.plugin import Module, weighted_losses
+from ogive.plugin import Module, at_step, weighted_losses
 from ogive.training.engine import Engine
 from ogive.training.feed import Feed
 from ogive.training.validation import evaluating, held_out_losses
@@ -29,7 +29,17 @@ class Diverged(OgiveError):
 
 
 class Supervisor(lightning.Callback):
-    def __init__(self, members: Sequence[Module], feed: Feed, show: Callable[[int], None]) -> None:
+    """`score` gives val/crps, if a callback may want it. With `is_wary`, a callback may change the networks."""
+
+    def __init__(
+        self,
+        members: Sequence[Module],
+        feed: Feed,
+        show: Callable[[int], None],
+        score: Any = None,
+        is_wary: bool = False,
+    ) -> None:
+        self._score, self._is_wary, self._logged = score, is_wary, dict[str, float]()
         self._members, self._feed, self._plan, self._show = members, feed, feed.plan, show
         self.validates = feed.sampler.held_out.shape[1] > 0
         self.best: list[Weights] = [{} for _ in members]  # the weights that scored best on held-out examples
@@ -39,7 +49,7 @@ class Supervisor(lightning.Callback):
         self._best_losses, self._stalls = [math.inf] * len(members), [0] * len(members)
         self._best_steps = [0] * len(members)
         self._probe = feed.probe()
-        self._first_loss = self._probe_loss()
+        self._first_loss, self._signature = math.nan, None
         self._loss_sum = torch.zeros(1, device=feed.device)  # stands in for the engine's when a plugin has the loop
         self._summed_from = self._looked_at = self._validated_at = 0
         self._val_loss = math.nan
@@ -58,13 +68,28 @@ class Supervisor(lightning.Callback):
         self.seconds, self._clock = self.seconds + now - self._clock, now
         return self.seconds
 
+    def setup(self, trainer: lightning.Trainer, module: lightning.LightningModule, stage: str) -> None:
+        self._signature = module.signature() if isinstance(module, Engine) else None  # type: ignore[assignment]
+
+    def _refuse_change(self, module: Any) -> None:
+        if self._signature is not None and module.signature() != self._signature:
+            fix = "Use engine=plain." if module.automatic_optimization is False else "Use your own Trainer for that."
+            raise OgiveError(
+                "a callback or the plugin has added, moved, frozen or hooked weights since training began, which this "
+                f"engine would not follow. {fix}"
+            )
+
     def on_train_start(self, trainer: lightning.Trainer, module: lightning.LightningModule) -> None:
         if isinstance(module, Engine):
             self._loss_sum = module.loss_sum.copy_(self._loss_sum)
+        if math.isnan(self._first_loss):
+            self._first_loss = self._probe_loss()
         self._looked_at = self._plan.step
         self._clock = time.perf_counter()
 
     def on_train_epoch_start(self, trainer: lightning.Trainer, module: lightning.LightningModule) -> None:
+        if self._is_wary:
+            self._refuse_change(module)
         due = self._plan.main_ended is None and self._plan.checks_at(self._plan.epoch_end())
         trainer.check_val_every_n_epoch = 1 if due else _NEVER
 
@@ -73,6 +98,8 @@ class Supervisor(lightning.Callback):
             self._loss_sum += outputs["loss"].detach()
         step = self._plan.step
         self._show(step)
+        if step == self._summed_from:  # the first of a step's several batches
+            return
         if trainer.is_last_batch or step - self._looked_at >= _LOOK_EVERY:
             self._look_at_loss(trainer)
 
@@ -100,11 +127,24 @@ class Supervisor(lightning.Callback):
         values = trainer.strategy.broadcast(losses.tolist())  # ranks must take the same decisions
         self._validated_at, self._val_loss = self._plan.step, sum(values) / len(values)
         trainer.callback_metrics["val/loss"] = torch.tensor(self._val_loss)
+        self._collect(
+            trainer, {"val/crps": trainer.strategy.broadcast(self._score(self._plan.last))} if self._score else {}
+        )
         for position, (member, loss) in enumerate(zip(self._members, values, strict=True)):
             self._stalls[position] += 1
             if loss < self._best_losses[position]:
                 self._best_losses[position], self._stalls[position] = loss, 0
                 self.best[position], self._best_steps[position] = weights_of(member), self._plan.step
+
+    def _collect(self, trainer: lightning.Trainer, more: dict[str, float]) -> None:
+        """What the members have logged, for callbacks now and for loggers at the epoch's end."""
+        module = trainer.lightning_module
+        found = (module.logged() if isinstance(module, Engine) else {}) | more
+        found = {
+            name: value for name, value in found.items() if name not in ("train/loss", "val/loss", "step", "epoch")
+        }
+        self._logged |= found
+        trainer.callback_metrics.update({name: torch.tensor(value) for name, value in found.items()})
 
     def on_train_epoch_end(self, trainer: lightning.Trainer, module: lightning.LightningModule) -> None:
         plan = self._plan
@@ -120,6 +160,7 @@ class Supervisor(lightning.Callback):
     def on_train_end(self, trainer: lightning.Trainer, module: lightning.LightningModule) -> None:
         if self._plan.main_ended is None:  # a callback or a time limit stopped the run
             self._end_main_stage(trainer)
+        self._refuse_change(module)
         self._refuse_blow_up(trainer)
         self._elapsed()
 
@@ -139,6 +180,8 @@ class Supervisor(lightning.Callback):
         row = {"epoch": math.ceil(step / self._plan.steps_per_epoch), "train/loss": self.loss}
         if self.validates and self._validated_at == step:
             row["val/loss"] = self._val_loss
+        self._collect(trainer, {})
+        row, self._logged = row | self._logged, {}
         self.history.append({"step": step, **row})
         for logger in trainer.loggers:
             logger.log_metrics(row, step=step)
@@ -146,13 +189,13 @@ class Supervisor(lightning.Callback):
     @torch.no_grad()
     def _probe_loss(self) -> float:
         """The worst member's median loss on one fixed batch, so that an outlier is not mistaken for divergence."""
-        with evaluating(self._members), torch.random.fork_rng(devices=[]):
+        with evaluating(self._members), torch.random.fork_rng(devices=[]), at_step(*self._plan.last):
             losses = [weighted_losses(member, self._probe).abs().flatten() for member in self._members]
         return float(torch.stack(losses).float().sort().values[:, len(losses[0]) // 2].max())
 
     def _refuse_blow_up(self, trainer: lightning.Trainer) -> None:
         loss = trainer.strategy.broadcast(self._probe_loss())
-        if not loss <= _BLOWN_UP * max(self._first_loss, 1.0):
+        if not loss <= _BLOWN_UP * max(1.0, self._first_loss):
             raise self._diverged(f"a typical row's loss went from {self._first_loss:.3g} to {loss:.3g}")
 
     def _diverged(self, sign: str) -> Diverged:

@@ -1,16 +1,18 @@
 """Each member's loss on its own held-out examples: in eager torch, or as a compiled pass like the fused step."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from ogive import native
-from ogive.plugin import Module, weighted_losses
+from ogive.plugin import Module, at_step, weighted_losses
 from ogive.training.feed import Feed
-from ogive.training.step import Step, Tensors
+from ogive.training.members import Tensors
+from ogive.training.step import Step
 
 _MOST_VALIDATED = 4096  # examples per member; the same ones each time, which is enough to compare its epochs
 
@@ -21,11 +23,26 @@ def _examples(feed: Feed) -> Tensor:
 
 
 @torch.no_grad()
-def held_out_losses(members: Sequence[Module], feed: Feed) -> Tensor:
-    """[M] weighted means, for the first members or all of them. They must be in evaluation mode."""
+def held_out_losses(
+    members: Sequence[Module], feed: Feed, log: Callable[[dict[str, Any]], None] | None = None
+) -> Tensor:
+    """[M] weighted means, for the first members or all of them. They must be in evaluation mode.
+
+    They see the counts of the run's end throughout, so that a loss that warms up does not favour early weights.
+    """
     losses = []
     for member, index in zip(members, _examples(feed), strict=False):
-        sums = [(weighted_losses(member, batch).sum(), batch.weight.sum()) for batch in feed.examples(index)]
+        sums = []
+        for batch in feed.examples(index):
+            with at_step(*feed.plan.last) as logged:
+                sums.append((weighted_losses(member, batch).sum(), batch.weight.sum()))
+            if log:
+                log(
+                    {
+                        name if name.startswith("val") else f"val/{name.removeprefix('train/')}": x
+                        for name, x in logged.items()
+                    }
+                )
         loss, weight = (torch.stack(column).sum() for column in zip(*sums, strict=True))
         losses.append(loss / weight.clamp(min=1e-30))
     return torch.stack(losses)
@@ -44,8 +61,14 @@ class CompiledValidation:
         }
         self._own = {name: value for name, value in step.state.items() if name not in step.moments}
         self._own["loss"], self._shared = torch.zeros(len(index), 2), shared
-        self._program = native.compile_step(step.judge, self._own, shared, self._each)
-        if not torch.allclose(self()[:1], held_out_losses(members[:1], feed), rtol=1e-3, atol=1e-6, equal_nan=True):
+        logged: dict[str, Any] = {}
+        with evaluating(members), torch.random.fork_rng(devices=[]):
+            expected = held_out_losses(members[:2], feed, logged.update)
+        if logged:
+            raise native.NotCompilable("it logs")
+        with evaluating([step.member]), at_step(*feed.plan.last):
+            self._program = native.compile_step(step.judge, self._own, shared, self._each)
+        if not torch.allclose(self()[:2], expected, rtol=1e-3, atol=1e-6, equal_nan=True):
             raise native.NotCompilable("its compiled validation disagrees with eager torch")
 
     def __call__(self) -> Tensor:
