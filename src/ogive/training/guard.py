@@ -5,7 +5,7 @@ from lightning.pytorch.utilities.seed import isolate_rng
 from torch.autograd.graph import get_gradient_edge
 
 from ogive.core import Batch, OgiveError
-from ogive.plugin import Module, weighted_losses
+from ogive.plugin import Module, at_step, weighted_losses
 from ogive.system import console
 from ogive.system.torch_private import pytree
 from ogive.training.members import twin_of
@@ -35,7 +35,7 @@ def guard(member: Module, batch: Batch, mode: str) -> None:
 def device_faults(member: Module, batch: Batch) -> list[str]:
     """One line for each fault in the loss and its backward pass. Works on a copy, on the CPU."""
     placement = Placement()
-    with isolate_rng(include_cuda=False):
+    with isolate_rng(include_cuda=False), at_step(0, 0):
         twin = twin_of(member).cpu().train()
         batch = pytree.tree_map(lambda tensor: tensor.cpu(), batch)
         with placement, Operators(placement), torch.enable_grad():

@@ -46,7 +46,7 @@ class Rehearsal:
         # get decay and momentum only in the rows looked up, so there is none of either.
         own = feed.plan.recipe
         rate = min(own.lr, 0.05) if own.name == "sgd" else 0.05
-        self.recipe = replace(own, lr=rate, eps=1.0, betas=(0, 0), momentum=0, weight_decay=0)
+        self.recipe = replace(own, lr=rate, eps=1.0, betas=(0.0, 0.0), momentum=0.0, weight_decay=0.0)
         if not own.is_ours:
             self.recipe = replace(self.recipe, name="adam", build=None, scheduler=None)
         block = feed.block(0, min(STEPS, feed.length))

@@ -1,0 +1,266 @@
+"""Every way of running trains the network that is in the plugin's file, or declines with a reason."""
+
+import math
+import random
+
+import pytest
+import torch
+from support import recorded_graphs
+from support.training import STEPS, Net, assert_same, by_hand, trained
+from torch import nn
+
+import ogive
+from ogive.system import console, torch_private
+from ogive.training import fitting, members
+
+
+class Shared(Net):
+    def __init__(self, spec, head):
+        super().__init__(spec, head)
+        self.again, self.stack, self.tied = self.middle, nn.ModuleList([self.middle] * 2), nn.Linear(6, 6)
+        self.tied.weight = self.middle.weight
+
+    def hidden(self, batch):
+        return self.tied(self.stack[1](self.again(super().hidden(batch)))).tanh()
+
+
+class Rebinds(Net):
+    def __init__(self, spec, head):
+        super().__init__(spec, head)
+        self.register_buffer("mean", torch.zeros(6))
+
+    def hidden(self, batch):
+        hidden = super().hidden(batch)
+        if self.training:
+            self.mean = 0.9 * self.mean + 0.1 * hidden.detach().mean(0)
+        return hidden - self.mean
+
+
+class Padded(Net):
+    def __init__(self, spec, head):
+        super().__init__(spec, head)
+        self.table = nn.Embedding(3, 6, padding_idx=0)
+
+    def hidden(self, batch):
+        return super().hidden(batch) + self.table(batch.categorical[:, 0])
+
+
+class Spare(Net):
+    def hidden(self, batch):
+        with torch.no_grad():
+            fixed = self.first(batch.numeric).tanh()
+        return self.middle(fixed)
+
+
+class WarmsUp(Net):
+    def loss(self, batch, target):
+        share, size = min(1.0, self.global_step / 8), self.hidden(batch).square().mean()
+        self.log_dict({"share": share, "size": size})
+        return super().loss(batch, target) * (1 + 0.5**self.current_epoch) + share * size
+
+
+class Recurrent(Net):
+    def __init__(self, spec, head):
+        super().__init__(spec, head)
+        self.lstm, self.gru = nn.LSTM(1, 3, 2, bidirectional=True), nn.GRU(6, 6, bias=False, batch_first=True)
+
+    def hidden(self, batch):
+        return self.gru(self.lstm(batch.numeric.t().unsqueeze(-1))[0].transpose(0, 1))[1][0]
+
+
+class SetsData(Net):
+    def hidden(self, batch):
+        if self.training:
+            self.middle.weight.data = self.middle.weight.data.clamp(-0.3, 0.3)
+        return super().hidden(batch)
+
+
+class Hooked(Net):
+    def __init__(self, spec, head):
+        super().__init__(spec, head)
+        self.middle.weight.register_hook(lambda gradient: gradient.tril())
+
+
+class Counts(Net):
+    calls = 0
+
+    def hidden(self, batch):
+        self.calls += self.training
+        return super().hidden(batch) * (1 + (self.training and self.calls > 8))
+
+
+class Unlike(Net):
+    def __init__(self, spec, head):
+        super().__init__(spec, head)
+        self.gain = torch.rand(6)
+
+    def hidden(self, batch):
+        return super().hidden(batch) * self.gain
+
+
+class Decays(Net):
+    def loss(self, batch, target):
+        return super().loss(batch, target) * math.exp(-self.global_step / 9)
+
+
+FUSABLE = [Shared, Rebinds, Padded, Spare, WarmsUp, Recurrent]
+NOT_FUSABLE = {
+    SetsData: r"\.data",
+    Hooked: "gradient hooks of middle.weight",
+    Counts: "changes self.calls in Python",
+    Unlike: "is not what eager torch makes it",
+    Decays: "global_step or current_epoch as a Python number",
+}
+
+
+@pytest.mark.parametrize("plugin", [*FUSABLE, *NOT_FUSABLE])
+def test_the_plain_engine_trains_what_the_file_says(plugin):
+    assert_same(trained(plugin, "plain")[0], by_hand(plugin))
+
+
+@pytest.mark.parametrize("way", ["compiled", "captured"])
+@pytest.mark.parametrize("plugin", FUSABLE)
+def test_the_fused_engine_does_too(plugin, way, monkeypatch, capsys):
+    if way == "captured":
+        recorded_graphs.install(monkeypatch)
+    with console.talkative():
+        found = trained(plugin, "fused")[0]
+    assert_same(found, by_hand(plugin))
+    assert "one after another" not in capsys.readouterr().err
+    assert not any("flatten_parameters" in vars(layer) for layer in found[0].modules())
+
+
+@pytest.mark.parametrize(("plugin", "reason"), NOT_FUSABLE.items())
+def test_or_it_declines_with_the_reason(plugin, reason, monkeypatch):
+    with pytest.raises(ogive.OgiveError, match=f"the fused engine cannot run: .*{reason}"):
+        trained(plugin, "fused")
+    monkeypatch.setattr(fitting, "_WORTH_COMPILING", 0)
+    found, training, warned = trained(plugin, "auto")
+    assert (training.engine, "on the plain engine" in warned) == ("plain", True)
+    assert_same(found, by_hand(plugin))
+
+
+def test_large_tables_take_one_step_together_and_equal_the_loop(monkeypatch, capsys):
+    class Wide(Net):
+        def __init__(self, spec, head):
+            super().__init__(spec, head)
+            self.table = nn.Embedding(3, 6)
+
+        def hidden(self, batch):
+            codes = batch.categorical[:, 0]
+            return super().hidden(batch) * self.table(codes) + self.table(2 - codes)
+
+    monkeypatch.setattr(members, "_LARGE_TABLE", 2)
+    recipe = {"name": "adamw", "clip": 0.5, "eps": 1e-3}
+    expected = trained(Wide, "plain", 3, recipe=recipe)[0]
+    recorded_graphs.install(monkeypatch)
+    with console.talkative():
+        assert_same(trained(Wide, "fused", 3, recipe=recipe)[0], expected)
+    assert "one after another" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("engine", ["plain", "fused"])
+def test_what_a_member_logs_is_averaged_over_its_steps(engine):
+    history = trained(WarmsUp, engine, val=0.2)[1].history  # of 4 steps an epoch
+    assert [row["share"] for row in history] == pytest.approx([1.5 / 8, 5.5 / 8, 1, 1])
+    assert {row["val/share"] for row in history} == {1} and all(0 < row["size"] < 1 for row in history)
+
+
+def drawn_network(seed):
+    """A few ordinary parts in a row."""
+    draw = random.Random(seed)
+
+    class Scales(nn.Module):
+        def __init__(self, in_place):
+            super().__init__()
+            self.register_buffer("scale", torch.ones(6))
+            self.in_place = in_place
+
+        def forward(self, x):
+            if self.training and self.in_place:
+                self.scale.lerp_(x.detach().abs().mean(0) + 1, 0.2)
+            elif self.training:
+                self.scale = 0.8 * self.scale + 0.2 * (x.detach().abs().mean(0) + 1)
+            return x / self.scale.clone()
+
+    def hooked(layer, kind):
+        if kind == "forward":
+            layer.register_forward_hook(lambda _, __, out: 0.5 * out)
+        elif kind == "backward":
+            layer.register_full_backward_hook(lambda _, gradients, __: (0.5 * gradients[0],))
+        else:
+            layer.weight.register_hook(lambda gradient: gradient.clamp(-0.01, 0.01))
+        return layer
+
+    makers = {
+        "again": lambda net: net.middle,
+        "batch": lambda net: nn.BatchNorm1d(6),
+        "layer": lambda net: nn.LayerNorm(6),
+        "in place": lambda net: nn.Sequential(nn.Linear(6, 6), nn.SiLU(inplace=True)),
+        "buffer": lambda net: Scales(True),
+        "rebound": lambda net: Scales(False),
+        "norm": lambda net: nn.utils.parametrizations.weight_norm(nn.Linear(6, 6)),
+        "spectral": lambda net: nn.utils.parametrizations.spectral_norm(nn.Linear(6, 6)),
+        "frozen": lambda net: nn.Linear(6, 6).requires_grad_(False),
+    } | {kind: lambda net, kind=kind: hooked(nn.Linear(6, 6), kind) for kind in ("forward", "backward", "gradient")}
+    names, padding = draw.sample(sorted(makers), 3), draw.choice([None, 0, -1])
+
+    class Drawn(Net):
+        def __init__(self, spec, head):
+            super().__init__(spec, head)
+            self.table, self.parts = nn.Embedding(3, 6, padding), nn.Sequential(*(makers[name](self) for name in names))
+
+        def hidden(self, batch):
+            return self.parts(super().hidden(batch) + self.table(batch.categorical[:, 0])).tanh()
+
+    return Drawn, names
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_networks_agree_with_eager_torch_or_are_declined(seed, monkeypatch):
+    plugin, names = drawn_network(seed)
+    expected = by_hand(plugin)
+    assert_same(trained(plugin, "plain")[0], expected)
+    for way in ("compiled", "captured"):
+        if way == "captured":
+            recorded_graphs.install(monkeypatch)
+        if "gradient" in names:
+            with pytest.raises(ogive.OgiveError, match="gradient hooks"):
+                trained(plugin, "fused")
+        else:
+            assert_same(trained(plugin, "fused")[0], expected)
+
+
+def test_a_loss_that_is_never_finite_is_not_blamed_on_the_rate():
+    class Logs(Net):
+        def loss(self, batch, target):
+            return (target - self(batch)[:, 0]).log()
+
+    class Roots(Net):
+        def hidden(self, batch):
+            return (0 * super().hidden(batch)).sqrt()
+
+    with pytest.raises(ogive.OgiveError, match="the loss of Logs is nan before any training"):
+        trained(Logs, "auto")
+    with pytest.raises(ogive.OgiveError, match=r"the gradient of first\.weight, .* before any training"):
+        trained(Roots, "auto")
+
+
+def test_layers_in_a_plain_list_are_refused():
+    class Listed(Net):
+        def __init__(self, spec, head):
+            super().__init__(spec, head)
+            self.more = [nn.Linear(6, 6)]
+
+        def hidden(self, batch):
+            return self.more[0](super().hidden(batch))
+
+    with pytest.raises(ogive.OgiveError, match=r"keeps weights in self\.more.*nn\.ModuleList"):
+        trained(Listed, "auto")
+
+
+def test_a_torch_without_a_private_name_loses_only_the_fused_engine(monkeypatch):
+    monkeypatch.delattr(torch_private.torch._C, "_dispatch_has_kernel_for_dispatch_key")
+    monkeypatch.setattr(fitting, "_WORTH_COMPILING", 0)
+    _, training, warned = trained(Net, "auto")
+    assert (training.engine, training.steps, "_dispatch_has_kernel" in warned) == ("plain", STEPS, True)
