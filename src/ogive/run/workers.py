@@ -8,7 +8,6 @@ import os
 import pickle
 import subprocess
 import sys
-import tempfile
 import threading
 import time
 import traceback
@@ -20,6 +19,7 @@ from typing import Any, TypeVar
 
 from ogive.core import OgiveError, OgiveWarning
 from ogive.system import console, ranks, signals
+from ogive.system.scratch import folder as scratch_folder
 
 _GRACE = 20  # seconds that the others get to end by themselves, once one worker has failed
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
@@ -37,7 +37,7 @@ def call(function: Callable[[], _Result], count: int, threads: int) -> _Result:
         for worker in workers:
             worker.send_signal(number)
 
-    with tempfile.TemporaryDirectory(prefix="ogive-") as name, ExitStack() as cleanup:
+    with scratch_folder() as name, ExitStack() as cleanup:
         scratch = Path(name)
         with (scratch / "call").open("wb") as stream:
             pickle.dump((function, console.is_talkative()), stream)

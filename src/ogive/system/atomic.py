@@ -7,12 +7,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ogive.core import OgiveError
+from ogive.system.scratch import prefix
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path beside `path`, and on success move the file written there into place."""
-    scratch = path.with_name(f".{uuid.uuid4().hex[:8]}.{path.name[-100:]}")
+    scratch = path.with_name(f"{prefix(path.parent)}{uuid.uuid4().hex[:8]}.{path.name[-100:]}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield scratch

@@ -1,22 +1,28 @@
-"""The folder for what can be built again, such as compiled steps."""
+"""The folders for what can be built again, such as compiled steps."""
 
 import functools
 import os
+import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
+from ogive.system import scratch
 
-def cache_folder() -> Path:
-    """`OGIVE_CACHE`, else the user's cache, else a private scratch folder."""
+
+def cache_folders() -> Iterator[Path]:
+    """In the order to try them: `OGIVE_CACHE`, the user's cache, and a scratch folder that ends with the process."""
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111 (never raises)
-    folder = Path(os.environ.get("OGIVE_CACHE") or Path(home, "ogive")).absolute()
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError:
-        return Path(_scratch().name)
-    return folder if os.access(folder, os.W_OK) else Path(_scratch().name)
+    for name in filter(None, [os.environ.get("OGIVE_CACHE"), Path(home, "ogive")]):
+        with suppress(OSError):
+            (folder := Path(name).absolute()).mkdir(parents=True, exist_ok=True)
+            if sys.platform != "linux" or not os.statvfs(folder).f_flag & os.ST_NOEXEC:
+                yield folder
+    with suppress(OSError):
+        yield Path(_scratch().name)
 
 
 @functools.cache
 def _scratch() -> tempfile.TemporaryDirectory[str]:
-    return tempfile.TemporaryDirectory(prefix="ogive-")
+    return scratch.folder()
