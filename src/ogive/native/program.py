@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import torch
 from torch import Tensor
 
-from ogive.native import expressions, toolchain
+from ogive.native import expressions, numbers, toolchain
 from ogive.native.calls import Fallback
 from ogive.native.cpp_file import CppFile, write_cpp
 from ogive.native.memory import Memory
@@ -35,6 +35,7 @@ def compile_step(step: Step, own: Tensors, shared: Tensors, each: Tensors) -> "P
     with ThreadPoolExecutor(1) as background:
         gemm = background.submit(toolchain.build, '#include "gemm.h"\n')
         trace = trace_step(step, own, {name: tensor.contiguous() for name, tensor in shared.items()}, each)
+        numbers.move_to_table(trace)
         with _LOWERING_LOCK:
             try:
                 memory = lower(trace)
