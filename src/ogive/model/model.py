@@ -11,7 +11,7 @@ import torch
 from ogive import files
 from ogive.core import OgiveError, suggestion
 from ogive.core.arguments import Count, Whole, converted
-from ogive.model import graph, insight, store
+from ogive.model import graph, insight, saving, store
 from ogive.model.export import export
 from ogive.model.fitted import Fitted
 from ogive.predict import Distribution
@@ -104,8 +104,8 @@ class Model:
         export(self._fitted, places.named(path), quantiles)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write `model.json` and `weights.safetensors` into `folder`."""
-        store.save(self._fitted, places.named(folder))
+        """Write `model.json` and `weights.safetensors` into `folder`, which must not be another run's."""
+        saving.save(self._fitted, places.named(folder))
 
 
 def unpickled(description: str, weights: bytes, metrics: dict[str, Any]) -> Model:

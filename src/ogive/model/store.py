@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, astuple, fields
 from pathlib import Path
 from typing import Any
@@ -18,9 +18,10 @@ from ogive.model.fitted import Fitted
 from ogive.model.formats import ARITHMETIC, FORMAT, Description, Versions, migrated
 from ogive.plugin import Blueprint, blank_inputs, registry
 from ogive.predict import Forecaster, grid
-from ogive.system import atomic
+from ogive.system import atomic, places
 
 _CODECS: dict[str, type[Codec]] = {TableCodec.kind: TableCodec, SeriesCodec.kind: SeriesCodec}
+_WAITING = ".weights.safetensors.new"  # after a dot and the hash of the weights
 
 
 def pack(fitted: Fitted) -> tuple[str, bytes]:
@@ -47,11 +48,36 @@ def unpack(text: str, weights: bytes, metrics: dict[str, Any] | None = None) -> 
 
 
 def save(fitted: Fitted, folder: Path) -> None:
+    """Replacing `model.json` is the one step that changes the model. Its weights wait beside the old ones till then."""
     text, weights = pack(fitted)
-    # Both files are written before either is moved into place, so a full disk leaves an earlier pair whole.
-    with atomic.replacing(folder / "model.json") as scratch:
-        scratch.write_text(text, encoding="utf-8")
-        atomic.write(folder / "weights.safetensors", weights)
+    try:
+        atomic.write(folder / f".{hashlib.sha256(weights).hexdigest()}{_WAITING}", weights)
+        atomic.write(folder / "model.json", text.encode())
+    except BaseException:
+        with suppress(OSError):
+            _settle(folder)
+        raise
+    try:
+        _settle(folder)
+    except OSError as error:
+        raise OgiveError(
+            f"could not replace {folder / 'weights.safetensors'}: {error.strerror}. Save again."
+        ) from error
+
+
+def _waiting(folder: Path) -> dict[str, Path]:
+    return {path.name[1:].removesuffix(_WAITING): path for path in folder.glob(f".*{_WAITING}")}
+
+
+def _settle(folder: Path) -> None:
+    """Give the weights of `model.json` their proper name, and drop those of saves that never got as far."""
+    description = folder / "model.json"
+    content = description.read_bytes() if description.exists() else b""
+    for digest, path in _waiting(folder).items():
+        if digest.encode() in content:
+            path.replace(folder / "weights.safetensors")
+        else:
+            path.unlink()
 
 
 def load(path: Path, device: str = "cpu") -> Fitted:
@@ -63,13 +89,21 @@ def load(path: Path, device: str = "cpu") -> Fitted:
         raise OgiveError(f"there is no model in {path}. {fix}")
     with _reading(name := f"the model in {folder}"):
         description = _parsed((folder / "model.json").read_text(encoding="utf-8-sig"), name)
-        weights = (folder / "weights.safetensors").read_bytes()
-    fitted = _built(description, weights, name, metrics(path))
+        weights = _waiting(folder).get(description.weights_sha256, folder / "weights.safetensors").read_bytes()
+    fitted = _built(description, weights, name, {} if folder == path and _is_a_guest(path) else metrics(path))
     try:
         fitted.forecaster.to(torch.device(device))
     except (RuntimeError, AssertionError) as error:
         raise OgiveError(f'the device "{device}" cannot be used here ({error}). Try device=cpu.') from error
     return fitted
+
+
+def _is_a_guest(folder: Path) -> bool:
+    """Whether the model at the top of a run's folder is other than the one that the run scored."""
+    own = folder / "model" / "model.json"
+    if not own.is_file():
+        return (folder / places.COMMAND).exists()
+    return own.read_bytes() != (folder / "model.json").read_bytes()
 
 
 def _parsed(text: str, name: str) -> Description:

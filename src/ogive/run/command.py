@@ -14,8 +14,9 @@ from ogive.config.composing import Composer
 from ogive.config.overrides import resume_key
 from ogive.config.request import Request
 from ogive.core import OgiveError
-from ogive.run.folder import COMMAND, config_text, has_work, held, is_run, refuse_if_used
+from ogive.run.folder import config_text, has_work, held, refuse_if_used
 from ogive.system import atomic, places, ranks, signals
+from ogive.system.places import COMMAND, is_run
 
 ERROR, STUDY = "error.txt", "study.log"
 _FREE = ("search.trials", "search.parallel", "hydra/launcher", "hydra.launcher")  # may change on resuming
@@ -103,9 +104,15 @@ def carried_on(config: Config, folder: Path) -> Config:
     if not has_work(folder):
         return config
     saved, wanted = (folder / "config.yaml").read_text(encoding="utf-8"), config_text(folder, config)
-    if UNSAID | flat(yaml.safe_load(saved) | {"out": None}) != UNSAID | flat(yaml.safe_load(wanted) | {"out": None}):
+    if _decisive(saved) != _decisive(wanted):
         raise OgiveError(f"{folder} holds a run with other settings. Choose another out=.")
     return config | {"resume": str(folder)}
+
+
+def _decisive(text: str) -> Config:
+    """The keys of a config.yaml that decide the result."""
+    keys = UNSAID | flat(yaml.safe_load(text) | {"out": None})
+    return {key: value for key, value in keys.items() if not key.startswith(("logger.", "callbacks."))}
 
 
 def _settings(overrides: list[str]) -> dict[str, str]:

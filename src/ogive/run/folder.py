@@ -18,9 +18,8 @@ from ogive.config import Config
 from ogive.config.overrides import escaped, resume_key
 from ogive.core import OgiveError
 from ogive.system import atomic, places
+from ogive.system.places import COMMAND, RUN_HEADER, is_run
 
-COMMAND = "command.json"  # marks the folder of a sweep, a search or a backtest
-_HEADER = "# An Ogive run. Repeat it with: ogive train --config-dir THIS_FOLDER --config-name config out=NEW\n"
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
@@ -49,14 +48,9 @@ def refuse_if_used(out: Path) -> None:
         raise OgiveError(f"{out} already holds a sweep or backtest. Choose another out=, or use {resume_key(out)}.")
     if checkpoint(out).exists():
         raise OgiveError(f"{out} holds an interrupted run. Carry it on with {resume_key(out)}, or choose another out=.")
-    for name in ("model", "report.html", *["config.yaml"] * (not is_run(out))):
+    for name in ("model", "model.json", "report.html", *["config.yaml"] * (not is_run(out))):
         if (out / name).exists():
             raise OgiveError(f"{out} already holds {name}, which a run would overwrite. Choose another out=.")
-
-
-def is_run(folder: Path) -> bool:
-    config = folder / "config.yaml"
-    return config.is_file() and config.read_bytes().startswith(_HEADER.encode())
 
 
 @contextmanager
@@ -127,7 +121,7 @@ def config_text(out: Path, config: Config) -> str:
     data = data | {key: absolute(data[key]) for key in ("path", "test_path", "labels") if key in data}
     saved = config | {"data": data, "out": absolute(str(out)), "init": absolute(config.get("init")), "resume": None}
     saved.pop("search", None)
-    return _HEADER + OmegaConf.to_yaml(OmegaConf.create(escaped(saved)))
+    return RUN_HEADER + OmegaConf.to_yaml(OmegaConf.create(escaped(saved)))
 
 
 def write_metrics(out: Path, metrics: dict[str, Any]) -> None:

@@ -1,0 +1,37 @@
+"""Saving a model where a user asks, so that it never lies beside another model's scores."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from ogive.core import OgiveError
+from ogive.model import store
+from ogive.model.fitted import Fitted
+from ogive.system import console, places
+
+
+def save(fitted: Fitted, folder: Path) -> None:
+    """`load` reads scores from the folder that it is given, which is the model's own or the one above `model/`."""
+    spellings = folder.absolute(), folder.resolve()
+    for owner in dict.fromkeys(
+        [folder.resolve(), *(path.parent.resolve() for path in spellings if path.name == "model")]
+    ):
+        is_run = places.is_run(owner) or (owner / places.COMMAND).exists()
+        if (not is_run and "train/seconds" not in store.metrics(owner)) or _holds(owner, fitted):
+            continue
+        if is_run:
+            raise OgiveError(
+                f"{folder} belongs to another run, whose config and scores would pass for this model's. "
+                "Save it in a folder of its own."
+            )
+        try:
+            (owner / "metrics.json").replace(owner / "metrics.old.json")
+        except OSError as error:
+            raise OgiveError(f"could not write in {owner}: {error.strerror}. Choose another place.") from error
+        console.warn(f"{owner / 'metrics.json'} had another model's scores, and is now metrics.old.json.")
+    store.save(fitted, folder)
+
+
+def _holds(folder: Path, fitted: Fitted) -> bool:
+    with suppress(OgiveError):
+        return store.pack(store.load(folder)) == store.pack(fitted)
+    return False
