@@ -38,7 +38,7 @@ def test_lightnings_callbacks_and_loggers(engine):
 
     (log,), (more,) = Path("run/logs").rglob("metrics.csv"), Path("run/more").rglob("metrics.csv")
     logged = pl.read_csv(log)
-    assert logged["step"].to_list() == [8, 16, 24]
+    assert logged["step"].to_list() == [8, 16, 24, 24] and logged["test/crps"][-1] > 0
     assert logged.equals(pl.read_csv(more))
     (kept,) = Path("best").iterdir()
     assert torch.load(kept)["global_step"] == logged["step"][logged["val/loss"].arg_min()]

@@ -5,7 +5,10 @@ import signal
 from collections.abc import Sequence
 from typing import Any
 
-from ogive.config import Config
+from lightning.pytorch import Callback
+from lightning.pytorch.loggers import Logger
+
+from ogive.config import Config, attachments
 from ogive.config.job import FROM_A_FRAME, TOP_KEYS, Job
 from ogive.config.loading import load_config
 from ogive.config.overrides import value_of
@@ -27,6 +30,8 @@ def fit(
     init: _Folder = None,
     resume: _Folder = None,
     calibrate: bool | None = None,
+    callbacks: Callback | Sequence[Callback] | None = None,
+    logger: Logger | Sequence[Logger] | None = None,
     **keys: Any,
 ) -> Model:
     """Train on a frame or a file, and return the model.
@@ -34,8 +39,9 @@ def fit(
     `keys` are the `data.` config keys, and `overrides` any others, as on the command line. The model is
     `embed_mlp` unless named. Nothing is written unless `out` names a folder for the run. `init` is a saved
     model to start from, and `resume` an interrupted run to carry on. `calibrate=False` keeps the networks' own
-    distribution.
+    distribution. `callbacks` and `logger` take Lightning's objects, which join those of the config.
     """
+    objects = attachments.given(callbacks, Callback, "callbacks"), attachments.given(logger, Logger, "logger")
     overrides = [overrides] if isinstance(overrides, str) else list(overrides)
     if model is not None and not isinstance(model, str):
         raise OgiveError("model must be a plugin's name. Give a class one with @ogive.register(NAME).")
@@ -53,7 +59,7 @@ def fit(
     if data is not None:
         config["data"]["path"] = os.fspath(data) if is_path else FROM_A_FRAME
     try:
-        return launch(Job(config, None if is_path else data))
+        return launch(Job(config, None if is_path else data, *objects))
     except Interrupted as interruption:
         if interruption.number == signal.SIGTERM:  # the checkpoint is written, and the program was asked to end
             raise SystemExit(128 + signal.SIGTERM) from interruption

@@ -33,7 +33,8 @@ def speed(arguments: list[str]) -> None:
             raise ValueError
     except ValueError:
         raise OgiveError("batch_sizes= and seconds= must be positive, as in batch_sizes=[64,512] seconds=2.") from None
-    job = Job(request.without("batch_sizes", "seconds").config())
+    config = request.without("batch_sizes", "seconds").config()
+    job = Job(config | {"logger": None, "callbacks": None})  # a timing has neither
     results = list(timings(job, batch_sizes, seconds))
     verdict = advice(results)
     rows = [

@@ -5,6 +5,7 @@ from omegaconf import OmegaConf
 from ogive.cli import printing
 from ogive.cli.backtest import run_folds
 from ogive.cli.multirun import multirun
+from ogive.config.interpolation import placed
 from ogive.config.job import Job
 from ogive.config.overrides import escaped
 from ogive.config.request import parse
@@ -17,7 +18,9 @@ from ogive.system import ranks
 def train(arguments: list[str]) -> int:
     request = command.recalled(parse(arguments))
     if request.show:
-        print(OmegaConf.to_yaml(OmegaConf.create(escaped(request.config()))), end="")
+        config = request.config()
+        config = placed(config, config["out"]) if config["out"] else config
+        print(OmegaConf.to_yaml(OmegaConf.create(escaped(config))), end="")
         return 0
     if request.value("folds"):
         if not request.value("resume"):

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import yaml
 from hydra.core.config_store import ConfigStore
@@ -17,6 +18,7 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from ogive.config import Config, flat
 from ogive.config import overrides as grammar
 from ogive.config.hydra_private import ConfigLoader, search_path_of
+from ogive.config.interpolation import placed, resolvable
 from ogive.core import OgiveError, arguments, suggestion
 from ogive.plugin import registry
 from ogive.system import places
@@ -103,20 +105,24 @@ class Composer:
         near = [name for name in known if name.rpartition(".")[2] == key.rpartition(".")[2]]
         siblings = [name for name in known if name.partition(".")[0] == key.partition(".")[0]]
         advice = f'Did you mean "{near[0]}"?' if near else suggestion(key, siblings or known)
-        return OgiveError(f"unknown key {key}. {advice}")
+        own = "" if key.partition(".")[0] in GROUPS else f" For a key of your own, write +{key}=VALUE."
+        return OgiveError(f"unknown key {key}. {advice}{own}")
 
 
-def plain(config: DictConfig) -> Config:
-    """Ordinary Python values, without Hydra's own section."""
-    given = OmegaConf.select(config, "hydra.overrides.task", default=[])
+def plain(config: DictConfig, hydra: Any = None) -> Config:
+    """Ordinary Python values, without Hydra's own section. A launcher takes that out, so its jobs pass `hydra`."""
+    given: Any = OmegaConf.to_container((config.hydra if hydra is None else hydra).overrides.task)
     named = {"adapt_head": False} if any(re.match(r"\W*head[.=]", override) for override in given) else {}
     try:
-        return {
+        config, out = resolvable(config, hydra)
+        values = {
             str(key): OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
             for key, value in ((key, config[key]) for key in config if key != "hydra")
-        } | (named if "adapt_head" in config else {})
+        }
     except MissingMandatoryValue as error:
         raise OgiveError(f"{error.full_key} is required.") from error
+    inputs = placed({key: values[key] for key in ("data", "init") if key in values}, out)  # the same for every job
+    return values | inputs | {"out": out} | (named if "adapt_head" in values else {})
 
 
 def _keys(config: DictConfig) -> list[str]:

@@ -1,6 +1,6 @@
 """A composed config, checked before any data is read, and turned into the typed arguments of the layers below."""
 
-import inspect
+import difflib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,8 +9,9 @@ from typing import Any, Literal
 import hydra.utils
 import lightning
 from hydra.errors import InstantiationException
+from omegaconf.errors import OmegaConfBaseException
 
-from ogive.config import UNSAID, Config, strategies
+from ogive.config import UNSAID, Config, attachments, strategies
 from ogive.config.composing import GROUPS, plain_defaults
 from ogive.config.overrides import escaped
 from ogive.core import OgiveError, Spec, suggestion
@@ -49,6 +50,8 @@ class Job:
 
     config: Config
     frame: Any = None  # takes the place of data.path
+    callbacks: tuple[Any, ...] = ()  # objects, beside those that the config names
+    loggers: tuple[Any, ...] = ()
 
     def __post_init__(self) -> None:
         if missing := [key for key in ("model", "head", "data", "optim", "trainer") if not self.config.get(key)]:
@@ -135,8 +138,8 @@ class Job:
 
     def _check_keys(self) -> None:
         for key in self.config:
-            if key not in TOP_KEYS:
-                raise OgiveError(f"unknown key {key}. {suggestion(key, TOP_KEYS)}")
+            if key not in TOP_KEYS and (near := difflib.get_close_matches(key, TOP_KEYS, 1, 0.75)):
+                console.warn(f'{key} is kept as a key of your own, and changes nothing. Did you mean "{near[0]}"?')
         if not self.is_distributed:
             strategies.refuse_several_devices(self.config["trainer"])
         plugin, kind = self.plugin, self.config["data"]["kind"]
@@ -227,8 +230,9 @@ class Job:
         """How to train, with the loggers, callbacks and strategy built. Without `out`, nothing is written."""
         settings = self._checked_settings(spec)
         trainer = _built(settings.trainer, "trainer") | {"callbacks": _objects(self.config.get("callbacks"))}
+        trainer["callbacks"] += self.callbacks
         trainer |= strategies.arguments(self.config.get("strategy") or {}, trainer, _built)
-        trainer["logger"] = _objects(self.config.get("logger"), out) or False
+        trainer["logger"] = [*_objects(self.config.get("logger"), out), *self.loggers] or False
         if out:
             trainer.setdefault("default_root_dir", str(out))
         return replace(settings, trainer=trainer)
@@ -253,14 +257,10 @@ def _objects(section: Any, out: Path | None = None) -> list[Any]:
     if section["_target_"].endswith(("CSVLogger", "TensorBoardLogger")) and nested:  # added beside the default one
         return _objects([{key: value for key, value in section.items() if value not in nested}, *nested], out)
     try:
-        takes = inspect.signature(hydra.utils.get_object(section["_target_"])).parameters
+        located = attachments.located(section, hydra.utils.get_object(section["_target_"]), out)
     except (ImportError, ValueError, TypeError) as error:
         raise OgiveError(f"cannot import {section['_target_']}. Is its module on PYTHONPATH?") from error
-    if "save_dir" in takes and not section.get("save_dir"):
-        if out is None:
-            return []
-        section = section | {"save_dir": out}  # as text, Hydra would look for ${...} in it
-    return [_built(section, section["_target_"])]
+    return [] if located is None else [_built(located, section["_target_"])]
 
 
 def _built(section: Config, label: str) -> Any:
@@ -268,7 +268,5 @@ def _built(section: Config, label: str) -> Any:
         return section
     try:
         return hydra.utils.instantiate(escaped(section), _convert_="all")
-    except InstantiationException as error:
-        if label.endswith("TensorBoardLogger") and isinstance(error.__cause__, ImportError):
-            raise OgiveError('logger=tensorboard needs its extra: pip install "ogive[tensorboard]".') from error
-        raise OgiveError(f"cannot build {label}: {error.__cause__ or error}") from error
+    except (InstantiationException, OmegaConfBaseException) as error:
+        raise attachments.refusal(label, error.__cause__ or error) from error

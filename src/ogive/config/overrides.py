@@ -8,8 +8,10 @@ from typing import Any
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
+from ogive.config import mapped
 from ogive.core import OgiveError
 
+OUT = "<ogive:out>"  # stands for `${out}` until a job has its folder
 PATHS = {"data.path", "data.test_path", "data.labels", "out", "resume", "init"}
 _TEXTS = {"hydra.run.dir", *PATHS} | {f"data.{key}" for key in ("target", "weight", "time", "hour", "series")}
 _TEXTS |= {f"data.{key}" for key in ("exposure", "censored", "group")}
@@ -46,12 +48,8 @@ def items(text: str) -> list[str]:
 
 
 def escaped(value: Any) -> Any:
-    """The same data, safe from OmegaConf's `${...}`."""
-    if isinstance(value, dict):
-        return {key: escaped(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [escaped(item) for item in value]
-    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
+    """The same data, safe from OmegaConf's `${...}`, and with `${out}` back where it was."""
+    return mapped(value, lambda text: re.sub(r"(\\*)\$\{", r"\1\1\\${", text).replace(OUT, "${out}"))
 
 
 def literal(value: Any) -> str:

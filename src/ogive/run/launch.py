@@ -3,12 +3,15 @@
 import importlib
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 
 import torch
 
+from ogive.config import flat
+from ogive.config.interpolation import placed
 from ogive.config.job import Job
-from ogive.config.overrides import resume_key
+from ogive.config.overrides import OUT, resume_key
 from ogive.core import OgiveError
 from ogive.model import Model, load
 from ogive.plugin import registry
@@ -32,6 +35,8 @@ def launch(job: Job, fold: _Fold = None) -> Model:
             stack.enter_context(signals.advising(f"Carry on with: ogive train {resume_key(out)}"))
         if out and ranks.is_first():
             stack.enter_context(folder.claimed(out, job.config))
+        if any(OUT in str(value) for value in flat(job.config).values()):  # config.yaml keeps ${out}, to be repeated
+            job = replace(job, config=placed(job.config, out))
         ranks.agreed(None)
         try:
             if not job.is_distributed:
@@ -44,6 +49,11 @@ def launch(job: Job, fold: _Fold = None) -> Model:
 
 
 def _in_workers(job: Job, fold: _Fold) -> Model | None:
+    if job.callbacks or job.loggers:
+        raise OgiveError(
+            "strategy=ddp starts new processes, which cannot share the objects in callbacks= or logger=. "
+            "Name their classes in overrides=, or start the script with torchrun."
+        )
     catalog = registry.discover()
     plugins = [catalog.find(group, job.config[group]["name"]) for group in ("model", "head")]
     for plugin in plugins:

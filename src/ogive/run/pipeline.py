@@ -13,12 +13,18 @@ from ogive.predict import Forecaster
 from ogive.report import write_report
 from ogive.run import folder, folds
 from ogive.run.assessment import assess
+from ogive.run.tracking import Tracking
 from ogive.system import console, places, ranks
 from ogive.training import Training, fit, using_weights
 
 
 def run(job: Job, fold: tuple[int, int] | None = None) -> Fitted | None:
     """Train as `job` says, in a folder that `launch` has claimed. Under DDP, only the first rank returns the model."""
+    with Tracking() as tracking:
+        return _run(job, fold, tracking)
+
+
+def _run(job: Job, fold: tuple[int, int] | None, tracking: Tracking) -> Fitted | None:
     config, out = job.config, job.out
     with console.recording() as warnings:
         registry.discover().warn()
@@ -34,6 +40,7 @@ def run(job: Job, fold: tuple[int, int] | None = None) -> Fitted | None:
                 model.forecaster, start.forecaster.state_dict(), "init needs the saved model's own shape"
             )
 
+        tracking.begin(job, blueprint, settings)
         ranks.agreed(None)  # a rank that could not get this far must not leave the others waiting
         if out:
             settings = replace(settings, checkpoint=folder.checkpoint(out), fingerprint=data.fingerprint())
@@ -52,6 +59,7 @@ def run(job: Job, fold: tuple[int, int] | None = None) -> Fitted | None:
             files.write(folds.predictions(model, data), out / folds.FILE)
         write_report(out / "report.html", model, data, sampler, training, warnings)
         folder.write_metrics(out, model.metrics)
+    tracking.score(model.metrics)
     return model
 
 

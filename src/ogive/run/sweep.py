@@ -21,6 +21,7 @@ from ogive.config import Config
 from ogive.config import overrides as grammar
 from ogive.config.composing import plain
 from ogive.config.hydra_private import BasicSweeper, Callbacks
+from ogive.config.interpolation import resolvable
 from ogive.config.job import Job
 from ogive.config.loading import with_init
 from ogive.config.request import Request
@@ -57,7 +58,8 @@ class Task:
             console.say(f"job {hydra.job.num}", label)
             try:
                 (folder / command.ERROR).unlink(missing_ok=True)
-                return launch(Job(command.carried_on(plain(composed), folder))).metrics.get("val/crps") or math.nan
+                job = Job(command.carried_on(plain(composed, hydra), folder))
+                return launch(job).metrics.get("val/crps") or math.nan
             except (Exception, SystemExit) as error:
                 cause = str(error) if isinstance(error, OgiveError) else traceback.format_exc()
                 atomic.write(folder / command.ERROR, f"{label}\n{cause.rstrip()}\n")
@@ -90,7 +92,8 @@ class Sweep:
                 continue
             seen.update(job)
             with self.request.composer.explaining(self.request.overrides):
-                config = plain(self.context.config_loader.load_sweep_config(self.config, list(job)))
+                composed = self.context.config_loader.load_sweep_config(self.config, list(job))
+                config = plain(composed, composed.hydra)
             try:
                 usable = usable or Job(config).config
             except OgiveError as fault:
@@ -144,7 +147,7 @@ def _composed(request: Request, loader: Any) -> Sweep:
 
     with request.composer.explaining(request.overrides):
         if out is None:  # an experiment may name one
-            out = compose().get("out") or fresh_name("sweep")
+            out = resolvable(compose())[1] or fresh_name("sweep")
         folder = places.named(out)
         if "${" in str(folder.absolute()):
             raise OgiveError(f"Hydra cannot sweep into {folder.absolute()}, which has ${{ in it. Choose another out=.")
