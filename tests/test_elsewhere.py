@@ -17,11 +17,12 @@ def test_tensorboard_gets_the_losses_by_optimiser_step(engine, tmp_path):
     settings = ["logger=tensorboard", f"engine={engine}", "trainer.max_epochs=3", "trainer.check_val_every_n_epoch=1"]
     frame = table(250).select("x", "y")
     model = ogive.fit(frame, "linear", target="y", test=0, val=0.2, batch_size=20, overrides=settings, out=tmp_path)
-    (file,) = (tmp_path / "logs").rglob("events.out.tfevents.*")
-    events = EventAccumulator(str(file)).Reload()
+    (folder,) = (tmp_path / "logs").iterdir()
+    events = EventAccumulator(str(folder)).Reload()
     for name in ("train/loss", "val/loss"):
         assert [event.step for event in events.Scalars(name)] == [10, 20, 30]
     assert events.Scalars("train/loss")[-1].value == pytest.approx(model.metrics["train/loss"])
+    assert events.Scalars("val/crps")[0].value == pytest.approx(model.metrics["val/crps"])
 
 
 def test_without_tensorboard_the_error_names_the_extra(tmp_path, monkeypatch):
