@@ -24,7 +24,7 @@ With no data.path, a bundled example is used.
   head=     point, quantile, bernstein, normal, student_t, poisson, negbin, bernoulli
   data.outcome=  auto, real, positive, count, binary   optim=     adamw, adam, sgd
   trainer=  auto, cpu, gpu                        strategy=  single, ddp
-  engine=   auto, fused, plain                    logger=    csv, tensorboard, none
+  engine=   auto, fused, plain                    logger=    csv, tensorboard, mlflow, wandb, none
   out=DIR   resume=DIR   init=DIR   seed=N   model.members=N   experiment=NAME   search=optuna
 
   -m, --multirun        sweep over values that are separated by commas
