@@ -49,11 +49,15 @@ class Counter(lightning.Callback):
 def test_mlflow_gets_one_whole_run_for_each_job():
     import mlflow
 
+    assert train(*LINEAR, "logger=mlflow", "strategy=ddp", "out=ranks") == 0  # both find no database
     assert train("-m", *LINEAR, "logger=mlflow", "optim.lr=0.01,1e30", "optim.clip=0", "+tags=[a]", "out=sweep") != 0
     assert main(["backtest", *LINEAR, "logger=mlflow", "folds=2", "out=folds"]) == 0
     model = quick(table(), "linear", "logger=mlflow")
     client = mlflow.MlflowClient(uri := f"sqlite:///{Path('mlflow.db').absolute()}")
-    runs = client.search_runs([client.get_experiment_by_name("ogive").experiment_id], order_by=["start_time"])
+    of_ranks, *runs = client.search_runs(
+        [client.get_experiment_by_name("ogive").experiment_id], order_by=["start_time"]
+    )
+    assert of_ranks.info.status == "FINISHED" and "test/crps" in of_ranks.data.metrics
     assert [run.info.status for run in runs] == ["FINISHED", "FAILED", "FINISHED", "FINISHED", "FINISHED"]
     assert runs[0].data.params.items() >= {"optim/lr": "0.01", "tags": "['a']", "model/members": "2"}.items()
     for run, name in zip([runs[0], *runs[2:4]], ["sweep/0", "folds/fold1", "folds/fold2"], strict=True):

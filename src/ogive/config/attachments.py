@@ -3,12 +3,16 @@
 import inspect
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock
 
 from ogive.config import Config
 from ogive.core import OgiveError
 
+_SQLITE = "sqlite:///"
 _EXTRAS = {"TensorBoardLogger": "tensorboard", "MLFlowLogger": "mlflow", "WandbLogger": "wandb"}
 
 
@@ -28,8 +32,10 @@ def located(section: Config, target: Callable[..., Any], out: Path | None) -> Co
     """With a place for a logger's records. None if it needs a folder, and the run has none."""
     takes = inspect.signature(target).parameters
     if section.get("tracking_uri", "") is None:  # only now, since a URI may hold a password and configs are saved
-        uri = os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{Path('mlflow.db').absolute()}"
+        uri = os.environ.get("MLFLOW_TRACKING_URI") or f"{_SQLITE}{Path('mlflow.db').absolute()}"
         section = section | {"tracking_uri": uri}
+    if str(section.get("tracking_uri")).startswith(_SQLITE) and "experiment_name" in takes:
+        _prepare_mlflow(section["tracking_uri"], section.get("experiment_name", takes["experiment_name"].default))
     if "save_dir" not in takes or section.get("save_dir"):
         return section
     if out is not None:
@@ -37,6 +43,16 @@ def located(section: Config, target: Callable[..., Any], out: Path | None) -> Co
     if takes["save_dir"].default is inspect.Parameter.empty:
         return None
     return {key: value for key, value in section.items() if key != "save_dir"}
+
+
+def _prepare_mlflow(uri: str, experiment: str) -> None:
+    """Ranks, or a sweep's jobs, that all make the database at once leave it broken. So they take turns."""
+    with suppress(Exception):  # building the logger meets the same fault, and says so
+        from mlflow import MlflowClient
+
+        with FileLock(uri.removeprefix(_SQLITE).partition("?")[0] + ".lock"):
+            if (client := MlflowClient(uri)).get_experiment_by_name(experiment) is None:
+                client.create_experiment(experiment)
 
 
 def refusal(label: str, cause: BaseException) -> OgiveError:
