@@ -2,7 +2,7 @@
 
 import os
 import signal
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ogive.config import Config
@@ -13,6 +13,7 @@ from ogive.core import OgiveError
 from ogive.core.arguments import plain
 from ogive.model import Model
 from ogive.run.launch import launch
+from ogive.scoring import checked_metrics
 from ogive.system.signals import Interrupted
 
 _Folder = str | os.PathLike[str] | None
@@ -27,6 +28,7 @@ def fit(
     init: _Folder = None,
     resume: _Folder = None,
     calibrate: bool | None = None,
+    metrics: Mapping[str, Any] | None = None,
     **keys: Any,
 ) -> Model:
     """Train on a frame or a file, and return the model.
@@ -34,7 +36,7 @@ def fit(
     `keys` are the `data.` config keys, and `overrides` any others, as on the command line. The model is
     `embed_mlp` unless named. Nothing is written unless `out` names a folder for the run. `init` is a saved
     model to start from, and `resume` an interrupted run to carry on. `calibrate=False` keeps the networks' own
-    distribution.
+    distribution. `metrics` are torchmetrics metrics by name, to score the test rows with.
     """
     overrides = [overrides] if isinstance(overrides, str) else list(overrides)
     if model is not None and not isinstance(model, str):
@@ -53,7 +55,7 @@ def fit(
     if data is not None:
         config["data"]["path"] = os.fspath(data) if is_path else FROM_A_FRAME
     try:
-        return launch(Job(config, None if is_path else data))
+        return launch(Job(config, None if is_path else data, checked_metrics({} if metrics is None else metrics)))
     except Interrupted as interruption:
         if interruption.number == signal.SIGTERM:  # the checkpoint is written, and the program was asked to end
             raise SystemExit(128 + signal.SIGTERM) from interruption

@@ -26,6 +26,8 @@ def _text(value: Any) -> str:
 def scores_beside_baseline(metrics: dict[str, Any]) -> None:
     names = [name for name in SCORES if f"test/{name}" in metrics]
     names = ["log_loss", "brier", "auc"] if "auc" in names else names  # the others say no more of a yes or no
+    tested = [key.removeprefix("test/") for key in metrics if key.startswith("test/")]
+    names += [name for name in tested if name not in (*SCORES, "pinball") and not name.startswith("crps_step")]
     rows = [[name, metrics[f"test/{name}"], metrics.get(f"baseline/{name}")] for name in names]
     table(["test score", "model", "baseline"], rows)
 

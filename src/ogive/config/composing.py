@@ -98,7 +98,7 @@ class Composer:
             return OgiveError(f"{key}= chooses an option, and {self.name}.yaml is already composed. Set {key}.* keys.")
         if key.startswith("data.") and key in _keys(self._composed(["data=series"] * (self.name == "train"))):
             return OgiveError(f"{key} is for series. Choose a series model, such as model=dense.")
-        if key.startswith(("callbacks.", "logger.", "strategy.")):
+        if key.startswith(("callbacks.", "logger.", "strategy.", "metrics.")):
             return OgiveError(f"unknown key {key}. To add it, write +{key}=VALUE.")
         near = [name for name in known if name.rpartition(".")[2] == key.rpartition(".")[2]]
         siblings = [name for name in known if name.partition(".")[0] == key.partition(".")[0]]

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -19,11 +19,12 @@ from ogive.data import Prepared, PreparedSeries, PreparedTable, examples
 from ogive.encoding import Codec, DataOptions, Learner, SeriesOptions
 from ogive.heads import Discrete, Point
 from ogive.plugin import Blueprint, Module, outcomes_of, registry
+from ogive.scoring import checked_metrics
 from ogive.system import console, places, ranks
 from ogive.training import Recipe, Settings
 
 FROM_A_FRAME = "???"  # data.path in the config of a run that was given a frame
-TOP_KEYS = (*GROUPS, "seed", "out", "resume", "init", "engine", "guard", "calibrate", "adapt_head")
+TOP_KEYS = (*GROUPS, "seed", "out", "resume", "init", "engine", "guard", "calibrate", "adapt_head", "metrics")
 _PLANNED = ("max_epochs", "max_steps", "limit_train_batches", "check_val_every_n_epoch", "fallback")
 _NOT_INHERITED: tuple[str, ...] = ("test", "test_path", "labels", "val", "batch_size", "device_memory_mb")
 _NOT_INHERITED += ("outcome", "copies", "separator", "encoding", "sheet", "header_row")
@@ -49,6 +50,7 @@ class Job:
 
     config: Config
     frame: Any = None  # takes the place of data.path
+    metrics: dict[str, Any] = field(default_factory=dict)  # objects, beside those that the config names
 
     def __post_init__(self) -> None:
         if missing := [key for key in ("model", "head", "data", "optim", "trainer") if not self.config.get(key)]:
@@ -173,6 +175,12 @@ class Job:
         """The `data.` keys that say what the columns are, as opposed to how this run used its file."""
         keys = self._data_keys().items()
         return {key: value for key, value in keys if key not in _NOT_INHERITED and value not in (None, [])}
+
+    def own_metrics(self) -> dict[str, Any]:
+        named = self.config.get("metrics") or {}
+        if not isinstance(named, dict) or "_target_" in named:
+            raise OgiveError("each metric needs a name, as in +metrics.r2._target_=torchmetrics.R2Score.")
+        return checked_metrics({name: _built(each, f"metrics.{name}") for name, each in named.items()} | self.metrics)
 
     def _section(self, name: str, spec: Spec | None) -> dict[str, Any]:
         """A section of the config. The plugin's defaults that depend on the data wait until `spec` is known."""

@@ -17,6 +17,7 @@ _FREE_ON_RESUME = (
     "guard",
     "logger.",
     "callbacks.",
+    "metrics.",
     "data.path",
     "data.test_path",
     "data.labels",

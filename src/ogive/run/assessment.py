@@ -6,7 +6,7 @@ import numpy as np
 
 from ogive.data import Prepared
 from ogive.model import Fitted
-from ogive.scoring import Judgement, trust, uncensored_weights
+from ogive.scoring import Judgement, judge, own_scores, trust, uncensored_weights
 from ogive.system import console
 
 _UNSEEN = 0.05  # the share of outcomes beyond the last one seen, from which an interval's end is a guess
@@ -42,6 +42,21 @@ def assess(model: Fitted, data: Prepared, held_out: Judgement | None) -> dict[st
         | {"outcome": spec.outcome}
         | ({"outcome/yes": (codec.transform.labels or "01")[1]} if spec.outcome == "binary" else {})
     )
+
+
+def assess_by(metrics: dict[str, Any], model: Fitted, data: Prepared) -> dict[str, float]:
+    """The user's own metrics, of the model and of the baseline that `assess` reports."""
+    if not metrics:
+        return {}
+    if (test := data.test) is None:
+        console.warn("there are no test rows, so your metrics are left out. Set data.test above 0.")
+        return {}
+    baseline = min(map(list, model.outcome.baselines(data, test)), key=lambda each: judge(each, test).scores["crps"])
+    return {
+        f"{whose}/{name}": score
+        for whose, chunks in {"test": list(model.chunks(test)), "baseline": baseline}.items()
+        for name, score in own_scores(metrics, chunks, test).items()
+    }
 
 
 def _warn_of_open_end(data: Prepared) -> None:

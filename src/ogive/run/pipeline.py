@@ -12,7 +12,7 @@ from ogive.plugin import Blueprint, registry
 from ogive.predict import Forecaster
 from ogive.report import write_report
 from ogive.run import folder, folds
-from ogive.run.assessment import assess
+from ogive.run.assessment import assess, assess_by
 from ogive.system import console, places, ranks
 from ogive.training import Training, fit, using_weights
 
@@ -22,6 +22,7 @@ def run(job: Job, fold: tuple[int, int] | None = None) -> Fitted | None:
     config, out = job.config, job.out
     with console.recording() as warnings:
         registry.discover().warn()
+        own_metrics = job.own_metrics()
         start = store.load(places.named(config["init"])) if config.get("init") else None
         data, blueprint = _prepared(job, start, fold)
         _describe(data, blueprint)
@@ -44,7 +45,7 @@ def run(job: Job, fold: tuple[int, int] | None = None) -> Fitted | None:
         model.forecaster.to(training.device)
         with using_weights(members, training.before_refit):
             held_out = model.outcome.calibrate(model.forecaster, data, sampler, job.calibrate)
-        model.metrics = assess(model, data, held_out) | _facts(training)
+        model.metrics = assess(model, data, held_out) | assess_by(own_metrics, model, data) | _facts(training)
 
     if out:
         store.save(model, out / "model")
