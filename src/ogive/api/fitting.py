@@ -5,7 +5,9 @@ import signal
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ogive.config import Config
+import lightning
+
+from ogive.config import Config, own_data
 from ogive.config.job import FROM_A_FRAME, TOP_KEYS, Job
 from ogive.config.loading import load_config
 from ogive.config.overrides import value_of
@@ -31,7 +33,7 @@ def fit(
     metrics: Mapping[str, Any] | None = None,
     **keys: Any,
 ) -> Model:
-    """Train on a frame or a file, and return the model.
+    """Train on a frame, a file or an Ogive DataModule, and return the model.
 
     `keys` are the `data.` config keys, and `overrides` any others, as on the command line. The model is
     `embed_mlp` unless named. Nothing is written unless `out` names a folder for the run. `init` is a saved
@@ -43,15 +45,22 @@ def fit(
         raise OgiveError("model must be a plugin's name. Give a class one with @ogive.register(NAME).")
     for key in keys.keys() & TOP_KEYS:
         raise OgiveError(f'{key} is not a data. key. Pass it as overrides=["{key}={keys[key]}"].')
+    module = data if isinstance(data, lightning.LightningDataModule) else None
+    if module is not None:
+        data, keys, overrides = own_data.unpacked(module, keys, overrides)
     overrides += [] if calibrate is None else [f"calibrate={calibrate}"]
     named = [] if model is None or value_of(overrides, "model") else [f"model={model}"]
     folders = {"out": out, "init": init, "resume": resume}
     if wrong := [key for key, path in folders.items() if not isinstance(path, str | os.PathLike | None)]:
         raise OgiveError(f"{wrong[0]} must be a folder's path. To start from a model in memory, save it first.")
     config = load_config([*named, *overrides, *(f'{key}="{os.fspath(path)}"' for key, path in folders.items() if path)])
+    if (kind := getattr(module, "kind", None)) not in (None, config["data"]["kind"]):
+        raise OgiveError(f"{type(module).__name__} holds {kind} data. Choose a {kind} model with model=.")
     data = keys.pop("path", None) if data is None else data
     _set_data_keys(config, {key: plain(value) for key, value in keys.items()})
     is_path = isinstance(data, str | os.PathLike)
+    if "name" in config["data"] and data is not None and not is_path:
+        raise OgiveError(f"data={config['data']['name']} brings its own rows. Leave out the frame or DataModule.")
     if data is not None:
         config["data"]["path"] = os.fspath(data) if is_path else FROM_A_FRAME
     try:
@@ -69,3 +78,4 @@ def _set_data_keys(config: Config, keys: dict[str, Any]) -> None:
         if config.get("resume") and not is_a_source and section.get(key) not in (value, [value]):
             raise OgiveError(f"resume carries a run on as it was planned, so data.{key} cannot change.")
         section[key] = value
+    own_data.note_given(section, [f"data.{key}" for key in keys])

@@ -57,7 +57,7 @@ COMMANDS = {
         "Time training on each device and engine here, and say which to use.",
     ),
     "check": Command("diagnose", "model=NAME [KEY=VALUE ...]", "Check that a plugin conforms."),
-    "plugins": Command("use", "", "List the models and heads, and where each comes from."),
+    "plugins": Command("use", "", "List the models, heads and data plugins, and where each comes from."),
 }
 
 

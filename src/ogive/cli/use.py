@@ -95,7 +95,7 @@ def plugins(arguments: list[str]) -> None:
         raise OgiveError("`ogive plugins` takes no arguments.")
     catalog = registry.discover()
     rows = [
-        [plugin.name, f"{plugin.cls.kind} model" if plugin.group == "model" else "head", plugin.origin]
+        [plugin.name, "head" if plugin.group == "head" else f"{plugin.cls.kind} {plugin.group}", plugin.origin]
         for plugin in catalog.plugins
     ]
     printing.table(["name", "kind", "from"], sorted(rows, key=lambda row: (row[1] == "head", row[1], row[0])))

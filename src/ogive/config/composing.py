@@ -14,7 +14,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
-from ogive.config import Config, flat
+from ogive.config import Config, flat, own_data
 from ogive.config import overrides as grammar
 from ogive.config.hydra_private import ConfigLoader, search_path_of
 from ogive.core import OgiveError, arguments, suggestion
@@ -82,7 +82,8 @@ class Composer:
         if group in ("model", "head"):
             registry.discover().find(group, option)
         options = [name for name in error.options or [] if not name.startswith("_")]
-        return OgiveError(f"{group}={option} is unknown. {suggestion(option, options)}")
+        failures = registry.discover().failures if group == "data" else []
+        return OgiveError("\n".join([f"{group}={option} is unknown. {suggestion(option, options)}", *failures]))
 
     def _unknown_key(self, key: str, overrides: Sequence[str]) -> OgiveError:
         chosen = {name: value for _, name, value in map(grammar.split, overrides) if name in GROUPS and name != key}
@@ -111,12 +112,14 @@ def plain(config: DictConfig) -> Config:
     given = OmegaConf.select(config, "hydra.overrides.task", default=[])
     named = {"adapt_head": False} if any(re.match(r"\W*head[.=]", override) for override in given) else {}
     try:
-        return {
+        values: Config = {
             str(key): OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
             for key, value in ((key, config[key]) for key in config if key != "hydra")
         } | (named if "adapt_head" in config else {})
     except MissingMandatoryValue as error:
         raise OgiveError(f"{error.full_key} is required.") from error
+    own_data.note_given(values.get("data") or {}, [override.lstrip("+~").partition("=")[0] for override in given])
+    return values
 
 
 def _keys(config: DictConfig) -> list[str]:
@@ -141,6 +144,10 @@ def _store_plugins(store: ConfigStore, catalog: registry.Catalog) -> None:
     """Each plugin becomes an option of its group, with a key for each of its arguments."""
     for plugin in catalog.plugins:
         node: Config = {plugin.group: {"name": plugin.name, **plain_defaults(plugin)}}
+        if plugin.group == "data":
+            node = {"defaults": [plugin.cls.kind, "_self_"], **node["data"], "example": None}
+            store.store(plugin.name, node, group="data", provider="ogive")
+            continue
         if plugin.group == "model":
             node["model"]["members"] = 1
             head = plugin.defaults.get("head", "bernstein")

@@ -10,7 +10,7 @@ import hydra.utils
 import lightning
 from hydra.errors import InstantiationException
 
-from ogive.config import UNSAID, Config, strategies
+from ogive.config import UNSAID, Config, own_data, strategies
 from ogive.config.composing import GROUPS, plain_defaults
 from ogive.config.overrides import escaped
 from ogive.core import OgiveError, Spec, suggestion
@@ -153,15 +153,27 @@ class Job:
         return (PreparedTable, DataOptions) if is_table else (PreparedSeries, SeriesOptions)
 
     def _data_keys(self) -> dict[str, Any]:
-        keys = {key: value for key, value in self.config["data"].items() if key not in ("kind", "example", "path")}
+        section, _ = own_data.parted(self.config["data"])
+        keys = {key: value for key, value in section.items() if key not in ("kind", "example", "path")}
         if self.config["data"]["kind"] == "table" and (others := keys.keys() & {"series", "horizon", "lookback"}):
             raise OgiveError(f"data.{min(others)} is for series. Choose a series model, such as model=dense.")
         checked(self._data_types()[1], keys, "data.")
         return keys
 
+    def resolved(self) -> "Job":
+        """The same job, with a data plugin's rows and keys in the plugin's place."""
+        if "name" not in self.config["data"]:
+            return self
+        config, source = own_data.resolved(self.config, self.plugin)
+        return replace(self, config=config, frame=source)
+
     def data(self, codec: Codec | None = None, fold: tuple[int, int] | None = None) -> Prepared:
         """Read, split and encode. With no path and no frame, the example fills in the keys that are not set."""
+        if (job := self.resolved()) is not self:
+            return job.data(codec, fold)
         keys, (prepare, options) = self._data_keys(), self._data_types()
+        if fold and keys.get("test_path") is not None:
+            raise OgiveError("a backtest makes its own test sets, so set data.test_path=null.")
         source = self.config["data"]["path"] if self.frame is None else self.frame
         if isinstance(source, str) and source == FROM_A_FRAME:
             raise OgiveError("this run was given its data as a frame. Name a file with data.path=FILE.")

@@ -1,7 +1,7 @@
 """Splits, samplers, tensors on the device, and the DataModules."""
 
 from ogive.data import examples
-from ogive.data.module import SeriesDataModule, TableDataModule
+from ogive.data.module import SeriesDataModule, TableDataModule, declared_by, own_data_hooks
 from ogive.data.panel import PreparedSeries
 from ogive.data.prepared import Prepared, source_of
 from ogive.data.rows import RowSource

@@ -1,13 +1,14 @@
 """The DataModules: prepared data, with loaders for a user's own `lightning.Trainer`."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple
 
 import lightning
 import torch
 from torch import Tensor
 
-from ogive.core import Batch, OgiveError, Spec
+from ogive.core import Batch, OgiveError, Spec, listing
 from ogive.core.arguments import checked
 from ogive.data.panel import PreparedSeries
 from ogive.data.prepared import Prepared, source_of
@@ -15,14 +16,38 @@ from ogive.data.source import Source
 from ogive.data.table import PreparedTable
 from ogive.encoding import DataOptions, SeriesOptions
 
+_HOOKS = ["prepare_data", "setup", "teardown", "state_dict", "load_state_dict", "on_exception"]
+_HOOKS += [f"{stage}_dataloader" for stage in ("train", "val", "test", "predict")]
+_HOOKS += ["on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer"]
+_INSTEAD = "make one frame in __init__, and pass it to super().__init__(frame, target=...)"
+
+
+class Declared(NamedTuple):
+    """What a DataModule was given. A run prepares it anew, for its own model, keys and fold."""
+
+    source: Any
+    keys: dict[str, Any]
+    seed: int | None
+
 
 class DataModule(lightning.LightningDataModule):
     """Holds the encoded data once. A batch is a gather on the device; there is no torch `DataLoader`."""
 
-    def __init__(self, prepared: Prepared) -> None:
+    kind: ClassVar[str]
+    _types: ClassVar[tuple[Any, Any]]
+
+    def __init__(self, source: Any, *, seed: int | None = None, **keys: Any) -> None:
         super().__init__()
-        self.prepared = prepared
+        checked(self._types[1], keys, "data.")
+        self.declared = Declared(source, keys, seed)
         self._placed: dict[torch.device, Source] = {}
+        if type(self) in (TableDataModule, SeriesDataModule):  # a subclass may leave keys for a run to give
+            _ = self.prepared
+
+    @cached_property
+    def prepared(self) -> Prepared:
+        (source, keys, seed), (prepare, options) = self.declared, self._types
+        return prepare(source, options(**checked(options, keys, "data.")), seed or 0)
 
     @property
     def spec(self) -> Spec:
@@ -74,15 +99,33 @@ class DataModule(lightning.LightningDataModule):
 class TableDataModule(DataModule):
     """A table whose rows are examples. `source` is a file or a frame, and `keys` are the `data.` config keys."""
 
-    def __init__(self, source: Any, *, seed: int = 0, **keys: Any) -> None:
-        super().__init__(PreparedTable(source, DataOptions(**checked(DataOptions, keys, "data.")), seed))
+    kind, _types = "table", (PreparedTable, DataOptions)
 
 
 class SeriesDataModule(DataModule):
     """Series whose windows are examples. `source` is a file, a frame or a matrix; `keys` are the `data.` keys."""
 
-    def __init__(self, source: Any, *, seed: int = 0, **keys: Any) -> None:
-        super().__init__(PreparedSeries(source, SeriesOptions(**checked(SeriesOptions, keys, "data.")), seed))
+    kind, _types = "series", (PreparedSeries, SeriesOptions)
+
+
+def own_data_hooks(cls: type) -> list[str]:
+    """The Lightning hooks that a DataModule overrides. Only a user's own `Trainer` calls them."""
+    if not issubclass(cls, DataModule):
+        raise OgiveError(f"{cls.__name__} must extend ogive.TableDataModule or ogive.SeriesDataModule: {_INSTEAD}.")
+    return [name for name in _HOOKS if getattr(cls, name, None) is not getattr(DataModule, name, None)]
+
+
+def declared_by(module: Any) -> Declared:
+    """What a run takes from a DataModule, provided that this is all there is to it."""
+    name = type(module).__name__
+    if hooks := own_data_hooks(type(module)):
+        raise OgiveError(
+            f"{name} overrides {listing(hooks)}, which Ogive would never call: it stores the rows once and draws its "
+            f"own batches. Instead, {_INSTEAD}; or train in your own Trainer, and use ogive.calibrate."
+        )
+    if not hasattr(module, "declared"):
+        raise OgiveError(f"{name} has no data. It must {_INSTEAD}.")
+    return module.declared
 
 
 def _parted(gathered: Any, shape: torch.Size) -> Iterable[Any]:

@@ -1,4 +1,4 @@
-"""Finds models and heads: built in, loose in a `plugins/` folder, behind an entry point, or defined in the program."""
+"""Finds models, heads and data: built in, loose in `plugins/`, behind an entry point, or defined in the program."""
 
 import ast
 import functools
@@ -13,19 +13,22 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
+import lightning
+
 from ogive import heads
 from ogive.core import OgiveError, listing, suggestion
 from ogive.core.arguments import Count, checked, converted, is_data, parameters
 from ogive.plugin.module import SeriesModule, TableModule
 from ogive.system import console, places
 
+_RESERVED = {"model": {"name", "members"}, "head": set(), "data": {"name", "kind", "example", "given"}}
 _LOOSE = "_ogive_plugin_"
 _Class = TypeVar("_Class", bound=type)
 
 
 @dataclass(frozen=True)
 class Plugin:
-    group: str  # "model" or "head"
+    group: str  # "model", "head" or "data"
     name: str
     cls: Any
     origin: str
@@ -50,7 +53,7 @@ _imported: dict[Path, tuple[bytes, str | None]] = {}  # a loose file's source, a
 
 
 def register(name: str, defaults: Mapping[str, Any] | None = None, version: int = 1) -> Callable[[_Class], _Class]:
-    """Make a model or a head available by `name`. Its arguments become `model.*` or `head.*` keys.
+    """Make a model, head or DataModule available by `name`. Its arguments become `model.`, `head.` or `data.` keys.
 
     `defaults` are config keys that suit a model, such as `{"head": "point", "optim.lr": 0.01}`. The default
     of a `model.` or `optim.` key may be a function of the `Spec`. Raise `version` when the same weights would
@@ -64,16 +67,31 @@ def register(name: str, defaults: Mapping[str, Any] | None = None, version: int 
             raise OgiveError(f"the default of {key} must be a number, text, a list or a function, not {value!r}.")
 
     def record(cls: _Class) -> _Class:
-        if not issubclass(cls, TableModule | SeriesModule | heads.Head):
-            raise OgiveError(f"{cls.__name__} must extend ogive.TableModule, ogive.SeriesModule or ogive.Head.")
-        group = "head" if issubclass(cls, heads.Head) else "model"
-        if group == "model" and (reserved := {"name", "members"} & set(parameters(cls))):
+        group = _group_of(cls)
+        if group == "data" and (places.shipped("conf") / "data" / f"{name}.yaml").exists():
+            raise OgiveError(f"data={name} is built in. Register {cls.__name__} under another name.")
+        if group == "data" and defaults:
+            raise OgiveError(f"defaults are for models. {cls.__name__} can pass data keys to super().__init__.")
+        if reserved := _RESERVED[group] & set(parameters(cls)):
             raise OgiveError(f"{cls.__name__} cannot have an argument called {listing(reserved)}; Ogive uses that key.")
         origin = getattr(sys.modules.get(cls.__module__), "__file__", None) or cls.__module__
         _defined[cls.__module__, group, name] = Plugin(group, name, cls, origin, dict(defaults or {}), version)
         return cls
 
     return record
+
+
+def _group_of(cls: type) -> str:
+    if issubclass(cls, lightning.LightningDataModule):
+        if getattr(cls, "kind", None) not in ("table", "series"):
+            raise OgiveError(
+                f"{cls.__name__} must extend ogive.TableDataModule or ogive.SeriesDataModule: make one frame in "
+                "__init__, and pass it to super().__init__(frame, target=...)."
+            )
+        return "data"
+    if not issubclass(cls, TableModule | SeriesModule | heads.Head):
+        raise OgiveError(f"{cls.__name__} must extend ogive.TableModule, ogive.SeriesModule or ogive.Head.")
+    return "head" if issubclass(cls, heads.Head) else "model"
 
 
 for _head in set(heads.__all__) - {"Head"}:
@@ -95,7 +113,7 @@ class Catalog:
         return f'the {group} "{name}" is defined more than once, in {" and ".join(origins)}. Rename one.'
 
     def problems(self) -> list[str]:
-        clashes = (self.clash(group, name) for group in ("model", "head") for name in self.names(group))
+        clashes = (self.clash(group, name) for group in _RESERVED for name in self.names(group))
         return [*self.failures, *filter(None, clashes)]
 
     def find(self, group: str, name: str) -> Plugin:

@@ -45,7 +45,8 @@ def launch(job: Job, fold: _Fold = None) -> Model:
 
 def _in_workers(job: Job, fold: _Fold) -> Model | None:
     catalog = registry.discover()
-    plugins = [catalog.find(group, job.config[group]["name"]) for group in ("model", "head")]
+    groups = [group for group in ("model", "head", "data") if "name" in job.config[group]]
+    plugins = [catalog.find(group, job.config[group]["name"]) for group in groups]
     for plugin in plugins:
         if plugin.cls.__module__ == "__main__":
             raise OgiveError(

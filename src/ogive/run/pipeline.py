@@ -22,7 +22,7 @@ def run(job: Job, fold: tuple[int, int] | None = None) -> Fitted | None:
     config, out = job.config, job.out
     with console.recording() as warnings:
         registry.discover().warn()
-        own_metrics = job.own_metrics()
+        own_metrics, job = job.own_metrics(), job.resolved()
         start = store.load(places.named(config["init"])) if config.get("init") else None
         data, blueprint = _prepared(job, start, fold)
         _describe(data, blueprint)
