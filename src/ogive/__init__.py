@@ -13,10 +13,11 @@ if TYPE_CHECKING:
     from ogive.api.estimators import OgiveClassifier as OgiveClassifier
     from ogive.api.estimators import OgiveRegressor as OgiveRegressor  # not in __all__: scikit-learn may be missing
     from ogive.api.fitting import fit
+    from ogive.api.loading import load
     from ogive.core import Batch, OgiveError, OgiveWarning, Rows, Spec, Windows
     from ogive.data import SeriesDataModule, TableDataModule
     from ogive.heads import Head
-    from ogive.model import Model, load
+    from ogive.model import Model
     from ogive.plugin import SeriesModule, TableModule, register
     from ogive.predict import Distribution
 
@@ -45,7 +46,8 @@ __all__ = [
 ]
 
 # Lightest first, since each is imported until one has the name.
-_HOMES = ("core", "heads", "predict", "plugin", "data", "model", "api.fitting", "api.conformance", "api.estimators")
+_HOMES: tuple[str, ...] = ("core", "heads", "predict", "plugin", "data", "model")
+_HOMES += ("api.loading", "api.fitting", "api.conformance", "api.estimators")
 
 
 def __getattr__(name: str) -> Any:

@@ -9,10 +9,11 @@ from typing import Any
 import polars as pl
 
 from ogive import files
+from ogive.api.loading import load, opened
 from ogive.cli import printing
 from ogive.config import overrides as grammar
 from ogive.core import OgiveError, suggestion
-from ogive.model import Fitted, beside, load, store
+from ogive.model import Fitted, beside
 from ogive.plugin import registry
 from ogive.system import places
 
@@ -49,7 +50,7 @@ def _opened(given: dict[str, str]) -> tuple[Fitted, files.Table]:
         if not options["header_row"].isdecimal():
             raise OgiveError(f"header_row must be a line's number, not {options['header_row']}.")
         options["header_row"] = int(options["header_row"])
-    model = store.load(places.named(given["run"]), given.get("device", "cpu"))
+    model = opened(given["run"], given.get("device", "cpu"))
     return model, model.codec.read(given["input"], **options)
 
 

@@ -3,4 +3,4 @@
 from ogive.model import insight, store
 from ogive.model.fitted import Fitted, beside
 from ogive.model.insight import Trial
-from ogive.model.model import Model, load, unpickled
+from ogive.model.model import Model, unpickled

@@ -111,8 +111,3 @@ class Model:
 def unpickled(description: str, weights: bytes, metrics: dict[str, Any]) -> Model:
     """Pickles name this function, so it must stay where it is."""
     return Model(store.unpack(description, weights, metrics))
-
-
-def load(folder: str | os.PathLike[str], device: str = "cpu") -> Model:
-    """Open a saved model, or the model of a run. Nothing in the folder is run as code."""
-    return Model(store.load(places.named(folder), device))

@@ -64,7 +64,10 @@ def load(path: Path, device: str = "cpu") -> Fitted:
     with _reading(name := f"the model in {folder}"):
         description = _parsed((folder / "model.json").read_text(encoding="utf-8-sig"), name)
         weights = (folder / "weights.safetensors").read_bytes()
-    fitted = _built(description, weights, name, metrics(path))
+    return moved(_built(description, weights, name, metrics(path)), device)
+
+
+def moved(fitted: Fitted, device: str) -> Fitted:
     try:
         fitted.forecaster.to(torch.device(device))
     except (RuntimeError, AssertionError) as error:

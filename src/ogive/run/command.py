@@ -97,6 +97,12 @@ def members(out: Path) -> list[Path]:
     return sorted(runs, key=lambda folder: (len(str(folder)), folder))
 
 
+def fold_of(run: Path) -> tuple[int, int] | None:
+    """Which of how many folds a run is, if it belongs to a backtest."""
+    folds, number = grammar.value_of(_read(run.parent).get("overrides", []), "folds"), run.name.removeprefix("fold")
+    return (int(number) - 1, int(folds)) if folds and number.isdecimal() else None
+
+
 def carried_on(config: Config, folder: Path) -> Config:
     """The config of one member, which resumes if it has been at work before."""
     config = config | {"out": str(folder), "resume": None}

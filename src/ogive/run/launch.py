@@ -10,7 +10,7 @@ import torch
 from ogive.config.job import Job
 from ogive.config.overrides import resume_key
 from ogive.core import OgiveError
-from ogive.model import Model, load
+from ogive.model import Model, store
 from ogive.plugin import registry
 from ogive.run import folder, workers
 from ogive.run.pipeline import run
@@ -27,7 +27,7 @@ def launch(job: Job, fold: _Fold = None) -> Model:
     with ranks.together(place), ExitStack() as stack:
         if out and ranks.agreed(is_resumed and folder.is_finished(out)):
             console.note(f"{out} has finished already; there is nothing to resume.")
-            return load(out)
+            return Model(store.load(out))
         if out:
             stack.enter_context(signals.advising(f"Carry on with: ogive train {resume_key(out)}"))
         if out and ranks.is_first():

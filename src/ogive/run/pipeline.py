@@ -11,7 +11,7 @@ from ogive.outcomes import better_head
 from ogive.plugin import Blueprint, registry
 from ogive.predict import Forecaster
 from ogive.report import write_report
-from ogive.run import folder, folds
+from ogive.run import folder, folds, kept
 from ogive.run.assessment import assess, assess_by
 from ogive.system import console, places, ranks
 from ogive.training import Training, fit, using_weights
@@ -24,7 +24,7 @@ def run(job: Job, fold: tuple[int, int] | None = None) -> Fitted | None:
         registry.discover().warn()
         own_metrics, job = job.own_metrics(), job.resolved()
         start = store.load(places.named(config["init"])) if config.get("init") else None
-        data, blueprint = _prepared(job, start, fold)
+        data, blueprint = prepared(job, start, fold)
         _describe(data, blueprint)
 
         members, settings = blueprint.build(data.codec.spec, job.seed), job.settings(data.codec.spec, out)
@@ -38,7 +38,7 @@ def run(job: Job, fold: tuple[int, int] | None = None) -> Fitted | None:
         ranks.agreed(None)  # a rank that could not get this far must not leave the others waiting
         if out:
             settings = replace(settings, checkpoint=folder.checkpoint(out), fingerprint=data.fingerprint())
-        training = fit(members, data.source, sampler, settings)
+        training = fit(members, data.source, sampler, kept.noting_validated(settings, members))
         if not training.is_first_rank:
             return None
 
@@ -56,7 +56,7 @@ def run(job: Job, fold: tuple[int, int] | None = None) -> Fitted | None:
     return model
 
 
-def _prepared(job: Job, start: Fitted | None, fold: tuple[int, int] | None) -> tuple[Prepared, Blueprint]:
+def prepared(job: Job, start: Fitted | None, fold: tuple[int, int] | None) -> tuple[Prepared, Blueprint]:
     """The data, and the network with the head that its outcome asks for."""
     data = job.data(start.codec if start else None, fold)
     spec = data.codec.spec
@@ -64,7 +64,7 @@ def _prepared(job: Job, start: Fitted | None, fold: tuple[int, int] | None) -> t
     if spec.outcome == "real" or start or job.config["data"].get("outcome") != "auto" or blueprint.serves(spec):
         return data, blueprint
     console.note(f"model={blueprint.plugin} does not follow head.width, so the target is taken as a real number.")
-    return _prepared(replace(job, config=job.config | {"data": job.config["data"] | {"outcome": "real"}}), start, fold)
+    return prepared(replace(job, config=job.config | {"data": job.config["data"] | {"outcome": "real"}}), start, fold)
 
 
 def _describe(data: Prepared, blueprint: Blueprint) -> None:
