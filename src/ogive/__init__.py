@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ogive import heads, metrics, nn
+    from ogive.api.calibrating import calibrate
     from ogive.api.conformance import check
     from ogive.api.estimators import OgiveClassifier as OgiveClassifier
     from ogive.api.estimators import OgiveRegressor as OgiveRegressor  # not in __all__: scikit-learn may be missing
@@ -36,6 +37,7 @@ __all__ = [
     "TableDataModule",
     "TableModule",
     "Windows",
+    "calibrate",
     "check",
     "fit",
     "heads",
@@ -47,7 +49,7 @@ __all__ = [
 
 # Lightest first, since each is imported until one has the name.
 _HOMES: tuple[str, ...] = ("core", "heads", "predict", "plugin", "data", "model")
-_HOMES += ("api.loading", "api.fitting", "api.conformance", "api.estimators")
+_HOMES += ("api.loading", "api.fitting", "api.calibrating", "api.conformance", "api.estimators")
 
 
 def __getattr__(name: str) -> Any:

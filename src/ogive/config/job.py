@@ -184,9 +184,7 @@ class Job:
         return prepare(source, options(**checked(options, keys, "data.")), self.seed, codec, fold, self.learner())
 
     def column_keys(self) -> dict[str, Any]:
-        """The `data.` keys that say what the columns are, as opposed to how this run used its file."""
-        keys = self._data_keys().items()
-        return {key: value for key, value in keys if key not in _NOT_INHERITED and value not in (None, [])}
+        return column_keys(self._data_keys())
 
     def own_metrics(self) -> dict[str, Any]:
         named = self.config.get("metrics") or {}
@@ -252,6 +250,11 @@ class Job:
         if out:
             trainer.setdefault("default_root_dir", str(out))
         return replace(settings, trainer=trainer)
+
+
+def column_keys(keys: dict[str, Any]) -> dict[str, Any]:
+    """The `data.` keys that say what the columns are, as opposed to how a run used its file."""
+    return {key: value for key, value in keys.items() if key not in _NOT_INHERITED and value not in (None, [])}
 
 
 def _default_steps(spec: Spec) -> int:

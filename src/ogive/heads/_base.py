@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
+from ogive.core.remembering import remember_arguments
+
 CONTINUOUS = ("real", "positive", "count")  # what quantiles can serve, after a logarithm or before rounding
 
 
@@ -16,6 +18,10 @@ class Head(nn.Module, ABC):
     width: int
     outcomes: ClassVar[tuple[str, ...]] = ("real",)  # those of real, positive, count and binary that it suits
     own_units: ClassVar[bool] = False  # whether it wants the target as it is, and not scaled
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        remember_arguments(cls)
 
     @abstractmethod
     def loss(self, raw: Tensor, target: Tensor) -> Tensor:

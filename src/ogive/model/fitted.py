@@ -31,6 +31,7 @@ class Fitted:
     forecaster: Forecaster
     data_keys: dict[str, Any]  # the `data.` keys that describe the columns, which `init` carries over
     metrics: dict[str, Any] = field(default_factory=dict)
+    unsaveable: str | None = None  # why the blueprint would not build these members again
 
     @cached_property
     def outcome(self) -> Outcome:

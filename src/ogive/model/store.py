@@ -25,6 +25,8 @@ _CODECS: dict[str, type[Codec]] = {TableCodec.kind: TableCodec, SeriesCodec.kind
 
 def pack(fitted: Fitted) -> tuple[str, bytes]:
     """The contents of the two files."""
+    if fitted.unsaveable:
+        raise OgiveError(f"this model predicts, but cannot be saved, copied or exported: {fitted.unsaveable}")
     state = fitted.forecaster.state_dict()
     weights = safetensors.torch.save({name: value.cpu().contiguous().clone() for name, value in state.items()})
     description = Description(

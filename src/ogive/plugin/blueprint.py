@@ -1,14 +1,15 @@
 """Which network and head, with which arguments: enough to build the members again."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 
-from ogive.core import Rows, Spec, Windows
-from ogive.core.arguments import Count
+from ogive.core import OgiveError, Rows, Spec, Windows
+from ogive.core.arguments import Count, is_data, parameters, plain
+from ogive.core.remembering import arguments_of
 from ogive.heads import Hurdle
 from ogive.plugin import registry
 from ogive.plugin.module import Module
@@ -21,6 +22,15 @@ class Blueprint:
     head: str
     head_arguments: dict[str, Any]
     members: Count
+
+    @staticmethod
+    def of(members: Sequence[Module]) -> "Blueprint":
+        """That of members which a user has built."""
+        heads = [member.head.amount if isinstance(member.head, Hurdle) else member.head for member in members]
+        first, *others = [(*_named(member), *_named(head)) for member, head in zip(members, heads, strict=True)]
+        if any(other != first for other in others):
+            raise OgiveError("its members differ in class or arguments. Calibrate and save each kind alone.")
+        return Blueprint(*first, len(members))
 
     def build(self, spec: Spec, seed: int = 0) -> list[Module]:
         catalog = registry.discover()
@@ -41,6 +51,20 @@ class Blueprint:
                 return bool(member.eval()(blank_inputs(spec, 2)).shape[-1] == member.head.width)
         except Exception:  # if the plugin is simply broken, training will say so better
             return False
+
+
+def _named(built: Any) -> tuple[str, dict[str, Any]]:
+    """Its registered name and its arguments. Those of a class that was registered too late may be in `hparams`."""
+    plugin = registry.discover().of(type(built))
+    known = parameters(plugin.cls, plugin.supplied)
+    arguments = {name: plain(each.default) for name, each in known.items() if is_data(each.default)}
+    for name, value in (arguments_of(built) or getattr(built, "hparams", {})).items():
+        if name in plugin.supplied or (name in known and value is known[name].default):
+            continue
+        if not is_data(value := plain(value)):
+            raise OgiveError(f"the argument {name} of {plugin.cls.__name__} must be a number, text or a list of them.")
+        arguments[name] = value
+    return plugin.name, arguments
 
 
 def build_members(build: Callable[[], Module], count: int, seed: int) -> list[Module]:

@@ -18,6 +18,7 @@ import lightning
 from ogive import heads
 from ogive.core import OgiveError, listing, suggestion
 from ogive.core.arguments import Count, checked, converted, is_data, parameters
+from ogive.core.remembering import remember_arguments
 from ogive.plugin.module import SeriesModule, TableModule
 from ogive.system import console, places
 
@@ -74,11 +75,16 @@ def register(name: str, defaults: Mapping[str, Any] | None = None, version: int 
             raise OgiveError(f"defaults are for models. {cls.__name__} can pass data keys to super().__init__.")
         if reserved := _RESERVED[group] & set(parameters(cls)):
             raise OgiveError(f"{cls.__name__} cannot have an argument called {listing(reserved)}; Ogive uses that key.")
-        origin = getattr(sys.modules.get(cls.__module__), "__file__", None) or cls.__module__
-        _defined[cls.__module__, group, name] = Plugin(group, name, cls, origin, dict(defaults or {}), version)
+        if group == "model":
+            remember_arguments(cls)
+        _defined[cls.__module__, group, name] = Plugin(group, name, cls, _origin(cls), dict(defaults or {}), version)
         return cls
 
     return record
+
+
+def _origin(cls: type) -> str:
+    return getattr(sys.modules.get(cls.__module__), "__file__", None) or cls.__module__
 
 
 def _group_of(cls: type) -> str:
@@ -124,6 +130,15 @@ class Catalog:
                 return plugin
         hints = [suggestion(name, self.names(group)), *self.failures]
         raise OgiveError(f'the {group} plugin "{name}" is not installed. ' + "\n".join(hints))
+
+    def of(self, cls: type) -> Plugin:
+        """By where it is defined, since a loose file may also have been imported under its own name."""
+        for plugin in sorted(self.plugins, key=lambda plugin: plugin.cls is not cls):
+            if (plugin.origin, plugin.cls.__qualname__) == (_origin(cls), cls.__qualname__):
+                return plugin
+        raise OgiveError(
+            f'{cls.__name__} has no name to be saved by. Add @ogive.register("NAME"), and calibrate again.'
+        )
 
     def warn(self) -> None:
         for problem in self.problems():

@@ -1,0 +1,87 @@
+"""`ogive.calibrate`."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from ogive.config.job import column_keys
+from ogive.core import OgiveError, Spec, listing
+from ogive.core.arguments import plain
+from ogive.data import SeriesDataModule, TableDataModule, own_data_hooks
+from ogive.heads import Hurdle
+from ogive.model import Fitted, Model, store
+from ogive.plugin import Blueprint, Module
+from ogive.predict import Forecaster
+from ogive.run.assessment import assess, assess_by
+from ogive.scoring import checked_metrics
+from ogive.system import console
+
+
+def calibrate(
+    module: Module | Sequence[Module],
+    datamodule: TableDataModule | SeriesDataModule,
+    *,
+    metrics: Mapping[str, Any] | None = None,
+) -> Model:
+    """A model from a module, or several, that your own `lightning.Trainer` trained on `datamodule`.
+
+    Copies of them are averaged, calibrated on its validation rows, and scored on its test rows.
+    """
+    own_metrics = checked_metrics({} if metrics is None else metrics)
+    hooks = own_data_hooks(type(datamodule))
+    if unused := [hook for hook in hooks if hook.startswith(("val_", "test_")) or "batch" in hook]:
+        console.warn(f"calibration and scores use the DataModule's rows as they are stored, without {listing(unused)}.")
+    given: list[Any] = list(module) if isinstance(module, Sequence | torch.nn.ModuleList) else [module]
+    data = datamodule.prepared
+    for member in given or [None]:
+        _check(member, data.codec.spec)
+    sampler = data.sampler(len(given), len(given))  # all of them held out the same rows
+    if not sampler.held_out.numel():
+        raise OgiveError("the DataModule has no validation rows to calibrate on. Train with `val` above 0.")
+
+    members = [copy.deepcopy(member).cpu() for member in given]
+    keys = column_keys({key: plain(value) for key, value in datamodule.declared.keys.items()})
+    nameless = Blueprint(type(members[0]).__name__, {}, type(members[0].head).__name__, {}, len(members))
+    model = Fitted(nameless, data.codec, Forecaster(members), keys)
+    held_out = model.outcome.calibrate(model.forecaster, data, sampler, True)
+    model.metrics = assess(model, data, held_out) | assess_by(own_metrics, model, data)
+    try:
+        model.blueprint = Blueprint.of(members)
+        _rebuild(model, data.source.gather(sampler.held_out[0, :256]).inputs)
+    except OgiveError as fault:
+        model.unsaveable = str(fault)
+    return Model(model)
+
+
+def _check(member: Any, spec: Spec) -> None:
+    if not isinstance(member, Module):
+        raise OgiveError(
+            f"calibrate takes an ogive.TableModule or SeriesModule, or a list, not {type(member).__name__}."
+        )
+    if member.spec != spec:
+        raise OgiveError(f"{type(member).__name__} was built for other data. Give the DataModule that it trained on.")
+    head = member.head.amount if isinstance(member.head, Hurdle) else member.head
+    if spec.outcome not in head.outcomes:
+        raise OgiveError(
+            f"the head {type(head).__name__} does not suit a {spec.outcome} outcome. "
+            f'Train with another, or give the DataModule outcome="{head.outcomes[0]}".'
+        )
+    if spec.hurdle is not None and head is member.head and not head.own_units:
+        raise OgiveError('this outcome has zeros, which the head cannot predict. Train with outcome="real", lower=0.')
+
+
+@torch.no_grad()
+def _rebuild(model: Fitted, inputs: Any) -> None:
+    """Raises unless the saved form predicts what the model does."""
+    name, fix = type(model.forecaster.networks[0]).__name__, "Let its arguments and state_dict decide all that it does."
+    try:
+        twin = store.unpack(*store.pack(model))
+    except OgiveError as fault:
+        raise OgiveError(f"{name} cannot be built again from its arguments ({fault}) {fix}") from fault
+    with torch.random.fork_rng(devices=[]):
+        expected = model.forecaster(inputs)
+    with torch.random.fork_rng(devices=[]):
+        if not torch.allclose(twin.forecaster(inputs), expected, rtol=1e-4, atol=1e-5):
+            raise OgiveError(f"{name} predicts something else when built again from its arguments. {fix}")
