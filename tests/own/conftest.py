@@ -1,0 +1,1 @@
+from support.commands import folder  # noqa: F401 (a fixture)
