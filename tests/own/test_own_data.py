@@ -30,8 +30,8 @@ class Mine(ogive.TableDataModule):
 
 @ogive.register("my_series")
 class MySeries(ogive.SeriesDataModule):
-    def __init__(self, horizon: int = 2):
-        super().__init__(series(), target="y", time="t", series="id", horizon=horizon, lookback=8)
+    def __init__(self, horizon: int = 2, features: int = 9, batch_size: int = 4):
+        super().__init__(series(features), target="y", time="t", series="id", horizon=horizon, lookback=8)
 """
 
 
@@ -68,8 +68,9 @@ def test_whose_keys_count():
 
 
 def test_series_sweeps_backtests_and_outcomes():
-    assert train("model=tiny_series", "data=my_series", "data.horizon=3", "model.members=2", *SHORT, "out=a") == 0
-    assert train(*SERIES, "trainer.max_steps=8", "out=b") == 0
+    keys = ["data.features=80", "data.batch_size=8", "model.members=2"]
+    assert train("model=tiny_series", "data=my_series", "data.horizon=3", *keys, *SHORT, "out=a") == 0
+    assert train(*SERIES, "data.batch_size=8", "trainer.max_steps=8", "out=b") == 0
     assert_same_weights("a", "b")
     assert train("-m", *MINE, "data.is_binary=false,true", "out=sweep") == 0
     assert [metrics(f"sweep/{job}")["outcome"] for job in (0, 1)] == ["real", "binary"]

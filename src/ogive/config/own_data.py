@@ -46,8 +46,14 @@ def parted(section: Config) -> tuple[Config, Config]:
     ours = {key: value for key, value in section.items() if key not in (*own, "name", "given")}
     if ours.get("path") is not None:
         raise OgiveError(f"data={section['name']} brings its own rows. Leave out the file or frame.")
-    arguments = {key: value for key, value in section.items() if key in own and value != "???"}
-    return _usual(section["kind"]) | ours, _plugin(section).checked(arguments)
+    usual, arguments = _usual(section["kind"]), {}
+    for key, parameter in parameters(_plugin(section).cls).items():
+        value = section.get(key, "???")
+        if key in usual and isinstance(parameter.default, int | float) and isinstance(value, str | list):
+            value = yaml.safe_load("".join(map(str, value)))  # `data.series=3` was taken for a column's name
+        if value != "???" and not (value is None and parameter.default is parameter.empty):
+            arguments[key] = value
+    return usual | ours, _plugin(section).checked(arguments)
 
 
 def resolved(config: Config, model: registry.Plugin) -> tuple[Config, Any]:
@@ -55,6 +61,8 @@ def resolved(config: Config, model: registry.Plugin) -> tuple[Config, Any]:
     section = config["data"]
     ours, arguments = parted(section)
     source, keys, seed = declared_by(_plugin(section).cls(**arguments))
+    if "batch_size" in arguments:  # in Lightning a DataModule keeps this for its loaders, and here it has none
+        keys = {"batch_size": arguments["batch_size"]} | keys
     usual = _usual(section["kind"])
     usual |= {key: plain(model.defaults.get(f"data.{key}", value)) for key, value in usual.items()}
     changed = {key for key in section.keys() - _arguments(section) if section[key] != usual.get(key)}

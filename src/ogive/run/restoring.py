@@ -80,14 +80,15 @@ def _job(run: Path, frame: Any) -> Job:
     except (yaml.YAMLError, OmegaConfBaseException) as error:
         raise OgiveError(f"{run / 'config.yaml'} is damaged. Restore a copy.") from error
     job = Job({key: saved[key] for key in _OF_THE_MODEL if key in saved} | {"trainer": {"accelerator": "cpu"}})
-    job, own = job.resolved(), {}
+    job = job.resolved()
+    own: dict[str, Any] = {}
     if isinstance(frame, lightning.LightningDataModule):
         frame, own, _ = declared_by(frame)
     keys = job.config["data"]
     if frame is None and keys["path"] == FROM_A_FRAME:
         raise OgiveError(f"{run} was given a frame, which calibration needs. Use ogive.load(CHECKPOINT, data=frame).")
-    frames = {key: own.get(key) for key in ("test_path", "labels") if isinstance(keys.get(key), str)}
-    keys = keys | {key: value for key, value in frames.items() if keys[key] == FROM_A_FRAME}
-    if frames.keys() & {"test_path"} and keys["test_path"] is None:
+    lost = [key for key in ("test_path", "labels") if isinstance(keys.get(key), str) and keys[key] == FROM_A_FRAME]
+    keys = keys | {key: own.get(key) for key in lost}
+    if "test_path" in lost and keys["test_path"] is None:
         keys["test"] = 0  # the same rows are trained on, with none to score
     return replace(job, config=job.config | {"data": keys}, frame=job.frame if frame is None else frame)

@@ -46,7 +46,7 @@ def own_scores(
     columns = {"truth": truth, "weight": np.ones(len(truth)) if weight is None else weight}
     columns |= {} if examples.naive_error is None else {"scale": examples.naive_error}
     known = {key: torch.tensor(values[rows], dtype=torch.float64) for key, values in columns.items()}
-    scores = {}
+    scores: dict[str, float] = {}
     for name, metric in metrics.items():
         if is_weighted and "weight" not in parameters(metric.update):
             console.warn(f"the metric {name} ignores the rows' weights, since its `update` takes no `weight`.")
