@@ -9,14 +9,16 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ogive import heads, metrics, nn
+    from ogive.api.calibrating import calibrate
     from ogive.api.conformance import check
     from ogive.api.estimators import OgiveClassifier as OgiveClassifier
     from ogive.api.estimators import OgiveRegressor as OgiveRegressor  # not in __all__: scikit-learn may be missing
     from ogive.api.fitting import fit
+    from ogive.api.loading import load
     from ogive.core import Batch, OgiveError, OgiveWarning, Rows, Spec, Windows
     from ogive.data import SeriesDataModule, TableDataModule
     from ogive.heads import Head
-    from ogive.model import Model, load
+    from ogive.model import Model
     from ogive.plugin import SeriesModule, TableModule, register
     from ogive.predict import Distribution
 
@@ -35,6 +37,7 @@ __all__ = [
     "TableDataModule",
     "TableModule",
     "Windows",
+    "calibrate",
     "check",
     "fit",
     "heads",
@@ -45,7 +48,8 @@ __all__ = [
 ]
 
 # Lightest first, since each is imported until one has the name.
-_HOMES = ("core", "heads", "predict", "plugin", "data", "model", "api.fitting", "api.conformance", "api.estimators")
+_HOMES: tuple[str, ...] = ("core", "heads", "predict", "plugin", "data", "model")
+_HOMES += ("api.loading", "api.fitting", "api.calibrating", "api.conformance", "api.estimators")
 
 
 def __getattr__(name: str) -> Any:

@@ -2,13 +2,14 @@
 
 import os
 import signal
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import lightning
 from lightning.pytorch import Callback
 from lightning.pytorch.loggers import Logger
 
-from ogive.config import Config, attachments
+from ogive.config import Config, attachments, own_data
 from ogive.config.job import FROM_A_FRAME, TOP_KEYS, Job
 from ogive.config.loading import load_config
 from ogive.config.overrides import value_of
@@ -16,6 +17,7 @@ from ogive.core import OgiveError
 from ogive.core.arguments import plain
 from ogive.model import Model
 from ogive.run.launch import launch
+from ogive.scoring import checked_metrics
 from ogive.system.signals import Interrupted
 
 _Folder = str | os.PathLike[str] | None
@@ -32,14 +34,16 @@ def fit(
     calibrate: bool | None = None,
     callbacks: Callback | Sequence[Callback] | None = None,
     logger: Logger | Sequence[Logger] | None = None,
+    metrics: Mapping[str, Any] | None = None,
     **keys: Any,
 ) -> Model:
-    """Train on a frame or a file, and return the model.
+    """Train on a frame, a file or an Ogive DataModule, and return the model.
 
     `keys` are the `data.` config keys, and `overrides` any others, as on the command line. The model is
     `embed_mlp` unless named. Nothing is written unless `out` names a folder for the run. `init` is a saved
     model to start from, and `resume` an interrupted run to carry on. `calibrate=False` keeps the networks' own
     distribution. `callbacks` and `logger` take Lightning's objects, which join those of the config.
+    `metrics` are torchmetrics metrics by name, to score the test rows with.
     """
     objects = attachments.given(callbacks, Callback, "callbacks"), attachments.given(logger, Logger, "logger")
     overrides = [overrides] if isinstance(overrides, str) else list(overrides)
@@ -47,19 +51,28 @@ def fit(
         raise OgiveError("model must be a plugin's name. Give a class one with @ogive.register(NAME).")
     for key in keys.keys() & TOP_KEYS:
         raise OgiveError(f'{key} is not a data. key. Pass it as overrides=["{key}={keys[key]}"].')
+    module = data if isinstance(data, lightning.LightningDataModule) else None
+    if module is not None:
+        data, keys, overrides = own_data.unpacked(module, keys, overrides)
     overrides += [] if calibrate is None else [f"calibrate={calibrate}"]
     named = [] if model is None or value_of(overrides, "model") else [f"model={model}"]
     folders = {"out": out, "init": init, "resume": resume}
     if wrong := [key for key, path in folders.items() if not isinstance(path, str | os.PathLike | None)]:
         raise OgiveError(f"{wrong[0]} must be a folder's path. To start from a model in memory, save it first.")
     config = load_config([*named, *overrides, *(f'{key}="{os.fspath(path)}"' for key, path in folders.items() if path)])
+    if (kind := getattr(module, "kind", None)) not in (None, config["data"]["kind"]):
+        raise OgiveError(f"{type(module).__name__} holds {kind} data. Choose a {kind} model with model=.")
     data = keys.pop("path", None) if data is None else data
     _set_data_keys(config, {key: plain(value) for key, value in keys.items()})
     is_path = isinstance(data, str | os.PathLike)
+    if "name" in config["data"] and data is not None and not is_path:
+        raise OgiveError(f"data={config['data']['name']} brings its own rows. Leave out the frame or DataModule.")
     if data is not None:
         config["data"]["path"] = os.fspath(data) if is_path else FROM_A_FRAME
     try:
-        return launch(Job(config, None if is_path else data, *objects))
+        return launch(
+            Job(config, None if is_path else data, checked_metrics({} if metrics is None else metrics), *objects)
+        )
     except Interrupted as interruption:
         if interruption.number == signal.SIGTERM:  # the checkpoint is written, and the program was asked to end
             raise SystemExit(128 + signal.SIGTERM) from interruption
@@ -73,3 +86,4 @@ def _set_data_keys(config: Config, keys: dict[str, Any]) -> None:
         if config.get("resume") and not is_a_source and section.get(key) not in (value, [value]):
             raise OgiveError(f"resume carries a run on as it was planned, so data.{key} cannot change.")
         section[key] = value
+    own_data.note_given(section, [f"data.{key}" for key in keys])

@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,7 +11,7 @@ import lightning
 from hydra.errors import InstantiationException
 from omegaconf.errors import OmegaConfBaseException
 
-from ogive.config import UNSAID, Config, attachments, strategies
+from ogive.config import UNSAID, Config, attachments, own_data, strategies
 from ogive.config.composing import GROUPS, plain_defaults
 from ogive.config.optimizers import recipe_of
 from ogive.config.overrides import escaped
@@ -21,11 +21,12 @@ from ogive.data import Prepared, PreparedSeries, PreparedTable, examples
 from ogive.encoding import Codec, DataOptions, Learner, SeriesOptions
 from ogive.heads import Discrete, Point
 from ogive.plugin import Blueprint, Module, outcomes_of, registry
+from ogive.scoring import checked_metrics
 from ogive.system import console, places, ranks
 from ogive.training import Recipe, Settings
 
 FROM_A_FRAME = "???"  # data.path in the config of a run that was given a frame
-TOP_KEYS = (*GROUPS, "seed", "out", "resume", "init", "engine", "guard", "calibrate", "adapt_head")
+TOP_KEYS = (*GROUPS, "seed", "out", "resume", "init", "engine", "guard", "calibrate", "adapt_head", "metrics")
 _PLANNED: tuple[str, ...] = ("max_epochs", "max_steps", "limit_train_batches", "check_val_every_n_epoch", "fallback")
 _PLANNED += ("accumulate_grad_batches",)
 _NOT_INHERITED: tuple[str, ...] = ("test", "test_path", "labels", "val", "batch_size", "device_memory_mb")
@@ -51,6 +52,7 @@ class Job:
 
     config: Config
     frame: Any = None  # takes the place of data.path
+    metrics: dict[str, Any] = field(default_factory=dict)  # objects, beside those that the config names
     callbacks: tuple[Any, ...] = ()  # objects, beside those that the config names
     loggers: tuple[Any, ...] = ()
 
@@ -155,15 +157,27 @@ class Job:
         return (PreparedTable, DataOptions) if is_table else (PreparedSeries, SeriesOptions)
 
     def _data_keys(self) -> dict[str, Any]:
-        keys = {key: value for key, value in self.config["data"].items() if key not in ("kind", "example", "path")}
+        section, _ = own_data.parted(self.config["data"])
+        keys = {key: value for key, value in section.items() if key not in ("kind", "example", "path")}
         if self.config["data"]["kind"] == "table" and (others := keys.keys() & {"series", "horizon", "lookback"}):
             raise OgiveError(f"data.{min(others)} is for series. Choose a series model, such as model=dense.")
         checked(self._data_types()[1], keys, "data.")
         return keys
 
+    def resolved(self) -> "Job":
+        """The same job, with a data plugin's rows and keys in the plugin's place."""
+        if "name" not in self.config["data"]:
+            return self
+        config, source = own_data.resolved(self.config, self.plugin)
+        return replace(self, config=config, frame=source)
+
     def data(self, codec: Codec | None = None, fold: tuple[int, int] | None = None) -> Prepared:
         """Read, split and encode. With no path and no frame, the example fills in the keys that are not set."""
+        if (job := self.resolved()) is not self:
+            return job.data(codec, fold)
         keys, (prepare, options) = self._data_keys(), self._data_types()
+        if fold and keys.get("test_path") is not None:
+            raise OgiveError("a backtest makes its own test sets, so set data.test_path=null.")
         source = self.config["data"]["path"] if self.frame is None else self.frame
         if isinstance(source, str) and source == FROM_A_FRAME:
             raise OgiveError("this run was given its data as a frame. Name a file with data.path=FILE.")
@@ -175,9 +189,13 @@ class Job:
         return prepare(source, options(**checked(options, keys, "data.")), self.seed, codec, fold, self.learner())
 
     def column_keys(self) -> dict[str, Any]:
-        """The `data.` keys that say what the columns are, as opposed to how this run used its file."""
-        keys = self._data_keys().items()
-        return {key: value for key, value in keys if key not in _NOT_INHERITED and value not in (None, [])}
+        return column_keys(self._data_keys())
+
+    def own_metrics(self) -> dict[str, Any]:
+        named = self.config.get("metrics") or {}
+        if not isinstance(named, dict) or "_target_" in named:
+            raise OgiveError("each metric needs a name, as in +metrics.r2._target_=torchmetrics.R2Score.")
+        return checked_metrics({name: _built(each, f"metrics.{name}") for name, each in named.items()} | self.metrics)
 
     def _section(self, name: str, spec: Spec | None) -> dict[str, Any]:
         """A section of the config. The plugin's defaults that depend on the data wait until `spec` is known."""
@@ -241,6 +259,11 @@ class Job:
         if out:
             trainer.setdefault("default_root_dir", str(out))
         return replace(settings, trainer=trainer)
+
+
+def column_keys(keys: dict[str, Any]) -> dict[str, Any]:
+    """The `data.` keys that say what the columns are, as opposed to how a run used its file."""
+    return {key: value for key, value in keys.items() if key not in _NOT_INHERITED and value not in (None, [])}
 
 
 def _default_steps(spec: Spec) -> int:

@@ -26,6 +26,8 @@ _WAITING = ".weights.safetensors.new"  # after a dot and the hash of the weights
 
 def pack(fitted: Fitted) -> tuple[str, bytes]:
     """The contents of the two files."""
+    if fitted.unsaveable:
+        raise OgiveError(f"this model predicts, but cannot be saved, copied or exported: {fitted.unsaveable}")
     state = fitted.forecaster.state_dict()
     weights = safetensors.torch.save({name: value.cpu().contiguous().clone() for name, value in state.items()})
     description = Description(
@@ -91,7 +93,12 @@ def load(path: Path, device: str = "cpu") -> Fitted:
     with _reading(name := f"the model in {folder}"):
         description = _parsed((folder / "model.json").read_text(encoding="utf-8-sig"), name)
         weights = _waiting(folder).get(description.weights_sha256, folder / "weights.safetensors").read_bytes()
-    fitted = _built(description, weights, name, {} if folder == path and _is_a_guest(path) else metrics(path))
+    return moved(
+        _built(description, weights, name, {} if folder == path and _is_a_guest(path) else metrics(path)), device
+    )
+
+
+def moved(fitted: Fitted, device: str) -> Fitted:
     try:
         fitted.forecaster.to(torch.device(device))
     except (RuntimeError, AssertionError) as error:

@@ -13,7 +13,7 @@ from ogive.config.interpolation import placed
 from ogive.config.job import Job
 from ogive.config.overrides import OUT, resume_key
 from ogive.core import OgiveError
-from ogive.model import Model, load
+from ogive.model import Model, store
 from ogive.plugin import registry
 from ogive.run import folder, workers
 from ogive.run.pipeline import run
@@ -30,7 +30,7 @@ def launch(job: Job, fold: _Fold = None) -> Model:
     with ranks.together(place), ExitStack() as stack:
         if out and ranks.agreed(is_resumed and folder.is_finished(out)):
             console.note(f"{out} has finished already; there is nothing to resume.")
-            return load(out)
+            return Model(store.load(out))
         if out:
             stack.enter_context(signals.advising(f"Carry on with: ogive train {resume_key(out)}"))
         if out and ranks.is_first():
@@ -55,7 +55,8 @@ def _in_workers(job: Job, fold: _Fold) -> Model | None:
             "Name their classes in overrides=, or start the script with torchrun."
         )
     catalog = registry.discover()
-    plugins = [catalog.find(group, job.config[group]["name"]) for group in ("model", "head")]
+    groups = [group for group in ("model", "head", "data") if "name" in job.config[group]]
+    plugins = [catalog.find(group, job.config[group]["name"]) for group in groups]
     for plugin in plugins:
         if plugin.cls.__module__ == "__main__":
             raise OgiveError(
