@@ -68,6 +68,7 @@ def test_text_columns_quantiles_and_pickling(kind):
 def test_weights_and_declared_categories():
     codes = np.tile([1, 2, 3], 200)
     y, weights = 4.0 * (codes == 2) + np.repeat([0, 1], 300), np.repeat([1, 9], 300)
+    y += np.random.default_rng(0).normal(0, 0.3, 600)  # or there would be only six different rows
     fitted = regressor(steps=200, categorical=[0]).fit(codes[:, None], y, sample_weight=weights)
     np.testing.assert_allclose(fitted.predict([[1], [2], [3]]), [0.9, 4.9, 0.9], atol=0.2)
     with pytest.raises(ogive.OgiveError, match="positions from 0 to 0, not 3"):

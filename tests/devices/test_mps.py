@@ -17,7 +17,7 @@ from ogive.data.splits import RowSampler
 from ogive.training import runners
 
 # MPS has recurrent layers of its own, and these are the CPU's.
-HOST_ONLY = ("mkldnn_rnn_layer", "mkldnn_rnn_layer_backward")
+HOST_ONLY = ("ogive::recurrent", "ogive::recurrent_backward")
 
 
 @functools.cache

@@ -87,20 +87,22 @@ def test_a_training_step_neither_transfers_nor_waits(train, tmp_path, model, eng
     assert seen.in_steps == []
 
 
-def assert_trains_as_on_the_cpu(train, tmp_path, model, engine):
-    same = ["optim=sgd", "optim.lr=0.1", "guard=off"]
+def assert_trains_as_on_the_cpu(train, tmp_path, model, engine, *keys):
+    same = ["optim=sgd", "optim.lr=0.1", "guard=off", *keys]
     train(model, *same, f"engine={engine}")
     train(model, *same, "engine=plain", "trainer.accelerator=cpu", out="cpu")
     torch.testing.assert_close(weights(tmp_path / "run"), weights(tmp_path / "cpu"), atol=1e-5, rtol=0)
 
 
-def test_recurrent_weights_keep_learning_although_the_device_moves_them(train, tmp_path, plugins):
-    assert_trains_as_on_the_cpu(train, tmp_path, "recurrent", "fused")
+@pytest.mark.parametrize("engine", ["plain", "fused"])
+def test_recurrent_weights_keep_learning_although_the_device_moves_them(train, tmp_path, plugins, engine):
+    assert_trains_as_on_the_cpu(train, tmp_path, "recurrent", engine, "model.members=2")
 
 
 @pytest.mark.parametrize(("model", "engine"), [("linear", "fused"), ("lstm", "plain")])
 def test_a_model_saved_on_one_device_predicts_the_same_on_the_other(train, command, folder, tmp_path, model, engine):
-    assert_trains_as_on_the_cpu(train, tmp_path, model, engine)
+    alone = ["model.members=1"] * (model == "lstm")  # batched members share out their noise in another way
+    assert_trains_as_on_the_cpu(train, tmp_path, model, engine, *alone)
     for run, there in {"run": "a.csv", "cpu": "b.csv"}.items():
         keys = [f"run={tmp_path / run}", "input=later.csv", f"output={tmp_path / there}", "device=simulated"]
         assert command("predict", *keys).operators > 0

@@ -87,9 +87,10 @@ def test_the_command_is_quiet_and_the_docs_suffice_for_a_table(tmp_path, capfd):
         wanted, encoded = table_model().predict(frame, [0.1, 0.9]), table_model().encode(frame)
     torch.testing.assert_close(inputs, encoded)
     familiar = [0, *range(4, 30)]  # `predict` mixes over a column's usual values where training saw no blank
-    assert_agrees([output[familiar] for output in session.run(None, inputs)], wanted[familiar])
+    outputs = session.run(None, inputs)
+    assert_agrees([output[familiar] for output in outputs], wanted[familiar])
     inputs["categorical"][[0, 3], [0, 1]] = 5, -1  # out of range is unknown, not the next column's level
-    assert_agrees(session.run(None, inputs), wanted)
+    torch.testing.assert_close(session.run(None, inputs), outputs)
 
 
 def test_the_docs_suffice_for_series(tmp_path):

@@ -8,7 +8,7 @@ from unittest.mock import MagicMock
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ogive.training import fused, runners
 
@@ -25,7 +25,7 @@ class Graph(TorchDispatchMode):
             raise RuntimeError("CUDA error: operation not permitted when stream is capturing\nCompile with...")
         result = op(*args, **(kwargs or {}))
         if not op.is_view and torch.Tag.inplace_view not in op.tags:
-            self.calls.append((op, args, kwargs or {}, result))
+            self.calls.append((op, *tree_map_only(torch.Tensor, torch.detach, (args, kwargs or {}, result))))
         return result
 
     @torch.no_grad()
@@ -55,6 +55,7 @@ def install(monkeypatch):
         stand_ins[name] = MagicMock()
     for name, value in stand_ins.items():
         monkeypatch.setattr(torch.cuda, name, value)
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)  # its recurrent layer cannot be replayed
     monkeypatch.setattr(torch.Tensor, "pin_memory", torch.Tensor.clone)
     monkeypatch.setattr(runners, "on_accelerator", runner)
     monkeypatch.setattr(fused, "is_compiled", lambda device: False)

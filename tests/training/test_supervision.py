@@ -104,7 +104,7 @@ def test_a_compiled_step_that_disagrees_with_eager_is_not_used():
             self.calls += 1  # tracing freezes this
             return super().forward(batch) * self.calls
 
-    with pytest.raises(ogive.OgiveError, match="disagrees with eager"):
+    with pytest.raises(ogive.OgiveError, match=r"changes self\.calls in Python"):
         ogive.fit(frame(3), model="drifting_net", target="y", overrides=["engine=fused", "trainer=cpu"])
 
 

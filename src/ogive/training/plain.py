@@ -17,6 +17,7 @@ from ogive.training.engine import Engine
 from ogive.training.feed import Feed
 from ogive.training.members import losses_of, part, tables_of
 from ogive.training.recipe import Coefficients
+from ogive.training.step import pin_recurrent_weights
 
 
 class Steps:
@@ -46,6 +47,7 @@ class PlainEngine(Engine):
     def __init__(self, members: Sequence[Module], feed: Feed, together: bool, names: Sequence[str]) -> None:
         super().__init__(members, feed)
         self._together = together
+        pin_recurrent_weights(members, together)
         self._tables = [table for member in members for table in tables_of(member, names).values()]
         self.loss_sum = torch.zeros(len(members), device=feed.device)
         dense = [p for m in members for name, p in m.named_parameters() if p.requires_grad and name not in names]
