@@ -24,9 +24,9 @@ adapt_head: true
 optim:
   lr: 0.003
   weight_decay: 0.01
-  betas: [0.9, 0.999]
-  eps: 1.0e-8
-  momentum: 0.9
+  betas: null # these three: the optimiser's usual ones
+  eps: null
+  momentum: null
   clip: 1.0
   schedule: cosine
   warmup: 0.05

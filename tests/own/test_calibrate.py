@@ -69,3 +69,21 @@ def test_misuse():
     ]:
         with pytest.raises(ogive.OgiveError, match=message):
             ogive.calibrate(*arguments)
+
+
+def test_other_splits_are_refused_and_a_lost_step_is_reported():
+    class Ramp(ogive.TableModule):
+        def __init__(self, spec, head):
+            super().__init__(spec, head)
+            self.layer = torch.nn.Linear(spec.numeric, head.width)
+
+        def forward(self, batch):
+            return self.layer(batch.numeric) * min(1, self.global_step / 9)
+
+    data, other = (ogive.TableDataModule(table(), target="y", seed=seed) for seed in (0, 1))
+    module = trained(Ramp(data.spec, ogive.heads.Point()), data)
+    with pytest.raises(ogive.OgiveError, match="trained on other rows, columns or splits"):
+        ogive.calibrate(module, other)
+    module.trainer = None
+    with pytest.warns(ogive.OgiveWarning, match="depend on global_step"):
+        ogive.calibrate(module, data)

@@ -11,7 +11,7 @@ from lightning.pytorch import callbacks
 from lightning.pytorch.loggers import CSVLogger
 from lightning.pytorch.plugins import MixedPrecision
 from support.small_models import quick, table
-from support.training import RATE, STEPS, Net, assert_same, by_hand, trained
+from support.training import RATE, STEPS, Net, assert_same, by_hand, members_of, trained
 
 import ogive
 from ogive.plugin import registry
@@ -165,3 +165,31 @@ def test_predictions_repeat_for_a_head_that_draws_and_a_network_that_reads_the_s
     model = quick(table(), "annealed", "head=draws", "optim.lr=0.1", steps=60)
     assert model.predict(table(9)).equals(copy.deepcopy(model).predict(table(9)))
     assert model.metrics["test/rmse"] < 1.5
+
+
+def test_a_callback_that_sets_an_attribute_is_followed_or_refused_and_the_run_says_it_is_not_saved():
+    class Gained(Net):
+        def __init__(self, spec, head):
+            super().__init__(spec, head)
+            self.gain = 1.0
+
+        def hidden(self, batch):
+            return super().hidden(batch) * self.gain
+
+    def silence(trainer, module):
+        module.members[1].gain = 0.0
+        module.members[0].gain = 1.5
+
+    trainer = {"callbacks": [callbacks.LambdaCallback(on_train_epoch_start=silence)]}
+    with pytest.raises(ogive.OgiveError, match=r"changed self\.gain.*engine=plain"):
+        trained(Gained, "fused", trainer=trainer)
+    (_, silent), _, warned = trained(Gained, "plain", trainer=trainer, recipe={"weight_decay": 0})
+    assert torch.equal(silent.first.weight, members_of(Gained)[1].first.weight)
+    assert "changed self.gain in Gained, which is not saved" in warned
+
+
+def test_a_target_gets_a_key_that_equals_ogives_own_default():
+    Rates.seen.clear()
+    keys = ["optim._target_=torch.optim.RMSprop", "optim.momentum=0.9", f"+callbacks.rates._target_={__name__}.Rates"]
+    quick(table(), "linear", *keys, steps=1)
+    assert Rates.seen[0][-1] == 0.9

@@ -2,6 +2,7 @@
 
 import math
 import random
+import types
 
 import pytest
 import torch
@@ -103,11 +104,45 @@ class Decays(Net):
         return super().loss(batch, target) * math.exp(-self.global_step / 9)
 
 
-FUSABLE = [Shared, Rebinds, Padded, Spare, WarmsUp, Recurrent]
+class RebindsLate(Rebinds):
+    def hidden(self, batch):
+        return super().hidden(batch) if self.global_step > 6 else Net.hidden(self, batch)
+
+
+class KeepsFrozen(Net):
+    def __init__(self, spec, head):
+        super().__init__(spec, head)
+        self.norm = nn.BatchNorm1d(6).eval()
+
+    def hidden(self, batch):
+        return self.norm(super().hidden(batch))
+
+
+class HooksLate(Net):
+    def hidden(self, batch):
+        hidden = super().hidden(batch)
+        if hidden.requires_grad and self.global_step > 6:
+            hidden.register_hook(lambda gradient: -gradient)
+        return hidden
+
+
+class SwitchesLate(Net):
+    def __init__(self, spec, head):
+        super().__init__(spec, head)
+        self.act, self.state = nn.LeakyReLU(0.1), types.SimpleNamespace(gain=1.0)
+
+    def hidden(self, batch):
+        if self.training and self.global_step == 6:
+            self.act.negative_slope, self.state.gain = 0.9, 2.0
+        return self.act(super().hidden(batch)) * self.state.gain
+
+
+FUSABLE = [RebindsLate, KeepsFrozen, HooksLate, Shared, Rebinds, Padded, Spare, WarmsUp, Recurrent]
 NOT_FUSABLE = {
     SetsData: r"\.data",
     Hooked: "gradient hooks of middle.weight",
     Counts: "changes self.calls in Python",
+    SwitchesLate: "self.state.gain, self.act.negative_slope in Python",
     Unlike: "is not what eager torch makes it",
     Decays: "global_step or current_epoch as a Python number",
 }
@@ -126,7 +161,7 @@ def test_the_fused_engine_does_too(plugin, way, monkeypatch, capsys):
     with console.talkative():
         found = trained(plugin, "fused")[0]
     assert_same(found, by_hand(plugin))
-    assert "one after another" not in capsys.readouterr().err
+    assert ("one after another" in capsys.readouterr().err) == ((plugin, way) == (HooksLate, "captured"))
     assert not any("flatten_parameters" in vars(layer) for layer in found[0].modules())
 
 

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -37,6 +38,7 @@ def calibrate(
     data = datamodule.prepared
     for member in given or [None]:
         _check(member, data.codec.spec)
+        _check_rows(member, datamodule)
     sampler = data.sampler(len(given), len(given))  # all of them held out the same rows
     if not sampler.held_out.numel():
         raise OgiveError("the DataModule has no validation rows to calibrate on. Train with `val` above 0.")
@@ -46,6 +48,8 @@ def calibrate(
     nameless = Blueprint(type(members[0]).__name__, {}, type(members[0].head).__name__, {}, len(members))
     model = Fitted(nameless, data.codec, Forecaster(members), keys)
     model.forecaster.trained_for = given[0].global_step, given[0].current_epoch
+    if not given[0].global_step:
+        _warn_of_step(model.forecaster, data.source.gather(sampler.held_out[0, :256]).inputs)
     held_out = model.outcome.calibrate(model.forecaster, data, sampler, True)
     model.metrics = assess(model, data, held_out) | assess_by(own_metrics, model, data)
     try:
@@ -71,6 +75,34 @@ def _check(member: Any, spec: Spec) -> None:
         )
     if spec.hurdle is not None and head is member.head and not head.own_units:
         raise OgiveError('this outcome has zeros, which the head cannot predict. Train with outcome="real", lower=0.')
+
+
+def _check_rows(member: Module, datamodule: TableDataModule | SeriesDataModule) -> None:
+    """While the module still knows its Trainer, that knows the data."""
+    with suppress(RuntimeError):
+        own = getattr(member.trainer, "datamodule", None)
+        if isinstance(own, TableDataModule | SeriesDataModule) and own is not datamodule:
+            ours, theirs = own.prepared, datamodule.prepared
+            if ours.fingerprint() != theirs.fingerprint() or not torch.equal(
+                *(x.sampler(1).held_out for x in (ours, theirs))
+            ):
+                raise OgiveError(
+                    f"{type(member).__name__} was trained on other rows, columns or splits. "
+                    "Give the DataModule that it trained on."
+                )
+
+
+@torch.no_grad()
+def _warn_of_step(forecaster: Forecaster, inputs: Any) -> None:
+    found = []
+    for forecaster.trained_for in ((10**6, 10**4), (0, 0)):
+        with torch.random.fork_rng(devices=[]):
+            found.append(forecaster(inputs))
+    if not torch.equal(*found):
+        console.warn(
+            "this module's predictions depend on global_step or current_epoch, which are 0 away from its Trainer. "
+            "Calibrate the module that the Trainer has just trained."
+        )
 
 
 @torch.no_grad()

@@ -242,7 +242,7 @@ class Job:
             top["guard"] = "off"
         megabytes = self.config["data"].get("device_memory_mb")
         return Settings(
-            recipe=recipe_of(optim, self.plugin.defaults),
+            recipe=recipe_of(optim),
             device_bytes=megabytes * 2**20 if isinstance(megabytes, int | float) else None,
             trainer=trainer,
             **checked(Settings, top),

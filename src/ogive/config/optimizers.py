@@ -1,7 +1,6 @@
 """The `optim` section, with any optimiser or scheduler that it names by `_target_`."""
 
 import functools
-from collections.abc import Mapping
 from typing import Any
 
 import hydra.utils
@@ -9,26 +8,21 @@ import torch
 
 from ogive.config import Config
 from ogive.core import OgiveError, first_line
-from ogive.core.arguments import checked, parameters, plain
+from ogive.core.arguments import checked, parameters
 from ogive.training import Recipe
 
 _BUILT = ("build", "scheduler", "interval")
+_OFFERED = ("lr", "weight_decay", "betas", "eps", "momentum")
 
 
-def recipe_of(section: Config, defaults: Mapping[str, Any]) -> Recipe:
-    """`defaults` are the plugin's. Those that suit Adam are not forced on another optimiser."""
-    section = dict(section)
+def recipe_of(section: Config) -> Recipe:
+    section = {key: value for key, value in section.items() if value is not None or key not in _OFFERED[2:]}
     target, scheduler, built = section.pop("_target_", None), section.pop("scheduler", None), dict[str, Any]()
     further = {key: section.pop(key) for key in list(section) if target and key not in parameters(Recipe, _BUILT)}
     recipe = checked(Recipe, section, "optim.", _BUILT)
     trial = torch.optim.SGD([torch.zeros(2, 2, requires_grad=True)], lr=0.1)
     if target:
-        usual = {key: plain(defaults.get(f"optim.{key}", getattr(Recipe, key))) for key in ("betas", "eps", "momentum")}
-        offered = {
-            key: recipe[key]
-            for key in ("lr", "weight_decay", *usual)
-            if key in recipe and plain(recipe[key]) != usual.get(key)
-        }
+        offered = {key: recipe[key] for key in _OFFERED if key in recipe}
         built["build"], trial = _tried("optim", target, offered, further, trial.param_groups[0]["params"])
     if scheduler:
         if not isinstance(scheduler, dict) or "_target_" not in scheduler:

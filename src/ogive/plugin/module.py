@@ -11,6 +11,7 @@ from torch import Tensor
 from ogive.core import Batch, MarkedBatch, Spec
 from ogive.heads import Discrete, Head, Hurdle, exposed_log_odds, log_loss
 from ogive.plugin import progress
+from ogive.system import console
 
 
 class Module(lightning.LightningModule):
@@ -40,6 +41,8 @@ class Module(lightning.LightningModule):
     def log(self, name: str, value: Any, *arguments: Any, **options: Any) -> None:
         """In an Ogive run, the mean over members and steps reaches the loggers and callbacks at each validation."""
         if now := progress.current.get():
+            if getattr(how := options.get("reduce_fx", "mean"), "__name__", how) != "mean":
+                console.warn(f'"{name}" is logged as a mean, whatever its reduce_fx.')
             now.logged[name] = value.detach() if isinstance(value, Tensor) else value
         else:
             super().log(name, value, *arguments, **options)

@@ -36,7 +36,10 @@ def _run(job: Job, fold: tuple[int, int] | None, tracking: Tracking) -> Fitted |
         _describe(data, blueprint)
 
         members, settings = blueprint.build(data.codec.spec, job.seed), job.settings(data.codec.spec, out)
+        learning = [layer for member in members for layer in member.modules() if layer.training]
         model = Fitted(blueprint, data.codec, Forecaster(members), job.column_keys())
+        for layer in learning:  # as they were built
+            layer.training = True
         size = data.sampler(1).batch_size * count if (count := settings.accumulate_grad_batches) > 1 else None
         sampler = data.sampler(len(members), members[0].variants, size)
         settings = replace(settings, score=partial(_held_out_crps, model, data, sampler))

@@ -47,7 +47,7 @@ def from_checkpoint(path: Path, named: _Path | None, frame: Any) -> Fitted:
     store.load_weights(model.forecaster, state, f"{path} does not fit the model of {run}")
 
     sampler = data.sampler(len(members), members[0].variants)
-    model.forecaster.trained_for = facts["step"], facts["step"] // sampler.steps_per_epoch
+    model.forecaster.trained_for = facts.get("last", (0, 0))
     is_refitted = not validated and facts["step"] > (facts["main_ended"] or facts["step"])
     with using_weights(members, checkpoint["callbacks"]["Supervisor"]["best"] if is_refitted else None):
         held_out = model.outcome.calibrate(model.forecaster, data, sampler, job.calibrate)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torchmetrics import Metric
+from torchmetrics import Metric, MetricCollection
 
 from ogive.core import OgiveError
 from ogive.core.arguments import parameters
@@ -21,8 +21,13 @@ _STANDARD = re.compile(r"crps(_step\d+)?|pinball|rmse|mae|coverage90|log_loss|br
 
 
 def checked_metrics(metrics: Any) -> dict[str, Metric]:
+    metrics = dict(metrics.items()) if isinstance(metrics, MetricCollection) else metrics
     if not isinstance(metrics, Mapping):
         raise OgiveError('metrics must give each a name, as in metrics={"r2": R2Score()}.')
+    for name, collection in dict(metrics).items():
+        if isinstance(collection, MetricCollection):
+            parts = {f"{name}/{key}": part for key, part in collection.items()}
+            metrics = {key: metric for key, metric in metrics.items() if key != name} | parts
     for name, metric in metrics.items():
         if not isinstance(metric, Metric):
             raise OgiveError(

@@ -64,7 +64,7 @@ class Checkpoints(lightning.Callback):
     loops is set aside on loading, and there is no random state to keep.
     """
 
-    def __init__(self, path: Path | None, plan: Plan, facts: dict[str, str]) -> None:
+    def __init__(self, path: Path | None, plan: Plan, facts: dict[str, Any]) -> None:
         self._path, self._plan, self._facts = path, plan, facts
         self._saved_at: float | None = None
         self._signal, self._signalled_at = 0, 0.0

@@ -46,6 +46,7 @@ class Engine(lightning.LightningModule):
     """The LightningModule that trains the members. `Supervisor` validates them, and decides when to stop."""
 
     loss_sum: Tensor  # [M] over the steps since the supervisor last emptied it
+    is_wary = False  # of callbacks, which run before this module's own hooks
 
     def __init__(self, members: Sequence[Module], feed: Feed) -> None:
         super().__init__()
@@ -60,6 +61,13 @@ class Engine(lightning.LightningModule):
     def signature(self) -> list[Any]:
         """What must not change once training has begun."""
         return [name for name, _ in self.members.named_parameters()]
+
+    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
+        if self.is_wary:
+            self.heed_settings()
+
+    def heed_settings(self) -> None:
+        """A callback may have changed the members' Python attributes."""
 
     def train_dataloader(self) -> Iterable[Any]:
         raise NotImplementedError

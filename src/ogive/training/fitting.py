@@ -13,7 +13,7 @@ from ogive.data import Sampler, Source
 from ogive.native import NotCompilable
 from ogive.plugin import Module, own_hooks
 from ogive.system import console, seeding
-from ogive.training import callbacks, checkpoints
+from ogive.training import callbacks, checkpoints, python_state
 from ogive.training.engine import Engine
 from ogive.training.feed import Feed
 from ogive.training.fused import FusedEngine
@@ -56,13 +56,17 @@ def fit(members: Sequence[Module], source: Source, sampler: Sampler, settings: S
         saved = _saved_facts(settings)
         if sampler.batch_size < plan.accumulate * trainer.world_size:
             raise OgiveError(f"trainer.accumulate_grad_batches={plan.accumulate} is too many for these few examples.")
+        for member in members:
+            if not member.training:  # otherwise a layer that it keeps in evaluation mode stays so
+                member.train()
+        untrained = python_state.settings(members[0])
         on_host = Feed(source, sampler, plan, torch.device("cpu")) if device.type != "cpu" else feed
         rehearsal = Rehearsal(members, on_host)
         if not own_hooks(type(members[0])):
             rehearsal.refuse_faults()
         guard(members[0], feed.probe(), settings.guard)
         for member in members:
-            member.to(device).train()
+            member.to(device)
 
         module = _engine(members, feed, rehearsal, settings, trainer, saved.get("engine"))
         engine = "fused" if isinstance(module, FusedEngine) else "plain"
@@ -77,7 +81,8 @@ def fit(members: Sequence[Module], source: Source, sampler: Sampler, settings: S
             theirs = trainer.callbacks  # type: ignore[attr-defined]
             score = settings.score if callbacks.watch(theirs, "val/crps") else None
             supervisor = Supervisor(members, feed, show, score, callbacks.are_foreign(theirs))
-            saver = checkpoints.Checkpoints(settings.checkpoint, plan, {"engine": engine, "data": settings.fingerprint})
+            facts = {"engine": engine, "data": settings.fingerprint, "last": plan.last}
+            saver = checkpoints.Checkpoints(settings.checkpoint, plan, facts)
             _add_callbacks(trainer, module, feed, settings, supervisor, saver)
             resume = settings.checkpoint if saved else None
             with saver.deferring_signals(), refusals_explained():
@@ -86,6 +91,11 @@ def fit(members: Sequence[Module], source: Source, sampler: Sampler, settings: S
     for member in members:
         member.eval()
         member.trainer = None
+    if unsaved := python_state.changed(untrained, python_state.settings(members[0])):
+        console.warn(
+            f"training changed {listing(unsaved, 3)} in {type(members[0]).__name__}, which is not saved. "
+            "If predictions depend on it, a loaded model will differ: keep it in a buffer."
+        )
     before_refit = supervisor.best if supervisor.validates and plan.step > (plan.main_ended or plan.step) else None
     return Training(
         engine,

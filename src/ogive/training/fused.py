@@ -11,12 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ogive.core import first_line
+from ogive.core import OgiveError, first_line, listing
 from ogive.native import NotCompilable, toolchain
 from ogive.plugin import Module
 from ogive.system import console, seeding
 from ogive.system.torch_private import count_hooks, gradient_hooks
-from ogive.training import runners
+from ogive.training import python_state, runners
 from ogive.training.engine import Engine
 from ogive.training.feed import Block, Feed
 from ogive.training.lightning_private import count_steps
@@ -84,6 +84,7 @@ class FusedEngine(Engine):
         ]
         pin_recurrent_weights(members)
         self._step.adopt(members)
+        self._settings = [python_state.settings(member) for member in members]
         self._validation: CompiledValidation | None = None
         if compiled and feed.sampler.held_out.numel() and not feed.is_sharded:
             with suppress(NotCompilable):  # eager validation is only slower
@@ -177,6 +178,14 @@ class FusedEngine(Engine):
             self._step.state[f"logged/{name}"].zero_()
         self._logged_steps.clear()
         return super().logged()
+
+    def heed_settings(self) -> None:
+        for member, before in zip(self._members, self._settings, strict=True):
+            if changed := python_state.changed(before, python_state.settings(member)):
+                raise OgiveError(
+                    f"a callback has changed {listing(changed, 3)}, which the fused engine read once. "
+                    "Use engine=plain, or keep it in a buffer and change that in place."
+                )
 
     def signature(self) -> list[Any]:
         """The step would also miss a weight that is moved, frozen or hooked."""

@@ -9,10 +9,11 @@ import torch
 from torch import Tensor, nn
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
-from ogive.core import Batch
+from ogive.core import Batch, OgiveError
 from ogive.plugin import Module
-from ogive.system import seeding
+from ogive.system import console, seeding
 from ogive.system.torch_private import foreach_lerp_, foreach_mul_, pytree
+from ogive.training import python_state
 from ogive.training.engine import Engine
 from ogive.training.feed import Feed
 from ogive.training.members import losses_of, part, tables_of
@@ -47,12 +48,17 @@ class PlainEngine(Engine):
     def __init__(self, members: Sequence[Module], feed: Feed, together: bool, names: Sequence[str]) -> None:
         super().__init__(members, feed)
         self._together = together
+        self._counted: Batch | None = None
         pin_recurrent_weights(members, together)
         self._tables = [table for member in members for table in tables_of(member, names).values()]
         self.loss_sum = torch.zeros(len(members), device=feed.device)
         dense = [p for m in members for name, p in m.named_parameters() if p.requires_grad and name not in names]
         self._dense: list[Tensor] = [*dense] if self._averages else []
         self._means = [weights.detach().clone() for weights in self._dense]
+
+    def heed_settings(self) -> None:
+        first, *others = map(python_state.settings, self._members)
+        self._together &= all(other == first for other in others)
 
     def averaged(self) -> list[tuple[Tensor, Tensor]]:
         return [(weights.detach(), mean) for weights, mean in zip(self._dense, self._means, strict=True)]
@@ -82,9 +88,11 @@ class PlainEngine(Engine):
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         plan = self._plan
         losses, logged = losses_of(self._members, batch, (plan.step, plan.step // plan.steps_per_epoch), self._together)
-        for own in logged:
-            self.logbook.add(own)
-        self.loss_sum += losses.detach() if plan.accumulate == 1 else losses.detach() / plan.accumulate
+        if batch is not self._counted:  # an optimiser such as LBFGS evaluates one batch several times
+            self._counted = batch
+            for own in logged:
+                self.logbook.add(own)
+            self.loss_sum += losses.detach() if plan.accumulate == 1 else losses.detach() / plan.accumulate
         return losses.sum()
 
     def configure_gradient_clipping(self, optimizer: torch.optim.Optimizer, *args: Any, **kwargs: Any) -> None:
@@ -128,6 +136,8 @@ class PlainSteps(lightning.Callback):
     def __init__(self, feed: Feed, seed: int, sets_rate: bool) -> None:
         self._plan, self._device, self._seed, self._sets_rate = feed.plan, feed.device, seed, sets_rate
         self._scheduler: Any = None
+        self._rate: float | None = None
+        self._has_warned = False
         self._saved: dict[str, Any] = {}
 
     def state_dict(self) -> dict[str, Any]:
@@ -141,6 +151,8 @@ class PlainSteps(lightning.Callback):
             groups = trainer.optimizers[0].param_groups
             before = [{key: value for key, value in group.items() if key != "params"} for group in groups]
             self._scheduler = build(trainer.optimizers[0])
+            if isinstance(self._scheduler, ReduceLROnPlateau) and not trainer.limit_val_batches:
+                raise OgiveError("ReduceLROnPlateau follows val/loss, so it needs data.val above 0.")
             if self._saved:  # making it has set the first rate again
                 self._scheduler.load_state_dict(self._saved)
                 for group, own in zip(groups, before, strict=True):
@@ -151,7 +163,13 @@ class PlainSteps(lightning.Callback):
         seeding.seed(self._device, (hash((self._seed, step, trainer.global_rank)) + piece) & 0xFFFFFFFF)
         if self._sets_rate and not self._scheduler:
             for group in trainer.optimizers[0].param_groups:
+                if self._rate not in (None, group["lr"]) and not self._has_warned:
+                    self._has_warned = True
+                    console.warn(
+                        "a callback has set the learning rate, which optim.schedule overrules. Use optim.scheduler."
+                    )
                 group["lr"] = float(self._plan.rates(step, step + 1)[0])
+            self._rate = trainer.optimizers[0].param_groups[0]["lr"]
 
     def on_train_batch_end(self, trainer: Any, module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         plan = self._plan

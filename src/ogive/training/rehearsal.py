@@ -15,12 +15,13 @@ from ogive import native
 from ogive.core import OgiveError, listing
 from ogive.plugin import Module, at_step, weighted_losses
 from ogive.system.torch_private import gradient_hooks, pytree
+from ogive.training import python_state
 from ogive.training.feed import Block, Feed
 from ogive.training.members import Tensors, losses_of, named_tensors, part, twin_of
+from ogive.training.phases import Phase
 
 STEPS = 3
 _ROOM = 0.05  # of a tensor's change. Rounding can move a value across a kink of ReLU or of the pinball loss
-_TORCH = set(vars(nn.Module())) | {"_flat_weights", "_flat_weight_refs"}
 
 
 class Differs(Exception):
@@ -54,11 +55,11 @@ class Rehearsal:
         self.block = Block(0, block.source, block.index[steps, : len(self.members)], block.salts[steps])
 
     def twins(self) -> list[Module]:
-        return [twin_of(member).cpu().train() for member in self.members]
+        return [twin_of(member).cpu() for member in self.members]
 
     def refuse_faults(self) -> None:
         """What no way of running could train."""
-        twin, name = twin_of(self.members[0]).cpu().train(), type(self.members[0]).__name__
+        twin, name = twin_of(self.members[0]).cpu(), type(self.members[0]).__name__
         with at_step(0, 0):
             loss = weighted_losses(twin, part(next(self.feed.steps(self.block)), 0)).mean()
         advice = "Look in it for a logarithm or root of 0 or less, or a division by 0."
@@ -69,7 +70,9 @@ class Rehearsal:
         named = {key: weight for key, weight in twin.named_parameters() if weight.requires_grad and loss.requires_grad}
         own = {id(weight) for weight in twin.parameters()}
         if strays := {id(leaf) for leaf in _leaves(loss)} - own:
-            places = [key for key, value in _attributes(twin).items() if strays & set(map(id, _weights_in(value)))]
+            places = [
+                key for key, value in python_state.attributes(twin).items() if strays & set(map(id, _weights_in(value)))
+            ]
             if places:
                 raise OgiveError(
                     f"{name} keeps weights in {listing(places)}, where torch does not look, so they would be neither "
@@ -89,10 +92,12 @@ class Rehearsal:
         twins = self.twins()
         before = [{name: value.detach().clone() for name, value in named_tensors(twin).items()} for twin in twins]
         for position, twin in enumerate(twins):
+            settings = python_state.settings(twin)
             states = self._trained([twin], steps, position, False, keys)
-            if changing := [name for name, value in states[-1].items() if not _same(value, states[0].get(name))]:
+            if changing := python_state.changed(states[-1], states[0]) + python_state.changed(settings, states[-1]):
                 raise Differs(
-                    f"each step changes {listing(changing, 3)} in Python, which would run only once. A buffer would do"
+                    f"a step changes {listing(dict.fromkeys(changing), 3)} in Python, which would run only once. "
+                    "A buffer would do"
                 )
         for start, twin, theirs in zip(before, twins, found, strict=True):
             ours = {name: value.detach() for name, value in named_tensors(twin).items()}
@@ -102,6 +107,11 @@ class Rehearsal:
 
     def hold_vmapped(self) -> None:
         """The plain engine's one pass over all members."""
+        phase = Phase(0, self.feed.plan.steps_per_epoch)
+        with at_step(*phase.counts()):
+            weighted_losses(self.twins()[0], part(next(self.feed.steps(self.block)), 0))
+        if phase.conditions:
+            raise Differs("what it does changes with the step")
         twins, steps = self.twins(), np.arange(STEPS)
         self._trained(twins, steps, 0, True, None)
         self.hold([named_tensors(twin) for twin in twins], steps)
@@ -121,7 +131,7 @@ class Rehearsal:
             for own in weights if self.recipe.clip else []:
                 nn.utils.clip_grad_norm_(own, self.recipe.clip or 0)
             optimizer.step()
-            states.append(pytree.tree_map(_frozen, _attributes(twins[0])))
+            states.append(python_state.snapshot(twins[0]))
         return states
 
 
@@ -129,32 +139,6 @@ def refuse_gradient_hooks(member: Module) -> None:
     """A hook such as a clamp may do nothing until long after the rehearsal."""
     if hooked := [name for name, weight in member.named_parameters() if any(gradient_hooks(weight))]:
         raise Differs(f"it would not call the gradient hooks of {listing(hooked, 3)}")
-
-
-def _attributes(member: Module) -> dict[str, Any]:
-    """What the plugin's layers keep beside their parameters, buffers and sublayers."""
-    layers = {
-        path: layer
-        for path, layer in member.named_modules(prefix="self")
-        if not type(layer).__module__.startswith("torch.")
-    }
-    return {f"{path}.{key}": x for path, layer in layers.items() for key, x in vars(layer).items() if key not in _TORCH}
-
-
-def _frozen(value: Any) -> Any:
-    if isinstance(value, Tensor | np.ndarray):
-        return torch.as_tensor(value).detach().clone() if value.dtype != object else None
-    return value if isinstance(value, bool | int | float | str) else None
-
-
-def _same(one: Any, other: Any) -> bool:
-    (ours, layout), (theirs, their_layout) = pytree.tree_flatten(one), pytree.tree_flatten(other)
-    return layout == their_layout and all(
-        isinstance(b, Tensor) and torch.equal(a.nan_to_num(), b.nan_to_num())
-        if isinstance(a, Tensor)
-        else repr(a) == repr(b)
-        for a, b in zip(ours, theirs, strict=True)
-    )
 
 
 def _agree(start: Tensor, expected: Tensor, found: Tensor) -> bool:

@@ -71,7 +71,7 @@ class Step:
         step, member = copy.copy(self), twin_of(self.member)
         step.phase = Phase(first, steps_per_epoch)
         with (
-            torch.no_grad(),
+            torch.enable_grad(),
             torch.random.fork_rng(devices=[]),
             lookups(tables_of(member, list(self._tables))) as found,
         ):

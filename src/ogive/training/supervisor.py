@@ -82,6 +82,7 @@ class Supervisor(lightning.Callback):
     def on_train_start(self, trainer: lightning.Trainer, module: lightning.LightningModule) -> None:
         if isinstance(module, Engine):
             self._loss_sum = module.loss_sum.copy_(self._loss_sum)
+            module.is_wary = self._is_wary
         if math.isnan(self._first_loss):
             self._first_loss = self._probe_loss()
         self._looked_at = self._plan.step

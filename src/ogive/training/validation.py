@@ -39,7 +39,7 @@ def held_out_losses(
             if log:
                 log(
                     {
-                        name if name.startswith("val") else f"val/{name.removeprefix('train/')}": x
+                        name if name.startswith(("val/", "val_")) else f"val/{name.removeprefix('train/')}": x
                         for name, x in logged.items()
                     }
                 )
