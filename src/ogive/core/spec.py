@@ -30,6 +30,8 @@ class Spec:
     hurdle: float | None = None  # where zeros have a chance of their own: the usual log-odds of a value above zero
     exposure: bool = False  # whether there is one; `hurdle` is then the logarithm of a rate
     censored: bool = False  # whether some targets are only lower bounds
+    zero: float = 0.0  # for forecasts: where a target of 0 lies, measured as `Windows.center` is
+    calendar: int = 0  # how many of the numeric columns, the last ones, are made from the time
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Spec":

@@ -1,0 +1,3 @@
+"""The pretrained forecaster. See docs/prior.md."""
+
+from ogive.nn.prior.network import WEIGHTS, Layers, Outlook, Prior
