@@ -19,7 +19,7 @@ from torch.nn import functional
 
 from ogive import Rows, Spec, Windows, heads
 from ogive.encoding import seasons
-from ogive.nn.prior import WEIGHTS, Layers, Prior
+from ogive.nn.prior import WEIGHTS, Layers, Network
 
 _STEPS_AHEAD = 12  # of each horizon, that are trained on
 _PANELS = 2  # in a step
@@ -54,7 +54,9 @@ def windows_of(panel: generated_series.Panel, random: np.random.Generator) -> Ex
     near, far = ((distance * part).sum(1, keepdims=True) / part.sum(1, keepdims=True) for part in (latest, seen))
     usual = np.abs(values - values.mean(1, keepdims=True)).mean(1, keepdims=True)
     borrowed = np.where(usual > 0, usual, 0.5) * np.exp(random.normal(-0.5, 0.8, (count, 1))) / steps**2
-    scale = np.maximum.reduce([near, 0.1 * far, borrowed, 1e-5 * np.abs(center)])
+    earlier = (steps == lookback) * (far == 0) * np.exp(random.normal(-4, 2.5, (count, 1)))  # from before the window
+    scale = np.maximum.reduce([near, 0.1 * far, borrowed, earlier, 1e-5 * np.abs(center)])
+    scale *= np.exp(random.normal(0.1, 0.3, (count, 1)))
     if panel.outcome == "binary":
         center, scale = 0 * center, np.ones_like(scale)
 
@@ -67,16 +69,20 @@ def windows_of(panel: generated_series.Panel, random: np.random.Generator) -> Ex
     known = torch.from_numpy(np.ascontiguousarray(panel.covariates.transpose(1, 0, 2)))
     future, unused = Rows(known, known[..., :0].long()), torch.zeros(count)
     bounds = (scaled(bound[:, None])[:, 0] for bound in (panel.lower, panel.upper))
-    windows = Windows(scaled(values).clamp(-1e3, 1e3) * observed, observed, future, future, future, *bounds, unused, unused)
+    windows = Windows(
+        scaled(values).clamp(-1e3, 1e3) * observed, observed, future, future, future, *bounds, unused, unused
+    )
     spec = Spec(lookback=lookback, seasons=panel.seasons, future=Spec(known.shape[-1]), outcome=panel.outcome)
     zero, one = scaled(0 * center), torch.from_numpy(1 / scale).float()
-    return Example(spec, windows, torch.from_numpy(ahead), scaled(outcome).clamp(-1e3, 1e3), torch.tensor(outcome), zero, one)
+    return Example(
+        spec, windows, torch.from_numpy(ahead), scaled(outcome).clamp(-1e3, 1e3), torch.tensor(outcome), zero, one
+    )
 
 
 def losses(layers: Layers, example: Example) -> tuple[Tensor, Tensor]:
     """The loss, and a score to watch. A forecast's pinball loss is in units of its own spread, so all count alike."""
     spec, windows, ahead, target, outcome, zero, one = example
-    outlook = Prior(spec, layers, ahead)(windows, zero, one)
+    outlook = Network(spec, layers, ahead)(windows, zero, one)
     if spec.outcome == "binary":
         odds = outlook.rate.clamp(0.02, 0.98).logit() + outlook.correction
         return (loss := functional.binary_cross_entropy_with_logits(odds, outcome)), loss.detach().log()

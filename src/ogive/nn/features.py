@@ -45,3 +45,9 @@ class Features(nn.Module):
 def soft_clip(values: Tensor, limit: float = 3.0) -> Tensor:
     """Close to `values` near 0, and never beyond `limit` (Holzmüller and others 2024)."""
     return values * torch.rsqrt(1 + (values / limit).square())
+
+
+def zeroed(layer: nn.Linear) -> nn.Linear:
+    for parameter in layer.parameters():
+        nn.init.zeros_(parameter)
+    return layer

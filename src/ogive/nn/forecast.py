@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from ogive.core import Rows, Spec, Windows
 from ogive.nn.analogs import Analogs, Lags
-from ogive.nn.features import Features, soft_clip
+from ogive.nn.features import Features, soft_clip, zeroed
 from ogive.nn.renamed import formerly
 from ogive.nn.steps import between, default_steps
 
@@ -44,12 +44,6 @@ _VARIANTS = (
     _Variant(1, 1, 0.2, 1, 0.3, 0.3, 0.1, 1),
     _Variant(0, 0, 0, 0, 0, 0, 0, 0.1),
 )
-
-
-def _zeroed(layer: nn.Linear) -> nn.Linear:
-    for parameter in layer.parameters():
-        nn.init.zeros_(parameter)
-    return layer
 
 
 class _AnalogWeights(nn.Module):
@@ -147,17 +141,17 @@ class _Forecast(nn.Module):
 
         departures = self.lags.spans + 6
         self._widths = [outputs, departures]
-        self.to_preference = _zeroed(nn.Linear(2 * width, self.lags.count))
+        self.to_preference = zeroed(nn.Linear(2 * width, self.lags.count))
         self.to_steps = nn.Linear(2 * width, 2 * width)
         self.ahead = nn.Parameter(torch.zeros(spec.horizon, width))
         features = self.lags.count + departures + 3 + len(_DECAYS) + self.future.width + future.numeric
         self.first, self.second = nn.Linear(features, width), nn.Linear(width, width)
-        self.last = _zeroed(nn.Linear(width, outputs + departures))
+        self.last = zeroed(nn.Linear(width, outputs + departures))
         self.step_persistence = nn.Parameter(torch.zeros(spec.horizon, departures))
-        self.persistence = _zeroed(nn.Linear(len(_DECAYS), departures))
+        self.persistence = zeroed(nn.Linear(len(_DECAYS), departures))
         self.slopes = nn.Parameter(torch.zeros(2, future.numeric))
         self.autoregression = nn.Parameter(torch.zeros(spec.horizon, self._recent))
-        self.shape = _zeroed(nn.Linear(len(_DECAYS), outputs))
+        self.shape = zeroed(nn.Linear(len(_DECAYS), outputs))
         self.widening = nn.Parameter(torch.zeros(spec.horizon, 1))
         self.spread_slopes = nn.Parameter(torch.zeros(2))
         formerly(self, flexibility="knobs", credibility="own", autoregression="line", spread_slopes="doubts")

@@ -24,6 +24,9 @@ class Module(lightning.LightningModule):
     variants: int = 1  # see `vary`
     exportable: ClassVar[bool] = True
     outcomes: ClassVar[tuple[str, ...]] = ()  # that it serves; see `outcomes_of`
+    own_link: ClassVar[bool] = (
+        False  # whether, for a discrete head, the first output is the log-odds or log-rate itself
+    )
 
     def __init__(self, spec: Spec, head: Head) -> None:
         super().__init__()
@@ -129,7 +132,9 @@ def _by_head(member: Module, inputs: Any, target: Tensor, loss: Callable[[Tensor
 def _linked(member: Module, raw: Tensor, inputs: Any, offset: Tensor | float = 0.0) -> Tensor:
     """`raw` for a discrete head, with the first output as a log-odds or a log-rate."""
     spec, (intercept, slope) = member.spec, member.spec.link
-    if spec.horizon and spec.outcome == "count":  # a forecast starts from the window's own level, in its units
+    if type(member).own_link is True:
+        first = raw[..., 0]
+    elif spec.horizon and spec.outcome == "count":  # a forecast starts from the window's own level, in its units
         center, scale = inputs.center.unsqueeze(-1), inputs.scale.unsqueeze(-1)
         softness = 0.2 * slope * scale + 0.02 * intercept
         rate = (intercept + slope * (center + scale * raw[..., 0])) / softness

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal, NamedTuple
 
 import torch
-from annotated_types import MinLen
+from annotated_types import Interval, MinLen
 from pydantic import GetPydanticSchema
 from pydantic_core import core_schema
 from torch import Tensor
@@ -54,6 +54,7 @@ class Calibration:
     shares: Annotated[Sequence[Positive], MinLen(1)] = (
         1.0,
     )  # of the members' variants in the average that this corrects
+    prior_share: Annotated[float, Interval(ge=0, le=1)] = 0.0  # of a prior, beside that average
     local: Local | None = None
     normal_tail: Literal[0, 90, 95, 99] = 0  # the percentile at which `_with_normal_tail` begins, if it does
     slope: float = 1.0  # on a log-odds or log-rate: the first number that is no quantile

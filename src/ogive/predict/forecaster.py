@@ -15,14 +15,18 @@ _CELLS_AT_ONCE = 65_536
 class Forecaster(nn.Module):
     """`forward` is a pure function of the weights and a batch, with no branch on a value.
 
-    So eager torch, the compiler and the exporter can all run the same code.
+    So eager torch, the compiler and the exporter can all run the same code. A `prior` is mixed in beside the members.
     """
 
     levels: Tensor
 
-    def __init__(self, members: Sequence[Module], calibration: Calibration | None = None) -> None:
+    def __init__(
+        self, members: Sequence[Module], calibration: Calibration | None = None, prior: Module | None = None
+    ) -> None:
         super().__init__()
         self.members = nn.ModuleList(members)
+        self.prior = prior
+        self.fold_priors: list[Module] = []  # for each member, the prior as tuned without its held-out examples
         self.calibration = calibration or Calibration.none()
         self.register_buffer("levels", grid.LEVELS.float(), persistent=False)
         self.networks, self.spec = list(members), members[0].spec  # `members`, with their type
@@ -33,7 +37,23 @@ class Forecaster(nn.Module):
 
     def forward(self, inputs: Any) -> Tensor:
         """The calibrated prediction [..., P] on the network's scale."""
-        return self.calibration(self.mixed(self.networks, inputs, self.calibration.shares))
+        mixed = self.mixed(self.networks, inputs, self.calibration.shares)
+        if self.prior is not None:
+            mixed = mixed + self.calibration.prior_share * (prediction(self.prior, inputs, self.levels) - mixed)
+        return self.calibration(mixed)
+
+    def folds(self, held_out: Tensor) -> list[tuple["Forecaster", Tensor]]:
+        """From each member's held-out examples [M, V]: those of each fold, with the part that has not seen them."""
+        places: dict[int, list[int]] = {}
+        for position, index in enumerate(held_out):
+            places.setdefault(next(at for at in (*places, position) if held_out[at].equal(index)), []).append(position)
+        found = []
+        for first, sharing in places.items():
+            prior = self.fold_priors[first] if self.fold_priors else self.prior
+            part = Forecaster([self.networks[at] for at in sharing], self.calibration, prior)
+            part.levels, part.trained_for = self.levels, self.trained_for
+            found.append((part, held_out[first]))
+        return found
 
     def mixed(self, members: Sequence[Module], inputs: Any, shares: Sequence[float] = ()) -> Tensor:
         """The members' average. Members take the `shares` in turn."""

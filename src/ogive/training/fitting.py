@@ -37,7 +37,7 @@ class Training:
     steps: int
     resumed_at: int
     seconds: float
-    loss: float
+    loss: float | None
     history: list[dict[str, float]]
     before_refit: list[Weights] | None  # the members' weights from before they saw held-out examples, if they did
     is_first_rank: bool
@@ -52,6 +52,8 @@ def fit(members: Sequence[Module], source: Source, sampler: Sampler, settings: S
         stack.enter_context(seeding.own_random_state(device))
         stack.callback(pin_recurrent_weights, members, pinned=False)
         plan = _plan(sampler, settings)
+        if not plan.end:
+            return Training("none", device, 0, 0, 0.0, None, [], None, trainer.is_global_zero, (0, 0))
         feed = Feed(source, sampler, plan, device, settings.device_bytes, (trainer.global_rank, trainer.world_size))
         saved = _saved_facts(settings)
         if sampler.batch_size < plan.accumulate * trainer.world_size:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ogive.core import OgiveError, suggestion
-from ogive.core.arguments import Count, NonNegative, Positive, Share, Whole
+from ogive.core.arguments import NonNegative, Positive, Share, Whole
 
 _OURS = ("adamw", "adam", "sgd")
 _TORCH_OPTIMIZERS = {
@@ -47,7 +47,7 @@ class Recipe:
     clip: NonNegative | None = 1.0
     schedule: Literal["cosine", "linear", "constant"] = "cosine"
     warmup: Share = 0.05
-    steps: Count = 3000
+    steps: Whole = 3000
     patience: Whole = 15
     average: Share = 0.1
     build: Any = None  # from `optim._target_`: parameters to an optimiser

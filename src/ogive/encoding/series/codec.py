@@ -73,6 +73,7 @@ class SeriesCodec(Codec):
             gap=self.gap,
             horizon=self.horizon,
             seasons=tuple(self.seasons),
+            zero=-self.scaling.center / self.scaling.scale,
         )
         if self.horizon and self.transform.kind == "count":  # from a window's scale to a rate
             return replace(self._spec_of(shape), link=(max(self.scaling.center, 1e-9), self.scaling.scale))

@@ -43,7 +43,8 @@ class Covariates:
 
     def spec(self, kind: str) -> Spec:
         spec = self.encoders[kind].spec
-        return replace(spec, numeric=spec.numeric + self.calendar.width) if kind == "future" and self.calendar else spec
+        width = self.calendar.width if kind == "future" and self.calendar else 0
+        return replace(spec, numeric=spec.numeric + width, calendar=width)
 
     def columns(self, kind: str) -> list[str]:
         return [column.name for column in self.encoders[kind].columns]

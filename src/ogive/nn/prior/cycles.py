@@ -87,7 +87,9 @@ class Cycle(nn.Module):
         earlier = factors[:, :1].expand(-1, self._whole - self._count, -1)
         fitted = (torch.cat([earlier, factors], 1) * pattern.unsqueeze(1)).flatten(1)[:, -lookback:]
         parts = torch.stack([pattern, usual[:, 0] - pattern, errors[:, -1]], 1)
-        return Pattern(fitted, parts, log_ratio(scatter, scatter.mean(1, keepdim=True) + TINY, 0.1), level[:, 0], summary)
+        return Pattern(
+            fitted, parts, log_ratio(scatter, scatter.mean(1, keepdim=True) + TINY, 0.1), level[:, 0], summary
+        )
 
     def _folded(self, values: Tensor) -> Tensor:
         length = self._count * self.period
@@ -150,7 +152,12 @@ class Cycle(nn.Module):
         noise = (powers(errors / unit.unsqueeze(1))[1] * weights).sum(1) * certainty / (1.05 - certainty) + 1e-3
         typical = noise.log().mean(1, keepdim=True)
         signal = (signal + 1e-3).log()
-        facts = [signal - noise.log(), signal - typical, signal - math.log(self.period), 4 * certainty.expand_as(signal)]
+        facts = [
+            signal - noise.log(),
+            signal - typical,
+            signal - math.log(self.period),
+            4 * certainty.expand_as(signal),
+        ]
         orders = functional.pad(self.orders, (0, 0, 0, 1), value=-1.0).expand(len(usual), -1, -1)
         hidden = judge.harmonic(torch.cat([0.4 * torch.stack(facts, -1), orders], -1)) + context
         gains = (judge.gain(functional.silu(hidden)) + 0.4 * facts[0].unsqueeze(-1)).sigmoid() * 1.1

@@ -57,7 +57,9 @@ class Regression(nn.Module):
         used, multiplies = 1.1 * (used + 1).sigmoid(), is_size * (kind + 2 * facts[:, :1]).sigmoid()
         return Effects(used * (1 - multiplies) * effects[..., 0], used * multiplies * effects[..., 1]), summary
 
-    def _fitted(self, values: Tensor, seen: Tensor, future: Rows, zero: Tensor, is_size: Tensor) -> tuple[Tensor, Tensor]:
+    def _fitted(
+        self, values: Tensor, seen: Tensor, future: Rows, zero: Tensor, is_size: Tensor
+    ) -> tuple[Tensor, Tensor]:
         span = slice(self._lookback - self._length, self._lookback)
         values, seen = values[:, span], seen[:, span]
         weights = seen.unsqueeze(-1) * self.recency
@@ -99,7 +101,9 @@ class Regression(nn.Module):
         """From the mean of the three cycles or steps before; and after a cycle, less half of the step before."""
         lag, length = self._lag, values.shape[1]
         padded, known = (functional.pad(part, (0, 0, 3 * lag, 0)) for part in (values * seen, seen))
-        before, count = (sum(part[:, back * lag : back * lag + length] for back in range(3)) for part in (padded, known))
+        before, count = (
+            sum(part[:, back * lag : back * lag + length] for back in range(3)) for part in (padded, known)
+        )
         valid = seen * torch.as_tensor(count).clamp(max=1)
         changes = (values - before / (count + TINY)) * valid
         return (changes, valid) if lag == 1 else (changes[:, 1:] - 0.5 * changes[:, :-1], valid[:, 1:] * valid[:, :-1])

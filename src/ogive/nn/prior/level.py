@@ -36,17 +36,19 @@ class Bins(nn.Module):
         self.register_buffer("members", members.float(), persistent=False)
         self.register_buffer("ages", ages[:, 0].float(), persistent=False)
 
-    def forward(self, values: Tensor, seen: Tensor, is_least: Tensor) -> Summary:
-        """`is_least` marks zeros, and values on a bound."""
+    def forward(self, values: Tensor, seen: Tensor, is_least: Tensor, guess: Tensor) -> Summary:
+        """`is_least` marks zeros, and values on a bound. `guess` [B, 1] is a usual change, if the history shows none."""
         values, seen, is_least = (part[:, -len(self.ages) :] for part in (values, seen, is_least))
         latest = mean(values, seen * (1e6 * (self.ages + 1) ** -4))
         values, steps = (values - latest) * seen, seen.sum(1, keepdim=True)
         pairs = functional.pad(seen[:, 1:] * seen[:, :-1], (1, 0))
         changes = functional.pad(values[:, 1:] - values[:, :-1], (1, 0)) * pairs
         moves, recent = changes.abs(), pairs / (1 + self.ages / 30) ** 2
-        doubt, weight = 1 / (steps + 0.1), recent.sum(1, keepdim=True)  # with few steps, the window's own scale counts
-        plain = ((moves * recent).sum(1, keepdim=True) + doubt) / (weight + doubt)
-        unit = ((moves.minimum(4 * plain) * recent).sum(1, keepdim=True) + doubt) / (weight + doubt) + 1e-3
+        doubt, weight = 1 / (steps + 0.1), recent.sum(1, keepdim=True)
+        plain = ((moves * recent).sum(1, keepdim=True) + doubt * guess) / (weight + doubt)
+        unit = ((moves.minimum(4 * plain) * recent).sum(1, keepdim=True) + doubt * guess) / (
+            weight + doubt
+        ) + 1e-3 * guess
         unit = unit.detach()
 
         stacked = torch.stack([seen, pairs, seen * self.ages, is_least * seen, values, moves], 1)

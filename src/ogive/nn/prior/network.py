@@ -1,7 +1,6 @@
 """The prior's forecast: take out the covariates' effects and the cycles, carry on what is left, and put them back."""
 
 import math
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -13,7 +12,6 @@ from ogive.nn.prior import cycles, effects, level
 from ogive.nn.prior.effects import Effects
 from ogive.nn.prior.measures import TINY, log_ratio, mean, squashed
 
-WEIGHTS = Path(__file__).with_name("weights.safetensors")
 WIDE, NARROW = 192, 64  # of the layers that see a whole window, and of those that see one step ahead
 CURVES = 14  # of the default Bernstein head
 _LEVELS, _SLOPES, _GATES = 3, 3, 7
@@ -50,12 +48,13 @@ class Outlook(NamedTuple):
 class Additions(NamedTuple):
     """What a network that fine-tunes the prior has learned from columns that the prior does not know."""
 
-    effects: Effects
+    effects: Effects | None
+    trust: Tensor  # a factor on the effects that each window's own regression finds
     window: Tensor  # [B, WIDE]
     steps: Tensor  # [B, H, NARROW]
 
 
-class Prior(nn.Module):
+class Network(nn.Module):
     """From `Windows` to an `Outlook`. `ahead` are the steps to forecast, from 0; by default the spec's."""
 
     ahead: Tensor
@@ -80,19 +79,19 @@ class Prior(nn.Module):
         is_size = ((seen * (values < zero - 1e-3 * (1 + 1e-2 * zero.abs()))).sum(1, keepdim=True) == 0).float()
         is_least = ((values - zero).abs() < 1e-3) | (values <= batch.lower.unsqueeze(1) + 1e-3)
         effect, fit = self._effects(batch, zero, is_size, learned)
-        if effect:
-            added, log_factor = (part[:, : self.spec.lookback] for part in effect)
-            values = (values + (values - zero) * ((-log_factor).exp() - 1) - added) * seen
+        values = _without(effect, values, zero) * seen
         usual = mean(values - zero, seen * self._recency(values))
 
         patterns = []
         for cycle in self.cycles:
             patterns.append(pattern := cycle(self.layers.cycles, values, seen, zero, is_size))
             values = values - pattern.fitted
-        summary = self.bins(values, seen, is_least.float())
+        least = one * (self.spec.outcome in ("count", "binary"))
+        summary = self.bins(values, seen, is_least.float(), least.clamp(min=1))
         facts = self._facts(batch, summary, patterns, zero, one, is_size)
         state = self._state(torch.cat([summary.features, *facts, fit], 1), learned)
         outlook = self._steps(state, summary, patterns, effect, zero, usual, learned)
+        outlook = outlook._replace(rate=outlook.rate + 0.3 * least / (summary.steps + 1))
         if not effect:
             return outlook
         added, log_factor = (part.index_select(1, self.spec.lookback + self.ahead) for part in effect)
@@ -110,12 +109,14 @@ class Prior(nn.Module):
     def _effects(
         self, batch: Windows, zero: Tensor, is_size: Tensor, learned: Additions | None
     ) -> tuple[Effects | None, Tensor]:
-        found, fit = None, zero.new_zeros(len(zero), effects.SUMMARY)
-        if self.regression.width:
-            found, fit = self.regression(self.layers.effects, batch.target, batch.observed, batch.future, zero, is_size)
-        if learned and learned.effects:
-            own = Effects(learned.effects.added, learned.effects.log_factor * is_size)
-            found = Effects(*(a + b for a, b in zip(found, own, strict=True))) if found else own
+        """Those that fine-tuning has learned, and then what a regression finds in the rest."""
+        known = learned and learned.effects and Effects(learned.effects.added, learned.effects.log_factor * is_size)
+        if not self.regression.width:
+            return known, zero.new_zeros(len(zero), effects.SUMMARY)
+        rest = _without(known, batch.target, zero) * batch.observed
+        found, fit = self.regression(self.layers.effects, rest, batch.observed, batch.future, zero, is_size)
+        if learned and known:
+            found = Effects(*(own + learned.trust * more for own, more in zip(known, found, strict=True)))
         return found, fit
 
     def _facts(
@@ -139,7 +140,12 @@ class Prior(nn.Module):
         is_count, is_binary = (float(self.spec.outcome == kind) for kind in ("count", "binary"))
         facts += [is_size, is_size * (0.5 * (height + 0.3).log() - 1), is_size / (1 + height)]
         facts += [2 / (1 + below), 2 / (1 + above), is_count * log_ratio(unit, one).clamp(max=3)]
-        return [*facts, torch.full_like(unit, is_count), torch.full_like(unit, is_binary), 0.5 * unit.log().clamp(-5, 2)]
+        return [
+            *facts,
+            torch.full_like(unit, is_count),
+            torch.full_like(unit, is_binary),
+            0.5 * unit.log().clamp(-5, 2),
+        ]
 
     def _state(self, features: Tensor, learned: Additions | None) -> Tensor:
         state = self.layers.entry(features)
@@ -153,7 +159,10 @@ class Prior(nn.Module):
         logits = self.layers.attention(state).unflatten(1, (-1, level.BINS))
         found = []
         for own, values, mass in zip(
-            logits.split([_LEVELS, _SLOPES], 1), (summary.levels, summary.slopes), (summary.counts, summary.spans), strict=True
+            logits.split([_LEVELS, _SLOPES], 1),
+            (summary.levels, summary.slopes),
+            (summary.counts, summary.spans),
+            strict=True,
         ):
             count = values.shape[1]
             fading = torch.arange(count, device=state.device) / 3.0 ** torch.arange(1, 4, device=state.device)[:, None]
@@ -175,7 +184,9 @@ class Prior(nn.Module):
         levels, slopes = self._estimates(state, summary)
         nothing = unit.new_zeros(len(unit), 4, len(steps))
         seasonal = [
-            torch.cat([pattern.parts, pattern.scatter.unsqueeze(1)], 1).index_select(2, self.ahead % len(pattern.scatter.T))
+            torch.cat([pattern.parts, pattern.scatter.unsqueeze(1)], 1).index_select(
+                2, self.ahead % len(pattern.scatter.T)
+            )
             for pattern in patterns
         ]
         first, second = (part.transpose(1, 2) for part in [*seasonal, nothing, nothing][:2])
@@ -208,8 +219,17 @@ class Prior(nn.Module):
         if not effect:
             return torch.zeros_like(like)
         moved, lookback = effect.added + height * effect.log_factor, self.spec.lookback
-        change = moved.index_select(1, lookback + self.ahead) - moved[:, max(lookback - 4, 0) : lookback].mean(1, keepdim=True)
+        change = moved.index_select(1, lookback + self.ahead) - moved[:, max(lookback - 4, 0) : lookback].mean(
+            1, keepdim=True
+        )
         return squashed(change.abs() / (3 * summary.unit))
+
+
+def _without(effect: Effects | None, values: Tensor, zero: Tensor) -> Tensor:
+    if not effect:
+        return values
+    added, log_factor = (part[:, : values.shape[1]] for part in effect)
+    return values + (values - zero) * ((-log_factor).exp() - 1) - added
 
 
 def _positive(values: Tensor, softness: Tensor) -> Tensor:

@@ -1,0 +1,75 @@
+"""The pretrained network with its weights, beside layers that add nothing until they are fine-tuned."""
+
+import os
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from torch import nn
+
+from ogive.core import OgiveError, Spec, Windows
+from ogive.nn.features import Features, soft_clip, zeroed
+from ogive.nn.prior.effects import Effects
+from ogive.nn.prior.network import NARROW, WIDE, Additions, Layers, Network, Outlook
+from ogive.nn.steps import between
+
+WEIGHTS = Path(os.environ.get("PRIOR_W") or Path(__file__).with_name("weights.safetensors"))
+_PACE = float(os.environ.get("PACE", 6.0))  # how much faster than the pretrained layers the new ones learn
+_HIDDEN = 32
+_LATEST = (1, 4, 16)  # steps, over which past covariates are averaged
+
+
+class Prior(nn.Module):
+    """From `Windows` to an `Outlook` for each step ahead."""
+
+    def __init__(self, spec: Spec) -> None:
+        super().__init__()
+        if not spec.horizon:
+            raise OgiveError("the prior forecasts, so it needs a data.horizon above 0. For labels, use model=dense.")
+        layers = Layers()
+        layers.load_state_dict(safetensors.torch.load(WEIGHTS.read_bytes()))
+        self.spec, self.network, self.columns = spec, Network(spec, layers), _Columns(spec)
+
+    def forward(self, batch: Windows) -> Outlook:
+        center, scale = batch.center.unsqueeze(1), batch.scale.unsqueeze(1)
+        one = 1 / (scale * self.spec.link[1]) if self.spec.outcome == "count" else torch.ones_like(scale)
+        outlook = self.network(batch, (self.spec.zero - center) / scale, one, self.columns(batch))
+        return outlook._replace(rate=outlook.rate / one)
+
+
+class _Columns(nn.Module):
+    """What the data's own columns say, learned from all its series and all their past."""
+
+    def __init__(self, spec: Spec) -> None:
+        super().__init__()
+        self._lookback, self._first, self._horizon = spec.lookback, spec.lookback + spec.gap, spec.horizon
+        future = spec.future or Spec()
+        self.static, self.past, self.future = (Features(kind or Spec(), 4) for kind in (spec.static, spec.past, future))
+        self.window = zeroed(nn.Linear(2 + self.static.width + len(_LATEST) * self.past.width, WIDE))
+        self.ahead = nn.Parameter(torch.zeros(spec.horizon, NARROW))
+        self.steps = zeroed(nn.Linear(self.future.width, NARROW)) if self.future.width else None
+        self.effects = self.trust = None
+        if self.future.width > future.calendar:
+            self.hidden = nn.Sequential(nn.Linear(self.future.width, _HIDDEN), nn.SiLU())
+            self.effects = zeroed(nn.Linear(_HIDDEN + self.future.width, 3))
+            self.trust = nn.Parameter(torch.zeros(()))
+
+    def forward(self, batch: Windows) -> Additions:
+        known = [torch.stack([soft_clip(batch.center), 0.2 * batch.scale.clamp(1e-6, 1e6).log()], 1)]
+        known.append(soft_clip(self.static(batch.static)))
+        past = soft_clip(self.past(between(batch.past, max(self._lookback - max(_LATEST), 0), self._lookback)))
+        known += [past[:, -steps:].mean(1) for steps in _LATEST]
+        window, steps = self.window(torch.cat([part for part in known if part.shape[1]], 1)), self.ahead
+        if self.steps:
+            steps = steps + self.steps(
+                soft_clip(self.future(between(batch.future, self._first, self._first + self._horizon)))
+            )
+        if self.effects is None or self.trust is None:
+            return Additions(None, batch.scale.new_ones(()), window, steps)
+        future = soft_clip(self.future(batch.future), 8.0)
+        # An effect may be of one size for the whole table, or follow each window's scale, or be a factor.
+        fixed, scaled, log_factor = (
+            _PACE * self.effects(torch.cat([self.hidden(_PACE / 3 * future), future], -1))
+        ).unbind(-1)
+        effects = Effects(fixed / batch.scale.clamp(min=0.2).unsqueeze(1) + 0.3 * scaled, soft_clip(0.2 * log_factor))
+        return Additions(effects, 2 * (-5 * _PACE * self.trust).sigmoid(), window, steps)
