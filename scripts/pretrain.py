@@ -102,7 +102,7 @@ def losses(layers: Layers, example: Example) -> tuple[Tensor, Tensor]:
     return loss, (clamped.detach().mean(1) + 1e-3).log().mean()
 
 
-def pretrain(steps: int, seed: int) -> Layers:
+def pretrain(steps: int, seed: int, output: Path) -> None:
     torch.manual_seed(seed)
     layers, stream = Layers(), examples(np.random.default_rng(seed))
     with torch.no_grad():
@@ -132,22 +132,22 @@ def pretrain(steps: int, seed: int) -> Layers:
                 schedule.step()
         else:
             print(f"step {step:,} is skipped, as its gradient is not finite")
-        if step % max(steps // 10, 1) == 0:
+        if step % max(steps // 10, 1) == 0 or step == steps:
+            safetensors.torch.save_file(layers.state_dict(), output)
             with torch.no_grad():
                 score = statistics.fmean(float(losses(layers, example)[1]) for example in checks)
             print(f"step {step:,}: log score {score:.4f}, {time.perf_counter() - start:.0f} s", flush=True)
-    return layers
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--steps", type=int, default=30_000)
+    parser.add_argument("--steps", type=int, default=20_000)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--output", type=Path, default=WEIGHTS)
     options = parser.parse_args()
     torch.set_num_threads(1)  # so that the seed repeats
     torch.set_flush_denormal(True)
-    safetensors.torch.save_file(pretrain(options.steps, options.seed).state_dict(), options.output)
+    pretrain(options.steps, options.seed, options.output)
 
 
 if __name__ == "__main__":
