@@ -12,5 +12,6 @@ seasons: null
 static: []
 past: []
 future: []
+wild: mask
 layout: long
 labels: null

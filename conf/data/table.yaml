@@ -7,6 +7,7 @@ exposure: null
 censored: null
 group: null
 copies: true
+wild: keep
 weight: null
 time: null
 hour: null

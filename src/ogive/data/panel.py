@@ -17,6 +17,7 @@ from ogive.encoding import (
     History,
     Learner,
     Panel,
+    Peers,
     Reading,
     SeriesCodec,
     SeriesExamples,
@@ -59,6 +60,7 @@ class PreparedSeries(Prepared):
         if codec:
             inherited(codec.transform, options)
             self._wide = codec.wide
+            codec = replace(codec, masks_wild=bool(codec.horizon) and options.wild == "mask")
             self.history = codec.history(self._read(source, self._options.labels), weighted=True)
             self._cut(codec.time is not None, codec.gap, codec.horizon, codec.lookback, fold)
             self.codec = replace(codec, trained_until=self._last_tick() if codec.time else None)
@@ -66,6 +68,10 @@ class PreparedSeries(Prepared):
             self.codec = self._fit(source, fold, learner)
         history, cuts, codec = self.history, self.cuts, self.codec
         arrays = codec.encode(history, cuts.edges, options.unknown, warn=is_fitted)
+        history.warn_of_wild(codec.target)
+        if codec.horizon:
+            peers = Peers.fit(history, cuts.tested, codec.encoders()["static"], arrays, codec.seasons)
+            self.codec = codec = replace(codec, peers=peers or codec.peers)
         self.source = source_of(codec, arrays)
         self._prepare_training()
         self.test = codec.scored(history, arrays, cuts.tested, cuts.end)
@@ -121,6 +127,11 @@ class PreparedSeries(Prepared):
 
         panel = Panel.of(table, series, time, None)
         history = self.history = History.of(table, panel, target, weight, (options.lower, options.upper), transform)
+        if masks_wild := bool(horizon) and options.wild == "mask":
+            history = self.history = history.tamed()
+        if history.masked and transform.kind == "positive":  # perhaps only a wild value made them span magnitudes
+            tame = infer(table.take(history.observed[panel.positions]), target, options, learner)
+            transform = tame if tame.kind == "real" else transform
         ahead = options.gap + horizon
         lookback = options.lookback or seasons.default_lookback((), ahead, int(np.diff(panel.starts).max()))
         self._cut(bool(time), options.gap, horizon, lookback, fold)
@@ -166,6 +177,7 @@ class PreparedSeries(Prepared):
             wide=self._wide,
             reading=self._reading,
             transform=transform,
+            masks_wild=masks_wild,
         )
 
     def _cut(self, timed: bool, gap: int, horizon: int, lookback: int, fold: tuple[int, int] | None) -> None:
@@ -213,7 +225,7 @@ class PreparedSeries(Prepared):
         self._held_out = sampling.held_out(history, self.codec.spec, cuts, fold=0)
         is_split = bool((cuts.held < cuts.tested).any())
         self._everything = sampling.pool(history, self.codec.spec, cuts, fold=None) if is_split else self._training
-        missing = np.flatnonzero(panel.before(end) & ~panel.before(first) & ~history.observed)
+        missing = np.flatnonzero(panel.before(end) & ~panel.before(first) & np.isnan(history.recorded))
         missing = missing[missing > 0]
         if len(missing):
             console.warn(

@@ -47,6 +47,8 @@ class PreparedTable(Prepared):
         learner: Learner = Learner(),  # noqa: B008
     ) -> None:
         self._options, self._seed, is_fitted = options, seed, codec is not None
+        if options.wild != "keep":
+            raise OgiveError("data.wild=mask is for series, whose values are judged by their history. Leave it out.")
         table = options.read(source)
         if options.target is None:
             raise OgiveError(f"data.target must name the column to predict. {table.name} has {listing(table.columns)}.")

@@ -11,6 +11,7 @@ from ogive.encoding.series.codec import SeriesCodec, SeriesExamples, name_series
 from ogive.encoding.series.history import History, overlapping_windows
 from ogive.encoding.series.options import SeriesOptions
 from ogive.encoding.series.panel import Panel
+from ogive.encoding.series.peers import Peers
 from ogive.encoding.series.scaling import WindowScale
 from ogive.encoding.series.stages import STAGES, anchor_of
 from ogive.encoding.table import TableCodec, scored_rows

@@ -13,6 +13,7 @@ from ogive.files import Table
 from ogive.system import console
 
 Arrays = dict[str, np.ndarray]
+READ_AS: dict[type, Any] = {Number: "number", Category: "text", Calendar: "time"}
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,13 @@ class Encoder:
                 if column.seen:
                     arrays.setdefault("unfamiliar", np.zeros((table.height, len(names)), bool))[:, place] = blank
         return arrays
+
+    def blanks(self, table: Table) -> np.ndarray:
+        """[rows, columns] which cells are blank."""
+        found = np.zeros((table.height, len(self.columns)), bool)
+        for place, column in enumerate(self.columns):
+            found[:, place] = table.column(table.require(column.name, "the model"), READ_AS[type(column)]).is_null()
+        return found
 
     def stand_ins(self) -> tuple[Arrays, Arrays]:
         """For `numeric` and `categorical`: the column of each slot [slots], and usual values for it [USUAL, slots].

@@ -25,6 +25,7 @@ class DataOptions:
     censored: str | None = None
     group: str | None = None
     copies: bool = False  # the config's default is true
+    wild: Literal["mask", "keep"] = "keep"  # the config's default for series is mask
     weight: str | None = None
     time: str | None = None
     hour: str | None = None

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ogive.core import Rows, Spec
+from ogive.core import OgiveError, Rows, Spec
 from ogive.data import ForecastSource, RowSource, SequenceSource, Source, source_of
 from ogive.encoding import Codec, Examples, SeriesCodec, SeriesExamples, stages
 from ogive.model.fitted import Fitted
@@ -45,6 +45,8 @@ def sample_arrays(codec: Codec, count: int) -> Arrays:
 
 def encode(examples: Examples, codec: Codec) -> Arrays:
     """The graph's inputs for these examples."""
+    if isinstance(examples, SeriesExamples) and not len(examples.index):
+        raise OgiveError(f'the exported graph needs a history, but there is no value of "{codec.target}". Use predict.')
     spec, source, index = codec.spec, source_of(codec, examples.arrays), torch.from_numpy(examples.index)
     batch: Any = source.gather(index)
     inputs = batch.inputs

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from ogive.core import OgiveError, Rows
-from ogive.data import Prepared, Sampler, Source, source_of
-from ogive.encoding import USUAL, Codec, Examples
+from ogive.data import ForecastSource, Prepared, Sampler, Source, source_of
+from ogive.encoding import USUAL, Codec, Examples, SeriesExamples
 from ogive.predict import Calibration, Forecaster, Form, Sample, chunks, folds_of, in_order, sample_of
 from ogive.scoring import Chunks, Judgement, Predictor, judge
 from ogive.system.seeding import own_random_state
@@ -19,6 +19,7 @@ from ogive.system.torch_private import pytree
 
 Calibrate = bool | Literal["overall"]  # the key of that name
 _MOST_CELLS = 60_000  # predictions that calibration looks at
+_POOLED_AT_ONCE = 2048
 
 
 class Outcome(ABC):
@@ -46,6 +47,10 @@ class Outcome(ABC):
         """[n, P] for the even mixture of [n, D, P]."""
 
     @abstractmethod
+    def resembling(self, outcomes: Tensor, weights: Tensor) -> Tensor:
+        """Values [n, P] for `form`, whose forecasts are like samples [n, S] of outcomes. Each's `weights` sum to 1."""
+
+    @abstractmethod
     def shares(self, samples: Sequence[Sample]) -> list[float]:
         """Of the variants, from their predictions of the same examples."""
 
@@ -68,7 +73,17 @@ class Outcome(ABC):
             blanks = source.tensors["unfamiliar"][index]
             if (rows := blanks.any(1)).any():
                 predicted = predicted.double().index_put((rows,), self._over_usual(predict, batch.inputs, blanks, rows))
+        if inputs is None and isinstance(source, ForecastSource) and "stand_in" in source.tensors:
+            predicted = self._over_stand_ins(predict, source, index, predicted.double())
         return self.restored(predicted, source, index, _exposure(batch))
+
+    def _over_stand_ins(self, predict: Predictor, source: ForecastSource, index: Tensor, predicted: Tensor) -> Tensor:
+        """As `_over_usual`, for windows."""
+        chosen = source.has_stand_ins(index).nonzero()[:, 0]
+        for rows in chosen.split(max(1, _POOLED_AT_ONCE // source.spec.horizon)) if len(chosen) else []:
+            each = torch.stack([in_order(predict(inputs)) for inputs in source.standing_in(index[rows])], 2)
+            predicted[rows] = self.pooled(each.double().flatten(0, 1)).unflatten(0, each.shape[:2])
+        return predicted
 
     def _over_usual(self, predict: Predictor, inputs: Rows, blanks: Tensor, rows: Tensor) -> Tensor:
         """A network has no answer for a blank that it never saw. So it is asked about the column's usual values."""
@@ -90,6 +105,10 @@ class Outcome(ABC):
             lambda index: self.values(predict, source, index), examples, min(source.chunk, at_once)
         ):
             yield rows, self.form(values)
+        if isinstance(examples, SeriesExamples) and (new := examples.newcomers):
+            for start in range(0, len(new.rows), _POOLED_AT_ONCE):
+                outcomes, weights = map(torch.from_numpy, new.sample(part := slice(start, start + _POOLED_AT_ONCE)))
+                yield new.rows[part], self.form(self.resembling(outcomes, weights / weights.sum(1, keepdim=True)))
 
     def known(self, source: Source, index: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
         """The outcomes of stored examples in their own units, their weights, and which are censored."""

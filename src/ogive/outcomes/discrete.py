@@ -50,6 +50,9 @@ class Binary(_Likelihood):
     def pooled(self, predicted: Tensor) -> Tensor:
         return predicted.sigmoid().mean(1).logit(1e-15)
 
+    def resembling(self, outcomes: Tensor, weights: Tensor) -> Tensor:
+        return (outcomes * weights).sum(1, keepdim=True).clamp(0.005, 0.995)  # no sample of peers proves more
+
     def _losses(self, predicted: Tensor, outcome: Tensor, exposure: Tensor) -> Tensor:
         return log_loss(predicted[..., 0], outcome)
 
@@ -72,6 +75,12 @@ class Count(_Likelihood):
         means, dispersions, zeros = predicted.exp().unbind(-1)
         dispersion = (means**2 * (1 + dispersions)).mean(1) / means.mean(1) ** 2 - 1
         return torch.stack([means.mean(1), dispersion.clamp(min=1e-12), zeros.mean(1)], 1).log()
+
+    def resembling(self, outcomes: Tensor, weights: Tensor) -> Tensor:
+        """With the samples' mean and variance."""
+        mean = (outcomes * weights).sum(1).clamp(min=1e-3)
+        dispersion = (((outcomes**2 * weights).sum(1) - mean) / mean**2 - 1).clamp(min=1e-3)
+        return torch.stack([mean.log(), dispersion.log(), torch.full_like(mean, NEVER)], 1)
 
     def _losses(self, predicted: Tensor, outcome: Tensor, exposure: Tensor) -> Tensor:
         return -log_mass(_exposed(predicted, exposure.unsqueeze(-1)), outcome)

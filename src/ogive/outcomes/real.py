@@ -48,6 +48,9 @@ class Real(Outcome):
     def pooled(self, predicted: Tensor) -> Tensor:
         return grid.of_mixture(predicted, torch.ones(predicted.shape[:2]))
 
+    def resembling(self, outcomes: Tensor, weights: Tensor) -> Tensor:
+        return grid.of_samples(outcomes, weights)
+
     def shares(self, samples: Sequence[Sample]) -> list[float]:
         sample = self._completed(samples[0], sum(each.knots for each in samples) / len(samples))
         return stacking.shares(

@@ -70,9 +70,14 @@ def of_sample(values: Tensor, weights: Tensor | None = None) -> Tensor:
 
 def of_mixture(knots: Tensor, shares: Tensor) -> Tensor:
     """The knots [n, K] of a mixture of D distributions [n, D, K] with `shares` [n, D]."""
-    values, order = knots.double().flatten(1).sort(1)
-    mass = (shares.unsqueeze(-1) * WIDTHS).flatten(1).gather(1, order)
+    return of_samples(knots.flatten(1), (shares.unsqueeze(-1) * WIDTHS).flatten(1))
+
+
+def of_samples(samples: Tensor, weights: Tensor) -> Tensor:
+    """The knots [n, K] of weighted samples [n, S], which end where the samples do."""
+    values, order = samples.double().sort(1)
+    mass = weights.gather(1, order)
     positions = (mass.cumsum(1) - mass / 2) / mass.sum(1, keepdim=True)
-    left = count_below(positions[:, 1:-1], LEVELS.expand(len(knots), -1))
+    left = count_below(positions[:, 1:-1], LEVELS.expand(len(values), -1))
     low, high, start, end = (part.gather(1, left + step) for part in (values, positions) for step in (0, 1))
     return low + (high - low) * ((LEVELS - start) / (end - start).clamp(min=1e-300)).clamp(0, 1)

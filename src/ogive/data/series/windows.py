@@ -1,6 +1,7 @@
 """Windows gathered from one stored copy of the series."""
 
 import math
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
@@ -8,7 +9,7 @@ from torch import Tensor
 from ogive.core import Batch, Rows, Spec, Windows
 from ogive.data.rows import hide_levels
 from ogive.data.source import Source
-from ogive.encoding import STAGES, TargetScale, anchor_of
+from ogive.encoding import STAGES, USUAL, TargetScale, anchor_of
 
 _FARTHEST = 1e3  # in a window's scales
 _CHUNK_BYTES = 16 * 2**20
@@ -87,6 +88,25 @@ class ForecastSource(SeriesSource):
             frame[:, 2] * (1 / overall.scale),
         )
         return self._batch(windows, target(ahead)[0], self._take("weight", ahead) * judged[:, -spec.horizon :], ahead)
+
+    def has_stand_ins(self, index: Tensor) -> Tensor:
+        """[B] which windows hold a blank that training never saw."""
+        return self._stand_in_rows(index).any(1)
+
+    def standing_in(self, index: Tensor) -> Iterator[Windows]:
+        """The windows' inputs, with each of the stand-ins for such blanks in turn."""
+        inputs, rows = self.gather(index).inputs, self._stand_in_rows(index)
+        for draw in range(USUAL):
+            future = {
+                kind: own.where(rows.unsqueeze(-1) == 0, self.tensors[f"stand_in_{kind}"][rows, draw].to(own.dtype))
+                for kind, own in inputs.future._asdict().items()
+                if f"stand_in_{kind}" in self.tensors
+            }
+            yield inputs._replace(future=inputs.future._replace(**future))
+
+    def _stand_in_rows(self, index: Tensor) -> Tensor:
+        spec = self.spec
+        return self._take("stand_in", self._locate(index, 1 - spec.lookback, 1 + spec.gap + spec.horizon)[1]).long()
 
     def restore(self, index: Tensor, scaled: Tensor) -> Tensor:
         frame, shape = self._take("frame", anchor_of(index)), (-1, *[1] * (scaled.dim() - 1))

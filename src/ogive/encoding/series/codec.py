@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, cast
 
 import numpy as np
 import polars as pl
@@ -18,8 +18,11 @@ from ogive.encoding.series import stages
 from ogive.encoding.series.covariates import KINDS, Covariates
 from ogive.encoding.series.frequency import Frequency
 from ogive.encoding.series.history import History, overlapping_windows, rolling_origins
+from ogive.encoding.series.newcomers import Newcomers, first_steps
 from ogive.encoding.series.panel import Panel
+from ogive.encoding.series.peers import Peers
 from ogive.encoding.series.scaling import LONGEST_WINDOW, WindowScale
+from ogive.encoding.series.stand_ins import with_stand_ins
 from ogive.encoding.series.wide import Wide
 from ogive.encoding.target import TargetScale, Transform
 from ogive.system import console
@@ -29,6 +32,7 @@ from ogive.system import console
 class SeriesExamples(Examples):
     history: History  # `history.frame(name)` is the observed target, to draw beside the forecasts
     positions: np.ndarray  # [rows] on the history's grid
+    newcomers: Newcomers | None = None  # their rows have no window: their cells are -1, and their positions 0
 
 
 @dataclass(frozen=True)
@@ -53,9 +57,13 @@ class SeriesCodec(Codec):
     wide: Wide | None
     reading: Reading
     transform: Transform = field(default_factory=Transform)
+    masks_wild: bool = False
+    peers: Peers | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.peers:
+            self.peers.check(self.covariates.encoders["static"])
         if self.lookback + self.gap + self.horizon > LONGEST_WINDOW:
             raise OgiveError(
                 f"a window may have at most {LONGEST_WINDOW:,} steps. Lower data.lookback or data.horizon."
@@ -93,13 +101,14 @@ class SeriesCodec(Codec):
         weight = table.find(self.weight) if weighted and self.weight else None
         if weighted and self.weight and not weight:
             console.warn(f'{table.name} has no column "{self.weight}", so its rows count equally in the scores.')
-        return History.of(table, panel, target, weight, (self.lower, self.upper), self.transform, strict=weighted)
+        history = History.of(table, panel, target, weight, (self.lower, self.upper), self.transform, strict=weighted)
+        return history.tamed(hindsight=not weighted) if self.masks_wild else history
 
     def encode(
         self, history: History, edges: Sequence[np.ndarray] = (), hiding: float = 0.0, warn: bool = True
     ) -> Arrays:
         """`edges` are the positions at which each series' test stretch begins, and each validation stretch."""
-        panel, weight = history.panel, history.counted.astype(np.float32)
+        panel, weight = history.panel, (history.counted & history.observed).astype(np.float32)
         start, tested = panel.starts[:-1], edges[0] if edges else panel.starts[1:]
         if history.weights is not None and len(training := history.between(start, tested)):
             weight *= history.weights / history.weights[training].mean()
@@ -134,16 +143,64 @@ class SeriesCodec(Codec):
         if not self.horizon:
             history = self.history(table, labelled=False)
             return self._examples(history, self.encode(history), history.panel.positions)
-        history = self.history(table, room=self.gap + self.horizon)
+        ahead, labelled = self.gap + self.horizon, bool(table.find(self.target)) or not self.peers
+        history = self.history(table, labelled=labelled, room=ahead)
         panel, (first, end) = history.panel, history.extent
-        if (end == first).all():
+        if not labelled and np.diff(panel.starts).max() > 2 * ahead:  # a history, whose target was left out
+            table.require(self.target, "the model's target")
+        history.warn_of_wild(self.target)
+        new, ticks, exposure = self._newcomers(history)
+        if (end == first).all() and not len(new):
             raise OgiveError(f'{table.name} has no value of "{self.target}" to forecast from. Include the history.')
-        if len(empty := np.flatnonzero(end == first)):
+        if len(empty := np.setdiff1d(np.flatnonzero(end == first), new)):
             console.warn(f'no forecast for {name_series(panel, empty)}: there is no value of "{self.target}".')
         begins = end + self.gap
         positions = (begins[end > first, None] + np.arange(self.horizon)).reshape(-1)
-        self._check_future(history, positions)
-        return self._examples(history, self.encode(history), positions, begins)
+        if len(positions):
+            self._check_future(history, positions)
+        examples = self._examples(history, self.encode(history) if len(positions) else {}, positions, begins)
+        return self._joined(examples, new, ticks, exposure) if len(new) else examples
+
+    def _newcomers(self, history: History) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The series with no history that peers can forecast, and the ticks and exposures [series, H] to do it for."""
+        panel, (first, end), stride = history.panel, history.extent, self.frequency.stride
+        new = np.flatnonzero((end == first) & bool(self.peers))
+        if not len(new):
+            return new, new, new
+        trained = None if self.trained_until is None else self.trained_until + (1 + self.gap) * stride
+        steps = first_steps(panel, panel.ticks(end[end > first] + self.gap), trained, self.horizon)
+        steps = steps[new, None] + np.arange(self.horizon)
+        exposure = np.ones(steps.shape)
+        if history.outcomes.exposure is not None:
+            at = panel.starts[new, None] + steps
+            exposure = history.outcomes.exposure[np.where(at < panel.starts[new + 1, None], at, 0)]
+        able = ~np.isnan(exposure).any(1)
+        return new[able], (panel.first_tick[new, None] + steps * stride)[able], exposure[able]
+
+    def _joined(
+        self, known: SeriesExamples, new: np.ndarray, ticks: np.ndarray, exposure: np.ndarray
+    ) -> SeriesExamples:
+        """With rows for the `new` series among those of the others."""
+        table, panel, peers = known.history.table, known.history.panel, cast(Peers, self.peers)
+        static, blanks = self.covariates.static(table, panel, warn=not len(known.index))
+        likely = peers.likely(self.encoders()["static"], {name: x[new] for name, x in static.items()}, blanks[new])
+        console.warn(
+            f'there is no value of "{self.target}" for {name_series(panel, new)}, so the forecast is a wide one, from '
+            f"the training series{' and the static columns' * bool(static)} alone. Include any history that there is."
+        )
+        series = new.repeat(self.horizon)
+        at = np.searchsorted(panel.owner[known.positions], series)
+        owner = np.insert(panel.owner[known.positions], at, series)
+        middle, stretch = (part.repeat(self.horizon) for part in likely)
+        steps = ticks.ravel() // self.frequency.stride
+        return replace(
+            known,
+            cells=np.insert(np.asarray(known.cells), at, -1),
+            positions=np.insert(known.positions, at, 0),
+            keys=panel.keys_at(owner, np.insert(panel.ticks(known.positions), at, ticks.ravel())),
+            step=np.arange(len(owner)) % self.horizon + 1,
+            newcomers=Newcomers(peers, at + np.arange(len(at)), middle, stretch, steps, exposure.ravel()),
+        )
 
     def _check_future(self, history: History, positions: np.ndarray) -> None:
         columns, table, panel = self.covariates.columns("future"), history.table, history.panel
@@ -163,12 +220,13 @@ class SeriesCodec(Codec):
             places = listing(map(panel.place, missing[:4])) + (" and others" if len(missing) > 4 else "")
             console.warn(
                 f"{len(missing):,} of {len(positions):,} steps to forecast have no row in {table.name}, so their "
-                f"future covariates are taken as missing: {places}."
+                f"future covariates are taken as blank, and their forecasts are less sure: {places}."
             )
 
     def to_score(self, table: files.Table) -> SeriesExamples:
         """Scores what comes after the training period, or everything if nothing does."""
         history = self.history(table, weighted=True)
+        history.warn_of_wild(self.target)
         panel, (first, end) = history.panel, history.extent
         begins = first
         if self.trained_until is not None:
@@ -193,7 +251,7 @@ class SeriesCodec(Codec):
             return None
         known, rows = history.outcomes[positions], history.panel.spread(np.arange(history.table.height))
         scoring: dict[str, Any] = {
-            "truth": known.values,
+            "truth": history.recorded[positions],
             "censored": known.censored,
             "exposure": known.exposure,
             "rows": rows[positions],
@@ -217,10 +275,25 @@ class SeriesCodec(Codec):
         panel, step = history.panel, None
         if self.horizon and begins is not None:
             anchors, cells, step = rolling_origins(positions, begins[panel.owner[positions]], self.gap, self.horizon)
+            arrays = self._standing_in(history, arrays, anchors)
         else:
             anchors, cells = overlapping_windows(positions, panel.starts[panel.owner[positions]], self.lookback)
         index, keys = stages.index_of(anchors, stages.ALL), panel.keys(positions)
         return SeriesExamples(arrays, index, cells, keys, step=step, history=history, positions=positions, **scoring)
+
+    def _standing_in(self, history: History, arrays: Arrays, anchors: np.ndarray) -> Arrays:
+        """With stand-ins for the unfamiliar blanks in the windows at `anchors`."""
+        panel, encoder = history.panel, self.encoders()["future"]
+        if not (encoder.columns and len(anchors)):
+            return arrays
+        # Within a history, a step with no row has no target either, and training knows those.
+        blanks = self.covariates.unfamiliar(history.table, panel, ~panel.has_row & ~panel.before(history.extent[1]))
+        if not blanks.any():
+            return arrays
+        begin = np.maximum(anchors + 1 - self.lookback, panel.starts[panel.owner[anchors]])
+        end = np.minimum(anchors + 1 + self.gap + self.horizon, panel.size)
+        windows = np.cumsum(np.bincount(begin, None, panel.size + 1) - np.bincount(end, None, panel.size + 1))
+        return with_stand_ins(arrays, encoder, panel, blanks, windows[:-1] > 0, self.seasons)
 
     def continued(self, history: History, later: files.Table) -> SeriesExamples | None:
         """Scores `later`, which carries on from the last observed targets of `history`."""
@@ -237,6 +310,7 @@ class SeriesCodec(Codec):
         first, end = whole.panel.extent(is_later)
         if ((end > first) & (whole.panel.extent(whole.panel.has_row & ~is_later)[1] > first)).any():
             raise OgiveError(f"data.test_path must come after the training data, but {later.name} goes back into it.")
+        whole.warn_of_wild(self.target, np.where(end > first, first, whole.panel.size))
         return self.scored(whole, self.encode(whole), first, end)
 
     def _needed(self, table: files.Table) -> pl.DataFrame:

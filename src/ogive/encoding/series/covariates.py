@@ -9,8 +9,8 @@ from pydantic import AfterValidator
 
 from ogive import files
 from ogive.core import OgiveError, Spec
-from ogive.encoding.columns import Calendar, Category, Number
-from ogive.encoding.encoder import Arrays, Encoder, declared_roles, resolve
+from ogive.encoding.columns import Calendar, Category
+from ogive.encoding.encoder import READ_AS, Arrays, Encoder, declared_roles, resolve
 from ogive.encoding.series.options import SeriesOptions
 from ogive.encoding.series.panel import Panel
 
@@ -50,16 +50,29 @@ class Covariates:
 
     def kinds(self, table: files.Table, kind: str) -> dict[str, Any]:
         """How to read each of the table's columns of one kind."""
-        types = {Number: "number", Category: "text", Calendar: "time"}
-        return {table.require(column.name, "the model"): types[type(column)] for column in self.encoders[kind].columns}
+        columns = self.encoders[kind].columns
+        return {table.require(column.name, "the model"): READ_AS[type(column)] for column in columns}
+
+    def static(self, table: files.Table, panel: Panel, warn: bool) -> tuple[Arrays, np.ndarray]:
+        """The static arrays, and which cells [series, columns] are blank."""
+        if not (encoder := self.encoders["static"]).columns:
+            return {}, np.zeros((panel.count, 0), bool)
+        own = _per_series(table, panel, self.kinds(table, "static"))
+        rows = encoder.encode(own, warn)
+        return {"static_numeric": rows["numeric"], "static_categorical": rows["categorical"]}, encoder.blanks(own)
+
+    def unfamiliar(self, table: files.Table, panel: Panel, rowless: np.ndarray) -> np.ndarray:
+        """[size, columns] the blanks of `future` columns that had none in training. `rowless` steps are all blank."""
+        encoder = self.encoders["future"]
+        blanks = panel.spread(encoder.blanks(table), False) | rowless[:, None]
+        return blanks & np.array([bool(column.seen and not column.seen.blanks) for column in encoder.columns], bool)
 
     def encode(self, table: files.Table, panel: Panel, hiding: float, warn: bool) -> Arrays:
         """Only those that have columns. A step with no row holds what a missing value would."""
         arrays: Arrays = {}
         for kind, encoder in self.encoders.items():
-            if kind == "static" and encoder.columns:
-                rows = encoder.encode(_per_series(table, panel, self.kinds(table, kind)), warn)
-                arrays |= {"static_numeric": rows["numeric"], "static_categorical": rows["categorical"]}
+            if kind == "static":
+                arrays |= self.static(table, panel, warn)[0]
             elif encoder.columns:
                 rows = encoder.encode(table, warn, gappy=kind == "past")  # nothing past is known of the steps ahead
                 numeric = panel.spread(rows["numeric"])

@@ -1,6 +1,6 @@
 """A table's target on the grid, and the windows that cover stretches of it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,8 +10,10 @@ from ogive import files
 from ogive.encoding.columns import refuse
 from ogive.encoding.observing import observe
 from ogive.encoding.options import weights
+from ogive.encoding.series import wild
 from ogive.encoding.series.panel import Panel
 from ogive.encoding.target import Observed, Transform
+from ogive.system import console
 
 _LARGEST = 1e30
 
@@ -23,6 +25,8 @@ class History:
     outcomes: Observed  # [size]
     values: np.ndarray  # [size] float64, for one unit of exposure; NaN where not observed
     weights: np.ndarray | None  # [size]
+    masked: dict[int, float] = field(default_factory=dict)  # by position, wild outcomes that the arrays above lack
+    doubted: tuple[int, ...] = ()  # those of them that no later value bears out
 
     @classmethod
     def of(
@@ -44,19 +48,57 @@ class History:
         rates = observed.values if observed.exposure is None else observed.values / observed.exposure
         return cls(table, panel, observed, rates, importance)
 
+    def tamed(self, hindsight: bool = False) -> "History":
+        """With wild values masked. Only with `hindsight` is the first value of a lasting jump known for real."""
+        at, is_real = wild.find(self.values, self.panel.owner)
+        chosen = ~(is_real & hindsight)
+        if len(at) and self.outcomes.exposure is not None:  # one event in a tiny exposure is a huge rate
+            chosen &= np.isin(at, wild.find(self.outcomes.values, self.panel.owner)[0])
+        if not chosen.any():
+            return self
+        at, is_real, values, amounts = at[chosen], is_real[chosen], self.values.copy(), self.outcomes.values.copy()
+        masked = dict(zip(at.tolist(), amounts[at].tolist(), strict=True))
+        values[at] = amounts[at] = np.nan
+        outcomes = replace(self.outcomes, values=amounts)
+        return replace(self, outcomes=outcomes, values=values, masked=masked, doubted=tuple(at[~is_real].tolist()))
+
+    def warn_of_wild(self, target: str, since: np.ndarray | None = None) -> None:
+        """Of those in the whole of each series, or from its position in `since`."""
+        panel = self.panel
+        if found := [at for at in self.doubted if since is None or at >= since[panel.owner[at]]]:
+            rows = {at: self.table.where(int((panel.positions == at).argmax())) for at in found[:3]}
+            places = "; ".join(f"{self.masked[at]:.10g} in {panel.place(at)} ({row})" for at, row in rows.items())
+            more = f"; and {len(found) - 3:,} more" * (len(found) > 3)
+            console.warn(
+                f'column "{target}" of {self.table.name} has what looks like a typing error, far beyond the rest of '
+                f"its series: {places}{more}. Such a value is taken as missing, except in scores. Correct it, or if it "
+                "is real, train with data.wild=keep."
+            )
+
     @cached_property
     def observed(self) -> np.ndarray:
         return ~np.isnan(self.values)
 
     @cached_property
+    def recorded(self) -> np.ndarray:
+        """[size] the outcomes as they were given, wild or not."""
+        if not self.masked:
+            return self.outcomes.values
+        values = self.outcomes.values.copy()
+        values[list(self.masked)] = list(self.masked.values())
+        return values
+
+    @cached_property
     def counted(self) -> np.ndarray:
-        """[size] the steps that count in a loss or a score."""
-        return self.observed if self.weights is None else self.observed & (self.weights > 0)
+        """[size] the steps that count in a score; and if they are observed, in a loss."""
+        given = ~np.isnan(self.recorded)
+        return given if self.weights is None else given & (self.weights > 0)
 
     @cached_property
     def extent(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each series' first observed position, and the one after its last."""
-        return self.panel.extent(self.observed)
+        """Each series' first observed position, and the one after its last, even if that is masked."""
+        first, end = self.panel.extent(self.observed)
+        return first, self.panel.extent(~np.isnan(self.recorded))[1] if self.masked else end
 
     def between(self, begins: np.ndarray, ends: np.ndarray) -> np.ndarray:
         """The positions that count, within each series' stretch."""

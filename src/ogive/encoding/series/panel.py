@@ -103,8 +103,11 @@ class Panel:
 
     def keys(self, positions: np.ndarray) -> pl.DataFrame:
         """The series id and time of each position."""
-        owner = self.owner[positions]
-        return pl.DataFrame([*(column.gather(owner) for column in self.ids), self.stamps(positions)])
+        return self.keys_at(self.owner[positions], self.ticks(positions))
+
+    def keys_at(self, series: np.ndarray, ticks: np.ndarray) -> pl.DataFrame:
+        stamps = self.frequency.stamps(ticks, self.time_type).alias(self.time)
+        return pl.DataFrame([*(column.gather(series) for column in self.ids), stamps])
 
     def name(self, series: int) -> str:
         return f'series "{"/".join(map(str, self.ids.row(int(series))))}"' if self.ids.width else "the series"

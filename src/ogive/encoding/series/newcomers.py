@@ -1,0 +1,42 @@
+"""The forecasts of series that have no history: for which times, and from what."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ogive.encoding.series.panel import Panel
+from ogive.encoding.series.peers import Peers
+
+
+@dataclass(frozen=True)
+class Newcomers:
+    """Each array has one value for each of their output rows."""
+
+    peers: Peers
+    rows: np.ndarray  # among all the output rows
+    middle: np.ndarray  # see `Peers.likely`
+    stretch: np.ndarray
+    steps: np.ndarray
+    exposure: np.ndarray
+
+    def sample(self, part: slice) -> tuple[np.ndarray, np.ndarray]:
+        """Outcomes in the target's units, and their weights: [rows, S]."""
+        values, weights = self.peers.sample(self.middle[part], self.stretch[part], self.steps[part])
+        return values * self.exposure[part, None], weights
+
+
+def first_steps(panel: Panel, others: np.ndarray, trained: int | None, horizon: int) -> np.ndarray:
+    """[series] how many steps after its first row a newcomer's forecast begins.
+
+    Rows that span one horizon are the times asked for. Otherwise it joins the `others`, whose forecasts begin at
+    those ticks, unless it starts later. Alone, it begins at the tick after training, or as near as its rows allow.
+    """
+    first, end = panel.extent(panel.has_row)
+    spare = end - first - horizon
+
+    def steps_to(tick: int) -> np.ndarray:
+        return (-((panel.first_tick - tick) // panel.frequency.stride)).clip(0)
+
+    if len(others):
+        return np.where(spare == 0, 0, steps_to(int(np.sort(others)[len(others) // 2])))
+    return np.minimum(0 if trained is None else steps_to(trained), spare.clip(0))
