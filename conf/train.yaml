@@ -20,6 +20,7 @@ engine: auto
 guard: warn
 calibrate: true
 adapt_head: true
+prior: false
 
 optim:
   lr: 0.003

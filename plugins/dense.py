@@ -10,7 +10,7 @@ _CHANNELS = 2  # that each step's covariates are projected to
 _TAPS = 32
 
 
-@ogive.register("dense", defaults=ogive.nn.SERIES_DEFAULTS)
+@ogive.register("dense", defaults=ogive.nn.SERIES_DEFAULTS | {"prior": True})
 class Dense(ogive.SeriesModule):
     def __init__(
         self,

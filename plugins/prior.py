@@ -14,7 +14,7 @@ _DEFAULTS = {
 }
 
 
-@ogive.register("prior", defaults=_DEFAULTS)
+@ogive.register("prior", defaults=_DEFAULTS, version=2)
 class Prior(ogive.SeriesModule):
     """Its quantiles are those of the Bernstein head that it was pretrained with; counts and chances follow `head`."""
 

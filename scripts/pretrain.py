@@ -102,6 +102,25 @@ def losses(layers: Layers, example: Example) -> tuple[Tensor, Tensor]:
     return loss, (clamped.detach().mean(1) + 1e-3).log().mean()
 
 
+class Muon(torch.optim.Optimizer):
+    """Orthogonalised momentum (Jordan and others 2024). torch's works in bfloat16, which many processors emulate slowly."""
+
+    @torch.no_grad()
+    def step(self) -> None:
+        (group,) = self.param_groups
+        for weight in group["params"]:
+            if weight.grad is None:
+                continue
+            momentum = self.state[weight].setdefault("momentum", torch.zeros_like(weight)).lerp_(weight.grad, 0.05)
+            update, is_tall = weight.grad.lerp(momentum, 0.95), weight.shape[0] > weight.shape[1]
+            update = (update.T if is_tall else update) / update.norm().clamp(min=1e-7)
+            for _ in range(4):
+                gram = update @ update.T
+                update = update.addmm(gram.addmm(gram, gram, beta=-4.775, alpha=2.0315), update, beta=3.4445)
+            weight.mul_(1 - group["lr"] * group["weight_decay"])
+            weight.sub_(update.T if is_tall else update, alpha=group["lr"] * 0.2 * max(weight.shape) ** 0.5)
+
+
 def pretrain(steps: int, seed: int, output: Path) -> None:
     torch.manual_seed(seed)
     layers, stream = Layers(), examples(np.random.default_rng(seed))
@@ -112,7 +131,7 @@ def pretrain(steps: int, seed: int, output: Path) -> None:
     large = [p for p in layers.parameters() if p.dim() == 2 and min(p.shape) >= 64]
     small = [p for p in layers.parameters() if p.dim() < 2 or min(p.shape) < 64]
     optimizers = [
-        torch.optim.Muon(large, lr=2e-3, weight_decay=0.03, ns_steps=4, adjust_lr_fn="match_rms_adamw"),
+        Muon(large, {"lr": 2e-3, "weight_decay": 0.03}),
         torch.optim.AdamW(small, lr=3e-3, betas=(0.9, 0.99), weight_decay=0.01, fused=True),
     ]
     schedules = [
@@ -141,7 +160,7 @@ def pretrain(steps: int, seed: int, output: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--steps", type=int, default=20_000)
+    parser.add_argument("--steps", type=int, default=14_000)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--output", type=Path, default=WEIGHTS)
     options = parser.parse_args()

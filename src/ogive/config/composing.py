@@ -161,6 +161,7 @@ def _store_plugins(store: ConfigStore, catalog: registry.Catalog) -> None:
                 section, _, name = key.partition(".")
                 if name:
                     node.setdefault(section, {})[name] = None if callable(value) else value
+            node |= {"prior": plugin.defaults["prior"]} if "prior" in plugin.defaults else {}
         store.store(plugin.name, node, group=plugin.group, package="_global_", provider="ogive")
 
 

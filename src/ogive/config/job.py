@@ -19,7 +19,7 @@ from ogive.core import OgiveError, Spec, suggestion
 from ogive.core.arguments import Count, checked, converted, parameters, plain
 from ogive.data import Prepared, PreparedSeries, PreparedTable, examples
 from ogive.encoding import Codec, DataOptions, Learner, SeriesOptions
-from ogive.heads import Discrete, Point
+from ogive.heads import Bernoulli, Bernstein, Discrete, NegBin, Point, Poisson
 from ogive.plugin import Blueprint, Module, outcomes_of, registry
 from ogive.scoring import checked_metrics
 from ogive.system import console, places, ranks
@@ -27,6 +27,7 @@ from ogive.training import Recipe, Settings
 
 FROM_A_FRAME = "???"  # data.path in the config of a run that was given a frame
 TOP_KEYS = (*GROUPS, "seed", "out", "resume", "init", "engine", "guard", "calibrate", "adapt_head", "metrics")
+TOP_KEYS += ("prior",)
 _PLANNED: tuple[str, ...] = ("max_epochs", "max_steps", "limit_train_batches", "check_val_every_n_epoch", "fallback")
 _PLANNED += ("accumulate_grad_batches",)
 _NOT_INHERITED: tuple[str, ...] = ("test", "test_path", "labels", "val", "batch_size", "device_memory_mb")
@@ -65,7 +66,7 @@ class Job:
             lambda: self.calibrate,
             self.blueprint,
             self.learner,
-            self._checked_settings,
+            self.checked_settings,
         ]
         faults = []
         for check in checks:
@@ -104,6 +105,26 @@ class Job:
             and len(self.head.cls.outcomes) > 1
         )
 
+    @property
+    def is_pretrained(self) -> bool:
+        return self.plugin.defaults.get("optim.steps") == 0
+
+    @property
+    def adds_prior(self) -> bool:
+        """Whether the prior is mixed in. It would blur a head of another shape, and cannot read unscaled windows."""
+        data, is_wanted = self.config["data"], converted(self.config.get("prior", UNSAID["prior"]), bool, "prior")
+        if is_wanted and data["kind"] != "series":
+            raise OgiveError("prior=true is for forecasts. Choose a series model, such as model=dense.")
+        suits = self.head.cls in (Bernstein, Poisson, NegBin, Bernoulli) and data.get("scale", True)
+        return (
+            is_wanted and suits and data.get("horizon") != 0 and data.get("labels") is None and not self.is_pretrained
+        )
+
+    def with_prior_alone(self) -> "Job":
+        model, optim = {"name": registry.discover().own("model", "prior")}, self.config["optim"] | {"steps": 0}
+        trainer = self.config["trainer"] | {"max_steps": None, "max_epochs": None}
+        return replace(self, config=self.config | {"model": model, "optim": optim, "trainer": trainer})
+
     def learner(self) -> Learner:
         plugin, head = self.plugin, self.head
         kinds, name = outcomes_of(plugin.cls), f"model={plugin.name}, which has a loss or quantiles of its own,"
@@ -120,7 +141,14 @@ class Job:
                 )
             if plugin.cls.loss is not Module.loss and "censored" not in parameters(plugin.cls.loss):
                 raise OgiveError(f"for data.censored, the loss of model={plugin.name} needs an argument `censored`.")
-        return Learner(name, kinds, scaled=not head.cls.own_units or issubclass(head.cls, Discrete))
+        limits = [self.config["trainer"].get(key) for key in ("max_steps", "max_epochs")]
+        trains = self.config["optim"].get("steps") != 0 or any(limits)
+        if not (trains or self.is_pretrained):
+            raise OgiveError(
+                f"optim.steps must be 1 or more, as model={plugin.name} is not pretrained. model=prior is."
+            )
+        is_scaled = not head.cls.own_units or issubclass(head.cls, Discrete)
+        return Learner(name, kinds, is_scaled, self.is_pretrained or self.adds_prior, trains)
 
     @property
     def out(self) -> Path | None:
@@ -132,7 +160,7 @@ class Job:
 
     def processes(self) -> int:
         """How many to start, when no launcher has."""
-        return strategies.processes(self._checked_settings())
+        return strategies.processes(self.checked_settings())
 
     def refuse_idle_ranks(self) -> None:
         place = ranks.from_torchrun()
@@ -211,7 +239,7 @@ class Job:
     def blueprint(self, spec: Spec | None = None, other_head: str | None = None) -> Blueprint:
         model, head = (
             self._section("model", spec),
-            {"name": registry.discover().own_head(other_head)} if other_head else dict(self.config["head"]),
+            {"name": registry.discover().own("head", other_head)} if other_head else dict(self.config["head"]),
         )
         plugins = self.plugin, registry.discover().find("head", head.pop("name"))
         del model["name"]
@@ -223,7 +251,7 @@ class Job:
         plugins[1].cls(**head)  # a head checks the rest as it is built
         return Blueprint(plugins[0].name, model, plugins[1].name, head, members)
 
-    def _checked_settings(self, spec: Spec | None = None) -> Settings:
+    def checked_settings(self, spec: Spec | None = None) -> Settings:
         optim = self._section("optim", spec)
         if optim.get("steps") is None:
             optim["steps"] = Recipe.steps if spec is None else _default_steps(spec)
@@ -251,7 +279,7 @@ class Job:
 
     def settings(self, spec: Spec, out: Path | None) -> Settings:
         """How to train, with the loggers, callbacks and strategy built. Without `out`, nothing is written."""
-        settings = self._checked_settings(spec)
+        settings = self.checked_settings(spec)
         trainer = _built(settings.trainer, "trainer") | {"callbacks": _objects(self.config.get("callbacks"))}
         trainer["callbacks"] += self.callbacks
         trainer |= strategies.arguments(self.config.get("strategy") or {}, trainer, _built)

@@ -48,6 +48,7 @@ def with_init(overrides: Sequence[str], composer: Composer) -> list[str]:
         "data": saved.data_keys,
     }
     values = {f"{section}.{key}": value for section, keys in sections.items() for key, value in keys.items()}
+    values["prior"] = saved.forecaster.prior is not None
     inherited = [f"{key}={_typed(key, value)}" for key, value in values.items() if key not in given]
     groups = [f"model={blueprint.plugin}", f"head={blueprint.head}"]
     return [*(choice for choice in groups if choice.partition("=")[0] not in given), *inherited, *overrides]

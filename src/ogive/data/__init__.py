@@ -2,7 +2,7 @@
 
 from ogive.data import examples
 from ogive.data.module import SeriesDataModule, TableDataModule, declared_by, own_data_hooks
-from ogive.data.panel import PreparedSeries
+from ogive.data.panel import PreparedSeries, TooShort
 from ogive.data.prepared import Prepared, source_of
 from ogive.data.rows import RowSource
 from ogive.data.series.windows import ForecastSource, MatrixSource, SequenceSource

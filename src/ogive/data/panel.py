@@ -39,6 +39,10 @@ from ogive.system import console
 _REFIT = 0.15  # of the steps
 
 
+class TooShort(OgiveError):
+    """There is nothing to train a network on, though a pretrained one could forecast."""
+
+
 class PreparedSeries(Prepared):
     """Takes the arguments of `PreparedTable`. `history` is the target on its grid, and `cuts` where that is split."""
 
@@ -54,7 +58,7 @@ class PreparedSeries(Prepared):
         fold: tuple[int, int] | None = None,
         learner: Learner = Learner(),  # noqa: B008
     ) -> None:
-        self._options, self._seed, is_fitted = options, seed, codec is not None
+        self._options, self._seed, self._learner, is_fitted = options, seed, learner, codec is not None
         self._tables: list[files.Table] = []
         self._reading = Reading(list(self._options.na_values), {})
         if codec:
@@ -140,6 +144,7 @@ class PreparedSeries(Prepared):
         cycles = self._seasons(longest) if horizon else ()
         if horizon and not options.lookback:
             lookback = seasons.default_lookback(cycles, ahead, longest)
+            lookback = max(lookback, seasons.PRETRAINED_LOOKBACK * learner.pretrained)
         if lookback > max(100 * longest, 10_000):
             raise OgiveError(f"data.lookback={lookback:,} is far beyond the longest series, of {longest:,} steps.")
 
@@ -149,7 +154,7 @@ class PreparedSeries(Prepared):
         if values.min() == values.max():
             console.warn(f'the target "{target}" is constant: every training step holds {values[0]:g}.')
         span = max(min(lookback, seasons.scaling_span(cycles, ahead)), 2)  # one value has no spread
-        is_scaled = options.scale and learner.scaled and transform.kind != "binary"
+        is_scaled = ((options.scale and learner.scaled) or learner.pretrained) and transform.kind != "binary"
         is_logged = is_scaled and (
             not horizon or (transform.kind == "positive" and _multiplies(values, panel.owner[known]))
         )
@@ -192,9 +197,9 @@ class PreparedSeries(Prepared):
             self.cuts = splits.in_time(history, timed, gap + horizon, options.val, test, fold)
         first, end = history.extent
         available, needed = int((self.cuts.held - first).max()), gap + horizon + 1
-        if available < needed:
+        if available < needed and self._learner.trains:
             purpose = f"{gap + horizon:,} ahead and 1 to look back on" if horizon else "with a label"
-            raise OgiveError(
+            raise TooShort(
                 f"training needs a series of at least {needed:,} steps ({purpose}). The longest in "
                 f"{history.table.name} has {int((end - first).max()):,}, of which {max(available, 0):,} are left after "
                 "validation and testing. Add history, or lower data.horizon, data.val or data.test."
@@ -217,8 +222,10 @@ class PreparedSeries(Prepared):
         history, cuts, codec = self.history, self.cuts, self.codec
         panel, (first, end) = history.panel, history.extent
         self._training = sampling.pool(history, self.codec.spec, cuts, fold=0)
+        if not (len(self._training.index) or self._learner.trains):  # one window, with no target to judge
+            self._training = splits.Pool.of(stages.index_of(end[end > first][:1] - 1, stages.ALL), np.ones(1))
         if not len(self._training.index):
-            raise OgiveError(
+            raise TooShort(
                 f"no target of {history.table.name} has another within reach of data.lookback={codec.lookback:,} and "
                 f"data.horizon={codec.horizon:,}, in steps of {codec.frequency}. Raise them, or add data."
             )
@@ -232,7 +239,8 @@ class PreparedSeries(Prepared):
                 f'{len(missing):,} of {int((end - first).sum()):,} steps have no value of "{codec.target}" and are '
                 f"masked; the first gap is in {panel.place(missing[0])}."
             )
-        if codec.horizon and len(short := np.flatnonzero(end - first < codec.lookback)):
+        is_padding_known = self._learner.pretrained or not codec.horizon
+        if not is_padding_known and len(short := np.flatnonzero(end - first < codec.lookback)):
             console.warn(
                 f"shorter than the lookback of {codec.lookback:,} steps, and so padded and masked: "
                 f"{name_series(panel, short)}."

@@ -27,6 +27,8 @@ class Learner(NamedTuple):
     name: str = "the model"  # of whichever of them suits fewer kinds
     kinds: tuple[str, ...] = ("real", "positive", "count", "binary")
     scaled: bool = True  # False for a head that gives quantiles in the target's own units
+    pretrained: bool = False  # then it reads scaled windows, and makes use of a long history or a short one
+    trains: bool = True
 
 
 def inherited(transform: Transform, options: DataOptions) -> Transform:

@@ -155,7 +155,8 @@ def _built(saved: Description, weights: bytes, name: str, metrics: dict[str, Any
     misfit = f'{name} does not fit the plugin "{saved.plugin}" as it is now'
     try:
         with Allowance(state, saved.members):
-            forecaster = Forecaster(blueprint.build(codec.spec), saved.calibration)
+            prior = blueprint.priors().build(codec.spec)[0] if saved.calibration.prior_share else None
+            forecaster = Forecaster(blueprint.build(codec.spec), saved.calibration, prior)
         forecaster.trained_for = saved.trained_for
         with torch.no_grad(), torch.random.fork_rng(devices=[]):  # some arguments fail only when the network runs
             forecaster.mixed(forecaster.networks[:1], blank_inputs(codec.spec, 2))
@@ -175,9 +176,9 @@ def _agree(saved: Any, now: Any) -> bool:
     return all(_agree(part, now[key]) for key, part in saved.items()) if isinstance(saved, dict) else bool(saved == now)
 
 
-def load_weights(forecaster: Forecaster, state: dict[str, torch.Tensor], complaint: str) -> None:
+def load_weights(network: torch.nn.Module, state: dict[str, torch.Tensor], complaint: str) -> None:
     try:
-        forecaster.load_state_dict(state)
+        network.load_state_dict(state)
     except RuntimeError as error:
         raise OgiveError(f"{complaint}: {str(error).splitlines()[-1].strip()[:200]}") from error
 

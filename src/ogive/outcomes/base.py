@@ -12,7 +12,7 @@ from torch import Tensor
 from ogive.core import OgiveError, Rows
 from ogive.data import ForecastSource, Prepared, Sampler, Source, source_of
 from ogive.encoding import USUAL, Codec, Examples, SeriesExamples
-from ogive.predict import Calibration, Forecaster, Form, Sample, chunks, folds_of, in_order, sample_of
+from ogive.predict import Calibration, Forecaster, Form, Sample, chunks, in_order, sample_of
 from ogive.scoring import Chunks, Judgement, Predictor, judge
 from ogive.system.seeding import own_random_state
 from ogive.system.torch_private import pytree
@@ -137,22 +137,27 @@ class Outcome(ABC):
                 forecaster.calibration = self.calibration(
                     sample_of(forecaster, source, [(members, seen)]), False, len(seen)
                 )
+            forecaster.calibration = replace(forecaster.calibration, prior_share=0.5 * (forecaster.prior is not None))
             return None
 
         variants = members[0].variants if len(members) >= members[0].variants else 1
-        folds = [fold for fold in folds_of(members, sampler.held_out.cpu()) if len(fold[0]) >= variants]
-        folds = [(sharing, index[:: -(-len(index) * len(folds) // most)]) for sharing, index in folds]
+        folds = [fold for fold in forecaster.folds(sampler.held_out.cpu()) if len(fold[0].networks) >= variants]
+        folds = [(part, index[:: -(-len(index) * len(folds) // most)]) for part, index in folds]
         samples = [
-            sample_of(forecaster, source, [(sharing[variant::variants], index) for sharing, index in folds])
+            sample_of(forecaster, source, [(part.networks[variant::variants], index) for part, index in folds])
             for variant in range(variants)
         ]
         shares = self.shares(samples) if variants > 1 else [1.0]
         mixed = torch.tensordot(torch.tensor(shares), torch.stack([sample.knots for sample in samples]), 1)
         index = torch.cat([index for _, index in folds])
         evidence = len(index.unique()) * data.independent / max(data.codec.spec.examples, data.independent)
-        forecaster.calibration = replace(
-            self.calibration(samples[0]._replace(knots=mixed), how, evidence), shares=shares
-        )
+        prior_share = 0.0
+        if forecaster.prior is not None:
+            prior = sample_of(forecaster, source, [([part.prior or forecaster.prior], index) for part, index in folds])
+            prior_share = self._prior_share(prior._replace(knots=mixed), prior, evidence)
+            mixed = mixed.lerp(prior.knots, prior_share)
+        calibration = self.calibration(samples[0]._replace(knots=mixed), how, evidence)
+        forecaster.calibration = replace(calibration, shares=shares, prior_share=prior_share)
 
         predicted = forecaster.calibration(mixed).reshape(
             len(index), *[-1] * bool(forecaster.spec.lookback), mixed.shape[-1]
@@ -172,6 +177,9 @@ class Outcome(ABC):
         names = ["truth", "weight", "exposure", *["censored"] * bool(self.transform.censored)]
         examples = Examples({}, index.numpy(), **{name: part.numpy() for name, part in zip(names, known, strict=False)})  # type: ignore[arg-type]
         return judge([(np.arange(len(values)), self.form(values))], examples) if len(values) else None
+
+    def _prior_share(self, members: Sample, prior: Sample, evidence: float) -> float:
+        return self.shares([members, prior])[1]
 
 
 def _exposure(batch: Any) -> Any:

@@ -100,11 +100,11 @@ def _group_of(cls: type) -> str:
     return "head" if issubclass(cls, heads.Head) else "model"
 
 
-# A user's head of one of these names came first, and keeps it. Their version tells a saved model which it has.
-_LATER_HEADS = ("normal", "student_t", "poisson", "negbin", "bernoulli")
+# A user's plugin of one of these names came first, and keeps it. Their version tells a saved model which it has.
+_LATER = {"head": ("normal", "student_t", "poisson", "negbin", "bernoulli"), "model": ("prior",), "data": ()}
 for _head in sorted(set(heads.__all__) - {"Head"}):
     _name = _head.lower().replace("studentt", "student_t")
-    register(_name, version=1 + (_name in _LATER_HEADS))(getattr(heads, _head))
+    register(_name, version=1 + (_name in _LATER["head"]))(getattr(heads, _head))
 
 
 @dataclass(frozen=True)
@@ -115,9 +115,9 @@ class Catalog:
     def names(self, group: str) -> list[str]:
         return sorted({plugin.name for plugin in self.plugins if plugin.group == group})
 
-    def own_head(self, name: str) -> str:
-        """The name under which Ogive's own head of that name is to be found here."""
-        return f"ogive_{name}" if f"ogive_{name}" in self.names("head") else name
+    def own(self, group: str, name: str) -> str:
+        """The name under which Ogive's own plugin of that name is to be found here."""
+        return f"ogive_{name}" if f"ogive_{name}" in self.names(group) else name
 
     def clash(self, group: str, name: str) -> str | None:
         origins = [plugin.origin for plugin in self.plugins if (plugin.group, plugin.name) == (group, name)]
@@ -130,7 +130,7 @@ class Catalog:
         return [*self.failures, *filter(None, clashes)]
 
     def find(self, group: str, name: str) -> Plugin:
-        if group == "head" and name not in self.names(group):
+        if name not in self.names(group) and name.removeprefix("ogive_") in _LATER[group]:
             name = name.removeprefix("ogive_")
         if clash := self.clash(group, name):
             raise OgiveError(clash)
@@ -175,16 +175,19 @@ def discover() -> Catalog:
         for (module, *key), plugin in _defined.items()
         if module in in_scope or not module.startswith(_LOOSE)
     }
-    taken = [plugin.name for plugin in found.values() if plugin.group == "head"]
+    taken = {(plugin.group, plugin.name) for plugin in found.values() if not _is_later(plugin)}
     plugins = [
-        replace(plugin, name=f"ogive_{plugin.name}") if _is_later(plugin) and taken.count(plugin.name) > 1 else plugin
+        replace(plugin, name=f"ogive_{plugin.name}")
+        if _is_later(plugin) and (plugin.group, plugin.name) in taken
+        else plugin
         for plugin in found.values()
     ]
     return Catalog(plugins, failures)
 
 
 def _is_later(plugin: Plugin) -> bool:
-    return plugin.name in _LATER_HEADS and plugin.cls.__module__.startswith("ogive.heads")
+    is_ours = plugin.cls.__module__.startswith("ogive.heads") or Path(plugin.origin).parent == places.shipped("plugins")
+    return is_ours and plugin.name in _LATER[plugin.group] and plugin.version > 1
 
 
 def _source(path: Path) -> bytes:

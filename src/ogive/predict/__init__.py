@@ -6,4 +6,4 @@ from ogive.predict.distribution import Distribution, valid_levels
 from ogive.predict.forecaster import Forecaster
 from ogive.predict.forms import Counts, Form, Knots, Rounded, WithZeros, YesNo
 from ogive.predict.local import Local
-from ogive.predict.passes import chunks, folds_of, in_order, sample_of
+from ogive.predict.passes import chunks, in_order, sample_of

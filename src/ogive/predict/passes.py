@@ -36,18 +36,6 @@ def chunks(predict: Callable[[Tensor], Tensor], examples: Examples, size: int) -
             show(count + 1)
 
 
-def folds_of(members: Sequence[Module], held_out: Tensor) -> list[Fold]:
-    """From each member's held-out examples [M, V]."""
-    folds: list[Fold] = []
-    for member, index in zip(members, held_out, strict=True):
-        known = next((sharing for sharing, other in folds if torch.equal(other, index)), None)
-        if known is None:
-            folds.append(([member], index))
-        else:
-            known.append(member)
-    return folds
-
-
 @torch.no_grad()
 def sample_of(forecaster: Forecaster, source: Source, folds: Sequence[Fold]) -> Sample:
     """Each fold's examples as its members predict them, before calibration."""

@@ -11,7 +11,7 @@ import ogive
 from ogive.data import MatrixSource, Prepared, Sampler
 from ogive.encoding import Examples, stages
 from ogive.model import Fitted, Trial, insight
-from ogive.predict import Distribution, Forecaster, Form, folds_of
+from ogive.predict import Distribution, Forecaster, Form
 from ogive.report.facts import FAN_LEVELS, EmbeddingMap, Facts, Fan, Importance, Outcomes
 from ogive.report.page import page
 from ogive.scoring import Judgement, judge, trust
@@ -109,9 +109,8 @@ def _trials(model: Fitted, data: Prepared, sampler: Sampler) -> list[Trial]:
     held_out = sampler.held_out.cpu()
     if not held_out.numel():
         return [_own_trial(forecaster, model, data, _training_examples(sampler, most), most)]
-    folds = folds_of(forecaster.networks, held_out)
-    judged = [(Forecaster(members, forecaster.calibration).to(forecaster.levels.device), at) for members, at in folds]
-    return [_own_trial(own, model, data, index, -(-most // len(folds))) for own, index in judged]
+    folds = forecaster.folds(held_out)
+    return [_own_trial(own, model, data, index, -(-most // len(folds))) for own, index in folds]
 
 
 def _training_examples(sampler: Sampler, count: int) -> Tensor:
@@ -222,6 +221,7 @@ def _settings(model: Fitted, training: Training, sampler: Sampler) -> dict[str, 
         "Model": with_arguments(blueprint.plugin, blueprint.arguments),
         "Head": with_arguments(blueprint.head, blueprint.head_arguments),
         "Members": f"{blueprint.members}, of {parameters:,} weights each",
+        **({"Prior": f"{share:.0%} of the forecast"} if (share := model.forecaster.calibration.prior_share) else {}),
         "Training": f"{training.steps:,} steps of {sampler.batch_size:,} in {training.seconds:.1f} s",
         "Device": f"{training.device}, on the {training.engine} engine",
         "Versions": f"Ogive {ogive.__version__}, torch {torch.__version__}",

@@ -7,7 +7,7 @@ from typing import Any
 
 from ogive import files
 from ogive.config.job import Job
-from ogive.data import Prepared, Sampler
+from ogive.data import Prepared, Sampler, TooShort
 from ogive.model import Fitted, store
 from ogive.outcomes import better_head
 from ogive.plugin import Blueprint, registry
@@ -15,6 +15,7 @@ from ogive.predict import Forecaster
 from ogive.report import write_report
 from ogive.run import folder, folds, kept
 from ogive.run.assessment import assess, assess_by
+from ogive.run.prior import add_prior
 from ogive.run.tracking import Tracking
 from ogive.system import console, places, ranks
 from ogive.training import Training, fit, using_weights
@@ -32,7 +33,7 @@ def _run(job: Job, fold: tuple[int, int] | None, tracking: Tracking) -> Fitted |
         registry.discover().warn()
         own_metrics, job = job.own_metrics(), job.resolved()
         start = store.load(places.named(config["init"])) if config.get("init") else None
-        data, blueprint = prepared(job, start, fold)
+        job, data, blueprint = prepared(job, start, fold)
         _describe(data, blueprint)
 
         members, settings = blueprint.build(data.codec.spec, job.seed), job.settings(data.codec.spec, out)
@@ -44,9 +45,8 @@ def _run(job: Job, fold: tuple[int, int] | None, tracking: Tracking) -> Fitted |
         sampler = data.sampler(len(members), members[0].variants, size)
         settings = replace(settings, score=partial(_held_out_crps, model, data, sampler))
         if start:
-            store.load_weights(
-                model.forecaster, start.forecaster.state_dict(), "init needs the saved model's own shape"
-            )
+            weights = start.forecaster.members.state_dict()
+            store.load_weights(model.forecaster.members, weights, "init needs the saved model's own shape")
 
         tracking.begin(job, blueprint, settings)
         ranks.agreed(None)  # a rank that could not get this far must not leave the others waiting
@@ -57,6 +57,8 @@ def _run(job: Job, fold: tuple[int, int] | None, tracking: Tracking) -> Fitted |
             return None
 
         model.forecaster.to(training.device).trained_for = training.counts
+        if job.adds_prior and data.codec.spec.horizon:
+            add_prior(model, data, sampler, settings, training.steps, start)
         with using_weights(members, training.before_refit):
             held_out = model.outcome.calibrate(model.forecaster, data, sampler, job.calibrate)
         model.metrics = assess(model, data, held_out) | assess_by(own_metrics, model, data) | _facts(training)
@@ -78,13 +80,19 @@ def _held_out_crps(model: Fitted, data: Prepared, sampler: Sampler, counts: tupl
     return judged.scores["crps"] if judged else math.nan
 
 
-def prepared(job: Job, start: Fitted | None, fold: tuple[int, int] | None) -> tuple[Prepared, Blueprint]:
-    """The data, and the network with the head that its outcome asks for."""
-    data = job.data(start.codec if start else None, fold)
+def prepared(job: Job, start: Fitted | None, fold: tuple[int, int] | None) -> tuple[Job, Prepared, Blueprint]:
+    """The job as far as the data allows it, the data, and the network with the head that its outcome asks for."""
+    try:
+        data = job.data(start.codec if start else None, fold)
+    except TooShort:
+        if start or not job.adds_prior:
+            raise
+        console.warn(f"there is too little history to train model={job.plugin.name}, so the forecast is the prior's.")
+        return prepared(job.with_prior_alone(), start, fold)
     spec = data.codec.spec
     blueprint = job.blueprint(spec, better_head(job.head.cls, data) if job.adapts_head else None)
     if spec.outcome == "real" or start or job.config["data"].get("outcome") != "auto" or blueprint.serves(spec):
-        return data, blueprint
+        return job, data, blueprint
     console.note(f"model={blueprint.plugin} does not follow head.width, so the target is taken as a real number.")
     return prepared(replace(job, config=job.config | {"data": job.config["data"] | {"outcome": "real"}}), start, fold)
 

@@ -18,18 +18,19 @@ from ogive.predict import Forecaster
 from ogive.run import command, kept, pipeline
 from ogive.run import folder as folders
 from ogive.run.assessment import assess
+from ogive.run.prior import add_prior
 from ogive.system import console, places
 from ogive.training import checkpoints, using_weights
 
 _Path = str | os.PathLike[str]
-_OF_THE_MODEL = ("model", "head", "data", "optim", "seed", "init", "calibrate", "adapt_head")  # no `_target_` is built
+_OF_THE_MODEL = ("model", "head", "data", "optim", "seed", "init", "calibrate", "adapt_head", "prior")  # no _target_
 
 
 def from_checkpoint(path: Path, named: _Path | None, frame: Any) -> Fitted:
     checkpoint, run = _read(path), _run_of(path, named)
     job, facts = _job(run, frame), checkpoint["ogive"]
     start = store.load(places.named(job.config["init"])) if job.config.get("init") else None
-    data, blueprint = pipeline.prepared(job, start, command.fold_of(run))
+    job, data, blueprint = pipeline.prepared(job, start, command.fold_of(run))
     if data.fingerprint() != facts["data"]:
         raise OgiveError(f"{path} was trained on other data than {run} has now. Give the original as data=.")
 
@@ -48,6 +49,8 @@ def from_checkpoint(path: Path, named: _Path | None, frame: Any) -> Fitted:
 
     sampler = data.sampler(len(members), members[0].variants)
     model.forecaster.trained_for = facts.get("last", (0, 0))
+    if job.adds_prior and data.codec.spec.horizon:
+        add_prior(model, data, sampler, job.checked_settings(), facts["step"], start)
     is_refitted = not validated and facts["step"] > (facts["main_ended"] or facts["step"])
     with using_weights(members, checkpoint["callbacks"]["Supervisor"]["best"] if is_refitted else None):
         held_out = model.outcome.calibrate(model.forecaster, data, sampler, job.calibrate)

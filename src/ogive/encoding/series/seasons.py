@@ -8,6 +8,7 @@ _LATEST = 20_000  # steps of each series in which cycles are looked for
 _LONGEST_LOOKBACK = 3_000
 _LONGEST_SEQUENCE = 256
 _CYCLES_SEEN = 6
+PRETRAINED_LOOKBACK = 128  # at least
 
 
 def detect(values: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> tuple[int, ...]:
