@@ -22,6 +22,7 @@ from ogive.plugin import registry
 
 LEVELS = np.arange(1, 20) / 20
 NAMES = [f"q{level}" for level in LEVELS]
+PUBLISHED = ("tirex", "chronos2"), ("ets", "theta", "arima")
 
 
 def forecast(model: ogive.Model, train: pl.DataFrame, test: pl.DataFrame, keys: dict[str, Any]) -> pl.DataFrame:
@@ -43,12 +44,12 @@ def forecast(model: ogive.Model, train: pl.DataFrame, test: pl.DataFrame, keys: 
     return pl.concat(parts)
 
 
-def measure(truth: np.ndarray, quantiles: np.ndarray) -> tuple[float, float]:
-    """Twice the mean pinball loss, and the 90% coverage with ties spread evenly over the bins that they bound."""
+def measure(truth: np.ndarray, quantiles: np.ndarray, levels: np.ndarray = LEVELS) -> tuple[float, float]:
+    """Twice the mean pinball loss, and the outermost levels' coverage, with ties spread over the bins they bound."""
     error = truth[:, None] - quantiles
-    score = 2 * np.maximum(LEVELS * error, (LEVELS - 1) * error).mean()
-    first, last = (error > 0).sum(1), (error >= 0).sum(1)  # of the 20 bins
-    inside = np.minimum(last, 18) - np.maximum(first, 1) + 1
+    score = 2 * np.maximum(levels * error, (levels - 1) * error).mean()
+    first, last = (error > 0).sum(1), (error >= 0).sum(1)  # bins
+    inside = np.minimum(last, len(levels) - 1) - np.maximum(first, 1) + 1
     return float(score), float((inside.clip(0) / (last - first + 1)).mean())
 
 
@@ -129,6 +130,50 @@ def run(folder: Path, task: dict[str, Any], name: str, overrides: list[str]) -> 
     return {"score": score, "ratio": score / best, "coverage": coverage, "seconds": seconds, "more": more}
 
 
+def published(folder: Path, task: dict[str, Any], name: str, overrides: list[str]) -> dict[str, float]:
+    """The leaderboards' protocol: the last `windows` horizons of each series are forecast in turn, with no refit."""
+    keys, tenths = task["data"], LEVELS[1::2]
+    ids, target = [keys["series"], keys["time"]], keys["target"]
+    rows = pl.read_parquet(folder / "data.parquet").sort(ids)
+    window = task["windows"] - 1 - ((pl.len() - 1 - pl.int_range(pl.len(), dtype=pl.Int64)) // keys["horizon"])
+    window = rows.select(window.over(keys["series"])).to_series()
+    start = _cpu_seconds()
+    model = ogive.fit(rows.filter(window < 0), model=name, test=0, overrides=overrides, **keys)
+    seconds, sums = _cpu_seconds() - start, []
+    for number in range(task["windows"]):
+        known = rows.with_columns(pl.when(window < number).then(target)).filter(window <= number)
+        forecasts = model.predict(known, tenths.tolist()).cast({key: rows.schema[key] for key in ids})
+        scored = rows.filter(window == number).drop_nulls(target).join(forecasts, on=ids, how="left")
+        truth = scored[target].to_numpy()
+        score, coverage = measure(truth, scored.select(NAMES[1::2]).to_numpy(), tenths)
+        sums.append([score * len(truth), np.abs(truth).sum(), coverage * len(truth), len(truth)])
+    loss, size, covered, count = np.array(sums).T
+    score = (loss / size).mean() if task["by_window"] else loss.sum() / size.sum()
+    return {"score": score, "coverage": covered.sum() / count.sum(), "seconds": seconds}
+
+
+def leaderboard(tasks: dict[Path, dict[str, Any]], name: str, overrides: list[str]) -> None:
+    print(
+        f"\n| `{name}` | score | pretrained | ratio | statistical | ratio | 80% coverage | CPU s |\n|---|{'--:|' * 7}"
+    )
+    found = []
+    for folder, task in tasks.items():
+        result = published(folder, task, name, overrides)
+        best = [min(task["published"].get(peer, np.inf) for peer in peers) for peers in PUBLISHED]
+        found.append([*(result["score"] / peer for peer in best), abs(result["coverage"] - 0.8)])
+        peers = " | ".join(f"{peer:.4g} | {result['score'] / peer:.3f}" for peer in best)
+        print(
+            "| `{}` | {score:.4g} | {} | {coverage:.3f} | {seconds:.0f} |".format(folder.name, peers, **result),
+            flush=True,
+        )
+    pretrained, statistical, misses = zip(*found, strict=True)
+    print(
+        f"\n{name}: {statistics.geometric_mean(pretrained):.3f} of the pretrained, "
+        f"{statistics.geometric_mean(statistical):.3f} of the statistical and {max(statistical):.3f} at worst, "
+        f"mean coverage error {statistics.fmean(misses):.3f}"
+    )
+
+
 def _cpu_seconds() -> float:
     """Of all threads, and of the compiler."""
     times = os.times()
@@ -160,7 +205,11 @@ def main() -> None:
 
     for name in options.models:
         kind = registry.discover().find("model", name).cls.kind
-        chosen = {folder: task for folder, task in tasks.items() if (task["kind"] == "series") == (kind == "series")}
+        chosen = {
+            at: task for at, task in tasks.items() if (task.get("kind", "series") == "series") == (kind == "series")
+        }
+        if listed := {folder: chosen.pop(folder) for folder in list(chosen) if "published" in chosen[folder]}:
+            leaderboard(listed, name, options.set)
         if not chosen:
             continue
         print(f"\n| `{name}` | score | best peer | ratio | coverage | CPU s | |\n|---|--:|---|--:|--:|--:|---|")

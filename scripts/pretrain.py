@@ -103,7 +103,7 @@ def losses(layers: Layers, example: Example) -> tuple[Tensor, Tensor]:
 
 
 class Muon(torch.optim.Optimizer):
-    """Orthogonalised momentum (Jordan and others 2024). torch's works in bfloat16, which many processors emulate slowly."""
+    """Orthogonalised momentum (Jordan and others 2024). torch's is in bfloat16, which is slow on many CPUs."""
 
     @torch.no_grad()
     def step(self) -> None:

@@ -144,9 +144,7 @@ class Job:
         limits = [self.config["trainer"].get(key) for key in ("max_steps", "max_epochs")]
         trains = self.config["optim"].get("steps") != 0 or any(limits)
         if not (trains or self.is_pretrained):
-            raise OgiveError(
-                f"optim.steps must be 1 or more, as model={plugin.name} is not pretrained. model=prior is."
-            )
+            raise OgiveError(f"optim.steps must be 1 or more, as model={plugin.name} is not pretrained.")
         is_scaled = not head.cls.own_units or issubclass(head.cls, Discrete)
         return Learner(name, kinds, is_scaled, self.is_pretrained or self.adds_prior, trains)
 

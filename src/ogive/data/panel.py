@@ -214,9 +214,21 @@ class PreparedSeries(Prepared):
         history = self.history
         if self._options.seasons is not None:
             return tuple(sorted(set(self._options.seasons) - {1}))
-        if history.panel.time_type.is_temporal():
-            return seasons.usable(history.panel.frequency.seasons(), longest)
-        return seasons.detect(history.values, history.extent[0], self.cuts.tested)
+        if not history.panel.time_type.is_temporal():
+            return seasons.detect(history.values, history.extent[0], self.cuts.tested)
+        named = history.panel.frequency.seasons()
+        kept = seasons.usable(named, longest)
+        for cycle in named[len(kept) :]:
+            if 2 * cycle <= longest and seasons.shows(
+                history.values, history.panel.owner, cycle, max(kept, default=cycle // 3)
+            ):
+                keys = ",".join(map(str, (*kept, cycle)))
+                console.warn(
+                    f"the series repeat every {cycle:,} steps, but a cycle so long is left out, as it slows training. "
+                    f"Use it with data.seasons=[{keys}], which is quick with model=prior, or take a longer step."
+                )
+                break
+        return kept
 
     def _prepare_training(self) -> None:
         history, cuts, codec = self.history, self.cuts, self.codec

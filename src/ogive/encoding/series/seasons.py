@@ -64,6 +64,16 @@ def usable(seasons: tuple[int, ...], longest: int) -> tuple[int, ...]:
     return tuple(season for season in seasons if 2 * season <= longest and season <= _LONGEST_CYCLE)
 
 
+def shows(values: np.ndarray, owner: np.ndarray, cycle: int, shorter: int) -> bool:
+    """Whether values are clearly more like those a `cycle` earlier than like those a `shorter` one to either side."""
+
+    def change(lag: int) -> float:
+        changes = np.abs(values[lag:] - values[:-lag])[owner[lag:] == owner[:-lag]]
+        return float(changes[~np.isnan(changes)].mean()) if np.isfinite(changes).any() else np.nan
+
+    return change(cycle) < 0.95 * min(change(cycle - shorter), change(cycle + shorter))
+
+
 def default_lookback(seasons: tuple[int, ...], ahead: int, longest: int) -> int:
     """Several of the longest cycle and of the distance `ahead`, but little more than the longest series has."""
     if not ahead:

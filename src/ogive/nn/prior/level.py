@@ -37,7 +37,7 @@ class Bins(nn.Module):
         self.register_buffer("ages", ages[:, 0].float(), persistent=False)
 
     def forward(self, values: Tensor, seen: Tensor, is_least: Tensor, guess: Tensor) -> Summary:
-        """`is_least` marks zeros, and values on a bound. `guess` [B, 1] is a usual change, if the history shows none."""
+        """`is_least` marks zeros, and values on a bound. `guess` [B, 1] is a usual change, if none shows."""
         values, seen, is_least = (part[:, -len(self.ages) :] for part in (values, seen, is_least))
         latest = mean(values, seen * (1e6 * (self.ages + 1) ** -4))
         values, steps = (values - latest) * seen, seen.sum(1, keepdim=True)

@@ -74,7 +74,7 @@ class Network(nn.Module):
         self.register_buffer("distances", torch.stack(distances, 1), persistent=False)
 
     def forward(self, batch: Windows, zero: Tensor, one: Tensor, learned: Additions | None = None) -> Outlook:
-        """`zero` and `one` [B, 1] are where the target's 0 lies on each window's scale, and the size of a count of 1."""
+        """`zero` and `one` [B, 1] are the target's 0 on each window's scale, and the size of a count of 1."""
         values, seen = batch.target, batch.observed
         is_size = ((seen * (values < zero - 1e-3 * (1 + 1e-2 * zero.abs()))).sum(1, keepdim=True) == 0).float()
         is_least = ((values - zero).abs() < 1e-3) | (values <= batch.lower.unsqueeze(1) + 1e-3)
