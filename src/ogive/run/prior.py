@@ -43,7 +43,7 @@ def add_prior(
 
 
 def _steps(examples: int) -> int:
-    return 400
+    return min(round(3 * examples**0.5), 400)
 
 
 def _quiet(settings: Settings, steps: int) -> Settings:
@@ -55,6 +55,7 @@ def _quiet(settings: Settings, steps: int) -> Settings:
     engine = "plain" if settings.engine == "plain" else "auto"
     return Settings(
         recipe=recipe,
+        limit_train_batches=max(steps // 8, 1),
         seed=settings.seed,
         engine=engine,
         guard="off",
