@@ -122,7 +122,7 @@ def test_fine_tuning_learns_what_no_prior_could_know():
     frame = pl.DataFrame({"t": days, "hint": signal[1:], "y": 10 + signal[:-1] + 0.2 * random.normal(size=400)})
     untrained, tuned = (
         quick(frame, "prior", "optim.lr=0.002", steps=steps, members=1, time="t", lookback=32, test=0.25).metrics
-        for steps in (0, 200)
+        for steps in (0, 300)
     )
     assert tuned["test/crps"] < 0.6 * untrained["test/crps"]
 

@@ -143,8 +143,7 @@ class PreparedSeries(Prepared):
         longest = int((self.cuts.tested - first).max())
         cycles = self._seasons(longest) if horizon else ()
         if horizon and not options.lookback:
-            lookback = seasons.default_lookback(cycles, ahead, longest)
-            lookback = max(lookback, seasons.PRETRAINED_LOOKBACK * learner.pretrained)
+            lookback = seasons.default_lookback(cycles, ahead, longest, learner.pretrained)
         if lookback > max(100 * longest, 10_000):
             raise OgiveError(f"data.lookback={lookback:,} is far beyond the longest series, of {longest:,} steps.")
 

@@ -12,7 +12,8 @@ from torch import Tensor
 from ogive.core import OgiveError, Rows
 from ogive.data import ForecastSource, Prepared, Sampler, Source, source_of
 from ogive.encoding import USUAL, Codec, Examples, SeriesExamples
-from ogive.predict import Calibration, Forecaster, Form, Sample, chunks, in_order, sample_of
+from ogive.nn import Prior
+from ogive.predict import Calibration, Forecaster, Form, Sample, chunks, in_order, sample_of, stacking
 from ogive.scoring import Chunks, Judgement, Predictor, judge
 from ogive.system.seeding import own_random_state
 from ogive.system.torch_private import pytree
@@ -51,12 +52,12 @@ class Outcome(ABC):
         """Values [n, P] for `form`, whose forecasts are like samples [n, S] of outcomes. Each's `weights` sum to 1."""
 
     @abstractmethod
-    def shares(self, samples: Sequence[Sample]) -> list[float]:
-        """Of the variants, from their predictions of the same examples."""
+    def contest(self, samples: Sequence[Sample]) -> stacking.Contest:
+        """How to judge a mix of these predictions of the same examples."""
 
     @abstractmethod
-    def calibration(self, sample: Sample, how: Calibrate, evidence: float) -> Calibration:
-        """From predictions of held-out examples, which are worth `evidence` independent ones."""
+    def calibration(self, sample: Sample, how: Calibrate, evidence: float, pretrained: float = 0) -> Calibration:
+        """From held-out predictions that are worth `evidence` independent ones, and are in that share the prior's."""
 
     @abstractmethod
     def baselines(self, data: Prepared, test: Examples) -> Iterator[Chunks]: ...
@@ -147,16 +148,18 @@ class Outcome(ABC):
             sample_of(forecaster, source, [(part.networks[variant::variants], index) for part, index in folds])
             for variant in range(variants)
         ]
-        shares = self.shares(samples) if variants > 1 else [1.0]
+        shares = stacking.shares(*self.contest(samples)) if variants > 1 else [1.0]
         mixed = torch.tensordot(torch.tensor(shares), torch.stack([sample.knots for sample in samples]), 1)
         index = torch.cat([index for _, index in folds])
         evidence = len(index.unique()) * data.independent / max(data.codec.spec.examples, data.independent)
         prior_share = 0.0
         if forecaster.prior is not None:
             prior = sample_of(forecaster, source, [([part.prior or forecaster.prior], index) for part, index in folds])
-            prior_share = self._prior_share(prior._replace(knots=mixed), prior, evidence)
-            mixed = mixed.lerp(prior.knots, prior_share)
-        calibration = self.calibration(samples[0]._replace(knots=mixed), how, evidence)
+            contest = self.contest([prior._replace(knots=mixed), prior])
+            prior_share = stacking.prior_share(*contest, data.codec.spec.examples)
+            mixed = stacking.blended(mixed, prior.knots, prior_share)
+        pretrained = 1.0 if any(isinstance(layer, Prior) for layer in members[0].modules()) else prior_share
+        calibration = self.calibration(samples[0]._replace(knots=mixed), how, evidence, pretrained)
         forecaster.calibration = replace(calibration, shares=shares, prior_share=prior_share)
 
         predicted = forecaster.calibration(mixed).reshape(
@@ -177,9 +180,6 @@ class Outcome(ABC):
         names = ["truth", "weight", "exposure", *["censored"] * bool(self.transform.censored)]
         examples = Examples({}, index.numpy(), **{name: part.numpy() for name, part in zip(names, known, strict=False)})  # type: ignore[arg-type]
         return judge([(np.arange(len(values)), self.form(values))], examples) if len(values) else None
-
-    def _prior_share(self, members: Sample, prior: Sample, evidence: float) -> float:
-        return self.shares([members, prior])[1]
 
 
 def _exposure(batch: Any) -> Any:

@@ -26,10 +26,10 @@ class _Likelihood(Outcome):
         outcome, exposure, _ = sample.marks.to(predicted.dtype).unbind(-1)
         return (self._losses(predicted.view_as(sample.knots), outcome, exposure) * sample.weight).sum()
 
-    def shares(self, samples: Sequence[Sample]) -> list[float]:
-        return stacking.shares([each.knots for each in samples], lambda mixed: self._loss(mixed.double(), samples[0]))
+    def contest(self, samples: Sequence[Sample]) -> stacking.Contest:
+        return ([each.knots for each in samples], lambda mixed: self._loss(mixed.double(), samples[0]))
 
-    def calibration(self, sample: Sample, how: Calibrate, evidence: float) -> Calibration:
+    def calibration(self, sample: Sample, how: Calibrate, evidence: float, pretrained: float = 0) -> Calibration:
         slope, intercepts = 1.0, [0.0] * self.others
         if how:
             slope, intercepts = linear_correction(

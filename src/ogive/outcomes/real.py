@@ -51,13 +51,14 @@ class Real(Outcome):
     def resembling(self, outcomes: Tensor, weights: Tensor) -> Tensor:
         return grid.of_samples(outcomes, weights)
 
-    def shares(self, samples: Sequence[Sample]) -> list[float]:
+    def contest(self, samples: Sequence[Sample]) -> stacking.Contest:
         sample = self._completed(samples[0], sum(each.knots for each in samples) / len(samples))
-        return stacking.shares(
-            [each.knots[..., stacking.JUDGED_AT] for each in samples], lambda knots: stacking.pinball(knots, sample)
+        return (
+            [each.knots[..., stacking.JUDGED_AT] for each in samples],
+            lambda knots: stacking.pinball(knots, sample),
         )
 
-    def calibration(self, sample: Sample, how: Calibrate, evidence: float) -> Calibration:
+    def calibration(self, sample: Sample, how: Calibrate, evidence: float, pretrained: float = 0) -> Calibration:
         calibration = Calibration.none()
         if (not how or self._is_sparse(sample)) and has_spread(sample.knots):
             return calibration
@@ -66,7 +67,7 @@ class Real(Outcome):
         if not how:
             return calibration
         if self.codec.spec.horizon:
-            return calibration.widened(sample.weight)
+            return calibration.widened(sample.weight, pretrained)
         if how == "overall" or not (counted := sample.weight > 0).any():
             return calibration
         knots, target = calibration(sample.knots)[counted].double(), sample.target[counted].double()
@@ -162,19 +163,19 @@ class Positive(Real):
             return sample
         return sample._replace(knots=sample.knots[..., :_K], weight=sample.weight * (sample.marks[..., 0] > 0))
 
-    def shares(self, samples: Sequence[Sample]) -> list[float]:
+    def contest(self, samples: Sequence[Sample]) -> stacking.Contest:
         if not self.others:
-            return super().shares(samples)
+            return super().contest(samples)
         amounts = self._completed(self._amounts(samples[0]), sum(each.knots for each in samples) / len(samples))
 
         def loss(mixed: Tensor) -> Tensor:
             return stacking.pinball(mixed[..., :-1], amounts) / 3 + self._hurdle_loss(mixed[..., -1], samples[0])
 
-        return stacking.shares([each.knots[..., [*stacking.JUDGED_AT, _K]] for each in samples], loss)
+        return ([each.knots[..., [*stacking.JUDGED_AT, _K]] for each in samples], loss)
 
-    def calibration(self, sample: Sample, how: Calibrate, evidence: float) -> Calibration:
+    def calibration(self, sample: Sample, how: Calibrate, evidence: float, pretrained: float = 0) -> Calibration:
         amounts = self._amounts(sample)
-        calibration = super().calibration(amounts, how, evidence)
+        calibration = super().calibration(amounts, how, evidence, pretrained)
         seen = evidence * float((amounts.weight > 0).sum()) / len(sample.weight)
         tail: Any = (99 if seen > 3000 else 95 if seen > 600 else 90) * bool(
             how and self.transform.offset

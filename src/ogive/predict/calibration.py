@@ -17,7 +17,6 @@ from ogive.predict.local import Local
 _FACTORS = torch.logspace(-1.3, 1.3, 151)
 _BEND = grid.place(0.05)  # beyond this level and its mirror image, a tail has a factor of its own
 _BODY, _TAIL = ([grid.place(level) for level in levels] for levels in [(0.05, 0.1), (0.005, 0.01, 0.025)])
-_SCORES = torch.special.ndtri(grid.LEVELS).float()
 _INNER = {end: (grid.place(start), grid.place(end)) for start, end in ((0.5, 0.9), (0.7, 0.95), (0.95, 0.99))}
 _NARROWING, _MARGIN = 0.3, 1.5  # see `Calibration.widened`
 _CELLS_FOR_A_STEP = 2000  # with fewer, a step ahead borrows from its neighbours
@@ -78,13 +77,14 @@ class Calibration:
         shape = grid.of_sample(residuals / sizes, sample.weight).float()
         return cls(torch.ones(1, 2), torch.ones(1, 2), sizes.unsqueeze(1) * shape)
 
-    def widened(self, weight: Tensor) -> "Calibration":
+    def widened(self, weight: Tensor, pretrained: float = 0) -> "Calibration":
         """For forecasts, whose held-out `weight` [E, H] is from a few stretches of time that say little about the next.
 
         Narrowing is mostly undone, and everything is widened by a share that falls with the number of whole forecasts.
+        The `pretrained` share of a forecast has learned its spread from far more, and needs no such margin.
         """
-        below, above = (factors.maximum(factors**_NARROWING) for factors in (self.below, self.above))
-        margin = 1 + _MARGIN / max(float((weight > 0).sum()) / weight.shape[1], 4) ** 0.5
+        below, above = ((each ** (1 - pretrained / 2)).maximum(each**_NARROWING) for each in (self.below, self.above))
+        margin = 1 + (1 - pretrained) * _MARGIN / max(float((weight > 0).sum()) / weight.shape[1], 4) ** 0.5
         return replace(self, below=below, above=above).stretched(margin)
 
     def stretched(self, margin: float, upper: float | None = None) -> "Calibration":
@@ -130,7 +130,7 @@ def _with_normal_tail(knots: Tensor, level: float) -> Tensor:
     """Beyond that level, no heavier than a normal's. An exponential tail on a log scale would swamp the mean."""
     inner, outer = _INNER[level]
     start, end = knots[..., inner : inner + 1], knots[..., outer : outer + 1]
-    beyond = (_SCORES[outer + 1 :] - _SCORES[outer]) / (_SCORES[outer] - _SCORES[inner])
+    beyond = (grid.SCORES[outer + 1 :] - grid.SCORES[outer]) / (grid.SCORES[outer] - grid.SCORES[inner])
     normal = end + (end - start) * beyond.to(knots.device)
     return torch.cat([knots[..., : outer + 1], torch.minimum(knots[..., outer + 1 :], normal)], -1)
 

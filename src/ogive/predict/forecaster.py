@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from ogive.plugin import Module, at_step, prediction
-from ogive.predict import grid
+from ogive.predict import grid, stacking
 from ogive.predict.calibration import Calibration
 
 _CELLS_AT_ONCE = 65_536
@@ -39,7 +39,7 @@ class Forecaster(nn.Module):
         """The calibrated prediction [..., P] on the network's scale."""
         mixed = self.mixed(self.networks, inputs, self.calibration.shares)
         if self.prior is not None:
-            mixed = mixed + self.calibration.prior_share * (prediction(self.prior, inputs, self.levels) - mixed)
+            mixed = stacking.blended(mixed, prediction(self.prior, inputs, self.levels), self.calibration.prior_share)
         return self.calibration(mixed)
 
     def folds(self, held_out: Tensor) -> list[tuple["Forecaster", Tensor]]:

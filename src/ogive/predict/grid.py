@@ -12,6 +12,7 @@ from ogive.heads import count_below
 _TAIL = [1e-5, 1e-4, 0.001, 0.0025, 0.005, 0.01, 0.015]
 LEVELS = torch.tensor([*_TAIL, *(i / 40 for i in range(1, 40)), *(1 - t for t in _TAIL[::-1])], dtype=torch.float64)
 MEDIAN = len(LEVELS) // 2
+SCORES = torch.special.ndtri(LEVELS).float()  # a standard normal's quantiles
 _LOGITS = (LEVELS / (1 - LEVELS)).log()
 WIDTHS = torch.cat(
     [LEVELS.new_zeros(1), (LEVELS[1:] + LEVELS[:-1]) / 2, LEVELS.new_ones(1)]

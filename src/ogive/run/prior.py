@@ -1,6 +1,7 @@
 """Puts the prior beside a model's trained members, fine-tuned on the same folds."""
 
 import math
+from copy import deepcopy
 
 import torch
 
@@ -9,8 +10,8 @@ from ogive.model import Fitted
 from ogive.system import console
 from ogive.training import Recipe, Settings, fit
 
-_MOST_FOLDS = 4
-_RATE = 7e-4
+_MOST_FOLDS, _MOST_STEPS, _RATE = 4, 400, 7e-4
+_FEWEST, _AMPLE = 500, 1500  # examples: with fewer than the first, tuning gains nothing; the second halves its rate
 
 
 def add_prior(
@@ -21,43 +22,37 @@ def add_prior(
     `sampler` is the members', and `steps` how many they took.
     """
     forecaster, spec = model.forecaster, data.codec.spec
-    own = data.sampler(min(math.ceil(sampler.members / forecaster.networks[0].variants), _MOST_FOLDS))
-    mean, *copies = model.blueprint.priors(1 + own.members).build(spec, settings.seed)
-    first = (start and start.forecaster.prior) or mean
-    for copy in copies:
-        copy.load_state_dict(first.state_dict())
-    with console.talkative(False):
-        training = fit(copies, data.source, own, _quiet(settings, min(steps, _steps(spec.examples))))
-
-    states = [copy.state_dict() for copy in copies]
-    mean.load_state_dict({name: torch.stack([state[name] for state in states]).mean(0) for name in states[0]})
-    for copy, weights in zip(copies, training.before_refit or [], strict=False):
-        copy.load_state_dict(weights)
-    forecaster.prior = mean.eval().to(forecaster.levels.device)
-    forecaster.fold_priors = [
-        next((copy for copy, index in zip(copies, own.held_out, strict=True) if index.equal(theirs)), mean).to(
-            mean.device
-        )
-        for theirs in sampler.held_out
-    ]
-
-
-def _steps(examples: int) -> int:
-    return min(round(3 * examples**0.5), 400)
+    (prior,) = model.blueprint.priors().build(spec, settings.seed)
+    if start and start.forecaster.prior:
+        prior.load_state_dict(start.forecaster.prior.state_dict())
+    if spec.examples >= _FEWEST:
+        own = data.sampler(min(math.ceil(sampler.members / forecaster.networks[0].variants), _MOST_FOLDS))
+        copies = [deepcopy(prior) for _ in range(own.members)]
+        with console.talkative(False):
+            training = fit(copies, data.source, own, _quiet(settings, steps, spec.examples))
+        states = [copy.state_dict() for copy in copies]
+        prior.load_state_dict({name: torch.stack([state[name] for state in states]).mean(0) for name in states[0]})
+        for copy, weights in zip(copies, training.before_refit or [], strict=False):
+            copy.load_state_dict(weights)
+        folds = list(zip(copies, own.held_out, strict=True))
+        forecaster.fold_priors = [
+            next((copy for copy, index in folds if index.equal(theirs)), prior).to(forecaster.levels.device)
+            for theirs in sampler.held_out
+        ]
+    forecaster.prior = prior.eval().to(forecaster.levels.device)
 
 
-def _quiet(settings: Settings, steps: int) -> Settings:
+def _quiet(settings: Settings, steps: int, examples: int) -> Settings:
     """On one device, with none of the user's callbacks, loggers or optimiser, which are meant for their network."""
     trainer = {key: value for key, value in settings.trainer.items() if key in ("accelerator", "max_time")}
     if isinstance(devices := settings.trainer.get("devices"), list):
         trainer["devices"] = devices[:1]
-    recipe = Recipe(lr=_RATE, weight_decay=0.0, betas=(0.9, 0.99), steps=steps)
-    engine = "plain" if settings.engine == "plain" else "auto"
+    steps = max(min(steps // 4, round(3 * examples**0.5), _MOST_STEPS), 1)
     return Settings(
-        recipe=recipe,
-        limit_train_batches=max(steps // 8, 1),
+        recipe=Recipe(lr=_RATE * examples / (examples + _AMPLE), weight_decay=0.0, betas=(0.9, 0.99), steps=steps),
+        limit_train_batches=max(steps // 8, 10),
         seed=settings.seed,
-        engine=engine,
+        engine="plain" if settings.engine == "plain" else "auto",
         guard="off",
         device_bytes=settings.device_bytes,
         trainer=trainer,

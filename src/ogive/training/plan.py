@@ -32,7 +32,7 @@ class Plan:
         limits = [limit for limit in (max_epochs and max_epochs * steps_per_epoch, max_steps) if limit]
         total = min(limits, default=recipe.steps)
         main = total
-        if refit:  # the main stage ends with an epoch
+        if refit and total:  # the main stage ends with an epoch
             main = min(total, steps_per_epoch * max(1, round((1 - refit) * total / steps_per_epoch)))
         return cls(recipe, steps_per_epoch, main, total - main, max(1, main // steps_per_epoch // _CHECKS))
 

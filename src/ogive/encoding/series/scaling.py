@@ -34,7 +34,7 @@ class WindowScale:
         size = trail.mean(np.abs(values), _LONG_RUN * span)
         moving = deviation > 1e-13 * size
         if not moving.any():
-            return cls(span, 1e-9, 1e-9)
+            return cls(span, 0.1, 0.5)  # a guess, which one value cannot refute and many soon do
         relative = min(float(np.median(deviation[moving] / size[moving])), 1.0)
         return cls(span, relative, float(np.median(deviation[moving])))
 

@@ -8,7 +8,7 @@ _LATEST = 20_000  # steps of each series in which cycles are looked for
 _LONGEST_LOOKBACK = 3_000
 _LONGEST_SEQUENCE = 256
 _CYCLES_SEEN = 6
-PRETRAINED_LOOKBACK = 128  # at least
+_PRETRAINED_LOOKBACK, _PRETRAINED_CYCLES = 128, 3  # at least
 
 
 def detect(values: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> tuple[int, ...]:
@@ -74,13 +74,16 @@ def shows(values: np.ndarray, owner: np.ndarray, cycle: int, shorter: int) -> bo
     return change(cycle) < 0.95 * min(change(cycle - shorter), change(cycle + shorter))
 
 
-def default_lookback(seasons: tuple[int, ...], ahead: int, longest: int) -> int:
+def default_lookback(seasons: tuple[int, ...], ahead: int, longest: int, pretrained: bool = False) -> int:
     """Several of the longest cycle and of the distance `ahead`, but little more than the longest series has."""
     if not ahead:
         return min(longest, _LONGEST_SEQUENCE)
     cycle = max(seasons, default=1)
-    cycles = min(_CYCLES_SEEN, max(_LONGEST_LOOKBACK // cycle, 1), max(3 * longest // (4 * cycle), 1))
-    return max(cycles * cycle + min(seasons, default=0), min(max(3 * ahead, 32), max(longest - ahead, 1)))
+    cycles = min(_CYCLES_SEEN, max(min(_LONGEST_LOOKBACK // cycle, 3 * longest // (4 * cycle)), 1))
+    least = min(max(3 * ahead, 32), max(longest - ahead, 1))
+    if pretrained:  # it judges a cycle by how well it has repeated within the window
+        cycles, least = max(cycles, min(_PRETRAINED_CYCLES, -(-longest // cycle))), max(least, _PRETRAINED_LOOKBACK)
+    return max(cycles * cycle + min(seasons, default=0), least)
 
 
 def scaling_span(seasons: tuple[int, ...], ahead: int) -> int:

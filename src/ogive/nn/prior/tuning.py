@@ -1,6 +1,5 @@
 """The pretrained network with its weights, beside layers that add nothing until they are fine-tuned."""
 
-import os
 from pathlib import Path
 
 import safetensors.torch
@@ -13,8 +12,8 @@ from ogive.nn.prior.effects import Effects
 from ogive.nn.prior.network import NARROW, WIDE, Additions, Layers, Network, Outlook
 from ogive.nn.steps import between
 
-WEIGHTS = Path(os.environ.get("PRIOR_W") or Path(__file__).with_name("weights.safetensors"))
-_PACE = float(os.environ.get("PACE", 6.0))  # how much faster than the pretrained layers the new ones learn
+WEIGHTS = Path(__file__).with_name("weights.safetensors")
+_PACE = 6.0  # how much faster than the pretrained layers the new ones learn
 _HIDDEN = 32
 _LATEST = (1, 4, 16)  # steps, over which past covariates are averaged
 
