@@ -37,9 +37,21 @@ class Prior(ogive.SeriesModule):
         return torch.cat([median.unsqueeze(-1), curves + (1 - (-curves).exp()).log()], -1)  # the inverse of softplus
 
     def loss(self, batch: ogive.Windows, target: Tensor, censored: Tensor | None = None) -> Tensor:
+        if self.training:
+            batch, target = _some_shifted(batch, target)
         if censored is not None:
             return self.bernstein.survival_loss(self(batch), target, censored)
         return self.bernstein.censored_loss(self(batch), target, batch.lower.unsqueeze(1), batch.upper.unsqueeze(1))
 
     def quantiles(self, batch: ogive.Windows, levels: Tensor) -> Tensor:
         return self.bernstein.quantiles(self(batch), levels)
+
+
+def _some_shifted(batch: ogive.Windows, target: Tensor) -> tuple[ogive.Windows, Tensor]:
+    """With a large, recent change of level in a few windows. Tuned on calm series alone, it forgets to follow one."""
+    chance, age, size = torch.rand(3, len(target), 1, device=target.device)
+    shift = (chance < 0.06) * 20 * (2 * size - 1)
+    is_after = torch.arange(batch.target.shape[1], 0, -1, device=target.device) <= 3 + 20 * age * age
+    lower, upper = batch.lower.unsqueeze(1), batch.upper.unsqueeze(1)
+    history = (batch.target + shift * is_after).maximum(lower).minimum(upper) * batch.observed
+    return batch._replace(target=history), (target + shift).maximum(lower).minimum(upper)

@@ -96,7 +96,7 @@ def register(monkeypatch):
     return ogive.register("candidate")
 
 
-@pytest.mark.parametrize("model", TABLE_MODELS + SERIES_MODELS)
+@pytest.mark.parametrize("model", [*TABLE_MODELS, *SERIES_MODELS, "prior"])
 def test_every_built_in_model_passes(model):
     assert {result.status for result in ogive.check(model)} == {"ok"}
 
@@ -104,7 +104,7 @@ def test_every_built_in_model_passes(model):
 def test_the_list_of_built_in_models_is_whole():
     plugins = registry.discover().plugins
     shipped = {plugin.name for plugin in plugins if plugin.origin.startswith(str(registry.places.shipped("plugins")))}
-    assert shipped == {*TABLE_MODELS, *SERIES_MODELS}
+    assert shipped == {*TABLE_MODELS, *SERIES_MODELS, "prior"}
 
 
 @pytest.mark.parametrize(

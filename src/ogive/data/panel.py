@@ -224,7 +224,7 @@ class PreparedSeries(Prepared):
                 keys = ",".join(map(str, (*kept, cycle)))
                 console.warn(
                     f"the series repeat every {cycle:,} steps, but a cycle so long is left out, as it slows training. "
-                    f"Use it with data.seasons=[{keys}], which is quick with model=prior, or take a longer step."
+                    f"Use it with data.seasons=[{keys}], or aggregate the series to a longer step."
                 )
                 break
         return kept

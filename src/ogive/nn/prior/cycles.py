@@ -11,6 +11,7 @@ from ogive.nn.prior.measures import TINY, log_ratio, mean, perceptron, squashed
 
 SUMMARY = 16
 _MOST_CYCLES, _MOST_HARMONICS = 14, 14
+_LONGEST = 2016  # of the cycles in pretraining
 
 
 class Judge(nn.Module):
@@ -122,7 +123,7 @@ class Cycle(nn.Module):
         count, apart = trust.sum(1, keepdim=True), growth - mean(growth, trust, 1)
         spread, errors = mean(apart.square(), trust, 1), swings - total / (count + TINY)
         roughness = size(errors[..., 1:] - errors[..., :-1]) / size(errors)
-        overall = [(count + 0.5).log(), 1 / (count + 0.5), torch.full_like(count, math.log(self.period) / 2 - 1.5)]
+        overall = [(count + 0.5).log(), 1 / (count + 0.5), torch.full_like(count, math.log(min(self.period, _LONGEST)) / 2 - 1.5)]
         overall += [squashed(mean(apart * loudness, trust, 1) / (spread + 0.003)), 0.3 * (spread + 1e-4).log() + 1.5]
         overall += [mean(roughness, trust, 1), 0.5 * share.clamp(1e-3, 5).log() + 1, 2 * mean(alike, trust, 1)]
         return torch.cat(each, -1), torch.cat(overall, -1)

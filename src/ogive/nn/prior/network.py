@@ -86,7 +86,7 @@ class Network(nn.Module):
         for cycle in self.cycles:
             patterns.append(pattern := cycle(self.layers.cycles, values, seen, zero, is_size))
             values = values - pattern.fitted
-        least = one * (self.spec.outcome in ("count", "binary"))
+        least = one * float(self.spec.outcome in ("count", "binary"))
         summary = self.bins(values, seen, is_least.float(), least.clamp(min=1))
         facts = self._facts(batch, summary, patterns, zero, one, is_size)
         state = self._state(torch.cat([summary.features, *facts, fit], 1), learned)
