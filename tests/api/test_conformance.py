@@ -98,7 +98,8 @@ def register(monkeypatch):
 
 @pytest.mark.parametrize("model", [*TABLE_MODELS, *SERIES_MODELS, "prior"])
 def test_every_built_in_model_passes(model):
-    assert {result.status for result in ogive.check(model)} == {"ok"}
+    others = [result.status for result in ogive.check(model) if result.status != "ok"]
+    assert others == ["skipped"] * (model == "prior")  # it gives no labels
 
 
 def test_the_list_of_built_in_models_is_whole():

@@ -95,7 +95,7 @@ class Cycle(nn.Module):
     def _folded(self, values: Tensor) -> Tensor:
         length = self._count * self.period
         padded = functional.pad(values, (max(length - values.shape[1], 0), 0))
-        return padded[:, -length:].unflatten(1, (self._count, self.period))
+        return padded[:, -length:].reshape(-1, self._count, self.period)
 
     def _detrended(self, cycles: Tensor, smooth: Tensor, seen: Tensor, trust: Tensor) -> tuple[Tensor, Tensor]:
         """Less a line through each cycle's mean of `smooth`, whose slope is to its neighbours' means."""
@@ -123,7 +123,11 @@ class Cycle(nn.Module):
         count, apart = trust.sum(1, keepdim=True), growth - mean(growth, trust, 1)
         spread, errors = mean(apart.square(), trust, 1), swings - total / (count + TINY)
         roughness = size(errors[..., 1:] - errors[..., :-1]) / size(errors)
-        overall = [(count + 0.5).log(), 1 / (count + 0.5), torch.full_like(count, math.log(min(self.period, _LONGEST)) / 2 - 1.5)]
+        overall = [
+            (count + 0.5).log(),
+            1 / (count + 0.5),
+            torch.full_like(count, math.log(min(self.period, _LONGEST)) / 2 - 1.5),
+        ]
         overall += [squashed(mean(apart * loudness, trust, 1) / (spread + 0.003)), 0.3 * (spread + 1e-4).log() + 1.5]
         overall += [mean(roughness, trust, 1), 0.5 * share.clamp(1e-3, 5).log() + 1, 2 * mean(alike, trust, 1)]
         return torch.cat(each, -1), torch.cat(overall, -1)

@@ -156,7 +156,7 @@ class Network(nn.Module):
 
     def _estimates(self, state: Tensor, summary: level.Summary) -> tuple[Tensor, Tensor]:
         """A few levels and a few slopes, each a mean over the bins with weights of the network's choice."""
-        logits = self.layers.attention(state).unflatten(1, (-1, level.BINS))
+        logits = self.layers.attention(state).view(-1, _LEVELS + _SLOPES, level.BINS)
         found = []
         for own, values, mass in zip(
             logits.split([_LEVELS, _SLOPES], 1),
