@@ -68,9 +68,9 @@ def windows_of(panel: generated_series.Panel, random: np.random.Generator) -> Ex
     outcome, observed = panel.truth[lookback + ahead].T, torch.from_numpy(np.ascontiguousarray(seen, np.float32))
     known = torch.from_numpy(np.ascontiguousarray(panel.covariates.transpose(1, 0, 2)))
     future, unused = Rows(known, known[..., :0].long()), torch.zeros(count)
-    bounds = (scaled(bound[:, None])[:, 0] for bound in (panel.lower, panel.upper))
+    lower, upper = (scaled(bound[:, None])[:, 0] for bound in (panel.lower, panel.upper))
     windows = Windows(
-        scaled(values).clamp(-1e3, 1e3) * observed, observed, future, future, future, *bounds, unused, unused
+        scaled(values).clamp(-1e3, 1e3) * observed, observed, future, future, future, lower, upper, unused, unused
     )
     spec = Spec(lookback=lookback, seasons=panel.seasons, future=Spec(known.shape[-1]), outcome=panel.outcome)
     zero, one = scaled(0 * center), torch.from_numpy(1 / scale).float()
@@ -106,7 +106,7 @@ class Muon(torch.optim.Optimizer):
     """Orthogonalised momentum (Jordan and others 2024). torch's is in bfloat16, which is slow on many CPUs."""
 
     @torch.no_grad()
-    def step(self) -> None:
+    def step(self) -> None:  # type: ignore[override]
         (group,) = self.param_groups
         for weight in group["params"]:
             if weight.grad is None:

@@ -26,8 +26,8 @@ from ogive.system import console, places, ranks
 from ogive.training import Recipe, Settings
 
 FROM_A_FRAME = "???"  # data.path in the config of a run that was given a frame
-TOP_KEYS = (*GROUPS, "seed", "out", "resume", "init", "engine", "guard", "calibrate", "adapt_head", "metrics")
-TOP_KEYS += ("prior",)
+TOP_KEYS: tuple[str, ...] = (*GROUPS, "seed", "out", "resume", "init", "engine", "guard", "calibrate", "adapt_head")
+TOP_KEYS += ("metrics", "prior")
 _PLANNED: tuple[str, ...] = ("max_epochs", "max_steps", "limit_train_batches", "check_val_every_n_epoch", "fallback")
 _PLANNED += ("accumulate_grad_batches",)
 _NOT_INHERITED: tuple[str, ...] = ("test", "test_path", "labels", "val", "batch_size", "device_memory_mb")
