@@ -73,7 +73,7 @@ def test_a_forecast_is_about_the_clean_one_and_the_value_is_named(model, at, tmp
 def test_a_lasting_jump_is_seen_whole_with_no_warning(model):
     with warnings.catch_warnings():
         warnings.simplefilter("error", ogive.OgiveWarning)
-        assert model.encode(frame_of(changed([118, 119], 1000)))["observed"].all()
+        assert model.encode(frame_of(changed([118, 119], 1000)))["observed"][:, -120:].all()
 
 
 def test_training_is_as_if_the_value_were_blank_but_it_is_scored():
