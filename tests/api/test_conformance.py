@@ -96,15 +96,16 @@ def register(monkeypatch):
     return ogive.register("candidate")
 
 
-@pytest.mark.parametrize("model", TABLE_MODELS + SERIES_MODELS)
+@pytest.mark.parametrize("model", [*TABLE_MODELS, *SERIES_MODELS, "prior"])
 def test_every_built_in_model_passes(model):
-    assert {result.status for result in ogive.check(model)} == {"ok"}
+    others = [result.status for result in ogive.check(model) if result.status != "ok"]
+    assert others == ["skipped"] * (model == "prior")  # it gives no labels
 
 
 def test_the_list_of_built_in_models_is_whole():
     plugins = registry.discover().plugins
     shipped = {plugin.name for plugin in plugins if plugin.origin.startswith(str(registry.places.shipped("plugins")))}
-    assert shipped == {*TABLE_MODELS, *SERIES_MODELS}
+    assert shipped == {*TABLE_MODELS, *SERIES_MODELS, "prior"}
 
 
 @pytest.mark.parametrize(

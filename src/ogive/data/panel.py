@@ -17,6 +17,7 @@ from ogive.encoding import (
     History,
     Learner,
     Panel,
+    Peers,
     Reading,
     SeriesCodec,
     SeriesExamples,
@@ -38,6 +39,10 @@ from ogive.system import console
 _REFIT = 0.15  # of the steps
 
 
+class TooShort(OgiveError):
+    """There is nothing to train a network on, though a pretrained one could forecast."""
+
+
 class PreparedSeries(Prepared):
     """Takes the arguments of `PreparedTable`. `history` is the target on its grid, and `cuts` where that is split."""
 
@@ -53,12 +58,13 @@ class PreparedSeries(Prepared):
         fold: tuple[int, int] | None = None,
         learner: Learner = Learner(),  # noqa: B008
     ) -> None:
-        self._options, self._seed, is_fitted = options, seed, codec is not None
+        self._options, self._seed, self._learner, is_fitted = options, seed, learner, codec is not None
         self._tables: list[files.Table] = []
         self._reading = Reading(list(self._options.na_values), {})
         if codec:
             inherited(codec.transform, options)
             self._wide = codec.wide
+            codec = replace(codec, masks_wild=bool(codec.horizon) and options.wild == "mask")
             self.history = codec.history(self._read(source, self._options.labels), weighted=True)
             self._cut(codec.time is not None, codec.gap, codec.horizon, codec.lookback, fold)
             self.codec = replace(codec, trained_until=self._last_tick() if codec.time else None)
@@ -66,6 +72,10 @@ class PreparedSeries(Prepared):
             self.codec = self._fit(source, fold, learner)
         history, cuts, codec = self.history, self.cuts, self.codec
         arrays = codec.encode(history, cuts.edges, options.unknown, warn=is_fitted)
+        history.warn_of_wild(codec.target)
+        if codec.horizon:
+            peers = Peers.fit(history, cuts.tested, codec.encoders()["static"], arrays, codec.seasons)
+            self.codec = codec = replace(codec, peers=peers or codec.peers)
         self.source = source_of(codec, arrays)
         self._prepare_training()
         self.test = codec.scored(history, arrays, cuts.tested, cuts.end)
@@ -121,6 +131,11 @@ class PreparedSeries(Prepared):
 
         panel = Panel.of(table, series, time, None)
         history = self.history = History.of(table, panel, target, weight, (options.lower, options.upper), transform)
+        if masks_wild := bool(horizon) and options.wild == "mask":
+            history = self.history = history.tamed()
+        if history.masked and transform.kind == "positive":  # perhaps only a wild value made them span magnitudes
+            tame = infer(table.take(history.observed[panel.positions]), target, options, learner)
+            transform = tame if tame.kind == "real" else transform
         ahead = options.gap + horizon
         lookback = options.lookback or seasons.default_lookback((), ahead, int(np.diff(panel.starts).max()))
         self._cut(bool(time), options.gap, horizon, lookback, fold)
@@ -128,7 +143,7 @@ class PreparedSeries(Prepared):
         longest = int((self.cuts.tested - first).max())
         cycles = self._seasons(longest) if horizon else ()
         if horizon and not options.lookback:
-            lookback = seasons.default_lookback(cycles, ahead, longest)
+            lookback = seasons.default_lookback(cycles, ahead, longest, learner.pretrained)
         if lookback > max(100 * longest, 10_000):
             raise OgiveError(f"data.lookback={lookback:,} is far beyond the longest series, of {longest:,} steps.")
 
@@ -138,7 +153,7 @@ class PreparedSeries(Prepared):
         if values.min() == values.max():
             console.warn(f'the target "{target}" is constant: every training step holds {values[0]:g}.')
         span = max(min(lookback, seasons.scaling_span(cycles, ahead)), 2)  # one value has no spread
-        is_scaled = options.scale and learner.scaled and transform.kind != "binary"
+        is_scaled = ((options.scale and learner.scaled) or learner.pretrained) and transform.kind != "binary"
         is_logged = is_scaled and (
             not horizon or (transform.kind == "positive" and _multiplies(values, panel.owner[known]))
         )
@@ -166,6 +181,7 @@ class PreparedSeries(Prepared):
             wide=self._wide,
             reading=self._reading,
             transform=transform,
+            masks_wild=masks_wild,
         )
 
     def _cut(self, timed: bool, gap: int, horizon: int, lookback: int, fold: tuple[int, int] | None) -> None:
@@ -180,9 +196,9 @@ class PreparedSeries(Prepared):
             self.cuts = splits.in_time(history, timed, gap + horizon, options.val, test, fold)
         first, end = history.extent
         available, needed = int((self.cuts.held - first).max()), gap + horizon + 1
-        if available < needed:
+        if available < needed and self._learner.trains:
             purpose = f"{gap + horizon:,} ahead and 1 to look back on" if horizon else "with a label"
-            raise OgiveError(
+            raise TooShort(
                 f"training needs a series of at least {needed:,} steps ({purpose}). The longest in "
                 f"{history.table.name} has {int((end - first).max()):,}, of which {max(available, 0):,} are left after "
                 "validation and testing. Add history, or lower data.horizon, data.val or data.test."
@@ -197,30 +213,45 @@ class PreparedSeries(Prepared):
         history = self.history
         if self._options.seasons is not None:
             return tuple(sorted(set(self._options.seasons) - {1}))
-        if history.panel.time_type.is_temporal():
-            return seasons.usable(history.panel.frequency.seasons(), longest)
-        return seasons.detect(history.values, history.extent[0], self.cuts.tested)
+        if not history.panel.time_type.is_temporal():
+            return seasons.detect(history.values, history.extent[0], self.cuts.tested)
+        named = history.panel.frequency.seasons()
+        kept = seasons.usable(named, longest)
+        for cycle in named[len(kept) :]:
+            if 2 * cycle <= longest and seasons.shows(
+                history.values, history.panel.owner, cycle, max(kept, default=cycle // 3)
+            ):
+                keys = ",".join(map(str, (*kept, cycle)))
+                console.warn(
+                    f"the series repeat every {cycle:,} steps, but a cycle so long is left out, as it slows training. "
+                    f"Use it with data.seasons=[{keys}], or aggregate the series to a longer step."
+                )
+                break
+        return kept
 
     def _prepare_training(self) -> None:
         history, cuts, codec = self.history, self.cuts, self.codec
         panel, (first, end) = history.panel, history.extent
         self._training = sampling.pool(history, self.codec.spec, cuts, fold=0)
+        if not (len(self._training.index) or self._learner.trains):  # one window, with no target to judge
+            self._training = splits.Pool.of(stages.index_of(end[end > first][:1] - 1, stages.ALL), np.ones(1))
         if not len(self._training.index):
-            raise OgiveError(
+            raise TooShort(
                 f"no target of {history.table.name} has another within reach of data.lookback={codec.lookback:,} and "
                 f"data.horizon={codec.horizon:,}, in steps of {codec.frequency}. Raise them, or add data."
             )
         self._held_out = sampling.held_out(history, self.codec.spec, cuts, fold=0)
         is_split = bool((cuts.held < cuts.tested).any())
         self._everything = sampling.pool(history, self.codec.spec, cuts, fold=None) if is_split else self._training
-        missing = np.flatnonzero(panel.before(end) & ~panel.before(first) & ~history.observed)
+        missing = np.flatnonzero(panel.before(end) & ~panel.before(first) & np.isnan(history.recorded))
         missing = missing[missing > 0]
         if len(missing):
             console.warn(
                 f'{len(missing):,} of {int((end - first).sum()):,} steps have no value of "{codec.target}" and are '
                 f"masked; the first gap is in {panel.place(missing[0])}."
             )
-        if codec.horizon and len(short := np.flatnonzero(end - first < codec.lookback)):
+        is_padding_known = self._learner.pretrained or not codec.horizon
+        if not is_padding_known and len(short := np.flatnonzero(end - first < codec.lookback)):
             console.warn(
                 f"shorter than the lookback of {codec.lookback:,} steps, and so padded and masked: "
                 f"{name_series(panel, short)}."

@@ -10,15 +10,17 @@ import torch
 from torch import Tensor
 
 from ogive.core import OgiveError, Rows
-from ogive.data import Prepared, Sampler, Source, source_of
-from ogive.encoding import USUAL, Codec, Examples
-from ogive.predict import Calibration, Forecaster, Form, Sample, chunks, folds_of, in_order, sample_of
+from ogive.data import ForecastSource, Prepared, Sampler, Source, source_of
+from ogive.encoding import USUAL, Codec, Examples, SeriesExamples
+from ogive.nn import Prior
+from ogive.predict import Calibration, Forecaster, Form, Sample, chunks, in_order, sample_of, stacking
 from ogive.scoring import Chunks, Judgement, Predictor, judge
 from ogive.system.seeding import own_random_state
 from ogive.system.torch_private import pytree
 
 Calibrate = bool | Literal["overall"]  # the key of that name
 _MOST_CELLS = 60_000  # predictions that calibration looks at
+_POOLED_AT_ONCE = 2048
 
 
 class Outcome(ABC):
@@ -46,12 +48,16 @@ class Outcome(ABC):
         """[n, P] for the even mixture of [n, D, P]."""
 
     @abstractmethod
-    def shares(self, samples: Sequence[Sample]) -> list[float]:
-        """Of the variants, from their predictions of the same examples."""
+    def resembling(self, outcomes: Tensor, weights: Tensor) -> Tensor:
+        """Values [n, P] for `form`, whose forecasts are like samples [n, S] of outcomes. Each's `weights` sum to 1."""
 
     @abstractmethod
-    def calibration(self, sample: Sample, how: Calibrate, evidence: float) -> Calibration:
-        """From predictions of held-out examples, which are worth `evidence` independent ones."""
+    def contest(self, samples: Sequence[Sample]) -> stacking.Contest:
+        """How to judge a mix of these predictions of the same examples."""
+
+    @abstractmethod
+    def calibration(self, sample: Sample, how: Calibrate, evidence: float, pretrained: float = 0) -> Calibration:
+        """From held-out predictions that are worth `evidence` independent ones, and are in that share the prior's."""
 
     @abstractmethod
     def baselines(self, data: Prepared, test: Examples) -> Iterator[Chunks]: ...
@@ -68,7 +74,17 @@ class Outcome(ABC):
             blanks = source.tensors["unfamiliar"][index]
             if (rows := blanks.any(1)).any():
                 predicted = predicted.double().index_put((rows,), self._over_usual(predict, batch.inputs, blanks, rows))
+        if inputs is None and isinstance(source, ForecastSource) and "stand_in" in source.tensors:
+            predicted = self._over_stand_ins(predict, source, index, predicted.double())
         return self.restored(predicted, source, index, _exposure(batch))
+
+    def _over_stand_ins(self, predict: Predictor, source: ForecastSource, index: Tensor, predicted: Tensor) -> Tensor:
+        """As `_over_usual`, for windows."""
+        chosen = source.has_stand_ins(index).nonzero()[:, 0]
+        for rows in chosen.split(max(1, _POOLED_AT_ONCE // source.spec.horizon)) if len(chosen) else []:
+            each = torch.stack([in_order(predict(inputs)) for inputs in source.standing_in(index[rows])], 2)
+            predicted[rows] = self.pooled(each.double().flatten(0, 1)).unflatten(0, each.shape[:2])
+        return predicted
 
     def _over_usual(self, predict: Predictor, inputs: Rows, blanks: Tensor, rows: Tensor) -> Tensor:
         """A network has no answer for a blank that it never saw. So it is asked about the column's usual values."""
@@ -90,6 +106,10 @@ class Outcome(ABC):
             lambda index: self.values(predict, source, index), examples, min(source.chunk, at_once)
         ):
             yield rows, self.form(values)
+        if isinstance(examples, SeriesExamples) and (new := examples.newcomers):
+            for start in range(0, len(new.rows), _POOLED_AT_ONCE):
+                outcomes, weights = map(torch.from_numpy, new.sample(part := slice(start, start + _POOLED_AT_ONCE)))
+                yield new.rows[part], self.form(self.resembling(outcomes, weights / weights.sum(1, keepdim=True)))
 
     def known(self, source: Source, index: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
         """The outcomes of stored examples in their own units, their weights, and which are censored."""
@@ -118,22 +138,29 @@ class Outcome(ABC):
                 forecaster.calibration = self.calibration(
                     sample_of(forecaster, source, [(members, seen)]), False, len(seen)
                 )
+            forecaster.calibration = replace(forecaster.calibration, prior_share=0.5 * (forecaster.prior is not None))
             return None
 
         variants = members[0].variants if len(members) >= members[0].variants else 1
-        folds = [fold for fold in folds_of(members, sampler.held_out.cpu()) if len(fold[0]) >= variants]
-        folds = [(sharing, index[:: -(-len(index) * len(folds) // most)]) for sharing, index in folds]
+        folds = [fold for fold in forecaster.folds(sampler.held_out.cpu()) if len(fold[0].networks) >= variants]
+        folds = [(part, index[:: -(-len(index) * len(folds) // most)]) for part, index in folds]
         samples = [
-            sample_of(forecaster, source, [(sharing[variant::variants], index) for sharing, index in folds])
+            sample_of(forecaster, source, [(part.networks[variant::variants], index) for part, index in folds])
             for variant in range(variants)
         ]
-        shares = self.shares(samples) if variants > 1 else [1.0]
+        shares = stacking.shares(*self.contest(samples)) if variants > 1 else [1.0]
         mixed = torch.tensordot(torch.tensor(shares), torch.stack([sample.knots for sample in samples]), 1)
         index = torch.cat([index for _, index in folds])
         evidence = len(index.unique()) * data.independent / max(data.codec.spec.examples, data.independent)
-        forecaster.calibration = replace(
-            self.calibration(samples[0]._replace(knots=mixed), how, evidence), shares=shares
-        )
+        prior_share = 0.0
+        if forecaster.prior is not None:
+            prior = sample_of(forecaster, source, [([part.prior or forecaster.prior], index) for part, index in folds])
+            contest = self.contest([prior._replace(knots=mixed), prior])
+            prior_share = stacking.prior_share(*contest, data.codec.spec.examples)
+            mixed = stacking.blended(mixed, prior.knots, prior_share)
+        pretrained = 1.0 if any(isinstance(layer, Prior) for layer in members[0].modules()) else prior_share
+        calibration = self.calibration(samples[0]._replace(knots=mixed), how, evidence, pretrained)
+        forecaster.calibration = replace(calibration, shares=shares, prior_share=prior_share)
 
         predicted = forecaster.calibration(mixed).reshape(
             len(index), *[-1] * bool(forecaster.spec.lookback), mixed.shape[-1]
