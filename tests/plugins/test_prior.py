@@ -165,3 +165,22 @@ def test_what_cannot_be_is_refused(name, override, message):
 
 def test_the_weights_are_small():
     assert WEIGHTS.stat().st_size < 4_000_000
+
+
+@pytest.mark.parametrize("last", [0, 50, 1000])
+def test_a_leap_in_the_latest_value_is_named_and_does_not_blow_up_the_calibration(last):
+    frame = panel(np.r_[100 + np.random.default_rng(0).normal(size=59), last][None])
+    model = ogive.fit(frame, "prior", horizon=6, **KEYS)
+    with warnings.catch_warnings(action="error"):
+        calm = model.predict(frame.head(59))
+    assert (calm["q0.95"] - calm["q0.05"]).max() < 8  # the truth's is 3.3
+    with pytest.warns(ogive.OgiveWarning, match="leaps far beyond any earlier change"):
+        model.predict(frame)
+
+
+def test_one_absurd_covariate_and_an_absurd_horizon_are_named():
+    frame = series(ahead=3)
+    with pytest.warns(ogive.OgiveWarning, match='"price": 1 of 360 rows lie outside'):
+        series_model().predict(frame.with_columns(frame["price"].clone().scatter(359, 1e4)))
+    with pytest.warns(ogive.OgiveWarning, match="60 steps says little of 600 ahead"):
+        ogive.fit(panel(np.arange(60.0)[None]), "prior", horizon=600, **KEYS)

@@ -34,7 +34,8 @@ def scores_beside_baseline(metrics: dict[str, Any]) -> None:
 
 def run_summary(metrics: dict[str, Any], out: str) -> None:
     steps, seconds = metrics["train/steps"], metrics["train/seconds"]
-    print(f"Trained {steps:,} steps in {seconds:.1f} s on {metrics['device']} ({metrics['engine']} engine).\n")
+    trained = f"Trained {steps:,} steps in {seconds:.1f} s on {metrics['device']} ({metrics['engine']} engine)."
+    print(trained if steps else "The model is pretrained, and no step was trained.", end="\n\n")
     if "test/crps" in metrics:
         scores_beside_baseline(metrics)
         if metrics["test/crps"] > metrics["baseline/crps"]:

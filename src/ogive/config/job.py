@@ -175,6 +175,7 @@ class Job:
         if plugin.cls.kind != kind:
             raise OgiveError(f"model={plugin.name} is a {plugin.cls.kind} model, and the data is of kind {kind}.")
         has_own_head = plugin.cls.loss is not Module.loss and plugin.cls.quantiles is not Module.quantiles
+        has_own_head &= not (plugin.cls.own_link is True and issubclass(self.head.cls, Discrete))
         if has_own_head and "head" in plugin.defaults and self.config["head"]["name"] != plugin.defaults["head"]:
             console.warn(f"model={plugin.name} brings its own loss and quantiles, and may ignore the head.")
 

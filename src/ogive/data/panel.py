@@ -63,6 +63,9 @@ class PreparedSeries(Prepared):
         self._reading = Reading(list(self._options.na_values), {})
         if codec:
             inherited(codec.transform, options)
+            if not codec.wide and len(options.series) != len(codec.series):
+                ids = listing(codec.series) or "no column"
+                console.warn(f"data.series is ignored: with init, series are named as in that model, by {ids}.")
             self._wide = codec.wide
             codec = replace(codec, masks_wild=bool(codec.horizon) and options.wild == "mask")
             self.history = codec.history(self._read(source, self._options.labels), weighted=True)
@@ -147,10 +150,13 @@ class PreparedSeries(Prepared):
         if lookback > max(100 * longest, 10_000):
             raise OgiveError(f"data.lookback={lookback:,} is far beyond the longest series, of {longest:,} steps.")
 
+        if horizon > 2 * longest and not learner.trains:
+            console.warn(f"a history of {longest:,} steps says little of {horizon:,} ahead. The far steps are a guess.")
+
         rows = np.flatnonzero(known[panel.positions])
         rows, known = rows[np.argsort(panel.positions[rows], kind="stable")], known & history.observed
         values = history.values[known]
-        if values.min() == values.max():
+        if values.min() == values.max() and len(values) > 1:
             console.warn(f'the target "{target}" is constant: every training step holds {values[0]:g}.')
         span = max(min(lookback, seasons.scaling_span(cycles, ahead)), 2)  # one value has no spread
         is_scaled = ((options.scale and learner.scaled) or learner.pretrained) and transform.kind != "binary"
@@ -201,7 +207,7 @@ class PreparedSeries(Prepared):
             raise TooShort(
                 f"training needs a series of at least {needed:,} steps ({purpose}). The longest in "
                 f"{history.table.name} has {int((end - first).max()):,}, of which {max(available, 0):,} are left after "
-                "validation and testing. Add history, or lower data.horizon, data.val or data.test."
+                "validation and testing. Add history, lower data.horizon, data.val or data.test, or use model=prior."
             )
 
     def _last_tick(self) -> int | None:

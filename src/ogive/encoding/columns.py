@@ -87,7 +87,8 @@ class Seen:
         distance = np.maximum(self.low - values, values - self.high)
         count, far, total = int((distance > 0).sum()), (distance > (self.high - self.low) / 4).sum(), len(values)
         expected = 2 * total / (self.rows + 1)
-        if count > min(6 * expected + 5, 0.7 * total + 2) or far > min(20 * expected, total / 2):
+        is_absurd = (distance > 20 * (self.high - self.low)).any()
+        if is_absurd or count > min(6 * expected + 5, 0.7 * total + 2) or far > min(20 * expected, total / 2):
             console.warn(
                 f'column "{name}": {count:,} of {total:,} rows lie outside the training range of {self.low:.6g} to '
                 f"{self.high:.6g}, so their predictions may be far off. Check that its units are the same."

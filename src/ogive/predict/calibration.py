@@ -81,9 +81,11 @@ class Calibration:
         """For forecasts, whose held-out `weight` [E, H] is from a few stretches of time that say little about the next.
 
         Narrowing is mostly undone, and everything is widened by a share that falls with the number of whole forecasts.
-        The `pretrained` share of a forecast has learned its spread from far more, and needs no such margin.
+        The `pretrained` share of a forecast has learned its spread from far more, so it needs no such margin, and
+        one outlier among them must not stretch it far.
         """
         below, above = ((each ** (1 - pretrained / 2)).maximum(each**_NARROWING) for each in (self.below, self.above))
+        below, above = (each.clamp(max=float(_FACTORS[-1]) ** (1 - 0.8 * pretrained)) for each in (below, above))
         margin = 1 + (1 - pretrained) * _MARGIN / max(float((weight > 0).sum()) / weight.shape[1], 4) ** 0.5
         return replace(self, below=below, above=above).stretched(margin)
 

@@ -14,7 +14,7 @@ from ogive.core.arguments import Count, Whole
 from ogive.encoding.codec import Codec, Examples
 from ogive.encoding.encoder import Arrays, Encoder
 from ogive.encoding.reading import Reading
-from ogive.encoding.series import stages
+from ogive.encoding.series import stages, wild
 from ogive.encoding.series.covariates import KINDS, Covariates
 from ogive.encoding.series.frequency import Frequency
 from ogive.encoding.series.history import History, overlapping_windows, rolling_origins
@@ -150,6 +150,11 @@ class SeriesCodec(Codec):
         if not labelled and np.diff(panel.starts).max() > 2 * ahead:  # a history, whose target was left out
             table.require(self.target, "the model's target")
         history.warn_of_wild(self.target)
+        if len(leaping := wild.last_leaps(history.values, panel.owner, end)):
+            console.warn(
+                f'the latest "{self.target}" of {name_series(panel, leaping)} leaps far beyond any earlier change, and '
+                "the forecast may take it for a new level. If it is wrong or not yet complete, leave it empty."
+            )
         new, ticks, exposure = self._newcomers(history)
         if (end == first).all() and not len(new):
             raise OgiveError(f'{table.name} has no value of "{self.target}" to forecast from. Include the history.')

@@ -28,6 +28,18 @@ def find(values: np.ndarray, owner: np.ndarray) -> tuple[np.ndarray, np.ndarray]
     return known[at], (owner[at + 1] == owner[at]) & (sizes[at + 1] > sizes[at] / _FACTOR**0.5)
 
 
+def last_leaps(values: np.ndarray, owner: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """The series whose last change dwarfs all their earlier ones. It may be a new level, an error or a part period."""
+    known = np.flatnonzero(~np.isnan(values))
+    follows = owner[known[1:]] == owner[known[:-1]]
+    at, changes = known[1:][follows], np.abs(np.diff(values[known]))[follows]
+    is_last, largest = at == ends[owner[at]] - 1, np.zeros(len(ends))
+    np.maximum.at(largest, owner[at[~is_last]], changes[~is_last])
+    series, earlier = owner[at[is_last]], np.bincount(owner[at], changes > 0, len(ends)) - 1
+    factors = 5 + 100 / earlier.clip(1)
+    return series[(earlier[series] >= 3) & (changes[is_last] > (factors * largest)[series])]
+
+
 def _beyond(sizes: np.ndarray, owner: np.ndarray) -> np.ndarray:
     """The places of the sizes that dwarf the others: the more so, the fewer those are and the heavier their tail."""
     heads = np.flatnonzero(np.r_[True, owner[1:] != owner[:-1]])
