@@ -1,13 +1,13 @@
 """The page: its sections and their wording. It has no scripts and loads nothing."""
 
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
 import numpy as np
 
+from ogive.drawing import STYLE
+from ogive.drawing.text import beside, number, text
 from ogive.report import plots
 from ogive.report.facts import Facts
-from ogive.report.text import beside, number, text
 
 _SCORES = {
     "crps": ("CRPS", "error of the whole distribution"),
@@ -43,7 +43,7 @@ _UNFOLDED = 15  # rows of a long table
 
 
 def page(facts: Facts) -> str:
-    style = Path(__file__).with_name("style.css").read_text(encoding="utf-8")
+    style = STYLE.read_text(encoding="utf-8")
     sections = (_opening, _calibration, _predictions, _importance, _maps, _columns, _settings)
     body = "\n".join(section(facts) for section in sections)
     return f"""<!doctype html>

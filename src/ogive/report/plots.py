@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ogive.report.chart import CHARACTER, WIDTH, Chart, span
+from ogive.drawing.chart import CHARACTER, WIDTH, Chart, span
+from ogive.drawing.text import cut, number
 from ogive.report.facts import EmbeddingMap, Fan, Outcomes
-from ogive.report.text import cut, number
 from ogive.scoring import Group
 
 _MOST_DOTS = 600

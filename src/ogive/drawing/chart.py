@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ogive.report.text import text
+from ogive.drawing.text import text
 
 WIDTH, HEIGHT = 360, 250
 CHARACTER = 6.4  # a digit's width, in the chart's units
