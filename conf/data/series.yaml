@@ -15,3 +15,4 @@ future: []
 wild: mask
 layout: long
 labels: null
+until: null

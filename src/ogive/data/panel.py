@@ -28,6 +28,7 @@ from ogive.encoding import (
     infer,
     inherited,
     name_series,
+    origins,
     resolve,
     seasons,
     spans_magnitudes,
@@ -97,11 +98,17 @@ class PreparedSeries(Prepared):
             self._tables.append(table)
             return table
 
-        if not self._wide:
-            return read(source)
-        if labels is not None:
+        if self._wide and labels is not None:
             source = {self._wide.sole: source, self._options.target or "label": labels}
-        return self._wide.lengthen(source, read)
+        table = self._wide.lengthen(source, read) if self._wide else read(source)
+        if self._options.until is None or source is self._options.test_path:
+            return table
+        stamps = table.column(table.require(self._options.time, "data.time"), "time")
+        key = "data.until, or a backtest's start,"
+        last = origins.moment(self._options.until, key, stamps.name, stamps.dtype, table.habits())
+        if not (is_known := origins.is_up_to(stamps, last)).any():
+            raise OgiveError(f"{key} is {self._options.until}, before any data: {table.name} begins at {stamps.min()!s}.")
+        return table.take(is_known)
 
     def _fit(self, source: Any, fold: tuple[int, int] | None, learner: Learner) -> SeriesCodec:
         options, is_wide = self._options, self._options.layout == "wide"
@@ -282,6 +289,11 @@ class PreparedSeries(Prepared):
         if refit:
             folds += sampling.further_folds(self.history, self.codec.spec, self.cuts, folds[0], members - 1)
         return splits.WindowSampler(folds, self._everything, members, batch_size, self._seed, refit)
+
+    def side_by_side(self, held_out: torch.Tensor, most: int) -> tuple[torch.Tensor, np.ndarray, np.ndarray]:
+        """About `most` windows of the fold that holds out `held_out`, which share origins; their series and origins."""
+        fold = stages.fold_of(int(held_out[0]))
+        return sampling.side_by_side(self.history, self.codec.spec, self.cuts, fold, most, bool(self.codec.time))
 
     def _summary(self) -> str:
         codec, tested = self.codec, 0 if self.test is None else len(self.test.positions)

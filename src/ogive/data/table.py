@@ -1,5 +1,6 @@
 """Prepares a table: read, split, fit the encoders on training rows, encode once."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -66,11 +67,14 @@ class PreparedTable(Prepared):
         names = options.inputs(
             table, [target, weight, transform.exposure, transform.censored, None if is_input else group]
         )
+        own, usable = usable, _with_any(table, usable, options.other_targets)
         together = groups.named(table, group, usable) if group else None
         if options.copies and not (group or time):  # copies have one time
             together = groups.copies(table, names, roles["categorical"], observed.values, usable)
         share = 0.0 if options.test_path is not None else 0.2 if options.test is None else options.test
         self.rows, test = splits.split(usable, _times(table, time, usable), share, seed, fold, together)
+        if len(own) < len(usable):
+            self.rows, test = (part[np.isin(part, own)] for part in (self.rows, test))
         if len(self.rows) < _FEWEST_ROWS:
             raise OgiveError(
                 f'{table.name} leaves {len(self.rows)} rows with a value of "{target}" to train on; '
@@ -143,6 +147,13 @@ class PreparedTable(Prepared):
     def _sampler(self, members: int, batch_size: int | None) -> splits.RowSampler:
         size = batch_size or self._options.batch_size
         return splits.RowSampler(torch.from_numpy(self.rows), members, self._options.val, size, self._seed, self._edges)
+
+
+def _with_any(table: files.Table, rows: np.ndarray, others: Sequence[str]) -> np.ndarray:
+    """Those rows, and any that have one of the other targets."""
+    for name in others:
+        rows = np.union1d(rows, table.column(table.require(name, "data.target"), "text").is_not_null().arg_true())
+    return rows
 
 
 def _times(table: files.Table, name: str | None, rows: np.ndarray) -> np.ndarray | None:

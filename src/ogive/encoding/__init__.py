@@ -1,12 +1,12 @@
 """Frames to arrays: roles, encoders, calendars and the scaling of windows. It needs no torch."""
 
 from ogive.encoding.codec import Codec, Examples
-from ogive.encoding.columns import USUAL, Category, clock
+from ogive.encoding.columns import USUAL, Category, clock, numbers
 from ogive.encoding.encoder import Arrays, Encoder, declared_roles, hiding_rates, resolve
 from ogive.encoding.observing import Learner, infer, inherited, observe, spans_magnitudes
 from ogive.encoding.options import DataOptions, weights
 from ogive.encoding.reading import Reading
-from ogive.encoding.series import covariates, seasons, stages, wide
+from ogive.encoding.series import covariates, origins, seasons, stages, wide
 from ogive.encoding.series.codec import SeriesCodec, SeriesExamples, name_series
 from ogive.encoding.series.history import History, overlapping_windows
 from ogive.encoding.series.options import SeriesOptions

@@ -1,6 +1,7 @@
 """The contract between a saved model and the data it is given later."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
@@ -63,7 +64,8 @@ class Codec(ABC):
         """Read new data as the training data was read; `options` overrule the saved `ReadOptions`."""
 
     @abstractmethod
-    def to_predict(self, table: Table) -> Examples: ...
+    def to_predict(self, table: Table, origin: Any = None, others: Sequence[str] = ()) -> Examples:
+        """Series are forecast from `origin`, or from their last value of the target or of the `others`."""
 
     @abstractmethod
     def to_score(self, table: Table) -> Examples:

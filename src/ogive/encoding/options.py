@@ -27,6 +27,7 @@ class DataOptions:
     copies: bool = False  # the config's default is true
     wild: Literal["mask", "keep"] = "keep"  # the config's default for series is mask
     weight: str | None = None
+    other_targets: Sequence[str] = ()  # of the same model, whose runs must split the rows alike
     time: str | None = None
     hour: str | None = None
     features: Sequence[str] | None = None

@@ -1,5 +1,6 @@
 """What a table model keeps from its training data, and how it meets new data."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
@@ -52,7 +53,7 @@ class TableCodec(Codec):
             arrays["weight"] = weight.astype(np.float32)
         return arrays | self.transform.marks(observed)
 
-    def to_predict(self, table: Table) -> Examples:
+    def to_predict(self, table: Table, origin: Any = None, others: Sequence[str] = ()) -> Examples:
         return Examples(self.encode(table, observe(table, None, self.transform, (None, None))), np.arange(table.height))
 
     def to_score(self, table: Table) -> Examples:

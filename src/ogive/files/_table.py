@@ -2,7 +2,7 @@
 
 import copy
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -29,6 +29,7 @@ class Table:
         self._places = {name: place for place, name in enumerate(source.columns)}
         self._parsed: dict[tuple[str, Kind | None], pl.Series] = {}
         self._hours: dict[str, str] = {}
+        self._hidden: dict[str, np.ndarray] = {}  # of a column, the source's rows that count as blank
         self.positions: np.ndarray | None = None  # of these rows in the source, after `take`
 
     def find(self, name: object) -> str | None:
@@ -106,6 +107,14 @@ class Table:
         subset.height = len(rows)
         return subset
 
+    def only(self, names: Sequence[str], rows: np.ndarray) -> "Table":
+        """The same table, with those columns blank but under this mask. What they held elsewhere is never read."""
+        hidden, changed = np.ones(self._source.height, bool), copy.copy(self)
+        hidden[rows if self.positions is None else self.positions[rows]] = False
+        blanks = self._hidden | dict.fromkeys(filter(None, map(self.find, names)), np.flatnonzero(hidden))
+        vars(changed).update(_hidden=blanks, _parsed={key: x for key, x in self._parsed.items() if key[0] not in blanks})
+        return changed
+
     def original(self) -> pl.DataFrame:
         """The columns as given, to be repeated beside predictions. Text gets a type only where nothing is lost."""
         columns = []
@@ -140,7 +149,10 @@ class Table:
 
     def _stored(self, name: str) -> pl.Series:
         """Without its name, which Polars would take for a pattern if it were `*` or `^a$`."""
-        return self._source.fetch(self._places[name]).alias("")
+        values = self._source.fetch(self._places[name]).alias("")
+        if name not in self._hidden:
+            return values
+        return values.gather(pl.int_range(len(values), eager=True).scatter(self._hidden[name], None))
 
     def _taken(self, values: pl.Series) -> pl.Series:
         return values if self.positions is None else values.gather(self.positions)

@@ -13,7 +13,7 @@ from ogive.core import OgiveError, Rows
 from ogive.data import ForecastSource, Prepared, Sampler, Source, source_of
 from ogive.encoding import USUAL, Codec, Examples, SeriesExamples
 from ogive.nn import Prior
-from ogive.predict import Calibration, Forecaster, Form, Sample, chunks, in_order, sample_of, stacking
+from ogive.predict import Calibration, Forecaster, Form, Knots, Sample, chunks, in_order, sample_of, stacking
 from ogive.scoring import Chunks, Judgement, Predictor, judge
 from ogive.system.seeding import own_random_state
 from ogive.system.torch_private import pytree
@@ -32,6 +32,7 @@ class Outcome(ABC):
 
     others = 0  # how many of the P are no quantiles; they come last
     advice = "Add data, or check the columns' roles."  # for a model that is miscalibrated
+    _shape: type[Knots] = Knots
 
     def __init__(self, codec: Codec) -> None:
         self.codec, self.transform = codec, codec.transform
@@ -61,6 +62,13 @@ class Outcome(ABC):
 
     @abstractmethod
     def baselines(self, data: Prepared, test: Examples) -> Iterator[Chunks]: ...
+
+    def of_knots(self, knots: Tensor) -> Chunks:
+        """Quantiles [rows, K] in the target's units, as far as this kind of outcome can take them."""
+        lower = self.codec.lower if self.transform.kind == "real" else self.codec.lower or 0.0
+        upper = 1.0 if self.transform.kind == "binary" else self.codec.upper
+        for rows in np.array_split(np.arange(len(knots)), len(knots) // 65_536 + 1):
+            yield rows, self._shape(knots[rows], lower, upper)
 
     def baseline(self, data: Prepared, test: Examples) -> Judgement:
         """The best of the simple models."""

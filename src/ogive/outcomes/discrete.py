@@ -12,12 +12,14 @@ from ogive.data import Prepared, Source
 from ogive.encoding import Examples
 from ogive.heads import NEVER, log_loss, log_mass
 from ogive.outcomes.base import Calibrate, Outcome
-from ogive.predict import Calibration, Counts, Form, Sample, YesNo, linear_correction, stacking
+from ogive.predict import Calibration, Counts, Form, Rounded, Sample, YesNo, linear_correction, stacking
 from ogive.scoring import Baselines, Chunks
 
 
 class _Likelihood(Outcome):
     """Members' log-odds or log-rates are averaged, and corrected by a slope and an intercept (Platt 1999)."""
+
+    _shape = Rounded
 
     @abstractmethod
     def _losses(self, predicted: Tensor, outcome: Tensor, exposure: Tensor) -> Tensor: ...

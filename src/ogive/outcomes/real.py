@@ -37,7 +37,6 @@ class Real(Outcome):
     """Members' quantiles are averaged, and stretched about their median."""
 
     advice = "If the spread depends on the inputs, use head=bernstein. Otherwise add data, or check data.outcome."
-    _shape: type[Knots] = Knots
 
     def restored(self, predicted: Tensor, source: Source, index: Tensor, exposure: Any) -> Tensor:
         return self.transform.restored(source.restore(index, predicted), exposure)
@@ -104,10 +103,7 @@ class Real(Outcome):
     def baselines(self, data: Prepared, test: Examples) -> Iterator[Chunks]:
         """For a table, the target's own quantiles and a linear fit; for series, the seasonal naive forecast."""
         if isinstance(data, PreparedSeries):
-            knots, lower = seasonal_naive(data, grid.LEVELS), self.codec.lower
-            lower = lower if self.transform.kind == "real" else lower or 0.0
-            parts = np.array_split(np.arange(len(knots)), len(knots) // 65_536 + 1)
-            yield ((rows, self._shape(knots[rows], lower, self.codec.upper)) for rows in parts)
+            yield self.of_knots(seasonal_naive(data, grid.LEVELS))
         else:
             simple = Baselines(data)
             yield from (self.chunks(predict, test) for predict in self._simple(simple))

@@ -26,6 +26,7 @@ class Judgement(NamedTuple):
     covered: np.ndarray  # by the 90% interval; a share, for a point mass or a censored value
     weight: np.ndarray
     exposure: np.ndarray | None
+    errors: np.ndarray | None = None  # [2, rows] the CRPS, and the median's absolute error
 
 
 def judge(chunks: Chunks, examples: Examples) -> Judgement:
@@ -44,6 +45,7 @@ def judge(chunks: Chunks, examples: Examples) -> Judgement:
         False,
     )
 
+    each = np.zeros((2, len(truths)))
     for rows, form in chunks:
         censored = None if examples.censored is None else _part(examples.censored, rows)
         covered[rows], predicted[rows] = (
@@ -64,6 +66,7 @@ def judge(chunks: Chunks, examples: Examples) -> Judgement:
         for name, error in errors.items():
             if error is not None:
                 sums[name] += float((error * weight).sum())
+        each[:, rows] = torch.stack([crps, (median - truth).abs()]).numpy()
         pinball.update(quantiles, truth, weight)
         if examples.naive_error is not None and not is_binary:
             mase.update(median, truth, _part(examples.naive_error, rows), weight)
@@ -83,7 +86,7 @@ def judge(chunks: Chunks, examples: Examples) -> Judgement:
     found |= {"mase": float(mase.local()), "wql": float(wql.local())}
     found |= {f"crps_step{step}": float(by_step[0, step] / by_step[1, step]) for step in range(1, steps + 1)}
     found = {name: value for name, value in found.items() if math.isfinite(value) or name == "crps"}
-    return Judgement(found, truths, predicted, covered, weights, examples.exposure)
+    return Judgement(found, truths, predicted, covered, weights, examples.exposure, each)
 
 
 def _part(values: np.ndarray, rows: np.ndarray) -> Tensor:

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from ogive.data import PreparedSeries
-from ogive.encoding import History, SeriesExamples, stages
+from ogive.encoding import History, SeriesCodec, SeriesExamples, stages
 
 _MOST_ROWS = 100_000  # to fit on
 _MOST_CYCLES = 8  # how far back to look for the same point of a cycle, past gaps
@@ -19,17 +19,21 @@ def seasonal_naive(data: PreparedSeries, levels: Tensor) -> Tensor:
     """
     if data.test is None:
         return torch.empty(0, len(levels), dtype=torch.float64)
-    forecast = _repeated if data.codec.spec.horizon else _linear
-    quantiles = forecast(data, data.test, levels.double().numpy())
-    if (exposure := data.test.history.outcomes.exposure) is not None:
-        quantiles = quantiles * exposure[data.test.positions, None]
-    return torch.from_numpy(np.clip(quantiles, data.codec.lower, data.codec.upper))
+    if data.codec.horizon:
+        return repeated(data.codec, data.history, data.cuts.tested, data.test, levels)
+    return _exposed(data.codec, data.test, _linear(data, data.test, levels.double().numpy()))
 
 
-def _repeated(data: PreparedSeries, test: SeriesExamples, levels: np.ndarray) -> np.ndarray:
-    history, known = data.history, data.cuts.tested
-    errors = {season: history.naive_error(season, known) for season in (*data.codec.spec.seasons, 1)}
-    seasonal = [season for season in data.codec.spec.seasons if not np.isnan(errors[season]).all()]
+def _exposed(codec: SeriesCodec, test: SeriesExamples, quantiles: np.ndarray) -> Tensor:
+    if (exposure := test.history.outcomes.exposure) is not None:
+        quantiles = quantiles * exposure[test.positions, None]
+    return torch.from_numpy(np.clip(quantiles, codec.lower, codec.upper))
+
+
+def repeated(codec: SeriesCodec, history: History, known: np.ndarray, test: SeriesExamples, levels: Tensor) -> Tensor:
+    """The same for forecasts, fitted on each series of `history` up to its position in `known`."""
+    errors = {season: history.naive_error(season, known) for season in (*codec.seasons, 1)}
+    seasonal = [season for season in codec.seasons if not np.isnan(errors[season]).all()]
     season = min(seasonal, key=lambda season: np.nanmean(errors[season]), default=1)
 
     # Errors are pooled over series in units of each one's mean error, and widen as a random walk's do.
@@ -37,17 +41,17 @@ def _repeated(data: PreparedSeries, test: SeriesExamples, levels: np.ndarray) ->
     unit = errors[season][history.panel.owner[training]]
     residuals = (history.values[training] - history.values[training - season]) / np.where(unit > 0, unit, np.nan)
     residuals = residuals[np.isfinite(residuals)]
-    shape = np.quantile(np.r_[residuals, -residuals], levels) if len(residuals) else np.zeros_like(levels)
+    shape = np.quantile(np.r_[residuals, -residuals], levels.numpy()) if len(residuals) else np.zeros(len(levels))
 
     owner = test.history.panel.owner[test.positions]
-    origins = stages.anchor_of(test.index[np.asarray(test.cells) // data.codec.spec.horizon])
+    origins = stages.anchor_of(test.index[np.asarray(test.cells) // codec.horizon])
     point = _same_point(test.history, test.positions, origins, season)
     begins = np.full(test.history.panel.count, test.history.panel.size)
     np.minimum.at(begins, owner, origins + 1)
     unit = test.history.naive_error(season, begins)
     unit = np.nan_to_num(np.where(np.isnan(unit), test.history.naive_error(1, begins), unit))
     width = unit[owner] * np.sqrt(np.ceil((test.positions - origins) / season))
-    return point[:, None] + width[:, None] * shape
+    return _exposed(codec, test, point[:, None] + width[:, None] * shape)
 
 
 def _same_point(history: History, positions: np.ndarray, origins: np.ndarray, season: int) -> np.ndarray:

@@ -11,6 +11,8 @@ from ogive.encoding import History, overlapping_windows, stages
 _HELD_OUT_STEPS = 20_000  # targets in each fold; enough to stop training and to calibrate each step ahead
 _RECENT = 0.3  # the odds of a window fall by a factor of e over this share of all windows
 _OLDEST = 0.2
+_FEWEST_ORIGINS = 10  # in each fold, before series are left out
+_GOLDEN = (5**0.5 - 1) / 2  # its multiples spread evenly, and keep to no cycle
 
 
 def anchors(history: History, spec: Spec, begins: np.ndarray, ends: np.ndarray) -> np.ndarray:
@@ -50,8 +52,7 @@ def held_out(history: History, spec: Spec, cuts: Cuts, fold: int) -> Tensor:
     """Windows spread over a fold's validation stretch, each with its origin at or after the stretch's start."""
     panel, begins, ends = history.panel, cuts.edges[fold + 1], cuts.edges[fold]
     if spec.horizon:
-        chosen = anchors(history, spec, begins, ends)
-        chosen = chosen[chosen + 1 + spec.gap >= begins[panel.owner[chosen]]]
+        chosen = _within(history, spec, begins, ends)
     else:
         positions = history.between(begins, ends)
         chosen = overlapping_windows(positions, panel.starts[panel.owner[positions]], spec.lookback)[0]
@@ -60,6 +61,26 @@ def held_out(history: History, spec: Spec, cuts: Cuts, fold: int) -> Tensor:
         jitter = np.random.default_rng(fold).random(most)  # evenly spaced origins could all fall on one hour of the day
         chosen = np.unique(chosen[((np.arange(most) + jitter) * len(chosen) / most).astype(np.int64)])
     return torch.from_numpy(stages.index_of(chosen, stages.of_fold(fold)[0]))
+
+
+def _within(history: History, spec: Spec, begins: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    chosen = anchors(history, spec, begins, ends)
+    return chosen[chosen + 1 + spec.gap >= begins[history.panel.owner[chosen]]]
+
+
+def side_by_side(
+    history: History, spec: Spec, cuts: Cuts, fold: int, most: int, timed: bool
+) -> tuple[Tensor, np.ndarray, np.ndarray]:
+    """Held-out windows of neighbouring series at some origins, which a hash picks so that every target gets the same."""
+    panel, chosen = history.panel, _within(history, spec, cuts.edges[fold + 1], cuts.edges[fold])
+    series = panel.owner[chosen].astype(np.int64)
+    origin = panel.ticks(chosen) // panel.frequency.stride if timed else chosen - history.extent[1][series]
+    if len(chosen) > most:
+        luck, times = origin * _GOLDEN % 1, len(np.unique(origin))
+        share = max(most / len(chosen), min(_FEWEST_ORIGINS / times, 1))
+        is_kept = (luck < share) & ((series / panel.count + 997 * luck) % 1 <= most / len(chosen) / share)
+        chosen, series, origin = chosen[is_kept], series[is_kept], origin[is_kept]
+    return torch.from_numpy(stages.index_of(chosen, stages.of_fold(fold)[0])), series, origin
 
 
 def further_folds(history: History, spec: Spec, cuts: Cuts, first: Fold, count: int) -> list[Fold]:

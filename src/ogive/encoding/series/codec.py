@@ -14,7 +14,7 @@ from ogive.core.arguments import Count, Whole
 from ogive.encoding.codec import Codec, Examples
 from ogive.encoding.encoder import Arrays, Encoder
 from ogive.encoding.reading import Reading
-from ogive.encoding.series import stages, wild
+from ogive.encoding.series import origins, stages, wild
 from ogive.encoding.series.covariates import KINDS, Covariates
 from ogive.encoding.series.frequency import Frequency
 from ogive.encoding.series.history import History, overlapping_windows, rolling_origins
@@ -32,7 +32,15 @@ from ogive.system import console
 class SeriesExamples(Examples):
     history: History  # `history.frame(name)` is the observed target, to draw beside the forecasts
     positions: np.ndarray  # [rows] on the history's grid
+    owner: np.ndarray  # [rows] the series
     newcomers: Newcomers | None = None  # their rows have no window: their cells are -1, and their positions 0
+
+    def only(self, rows: np.ndarray, horizon: int) -> "SeriesExamples":
+        """Enough to predict those output rows of forecasts."""
+        cells = np.asarray(self.cells)[rows]
+        windows, places = np.unique(cells[cells >= 0] // horizon, return_inverse=True)
+        cells[cells >= 0] = places * horizon + cells[cells >= 0] % horizon
+        return replace(self, index=self.index[windows], cells=cells, newcomers=self.newcomers and self.newcomers.only(rows))
 
 
 @dataclass(frozen=True)
@@ -92,12 +100,19 @@ class SeriesCodec(Codec):
             return self.wide.lengthen(source, lambda part: self.reading.read(part, **options))
         return self.reading.read(source, **options)
 
-    def history(self, table: files.Table, *, labelled: bool = True, weighted: bool = False, room: int = 0) -> History:
-        """`weighted` is for training and scoring, which also need the censoring, and refuse an impossible outcome."""
+    def panel(self, table: files.Table, room: int = 0, until: int | None = None) -> Panel:
         series = [table.require(name, "the model's series id") for name in self.series]
         time = self.time and table.require(self.time, "the model's time")
-        panel = Panel.of(table, series, time, self.frequency, room)
-        panel = panel.named(self.series, self.time or panel.time)
+        panel = Panel.of(table, series, time, self.frequency, room, until)
+        return panel.named(self.series, self.time or panel.time)
+
+    def tick(self, panel: Panel, time: Any, key: str) -> int:
+        """The latest that is no later than a `time` that the user gave as `key`."""
+        return origins.last_tick(self.frequency, origins.moment(time, key, panel.time, panel.time_type, self.reading.habits))
+
+    def history(self, table: files.Table, *, labelled: bool = True, weighted: bool = False, panel: Panel | None = None) -> History:
+        """`weighted` is for training and scoring, which also need the censoring, and refuse an impossible outcome."""
+        panel = panel or self.panel(table)
         target = table.require(self.target, "the model's target") if labelled else None
         weight = table.find(self.weight) if weighted and self.weight else None
         if weighted and self.weight and not weight:
@@ -140,13 +155,17 @@ class SeriesCodec(Codec):
         latest = np.cumsum(history.observed)
         return frames[np.where(history.panel.before(history.extent[0]), 0, latest)]
 
-    def to_predict(self, table: files.Table) -> SeriesExamples:
+    def to_predict(self, table: files.Table, origin: Any = None, others: Sequence[str] = ()) -> SeriesExamples:
         if not self.horizon:
             history = self.history(table, labelled=False)
             return self._examples(history, self.encode(history), history.panel.positions)
         ahead, labelled = self.gap + self.horizon, bool(table.find(self.target)) or not self.peers
-        history = self.history(table, labelled=labelled, room=ahead)
+        if origin is None:
+            history = self._to_its_end(self.history(table, labelled=labelled, panel=self.panel(table, ahead)), others)
+        else:
+            history = self._as_of(table, origin, others)
         panel, (first, end) = history.panel, history.extent
+        table = history.table
         if not labelled and np.diff(panel.starts).max() > 2 * ahead:  # a history, whose target was left out
             table.require(self.target, "the model's target")
         history.warn_of_wild(self.target)
@@ -166,6 +185,43 @@ class SeriesCodec(Codec):
             self._check_future(history, positions)
         examples = self._examples(history, self.encode(history) if len(positions) else {}, positions, begins)
         return self._joined(examples, new, ticks, exposure) if len(new) else examples
+
+    def _to_its_end(self, history: History, others: Sequence[str]) -> History:
+        table, panel = history.table, history.panel
+        if others:
+            known = [table.column(table.require(name, "the model's target"), "text").is_not_null() for name in others]
+            theirs = panel.extent(panel.spread(np.any(known, 0), False))[1]
+            history = replace(history, ends=np.maximum(history.extent[1], theirs))
+        first, end = history.extent
+        last = panel.ticks(end[end > first] - 1)
+        if self.time and len(last) and (is_early := last + self.frequency.stride <= last.max()).any():
+            latest = str(self.frequency.stamps(last.max(keepdims=True), panel.time_type)[0]).replace(" ", "T")
+            console.warn(
+                f'the last "{self.target}" of {name_series(panel, np.flatnonzero(end > first)[is_early])} comes before '
+                "that of other series, so the forecast is for times that are already past for those. To forecast "
+                f"every series from one time, give origin={latest}."
+            )
+        return history
+
+    def _as_of(self, table: files.Table, origin: Any, others: Sequence[str]) -> History:
+        """The history that was known at `origin`, of the series that then had a value within the lookback."""
+        panel = self.panel(table)
+        tick, unknown = self.tick(panel, origin, "origin"), [self.target, *others, *self.covariates.columns("past")]
+        span = " to ".join(map(str, self.frequency.stamps(np.sort(panel.ticks(panel.positions))[[0, -1]], panel.time_type)))
+        table = origins.as_of(table, panel, tick, self.gap, self.horizon, unknown, self.covariates.columns("static"))
+        history = self.history(table) if table.height else None
+        if history is None or not history.observed.any():
+            raise OgiveError(f'origin={origin} is before any value of "{self.target}": {table.name} runs from {span}.')
+        panel, (first, end) = history.panel, history.extent
+        is_over = (end > first) & (panel.ticks(end - 1) <= tick - self.lookback * self.frequency.stride)
+        if is_over[end > first].all():
+            raise OgiveError(f"origin={origin} is more than the lookback after the data, which runs from {span}.")
+        if is_over.any():
+            ended = name_series(panel, np.flatnonzero(is_over))
+            console.warn(f'no forecast for {ended}: there is no "{self.target}" within the lookback of the origin.')
+            table = table.take(~is_over[panel.owner[panel.positions]])
+        panel = self.panel(table, self.gap + self.horizon, tick)
+        return replace(self.history(table, panel=panel), ends=panel.after(tick))
 
     def _newcomers(self, history: History) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The series with no history that peers can forecast, and the ticks and exposures [series, H] to do it for."""
@@ -203,6 +259,7 @@ class SeriesCodec(Codec):
             known,
             cells=np.insert(np.asarray(known.cells), at, -1),
             positions=np.insert(known.positions, at, 0),
+            owner=owner,
             keys=panel.keys_at(owner, np.insert(panel.ticks(known.positions), at, ticks.ravel())),
             step=np.arange(len(owner)) % self.horizon + 1,
             newcomers=Newcomers(peers, at + np.arange(len(at)), middle, stretch, steps, exposure.ravel()),
@@ -255,6 +312,21 @@ class SeriesCodec(Codec):
         positions = history.between(begins, ends)
         if not len(positions):
             return None
+        return self._examples(history, arrays, positions, begins, **self._scoring(history, positions, begins))
+
+    def from_origins(self, history: History, ticks: np.ndarray) -> tuple[SeriesExamples, np.ndarray]:
+        """To score each series' whole forecasts from those ticks. Also gives each output row's place among them."""
+        panel, ahead = history.panel, self.gap + self.horizon
+        places, anchors = origins.windows(panel, history.observed, history.extent[1], ticks, self.lookback, ahead)
+        positions = (anchors[:, None] + 1 + self.gap + np.arange(self.horizon)).ravel()
+        cells = np.flatnonzero(history.counted[positions])
+        positions, arrays = positions[cells], self._standing_in(history, self.encode(history), anchors)
+        known = self._scoring(history, positions, panel.after(int(ticks[0])))
+        known |= {"step": cells % self.horizon + 1, "positions": positions, "owner": panel.owner[positions]}
+        examples = SeriesExamples(arrays, stages.index_of(anchors, stages.ALL), cells, panel.keys(positions), history=history, **known)
+        return examples, places[cells // self.horizon]
+
+    def _scoring(self, history: History, positions: np.ndarray, begins: np.ndarray) -> dict[str, Any]:
         known, rows = history.outcomes[positions], history.panel.spread(np.arange(history.table.height))
         scoring: dict[str, Any] = {
             "truth": history.recorded[positions],
@@ -268,7 +340,7 @@ class SeriesCodec(Codec):
             seasonal, plain = (history.naive_error(season, begins) for season in ([*self.seasons, 1][0], 1))
             scoring["naive_error"] = np.where(seasonal > 0, seasonal, plain)[history.panel.owner[positions]]
             scoring["naive_error"] *= 1 if known.exposure is None else known.exposure
-        return self._examples(history, arrays, positions, begins, **scoring)
+        return scoring
 
     def _examples(
         self,
@@ -285,7 +357,8 @@ class SeriesCodec(Codec):
         else:
             anchors, cells = overlapping_windows(positions, panel.starts[panel.owner[positions]], self.lookback)
         index, keys = stages.index_of(anchors, stages.ALL), panel.keys(positions)
-        return SeriesExamples(arrays, index, cells, keys, step=step, history=history, positions=positions, **scoring)
+        scoring |= {"history": history, "positions": positions, "owner": panel.owner[positions]}
+        return SeriesExamples(arrays, index, cells, keys, step=step, **scoring)
 
     def _standing_in(self, history: History, arrays: Arrays, anchors: np.ndarray) -> Arrays:
         """With stand-ins for the unfamiliar blanks in the windows at `anchors`."""

@@ -110,7 +110,27 @@ def assign(table: files.Table, options: SeriesOptions, ids: list[str], taken: di
     return names
 
 
-def _per_series(table: files.Table, panel: Panel, kinds: dict[str, Any]) -> files.Table:
+def levels(table: files.Table, panel: Panel, name: str, key: str) -> pl.Series:
+    """[series] each one's value in a column that names series, or that does not change within them."""
+    if name in panel.ids.columns:
+        return panel.ids.get_column(name)
+    fix = "Use a column that is fixed for each series."
+    return _per_series(table, panel, {table.require(name, key): None}, key, fix).original().to_series().alias(name)
+
+
+def codes(values: pl.Series) -> np.ndarray:
+    """A number from 0 for each value, in their order. Blanks come last."""
+    ranks = values.rank("dense").cast(pl.Int64)
+    return ranks.fill_null(ranks.drop_nulls().n_unique() + 1).to_numpy() - 1
+
+
+def _per_series(
+    table: files.Table,
+    panel: Panel,
+    kinds: dict[str, Any],
+    key: str = "data.static",
+    fix: str = "List it in data.past or data.future instead.",
+) -> files.Table:
     """One row for each series, with the one value that it has in each column. Other rows may leave it empty."""
     owner = panel.owner[panel.positions]
     columns = {}
@@ -123,9 +143,8 @@ def _per_series(table: files.Table, panel: Panel, kinds: dict[str, Any]) -> file
         if (differs := values != columns[name].gather(owner)).any():
             row = int(differs.arg_true()[0])
             raise OgiveError(
-                f'column "{name}" is in data.static, but {panel.name(owner[row])} has both '
-                f"{columns[name][int(owner[row])]!r} and {values[row]!r} ({table.where(row)} of {table.name}). "
-                "List it in data.past or data.future instead."
+                f'column "{name}" is in {key}, but {panel.name(owner[row])} has both '
+                f"{columns[name][int(owner[row])]!r} and {values[row]!r} ({table.where(row)} of {table.name}). {fix}"
             )
     return files.read(pl.DataFrame(columns)) if columns else table
 

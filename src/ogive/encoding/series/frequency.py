@@ -69,7 +69,7 @@ class Frequency:
             stamps = stamps.dt.replace_time_zone("UTC").dt.convert_time_zone(zone or self.zone)
             stamps = stamps if zone else stamps.dt.replace_time_zone(None)
         elif zone:
-            stamps = _in_zone(stamps, self.zone or zone).dt.convert_time_zone(zone)
+            stamps = in_zone(stamps, self.zone or zone).dt.convert_time_zone(zone)
         return stamps if dtype == pl.Date and self.tick == "elapsed" else stamps.cast(dtype)
 
     def off_calendar(self, stamps: pl.Series, ticks: np.ndarray) -> np.ndarray:
@@ -100,7 +100,7 @@ class Frequency:
         """Since 1970, in UTC or on the wall clock. Stamps with no zone are taken to be in the training data's."""
         zone = getattr(stamps.dtype, "time_zone", None)
         if self.tick == "elapsed" and self.zone:
-            stamps = stamps if zone else _in_zone(stamps.cast(pl.Datetime("us")), self.zone)
+            stamps = stamps if zone else in_zone(stamps.cast(pl.Datetime("us")), self.zone)
         elif zone:
             stamps = stamps.dt.convert_time_zone(self.zone or zone).dt.replace_time_zone(None)
         return stamps.dt.epoch("us").to_numpy()
@@ -136,7 +136,7 @@ class Frequency:
         return not ((steps % self.stride != 0) | (steps <= 0)).any() and not self.off_calendar(stamps, ticks).any()
 
 
-def _in_zone(stamps: pl.Series, zone: str) -> pl.Series:
+def in_zone(stamps: pl.Series, zone: str) -> pl.Series:
     """A wall clock's stamps in a zone. One that the clock skipped moves on by an hour."""
     placed, later = (
         naive.dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null")

@@ -27,6 +27,7 @@ class History:
     weights: np.ndarray | None  # [size]
     masked: dict[int, float] = field(default_factory=dict)  # by position, wild outcomes that the arrays above lack
     doubted: tuple[int, ...] = ()  # those of them that no later value bears out
+    ends: np.ndarray | None = None  # [series] where forecasts begin, if not after each one's last value
 
     @classmethod
     def of(
@@ -98,6 +99,8 @@ class History:
     def extent(self) -> tuple[np.ndarray, np.ndarray]:
         """Each series' first observed position, and the one after its last, even if that is masked."""
         first, end = self.panel.extent(self.observed)
+        if self.ends is not None:
+            return first, np.where(end > first, self.ends, end)
         return first, self.panel.extent(~np.isnan(self.recorded))[1] if self.masked else end
 
     def between(self, begins: np.ndarray, ends: np.ndarray) -> np.ndarray:

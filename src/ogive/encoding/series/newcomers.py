@@ -19,6 +19,12 @@ class Newcomers:
     steps: np.ndarray
     exposure: np.ndarray
 
+    def only(self, rows: np.ndarray) -> "Newcomers":
+        """Those among these output rows, numbered as they are there."""
+        places = np.flatnonzero(np.isin(rows, self.rows))
+        at = np.searchsorted(self.rows, rows[places])
+        return Newcomers(self.peers, places, self.middle[at], self.stretch[at], self.steps[at], self.exposure[at])
+
     def sample(self, part: slice) -> tuple[np.ndarray, np.ndarray]:
         """Outcomes in the target's units, and their weights: [rows, S]."""
         values, weights = self.peers.sample(self.middle[part], self.stretch[part], self.steps[part])

@@ -23,11 +23,14 @@ class SeriesOptions(DataOptions):
     future: Sequence[str] = ()
     layout: Literal["long", "wide"] = "long"
     labels: Any = None
+    until: str | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.group:
             raise OgiveError("data.group is for tables. Series are split in time; name each with data.series.")
+        if self.until is not None and not self.time:
+            raise OgiveError("data.until and a backtest's start are times, so name their column with data.time.")
         if self.horizon == 0 and self.gap:
             raise OgiveError(f"data.gap={self.gap} needs steps to forecast, but data.horizon is 0. Leave one out.")
         if self.layout == "wide" and self.series:

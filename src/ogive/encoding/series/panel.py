@@ -32,9 +32,12 @@ class Panel:
 
     @classmethod
     def of(
-        cls, table: Table, series: Sequence[str], time: str | None, frequency: Frequency | None, room: int = 0
+        cls, table: Table, series: Sequence[str], time: str | None, frequency: Frequency | None, room: int = 0, until: int | None = None
     ) -> "Panel":
-        """With `room` empty steps after each series' last row. With no `time`, a series' rows are its steps."""
+        """With `room` empty steps after each series' last row, or after the tick `until` if that is later.
+
+        With no `time`, a series' rows are its steps.
+        """
         if not table.height:
             raise OgiveError(f"{table.name} has no rows, so there is no series in it.")
         owner = _owners(table, series)
@@ -47,7 +50,8 @@ class Panel:
         heads = np.flatnonzero(np.r_[True, ~follows])
         steps = (ticks - ticks[heads][owner]) // frequency.stride
         lengths = steps[np.r_[heads[1:], len(steps)] - 1] + 1
-        starts = np.r_[1, 1 + np.cumsum(lengths + room)]
+        reach = lengths if until is None else np.maximum(lengths, (until - ticks[heads]) // frequency.stride + 1)
+        starts = np.r_[1, 1 + np.cumsum(reach + room)]
         positions = np.empty_like(order)
         positions[order] = starts[owner] + steps
         ids = table.take(order[heads]).original().select(pl.nth([table.columns.index(name) for name in series]))

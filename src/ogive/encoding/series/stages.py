@@ -16,6 +16,10 @@ def of_fold(fold: int) -> tuple[int, int, int]:
     return 2 + 3 * fold, 3 + 3 * fold, 4 + 3 * fold
 
 
+def fold_of(index: int) -> int:
+    return (index % STAGES - 2) // 3
+
+
 def index_of(anchor: Any, stage: Any) -> Any:
     return STAGES * anchor + stage
 
