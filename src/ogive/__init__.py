@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from ogive.api.conformance import check
     from ogive.api.estimators import OgiveClassifier as OgiveClassifier
     from ogive.api.estimators import OgiveRegressor as OgiveRegressor  # not in __all__: scikit-learn may be missing
-    from ogive.api.fitting import fit
+    from ogive.api.fitting import backtest, fit
     from ogive.api.loading import load
     from ogive.core import Batch, OgiveError, OgiveWarning, Rows, Spec, Windows
     from ogive.data import SeriesDataModule, TableDataModule
@@ -37,6 +37,7 @@ __all__ = [
     "TableDataModule",
     "TableModule",
     "Windows",
+    "backtest",
     "calibrate",
     "check",
     "fit",

@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ogive.report import chart, plots
+from ogive.drawing import chart
+from ogive.report import plots
 from ogive.report.facts import EmbeddingMap, Facts, Fan, Importance, Outcomes
 from ogive.report.page import page
 

@@ -50,7 +50,7 @@ def calibrate(
     model.forecaster.trained_for = given[0].global_step, given[0].current_epoch
     if not given[0].global_step:
         _warn_of_step(model.forecaster, data.source.gather(sampler.held_out[0, :256]).inputs)
-    held_out = model.outcome.calibrate(model.forecaster, data, sampler, True)
+    held_out = model.calibrate(data, sampler, True)
     model.metrics = assess(model, data, held_out) | assess_by(own_metrics, model, data)
     try:
         model.blueprint = Blueprint.of(members)

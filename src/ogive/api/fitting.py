@@ -1,8 +1,9 @@
-"""`ogive.fit`."""
+"""`ogive.fit` and `ogive.backtest`."""
 
 import os
 import signal
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import lightning
@@ -16,8 +17,10 @@ from ogive.config.overrides import value_of
 from ogive.core import OgiveError
 from ogive.core.arguments import plain
 from ogive.model import Model
+from ogive.run import backtesting, folder
 from ogive.run.launch import launch
 from ogive.scoring import checked_metrics
+from ogive.system import places
 from ogive.system.signals import Interrupted
 
 _Folder = str | os.PathLike[str] | None
@@ -45,6 +48,65 @@ def fit(
     distribution. `callbacks` and `logger` take Lightning's objects, which join those of the config.
     `metrics` are torchmetrics metrics by name, to score the test rows with.
     """
+    with _ending_on_sigterm():
+        return launch(_job(data, model, overrides, out, init, resume, calibrate, callbacks, logger, metrics, **keys))
+
+
+def backtest(
+    data: Any = None,
+    model: str | None = None,
+    *,
+    start: Any = None,
+    every: int | str | None = None,
+    refit: bool | int = False,
+    compare: Any = None,
+    quantiles: Sequence[float] = (0.05, 0.5, 0.95),
+    out: _Folder = None,
+    resume: _Folder = None,
+    **keys: Any,
+) -> backtesting.Backtest:
+    """Train on the series as they were at `start`, and forecast from then on as you would in use.
+
+    `every` is the steps between origins, or a span such as "1d"; by default, the horizon. `refit=True` trains anew at
+    each origin, and `refit=7` at every seventh. `compare` names a column with your present point forecast, which is never
+    an input. With `out`, the fits, scores and report are written there. `keys` are those of `fit`; the model is `dense`.
+    """
+    job, place = _job(data, model or (None if keys.get("init") else "dense"), **keys), resume or out
+    with _ending_on_sigterm(), ExitStack() as stack:
+        if path := places.named(place) if place else None:
+            stack.enter_context(folder.held(path))
+            if not resume:
+                folder.refuse_if_used(path)
+                if folder.has_work(path / "fit1"):
+                    raise OgiveError(
+                        f"{path} holds an interrupted backtest. Give it as resume=, or choose another out=."
+                    )
+        return backtesting.backtest(job, path, start, every, refit, compare, quantiles)
+
+
+@contextmanager
+def _ending_on_sigterm() -> Iterator[None]:
+    try:
+        yield
+    except Interrupted as interruption:
+        if interruption.number == signal.SIGTERM:  # the checkpoint is written, and the program was asked to end
+            raise SystemExit(128 + signal.SIGTERM) from interruption
+        raise
+
+
+def _job(
+    data: Any,
+    model: str | None,
+    overrides: Sequence[str] = (),
+    out: _Folder = None,
+    init: _Folder = None,
+    resume: _Folder = None,
+    calibrate: bool | None = None,
+    callbacks: Any = None,
+    logger: Any = None,
+    metrics: Mapping[str, Any] | None = None,
+    **keys: Any,
+) -> Job:
     objects = attachments.given(callbacks, Callback, "callbacks"), attachments.given(logger, Logger, "logger")
     overrides = [overrides] if isinstance(overrides, str) else list(overrides)
     if model is not None and not isinstance(model, str):
@@ -69,14 +131,7 @@ def fit(
         raise OgiveError(f"data={config['data']['name']} brings its own rows. Leave out the frame or DataModule.")
     if data is not None:
         config["data"]["path"] = os.fspath(data) if is_path else FROM_A_FRAME
-    try:
-        return launch(
-            Job(config, None if is_path else data, checked_metrics({} if metrics is None else metrics), *objects)
-        )
-    except Interrupted as interruption:
-        if interruption.number == signal.SIGTERM:  # the checkpoint is written, and the program was asked to end
-            raise SystemExit(128 + signal.SIGTERM) from interruption
-        raise
+    return Job(config, None if is_path else data, checked_metrics({} if metrics is None else metrics), *objects)
 
 
 def _set_data_keys(config: Config, keys: dict[str, Any]) -> None:

@@ -1,4 +1,4 @@
-"""`ogive backtest`: one ordinary run for each fold, their mean scores, and their predictions in one file."""
+"""`ogive backtest`: on a schedule of origins, or as one ordinary run for each fold."""
 
 import statistics
 from pathlib import Path
@@ -8,11 +8,13 @@ import polars as pl
 
 from ogive import files
 from ogive.cli import printing
+from ogive.cli.use import levels
+from ogive.config import overrides as grammar
 from ogive.config.job import Job
 from ogive.config.request import Request, parse
 from ogive.core import OgiveError
 from ogive.model import beside
-from ogive.run import command
+from ogive.run import backtesting, command
 from ogive.run.folder import fresh_name, write_metrics
 from ogive.run.folds import FILE
 from ogive.run.launch import launch
@@ -21,17 +23,59 @@ from ogive.system import console, places, ranks
 
 def backtest(arguments: list[str]) -> int:
     request = command.recalled(parse(arguments))
-    if request.value("folds") is None:
+    if not is_backtest(request):
         request = request._replace(overrides=[*request.overrides, "folds=5"])
-    return run_folds(request)
+    return run_backtest(request)
 
 
-def run_folds(request: Request) -> int:
+def is_backtest(request: Request) -> str | None:
+    """The first key that makes it one. With a + before it, a key is the user's own."""
+    return next(
+        (
+            key
+            for sign, key, _ in map(grammar.split, request.overrides)
+            if key == "folds" or (not sign and key in command.SCHEDULE)
+        ),
+        None,
+    )
+
+
+def run_backtest(request: Request) -> int:
+    if request.multirun:
+        raise OgiveError("a backtest cannot be swept. Run one for each setting, and rank them with `ogive compare`.")
+    if request.value("folds") is None:
+        return _on_schedule(request)
+    if key := is_backtest(request.without("folds")):
+        raise OgiveError(f"folds= makes a schedule of its own, so leave out either it or {key}=.")
+    return _in_folds(request)
+
+
+def _on_schedule(request: Request) -> int:
+    start, every, refit, compare, quantiles = map(request.value, command.SCHEDULE)
+    job = Job(request.without(*command.SCHEDULE, "resume").config())
+    job.refuse_idle_ranks()
+    out = places.named(ranks.agreed(request.value("resume") or job.config.get("out") or fresh_name("backtest")))
+    words: dict[Any, Any] = {"true": True, "false": False, None: False}
+    steps = int(every) if every and every.lstrip("-").isdecimal() else every
+    refits = int(refit) if refit and refit.isdecimal() else words.get(refit and refit.lower(), refit)
+    columns = [None if item == "null" else item for item in grammar.items(compare or "null")]
+    with command.claimed(out, request):
+        theirs, wanted = (
+            columns if len(columns) > 1 else columns[0],
+            levels({"quantiles": quantiles} if quantiles else {}),
+        )
+        metrics = backtesting.backtest(job, out, start, steps, refits, theirs, wanted).metrics
+    if ranks.is_first():
+        print(f"{metrics['origins']:,} origins, from {metrics['start']} to {metrics['end']}.\n")
+        printing.each_target(metrics, printing.scores_beside_baseline)
+        print(f"\nPredictions: {out / 'predictions.csv'}\nReport:      {out / 'report.html'}")
+    return 0
+
+
+def _in_folds(request: Request) -> int:
     text = request.value("folds") or ""
     if not text.isdecimal() or int(text) < 2:
         raise OgiveError(f"folds must be a whole number of 2 or more, not {text}.")
-    if request.multirun:
-        raise OgiveError("a backtest cannot be swept. Run one for each setting, and rank them with `ogive compare`.")
     folds, config = int(text), request.without("folds", "resume").config()
     if config["data"].get("test_path"):
         raise OgiveError("a backtest makes its own test sets, so leave out data.test_path.")
@@ -64,6 +108,7 @@ def _report(results: list[dict[str, Any]], out: Path) -> None:
     seconds = sum(result["train/seconds"] for result in results)
     write_metrics(out, {"folds": len(results), **means, "train/seconds": seconds, **each})
     columns = [key for key in (*(f"test/{name}" for name in printing.SCORES), "baseline/crps") if key in means]
+    columns = columns or [key for key in means if key.endswith("/crps") and not key.startswith("val/")]
     labelled = [*((str(fold), result) for fold, result in enumerate(results, 1)), ("mean", means)]
     printing.table(["fold", *columns], [[label, *(result[key] for key in columns)] for label, result in labelled])
     print(f"\nScores:      {out / 'metrics.json'}\nPredictions: {out / 'predictions.csv'}")

@@ -31,6 +31,7 @@ _TASK = (
     "test",
     "test_path",
     "val",
+    "until",
 )
 
 
@@ -58,7 +59,7 @@ def _finished(folder: Path) -> list[Path]:
     """Every run at or below `folder`. A backtest counts as one."""
     if not folder.exists():
         raise OgiveError(f"{folder} does not exist. Name the folder of a run, a sweep or a backtest.")
-    is_backtest = (folder / COMMAND).exists() and (folder / "fold1").is_dir()
+    is_backtest = ((folder / COMMAND).exists() and (folder / "fold1").is_dir()) or is_run(folder / "fit1")
     if is_finished(folder) and (is_backtest or (folder / "config.yaml").is_file()):
         return [folder]
     if is_backtest or is_run(folder) or (folder / "error.txt").exists():
@@ -71,13 +72,13 @@ def _finished(folder: Path) -> list[Path]:
 def _read(folder: Path) -> Entry:
     try:
         metrics = dict(json.loads((folder / "metrics.json").read_bytes()))
-        config = folder / "fold1" / "config.yaml" if "folds" in metrics else folder / "config.yaml"
+        config = folder / ("fold1" if "folds" in metrics else "fit1" if "origins" in metrics else "") / "config.yaml"
         settings = flat(dict(yaml.safe_load(config.read_bytes())))
     except (OSError, ValueError, TypeError, yaml.YAMLError) as error:
         raise OgiveError(f"the run in {folder} cannot be read: {str(error).splitlines()[0]}") from error
     settings.pop("data.example" if settings.get("data.path") else "data.path", None)
     settings = {key.removesuffix(".name"): value for key, value in settings.items() if key not in ("out", "resume")}
-    return Entry(folder, metrics, settings | {"folds": metrics.get("folds")})
+    return Entry(folder, metrics, settings | {key: metrics.get(key) for key in ("folds", "origins", "fits")})
 
 
 def show(folders: Sequence[Path], swept: Sequence[str] = ()) -> None:
@@ -120,7 +121,7 @@ def _text(settings: dict[str, Any], key: str) -> str:
 
 
 def _warn_if_unlike(entries: list[Entry]) -> None:
-    keys = [*(f"data.{name}" for name in _TASK), "folds"]
+    keys = [*(f"data.{name}" for name in _TASK), "folds", "origins"]
     if unlike := [key for key in keys if len({repr(entry.settings.get(key) or None) for entry in entries}) > 1]:
         console.warn(f"these runs differ in {listing(unlike)}, so their scores do not measure the same thing.")
     if unranked := [entry.folder for entry in entries if not math.isfinite(entry.score)]:

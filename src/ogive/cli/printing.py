@@ -1,6 +1,6 @@
 """The tables that commands print."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,25 +24,45 @@ def _text(value: Any) -> str:
 
 
 def scores_beside_baseline(metrics: dict[str, Any]) -> None:
+    if "test/crps" not in metrics:
+        table(
+            ["no test rows", "model"], [[name, metrics[name]] for name in ("val/crps", "train/loss") if name in metrics]
+        )
+        return
     names = [name for name in SCORES if f"test/{name}" in metrics]
     names = ["log_loss", "brier", "auc"] if "auc" in names else names  # the others say no more of a yes or no
     tested = [key.removeprefix("test/") for key in metrics if key.startswith("test/")]
     names += [name for name in tested if name not in (*SCORES, "pinball") and not name.startswith("crps_step")]
-    rows = [[name, metrics[f"test/{name}"], metrics.get(f"baseline/{name}")] for name in names]
-    table(["test score", "model", "baseline"], rows)
+    others = ["baseline", *["compare"] * ("compare/mae" in metrics)]
+    table(
+        ["test score", "model", *others],
+        [[name, *(metrics.get(f"{own}/{name}") for own in ("test", *others))] for name in names],
+    )
+    for key in ("baseline/crps", "compare/mae"):
+        found = [metrics.get(f"{key}_difference{end}") for end in ("", "_low", "_high")]
+        if None not in found:
+            print(
+                "{1} of the model less {0}: {2}; with 95% confidence, {3} to {4}.".format(
+                    *key.split("/"), *map(_text, found)
+                )
+            )
+    if metrics["test/crps"] > metrics["baseline/crps"]:
+        print("The model does not beat the baseline.")
+
+
+def each_target(metrics: dict[str, Any], show: Callable[[dict[str, Any]], None]) -> None:
+    if "targets" not in metrics:
+        show(metrics)
+    for place, target in enumerate(metrics.get("targets", ())):
+        print("\n" * bool(place) + target)
+        show({key.replace(f"/{target}/", "/", 1): x for key, x in metrics.items() if f"/{target}/" in key})
 
 
 def run_summary(metrics: dict[str, Any], out: str) -> None:
     steps, seconds = metrics["train/steps"], metrics["train/seconds"]
     trained = f"Trained {steps:,} steps in {seconds:.1f} s on {metrics['device']} ({metrics['engine']} engine)."
     print(trained if steps else "The model is pretrained, and no step was trained.", end="\n\n")
-    if "test/crps" in metrics:
-        scores_beside_baseline(metrics)
-        if metrics["test/crps"] > metrics["baseline/crps"]:
-            print("The model does not beat the baseline.")
-    else:
-        found = [[name, metrics[name]] for name in ("val/crps", "train/loss") if name in metrics]
-        table(["no test rows", "model"], found)
+    each_target(metrics, scores_beside_baseline)
     print(f"\nModel:  {Path(out, 'model')}")
     if Path(out, "report.html").exists():
         print(f"Report: {Path(out, 'report.html')}")

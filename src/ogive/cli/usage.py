@@ -32,6 +32,7 @@ With no data.path, a bundled example is used.
   --cfg job             print every key with its value, and stop
 """
 _READING = """
+  target=NAME           one target of a model that has several
   device=cpu            where the network runs
   na_values=, date_format=, decimal=, separator=, encoding=, sheet=, header_row=   as the data.* keys of train
 """
@@ -39,16 +40,38 @@ _PREDICT = """
   output=FILE           .csv, .tsv, .parquet or .xlsx
   quantiles=[0.05,0.5,0.95]
   above=[100] below=[0] add the chance of more than 100, and of less than 0
+  total=true            for a forecast: the sum over the horizon
+  by=[region]           the sum over the series that agree in those columns; by=[] sums all
+  paths=100 seed=0      add that many joint draws, as path1, path2, ...
+  plot=FILE             draw them too, as .svg or .html; series=[a,b] chooses which
   escape=false          do not guard text that a spreadsheet would run as a formula"""
+_ORIGIN = """
+  origin=TIME           forecast every series from this, the last known time"""
+_BACKTEST = """
+  start=TIME            for forecasts: the first origin. The model is trained on what was known then
+  every=24              steps between origins, or a span such as 1d; by default, the horizon
+  refit=true            train anew at each origin; refit=7, at every seventh
+  compare=COLUMN        your present point forecast, to be scored beside the model's
+  quantiles=[0.05,0.5,0.95]
+
+  folds=5               in place of those, and for tables too: refit and score on folds, in time order if any
+"""
 _EVALUATE = """
   by=region             a row of scores for each level of a column, or of [several,columns]
   output=FILE           write the scores there too"""
 
 COMMANDS = {
     "train": Command("train", "[KEY=VALUE ...]", "Train a model, score it and save it.", _TRAIN),
-    "predict": Command("use", "run=DIR input=FILE output=FILE", "Predict with a saved model.", _PREDICT + _READING),
+    "predict": Command(
+        "use", "run=DIR input=FILE output=FILE", "Predict with a saved model.", _PREDICT + _ORIGIN + _READING
+    ),
+    "explain": Command(
+        "use", "run=DIR input=FILE output=FILE", "Give each input's part in each predicted mean.", _ORIGIN + _READING
+    ),
     "evaluate": Command("use", "run=DIR input=FILE", "Score a model on labelled data.", _EVALUATE + _READING),
-    "backtest": Command("backtest", "[train's keys] folds=N", "Refit and score on N folds, in time order if any."),
+    "backtest": Command(
+        "backtest", "[train's keys] start=TIME | folds=N", "Score forecasts from past origins, or folds.", _BACKTEST
+    ),
     "export": Command("use", "run=DIR output=FILE.onnx [quantiles=[0.05,0.5,0.95]]", "Write a model as ONNX."),
     "compare": Command("compare", "DIR ...", "Rank runs, sweeps and backtests by validation CRPS."),
     "speed": Command(

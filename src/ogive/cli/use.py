@@ -1,4 +1,4 @@
-"""The commands that use what is there: `predict`, `evaluate`, `export` and `plugins`."""
+"""The commands that use what is there: `predict`, `explain`, `evaluate`, `export` and `plugins`."""
 
 import json
 from collections.abc import Sequence
@@ -9,15 +9,17 @@ from typing import Any
 import polars as pl
 
 from ogive import files
-from ogive.api.loading import load, opened
+from ogive.api.loading import opened
 from ogive.cli import printing
 from ogive.config import overrides as grammar
 from ogive.core import OgiveError, suggestion
-from ogive.model import Fitted, beside
+from ogive.drawing import Plot
+from ogive.model import Fitted, Model, Question, Summary, Totals, beside, explained, plot
 from ogive.plugin import registry
 from ogive.system import places
 
 _READING = [field.name for field in fields(files.ReadOptions)]
+_ASKING = ["origin", "target", "seed", "escape", "device", *_READING]
 
 
 def keys(arguments: list[str], required: Sequence[str], optional: Sequence[str] = ()) -> dict[str, str]:
@@ -50,8 +52,13 @@ def _opened(given: dict[str, str]) -> tuple[Fitted, files.Table]:
         if not options["header_row"].isdecimal():
             raise OgiveError(f"header_row must be a line's number, not {options['header_row']}.")
         options["header_row"] = int(options["header_row"])
-    model = opened(given["run"], given.get("device", "cpu"))
+    model = _model(given)
     return model, model.codec.read(given["input"], **options)
+
+
+def _model(given: dict[str, str]) -> Fitted:
+    model = opened(given["run"], given.get("device", "cpu"))
+    return model.alone(given["target"]) if "target" in given else model
 
 
 def _check_output(given: dict[str, str]) -> Path:
@@ -62,23 +69,65 @@ def _check_output(given: dict[str, str]) -> Path:
     return output
 
 
+def _flag(given: dict[str, str], key: str, otherwise: bool) -> bool:
+    if (text := given.get(key, str(otherwise)).lower()) not in ("true", "false"):
+        raise OgiveError(f"{key} must be true or false, not {text}.")
+    return text == "true"
+
+
+def _whole(given: dict[str, str], key: str) -> int:
+    if not (text := given.get(key, "0")).isdecimal():
+        raise OgiveError(f"{key} must be a whole number, not {text}.")
+    return int(text)
+
+
 def predict(arguments: list[str]) -> None:
-    given = keys(arguments, ["run", "input", "output"], ["quantiles", "above", "below", "escape", "device", *_READING])
-    escape = given.get("escape", "true").lower()
-    if escape not in ("true", "false"):
-        raise OgiveError(f"escape must be true or false, not {escape}.")
-    output = _check_output(given)
-    model, table = _opened(given)
-    examples = model.codec.to_predict(table)
-    predictions = model.predictions(examples, levels(given), *(_numbers(given, key) for key in ("above", "below")))
-    if examples.keys is None:
-        predictions = beside(table.original(), predictions)
-    files.write(predictions, output, escape=escape == "true")
+    given = keys(
+        arguments,
+        ["run", "input", "output"],
+        [*_ASKING, "quantiles", "above", "below", "total", "by", "paths", "plot", "series"],
+    )
+    escape, total, paths, seed = (
+        _flag(given, "escape", True),
+        _flag(given, "total", False),
+        _whole(given, "paths"),
+        _whole(given, "seed"),
+    )
+    by, series = (grammar.items(given[key]) if key in given else None for key in ("by", "series"))
+    summary, output = (
+        Summary(levels(given), *(_numbers(given, key) for key in ("above", "below"))),
+        _check_output(given),
+    )
+    if "plot" in given:
+        Plot.checked(places.named(given["plot"]))
+    question = Question(*_opened(given), given.get("origin"))
+    if total or by is not None:
+        predictions = Totals(question, total, by).frame(summary, paths, seed)
+    else:
+        predictions = _beside_input(question, question.predictions(summary, paths, seed))
+    picture = plot(question, by, series) if "plot" in given else None
+    files.write(predictions, output, escape=escape)
     print(f"Wrote {predictions.height:,} rows to {output}")
+    if picture:
+        picture.save(given["plot"])
+        print(f"Wrote {given['plot']}")
+
+
+def explain(arguments: list[str]) -> None:
+    given = keys(arguments, ["run", "input", "output"], _ASKING)
+    escape, seed, output = _flag(given, "escape", True), _whole(given, "seed"), _check_output(given)
+    question = Question(*_opened(given), given.get("origin"))
+    parts = _beside_input(question, explained(question, seed))
+    files.write(parts, output, escape=escape)
+    print(f"Wrote {parts.height:,} rows to {output}")
+
+
+def _beside_input(question: Question, found: pl.DataFrame) -> pl.DataFrame:
+    return beside(question.table.original(), found) if question.examples[0].keys is None else found
 
 
 def evaluate(arguments: list[str]) -> None:
-    given = keys(arguments, ["run", "input"], ["by", "output", "device", *_READING])
+    given = keys(arguments, ["run", "input"], ["by", "output", "target", "device", *_READING])
     if "output" in given:
         _check_output(given)
     model, table = _opened(given)
@@ -104,6 +153,6 @@ def plugins(arguments: list[str]) -> None:
 
 
 def export(arguments: list[str]) -> None:
-    given = keys(arguments, ["run", "output"], ["quantiles"])
-    load(given["run"]).export(given["output"], levels(given))
+    given = keys(arguments, ["run", "output"], ["quantiles", "target"])
+    Model(_model(given)).export(given["output"], levels(given))
     print(f"Wrote {given['output']}")

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -11,7 +12,7 @@ import lightning
 from hydra.errors import InstantiationException
 from omegaconf.errors import OmegaConfBaseException
 
-from ogive.config import UNSAID, Config, attachments, own_data, strategies
+from ogive.config import UNSAID, Config, attachments, own_data, strategies, targets
 from ogive.config.composing import GROUPS, plain_defaults
 from ogive.config.optimizers import recipe_of
 from ogive.config.overrides import escaped
@@ -31,7 +32,7 @@ TOP_KEYS += ("metrics", "prior")
 _PLANNED: tuple[str, ...] = ("max_epochs", "max_steps", "limit_train_batches", "check_val_every_n_epoch", "fallback")
 _PLANNED += ("accumulate_grad_batches",)
 _NOT_INHERITED: tuple[str, ...] = ("test", "test_path", "labels", "val", "batch_size", "device_memory_mb")
-_NOT_INHERITED += ("outcome", "copies", "separator", "encoding", "sheet", "header_row")
+_NOT_INHERITED += ("outcome", "copies", "separator", "encoding", "sheet", "header_row", "until", "other_targets")
 _REPLACED = {
     "gradient_clip_val": "optim.clip",
     "gradient_clip_algorithm": "optim.clip",
@@ -62,7 +63,7 @@ class Job:
             raise OgiveError(f"the config has no {missing[0]} section. Use a run's config.yaml, or an experiment.")
         checks: list[Callable[[], Any]] = [
             self._check_keys,
-            self._data_keys,
+            self._check_data,
             lambda: self.calibrate,
             self.blueprint,
             self.learner,
@@ -183,8 +184,26 @@ class Job:
         is_table = self.config["data"]["kind"] == "table"
         return (PreparedTable, DataOptions) if is_table else (PreparedSeries, SeriesOptions)
 
-    def _data_keys(self) -> dict[str, Any]:
-        section, _ = own_data.parted(self.config["data"])
+    def _check_data(self) -> None:
+        sections = targets.each_target(own_data.parted(self.config["data"])[0])
+        if len(sections) > 1 and self.config.get("init"):
+            raise OgiveError("init is for one target at a time. Give one data.target.")
+        for section in sections:
+            self._data_keys(section)
+
+    def each_target(self) -> list["Job"]:
+        """A job for each, with its own copies of the callbacks."""
+        if not isinstance(self.config["data"].get("target"), list):
+            return [self]
+        sections = targets.each_target(self.config["data"])
+        copied = deepcopy if len(sections) > 1 else tuple
+        return [replace(self, config=self.config | {"data": own}, callbacks=copied(self.callbacks)) for own in sections]
+
+    def with_data(self, **keys: Any) -> "Job":
+        return replace(self, config=self.config | {"data": self.config["data"] | keys})
+
+    def _data_keys(self, section: Config | None = None) -> dict[str, Any]:
+        section = section or targets.each_target(own_data.parted(self.config["data"])[0])[0]
         keys = {key: value for key, value in section.items() if key not in ("kind", "example", "path")}
         if self.config["data"]["kind"] == "table" and (others := keys.keys() & {"series", "horizon", "lookback"}):
             raise OgiveError(f"data.{min(others)} is for series. Choose a series model, such as model=dense.")
@@ -199,21 +218,26 @@ class Job:
         return replace(self, config=config, frame=source)
 
     def data(self, codec: Codec | None = None, fold: tuple[int, int] | None = None) -> Prepared:
-        """Read, split and encode. With no path and no frame, the example fills in the keys that are not set."""
+        """Read, split and encode."""
         if (job := self.resolved()) is not self:
             return job.data(codec, fold)
-        keys, (prepare, options) = self._data_keys(), self._data_types()
+        (source, keys), (prepare, options) = self.source(), self._data_types()
         if fold and keys.get("test_path") is not None:
             raise OgiveError("a backtest makes its own test sets, so set data.test_path=null.")
+        keys = {"outcome": "auto"} | keys if codec else keys  # a config that lacks it takes the model's
+        return prepare(source, options(**checked(options, keys, "data.")), self.seed, codec, fold, self.learner())
+
+    def source(self) -> tuple[Any, dict[str, Any]]:
+        """With the `data.` keys. With no path and no frame, the example fills in those that are not set."""
+        keys, options = self._data_keys(), self._data_types()[1]
         source = self.config["data"]["path"] if self.frame is None else self.frame
         if isinstance(source, str) and source == FROM_A_FRAME:
             raise OgiveError("this run was given its data as a frame. Name a file with data.path=FILE.")
-        keys = {"outcome": "auto"} | keys if codec else keys  # a config that lacks it takes the model's
         if source is None:
             source, own = examples.load(self.config["data"].get("example"))
             unset = {name: parameter.default for name, parameter in parameters(options).items()}
             keys |= {name: value for name, value in own.items() if keys.get(name) in (None, [], unset[name])}
-        return prepare(source, options(**checked(options, keys, "data.")), self.seed, codec, fold, self.learner())
+        return source, keys
 
     def column_keys(self) -> dict[str, Any]:
         return column_keys(self._data_keys())

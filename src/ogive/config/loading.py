@@ -38,6 +38,8 @@ def with_init(overrides: Sequence[str], composer: Composer) -> list[str]:
     if folder is None or composer.name != "train":
         return list(overrides)
     saved = store.load(places.named(folder))
+    if saved.siblings:
+        raise OgiveError(f"init is for one target at a time. Name that target's own run, such as {folder}/targets/1.")
     blueprint, given = saved.blueprint, {key: value for _, key, value in map(grammar.split, overrides)}
     for group, name in {"model": blueprint.plugin, "head": blueprint.head}.items():
         if given.get(group, name) != name:

@@ -14,10 +14,11 @@ from ogive.core import OgiveError
 OUT = "<ogive:out>"  # stands for `${out}` until a job has its folder
 PATHS = {"data.path", "data.test_path", "data.labels", "out", "resume", "init"}
 _TEXTS = {"hydra.run.dir", *PATHS} | {f"data.{key}" for key in ("target", "weight", "time", "hour", "series")}
-_TEXTS |= {f"data.{key}" for key in ("exposure", "censored", "group")}
+_TEXTS |= {f"data.{key}" for key in ("exposure", "censored", "group", "until")}
 _TEXTS |= {f"data.{key}" for key in ("date_format", "decimal", "separator", "encoding", "sheet")}
 _LISTS = {f"data.{key}" for key in ("features", "drop", "categorical", "numeric", "static", "past", "future")}
 _LISTS |= {"data.na_values"}
+_FOR_EACH_TARGET = {"data.target", "data.exposure", "data.censored"}
 _NEVER_SWEPT = {"out", "data.decimal", "data.separator", "data.date_format"}
 
 
@@ -69,9 +70,11 @@ def for_hydra(override: str, sweep: bool = False) -> str:
         return "++" + override
     if sweep and key in _LISTS | _TEXTS and (choice := re.fullmatch(r"choice\((.*)\)", value)):
         value = choice[1]
-    if key in _LISTS or (key == "data.series" and value.startswith("[")):
+    is_listed = key in _FOR_EACH_TARGET and re.fullmatch(r"\[.+,.+\]", value)  # [kWh] may be a column's name
+    if key in _LISTS or (key == "data.series" and value.startswith("[")) or is_listed:
         options = re.split(r"(?<=\]),(?=\[)", value) if sweep else [value]
-        return f"{prefix}{key}=" + ",".join(literal(items(option)) for option in options)
+        lists = ([None if is_listed and item == "null" else item for item in items(option)] for option in options)
+        return f"{prefix}{key}=" + ",".join(map(literal, lists))
     if key in _TEXTS:
         is_swept = sweep and key not in _NEVER_SWEPT and not (key in PATHS and Path(value).exists())
         return f"{prefix}{key}=" + ",".join(map(literal, items(f"[{value}]") if is_swept else [unquoted(value)]))

@@ -107,7 +107,9 @@ class PreparedSeries(Prepared):
         key = "data.until, or a backtest's start,"
         last = origins.moment(self._options.until, key, stamps.name, stamps.dtype, table.habits())
         if not (is_known := origins.is_up_to(stamps, last)).any():
-            raise OgiveError(f"{key} is {self._options.until}, before any data: {table.name} begins at {stamps.min()!s}.")
+            raise OgiveError(
+                f"{key} is {self._options.until}, before any data: {table.name} begins at {stamps.min()!s}."
+            )
         return table.take(is_known)
 
     def _fit(self, source: Any, fold: tuple[int, int] | None, learner: Learner) -> SeriesCodec:

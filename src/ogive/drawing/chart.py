@@ -44,7 +44,16 @@ def ticks(limits: Span, count: int, wording: Callable[[float], str] | None = Non
 class Chart:
     """Marks are drawn in the order given. `style` is a class of the style sheet."""
 
-    def __init__(self, x: Span, y: Span, x_label: str = "", y_label: str = "", percent: str = "") -> None:
+    def __init__(
+        self,
+        x: Span,
+        y: Span,
+        x_label: str = "",
+        y_label: str = "",
+        percent: str = "",
+        x_ticks: dict[float, str] | None = None,
+        width: int = WIDTH,
+    ) -> None:
         """`percent` names the axes ("x", "y") that show shares. An axis with no label has no ticks."""
         self._x, self._y, self._labels = x, y, (x_label, y_label)
         wording = dict.fromkeys(percent, "{:.0%}".format)
@@ -52,8 +61,9 @@ class Chart:
         self._x_ticks = ticks(x, 5, wording.get("x")) if x_label else {}
         if sum(map(len, self._x_ticks.values())) > 34:
             self._x_ticks = ticks(x, 2, wording.get("x"))
+        self._x_ticks, self.width = self._x_ticks if x_ticks is None else x_ticks, width
         self._left = 8 + CHARACTER * max(map(len, self._y_ticks.values()), default=0)
-        self._right, self._top = WIDTH - 16, 24 if y_label else 6
+        self._right, self._top = width - 16, 24 if y_label else 6
         self._bottom = HEIGHT - (38 if x_label else 6)
         self._marks: list[str] = []
 
@@ -79,6 +89,11 @@ class Chart:
         outline = np.vstack([self.place(x, low), self.place(x, high)[::-1]])
         self._path("M" + "L".join(f"{a:.1f} {b:.1f}" for a, b in outline) + "Z", style, tip)
 
+    def bars(self, x: Any, low: Any, high: Any, style: str) -> None:
+        """Upright lines."""
+        ends = zip(self.place(x, low), self.place(x, high), strict=True)
+        self._path("".join(f"M{a:.1f} {b:.1f}V{top:.1f}" for (a, b), (_, top) in ends), f"line {style}")
+
     def dots(self, x: Any, y: Any, style: str, tips: Sequence[str] = ()) -> None:
         known = np.isfinite(y)
         points = self.place(np.asarray(x)[known], np.asarray(y)[known])
@@ -93,7 +108,13 @@ class Chart:
         self._marks.append(_text(left, baseline, words, "start", "name"))
 
     def svg(self, description: str) -> str:
-        parts = [f'<svg viewBox="0 0 {WIDTH} {HEIGHT}" role="img" aria-label="{text(description)}">']
+        return (
+            f'<svg viewBox="0 0 {self.width} {HEIGHT}" role="img" aria-label="{text(description)}">{self.marks()}</svg>'
+        )
+
+    def marks(self) -> str:
+        """With the axes."""
+        parts = []
         for value, label in self._y_ticks.items():
             height = self.place([0], [value])[0, 1]
             parts.append(f'<path class="grid" d="M{self._left:.1f} {height:.1f}H{self._right}"/>')
@@ -101,10 +122,10 @@ class Chart:
         for value, label in self._x_ticks.items():
             across, half = self.place([value], [0])[0, 0], CHARACTER * len(label) / 2
             parts.append(f'<path class="grid" d="M{across:.1f} {self._top}V{self._bottom + 3}"/>')
-            parts.append(_text(min(across, WIDTH - half), self._bottom + 16, label, "middle"))
+            parts.append(_text(min(across, self.width - half), self._bottom + 16, label, "middle"))
         x_label, y_label = self._labels
         parts += [_text((self._left + self._right) / 2, HEIGHT - 4, x_label, "middle"), _text(0, 12, y_label, "start")]
-        return "".join([*parts, *self._marks, "</svg>"])
+        return "".join([*parts, *self._marks])
 
 
 def _text(x: float, y: float, words: str, anchor: str, style: str = "axis") -> str:

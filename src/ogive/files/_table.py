@@ -112,7 +112,9 @@ class Table:
         hidden, changed = np.ones(self._source.height, bool), copy.copy(self)
         hidden[rows if self.positions is None else self.positions[rows]] = False
         blanks = self._hidden | dict.fromkeys(filter(None, map(self.find, names)), np.flatnonzero(hidden))
-        vars(changed).update(_hidden=blanks, _parsed={key: x for key, x in self._parsed.items() if key[0] not in blanks})
+        vars(changed).update(
+            _hidden=blanks, _parsed={key: x for key, x in self._parsed.items() if key[0] not in blanks}
+        )
         return changed
 
     def original(self) -> pl.DataFrame:

@@ -1,6 +1,12 @@
-"""The fitted model, its saved form and its export."""
+"""The fitted model, what can be asked of it, its saved form and its export."""
 
-from ogive.model import insight, store
-from ogive.model.fitted import Fitted, beside
+from ogive.model import insight, residuals, store
+from ogive.model.explaining import explained
+from ogive.model.fitted import Fitted
 from ogive.model.insight import Trial
 from ogive.model.model import Model, unpickled
+from ogive.model.plotting import FAN_KEY, plot
+from ogive.model.question import Question
+from ogive.model.replay import Replay
+from ogive.model.summary import QUANTILES, Summary, beside, by_target, side_by_side, stacked
+from ogive.model.totals import Totals

@@ -1,6 +1,5 @@
 """All that training leaves behind, and what it makes of encoded examples."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -10,16 +9,20 @@ import numpy as np
 import polars as pl
 import torch
 
+from ogive.core import OgiveError, suggestion
 from ogive.core.arguments import converted
+from ogive.data import Prepared, Sampler
 from ogive.encoding import Codec, Examples
 from ogive.files import Table
 from ogive.heads import Discrete
-from ogive.outcomes import Outcome, on_host, outcome_of
+from ogive.model.residuals import dependence_of
+from ogive.model.summary import Summary, beside, by_target, stacked
+from ogive.outcomes import Calibrate, Outcome, on_host, outcome_of
 from ogive.plugin import Blueprint
-from ogive.predict import Forecaster, Form, grid, valid_levels
+from ogive.predict import Dependence, Forecaster, Form, grid
 from ogive.scoring import Chunks, Judgement, judge
 
-_BY_ROW = ("truth", "weight", "censored", "exposure", "step", "naive_error")
+BY_ROW = ("truth", "weight", "censored", "exposure", "step", "naive_error")
 
 
 @dataclass
@@ -32,6 +35,38 @@ class Fitted:
     data_keys: dict[str, Any]  # the `data.` keys that describe the columns, which `init` carries over
     metrics: dict[str, Any] = field(default_factory=dict)
     unsaveable: str | None = None  # why the blueprint would not build these members again
+    dependence: Dependence | None = None
+    siblings: Sequence["Fitted"] = ()  # for the further targets; all else here is the first one's
+    between: Sequence[Sequence[float]] = ((1.0,),)  # the correlation of the targets' normal scores
+
+    @property
+    def parts(self) -> dict[str, "Fitted"]:
+        """By target."""
+        return {part.codec.target: part for part in (self, *self.siblings)}
+
+    def alone(self, target: str) -> "Fitted":
+        if target not in self.parts:
+            raise OgiveError(f'this model has no target "{target}". {suggestion(target, self.parts)}')
+        own = {
+            f"/{key}".replace(f"/{target}/", "/", 1)[1:]: x
+            for key, x in self.metrics.items()
+            if f"/{target}/" in f"/{key}"
+        }
+        return replace(self.parts[target], siblings=(), between=((1.0,),), metrics=own) if self.siblings else self
+
+    def sole(self, purpose: str) -> "Fitted":
+        if self.siblings:
+            target = self.codec.target
+            raise OgiveError(
+                f'{purpose} is for one target at a time. Use model["{target}"], or in a command, target={target}.'
+            )
+        return self
+
+    def calibrate(self, data: Prepared, sampler: Sampler, how: Calibrate) -> Judgement | None:
+        """Learn the calibration, and then how its errors go together. Returns how held-out examples score."""
+        judged = self.outcome.calibrate(self.forecaster, data, sampler, how)
+        self.dependence = dependence_of(self.outcome, self.forecaster, data, sampler)
+        return judged
 
     @cached_property
     def outcome(self) -> Outcome:
@@ -49,7 +84,7 @@ class Fitted:
         groups = pl.DataFrame({f"{at}": column for at, column in enumerate(levels)}).with_row_index("rows")
         groups = groups.group_by(pl.exclude("rows")).all().sort(pl.exclude("rows"), nulls_last=True)
         for rows in (part.to_numpy().astype(np.int64) for part in groups["rows"]):
-            own = {name: part[rows] for name in _BY_ROW if (part := getattr(examples, name)) is not None}
+            own = {name: part[rows] for name in BY_ROW if (part := getattr(examples, name)) is not None}
             scores = judge([(np.arange(len(rows)), self.outcome.form(values[rows]))], replace(examples, **own)).scores
             found.append(
                 {"rows": len(rows)} | {name: x for name, x in scores.items() if not name.startswith("crps_step")}
@@ -65,52 +100,26 @@ class Fitted:
             values[rows] = part.values
         return self.outcome.form(values)
 
-    def predictions(self, examples: Examples, quantiles: Any, above: Any = (), below: Any = ()) -> pl.DataFrame:
-        levels = list(dict.fromkeys(valid_levels(quantiles).flatten().tolist()))
-        highs, lows = (
-            list(dict.fromkeys(converted(x, Sequence[float], key)))
-            for key, x in {"above": above, "below": below}.items()
-        )
-        names = ["mean", *(f"q{level}" for level in levels)]
-        names += [
-            f"p_{side}_{repr(x).removesuffix('.0')}"
-            for side, limits in (("above", highs), ("below", lows))
-            for x in limits
-        ]
-        points = torch.tensor([*highs, *(math.nextafter(x, -math.inf) for x in lows)], dtype=torch.float64)
-        values = np.empty((len(names), self._count(examples)))
+    def summarised(self, examples: Examples, summary: Summary) -> pl.DataFrame:
+        values = np.empty((len(summary.names), self._count(examples)))
         for rows, form in self.chunks(examples):
-            parts = [form.mean().unsqueeze(1), form.quantiles(torch.tensor(levels, dtype=torch.float64))]
-            if len(points):
-                chances = form.cdf(points.expand(len(rows), -1))
-                parts += [1 - chances[:, : len(highs)], chances[:, len(highs) :]]
-            values[:, rows] = torch.cat(parts, 1).T.numpy()
-        predictions = pl.DataFrame(dict(zip(names, values, strict=True)))
-        return predictions if examples.keys is None else beside(examples.keys, predictions)
+            values[:, rows] = summary.of(form)
+        return summary.frame(values)
 
     def evaluation(self, table: Table, by: Any) -> Any:
-        """The scores of a labelled table; with `by`, a frame of them."""
-        examples, names = self.codec.to_score(table), converted(by, Sequence[str], "by")
-        if not names:
-            return self.judge(examples).scores
-        chosen = table.take(np.asarray(examples.rows)).original()
-        return self.scores_by(
-            examples,
-            pl.DataFrame([chosen.get_column(name) for name in dict.fromkeys(table.require(x, "by") for x in names)]),
-        )
+        """Every target's scores on a labelled table; with `by`, a frame of them."""
+        names = list(dict.fromkeys(table.require(x, "by") for x in converted(by, Sequence[str], "by")))
+        found: dict[str, Any] = {}
+        for target, part in self.parts.items():
+            examples = part.codec.to_score(table)
+            if names:
+                chosen = table.take(np.asarray(examples.rows)).original()
+                found[target] = part.scores_by(examples, pl.DataFrame([chosen.get_column(name) for name in names]))
+            else:
+                found[target] = part.judge(examples).scores
+        return stacked(found) if names else by_target(found)
 
     def _count(self, examples: Examples) -> int:
         if examples.cells is not None:
             return len(examples.cells)
         return len(examples.index) * self.forecaster.cells_each
-
-
-def beside(inputs: pl.DataFrame, predictions: pl.DataFrame) -> pl.DataFrame:
-    """Input columns, then predictions. An input that is called `mean`, say, is kept as `mean_input`."""
-    taken = {*inputs.columns, *predictions.columns}
-    for name in set(inputs.columns) & set(predictions.columns):
-        free = name + "_input"
-        while free in taken:
-            free += "_"
-        inputs = inputs.rename({name: free})
-    return inputs.hstack(predictions) if inputs.width else predictions

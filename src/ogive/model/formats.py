@@ -3,13 +3,15 @@
 A new field needs only a default under which earlier models behave as they did. Any other change needs a migration.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from annotated_types import Interval
 
 from ogive.core.arguments import Count
 from ogive.plugin import Blueprint
-from ogive.predict import Calibration
+from ogive.predict import Calibration, Dependence
 
 FORMAT = 2
 ARITHMETIC = 1  # see `Versions`
@@ -35,6 +37,9 @@ class Description(Blueprint):
     levels: list[float]
     calibration: Calibration
     trained_for: tuple[int, int] = (0, 0)  # steps and epochs, which a plugin may read
+    dependence: Dependence | None = None
+    siblings: Sequence[dict[str, Any]] = ()  # the description of each further target
+    between: Sequence[Sequence[Annotated[float, Interval(ge=-1, le=1)]]] = ((1.0,),)
     weights_sha256: str
 
 

@@ -10,10 +10,16 @@ import torch
 
 from ogive import files
 from ogive.core import OgiveError, suggestion
-from ogive.core.arguments import Count, Whole, converted
+from ogive.core.arguments import Count, Whole, converted, plain
+from ogive.drawing import Plot
 from ogive.model import graph, insight, saving, store
+from ogive.model.explaining import explained
 from ogive.model.export import export
 from ogive.model.fitted import Fitted
+from ogive.model.plotting import plot
+from ogive.model.question import Question
+from ogive.model.summary import Summary
+from ogive.model.totals import Totals
 from ogive.predict import Distribution
 from ogive.system import places
 
@@ -29,11 +35,21 @@ class Model:
     def __repr__(self) -> str:
         blueprint, transform = self._fitted.blueprint, self._codec.transform
         kind = "" if transform.kind == "real" else f" ({transform})"
-        return f"<ogive.Model {blueprint.members} x {blueprint.plugin}, predicting {self._codec.target!r}{kind}>"
+        targets = ", ".join(map(repr, self._fitted.parts)) + kind * (not self._fitted.siblings)
+        return f"<ogive.Model {blueprint.members} x {blueprint.plugin}, predicting {targets}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickled and copied in its saved form, since a loose plugin's class has no module to be imported from."""
         return unpickled, (*store.pack(self._fitted), self.metrics)
+
+    __iter__ = None  # which `__getitem__` would imply
+
+    def __getitem__(self, target: str) -> "Model":
+        """The model of one of the targets."""
+        return Model(self._fitted.alone(str(target)))
+
+    def _asked(self, frame: Any, origin: Any) -> Question:
+        return Question(self._fitted, self._codec.read(frame), origin)
 
     def predict(
         self,
@@ -42,19 +58,40 @@ class Model:
         *,
         above: Sequence[float] = (),
         below: Sequence[float] = (),
+        total: bool = False,
+        by: str | Sequence[str] | None = None,
+        origin: Any = None,
     ) -> Any:
         """The columns `mean`, `q0.05` and so on: a row for each input row, or for each series and step ahead.
 
         `above=[100]` adds `p_above_100`, the chance of more than 100; `below` adds the chance of less.
+        `total=True` sums over the horizon, and `by` over the series that agree in those columns; `by=[]` sums all.
+        `origin` is the last known time, from which every series is then forecast.
         """
-        examples = self._codec.to_predict(self._codec.read(frame))
-        return files.like(
-            self._fitted.predictions(examples, quantiles, above, below), frame, keep_index=examples.keys is None
-        )
+        summary, total, groups = Summary(quantiles, above, below), converted(total, bool, "total"), _names(by)
+        question = self._asked(frame, origin)
+        if total or groups is not None:
+            return files.like(Totals(question, total, groups).frame(summary), frame)
+        return files.like(question.predictions(summary), frame, keep_index=question.examples[0].keys is None)
 
-    def distribution(self, frame: Any) -> Distribution:
+    def distribution(self, frame: Any, *, origin: Any = None) -> Distribution:
         """The whole distribution of each row that `predict` would give."""
-        return Distribution(self._fitted.form(self._codec.to_predict(self._codec.read(frame))))
+        return self._asked(frame, origin).distribution()
+
+    def explain(self, frame: Any, *, origin: Any = None, seed: int = 0) -> Any:
+        """Each input's part in the mean of each row that `predict` would give. A row's parts add up to its mean."""
+        seed, question = converted(seed, Whole, "seed"), self._asked(frame, origin)
+        return files.like(explained(question, seed), frame, keep_index=question.examples[0].keys is None)
+
+    def plot(
+        self, frame: Any, *, origin: Any = None, by: str | Sequence[str] | None = None, series: Any = None
+    ) -> Plot:
+        """Forecasts with their history and outcomes, or a table's predictions against its outcomes.
+
+        It shows in a notebook, and has `.save(path)`. `series` names those to draw, in place of a chosen few.
+        """
+        wanted = plain(series)
+        return plot(self._asked(frame, origin), _names(by), wanted if isinstance(wanted, list | None) else [wanted])
 
     def evaluate(self, frame: Any, by: str | Sequence[str] | None = None) -> Any:
         """Scores on labelled data: a dict, or with `by`, a frame with a row for each level of those columns."""
@@ -68,7 +105,7 @@ class Model:
         """
         sample, repeats = converted(sample, Count, "sample"), converted(repeats, Count, "repeats")
         seed = converted(seed, Whole, "seed")
-        examples = self._codec.to_score(self._codec.read(frame))
+        examples = self._fitted.sole("importance").codec.to_score(self._codec.read(frame))
         trial = insight.Trial.of(self._fitted, examples, sample, seed)
         if len(trial.donors) < 2:
             raise OgiveError("importance shuffles columns among labelled rows, so it needs two or more of them.")
@@ -81,7 +118,11 @@ class Model:
 
         They are the principal axes of all members' vectors, the main one first; or one `member`'s own vectors.
         """
-        columns = {found.column: found for found in insight.inputs_of(self._codec) if found.field == "categorical"}
+        columns = {
+            found.column: found
+            for found in insight.inputs_of(self._fitted.sole("embeddings").codec)
+            if found.field == "categorical"
+        }
         if (name := str(column)) not in columns:
             advice = suggestion(name, columns) if columns else "This model has none."
             raise OgiveError(f'only categorical inputs have embeddings, and "{name}" is not one. {advice}')
@@ -96,12 +137,12 @@ class Model:
 
     def encode(self, frame: Any) -> dict[str, np.ndarray]:
         """The exported graph's inputs by name, for the rows or windows that `predict` would use."""
-        arrays = graph.encode(self._codec.to_predict(self._codec.read(frame)), self._codec)
+        arrays = graph.encode(self._codec.to_predict(self._codec.read(frame)), self._fitted.sole("encode").codec)
         return {name: values.numpy() for name, values in arrays.items()}
 
     def export(self, path: str | os.PathLike[str], quantiles: Sequence[float] = (0.05, 0.5, 0.95)) -> None:
         """Write one ONNX file that gives these quantiles and the mean, from the arrays of `encode`."""
-        export(self._fitted, places.named(path), quantiles)
+        export(self._fitted.sole("export"), places.named(path), quantiles)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write `model.json` and `weights.safetensors` into `folder`, which must not be another run's."""
@@ -111,3 +152,7 @@ class Model:
 def unpickled(description: str, weights: bytes, metrics: dict[str, Any]) -> Model:
     """Pickles name this function, so it must stay where it is."""
     return Model(store.unpack(description, weights, metrics))
+
+
+def _names(by: Any) -> Sequence[str] | None:
+    return None if by is None else converted(by, Sequence[str], "by")

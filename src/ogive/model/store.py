@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, astuple, fields
+from dataclasses import asdict, astuple, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -28,8 +28,21 @@ def pack(fitted: Fitted) -> tuple[str, bytes]:
     """The contents of the two files."""
     if fitted.unsaveable:
         raise OgiveError(f"this model predicts, but cannot be saved, copied or exported: {fitted.unsaveable}")
-    state = fitted.forecaster.state_dict()
-    weights = safetensors.torch.save({name: value.cpu().contiguous().clone() for name, value in state.items()})
+    state = {
+        _prefix(place) + name: value.cpu().contiguous().clone()
+        for place, part in enumerate(fitted.parts.values())
+        for name, value in part.forecaster.state_dict().items()
+    }
+    weights = safetensors.torch.save(state)
+    return json.dumps(_described(fitted, hashlib.sha256(weights).hexdigest()), indent=1, ensure_ascii=False), weights
+
+
+def _prefix(place: int) -> str:
+    """Of the names of a target's weights."""
+    return f"siblings.{place - 1}." if place else ""
+
+
+def _described(fitted: Fitted, digest: str) -> dict[str, Any]:
     description = Description(
         **asdict(fitted.blueprint),
         versions=_installed(fitted.blueprint),
@@ -40,9 +53,12 @@ def pack(fitted: Fitted) -> tuple[str, bytes]:
         levels=grid.LEVELS.tolist(),
         calibration=fitted.forecaster.calibration,
         trained_for=fitted.forecaster.trained_for,
-        weights_sha256=hashlib.sha256(weights).hexdigest(),
+        dependence=fitted.dependence,
+        siblings=[_described(part, digest) for part in fitted.siblings],
+        between=fitted.between,
+        weights_sha256=digest,
     )
-    return json.dumps({"format": FORMAT} | to_json(description), indent=1, ensure_ascii=False), weights
+    return {"format": FORMAT} | to_json(description)
 
 
 def unpack(text: str, weights: bytes, metrics: dict[str, Any] | None = None) -> Fitted:
@@ -100,7 +116,8 @@ def load(path: Path, device: str = "cpu") -> Fitted:
 
 def moved(fitted: Fitted, device: str) -> Fitted:
     try:
-        fitted.forecaster.to(torch.device(device))
+        for part in fitted.parts.values():
+            part.forecaster.to(torch.device(device))
     except (RuntimeError, AssertionError) as error:
         raise OgiveError(f'the device "{device}" cannot be used here ({error}). Try device=cpu.') from error
     return fitted
@@ -131,6 +148,22 @@ def _installed(blueprint: Blueprint) -> Versions:
 
 
 def _built(saved: Description, weights: bytes, name: str, metrics: dict[str, Any]) -> Fitted:
+    with _reading(name):
+        if hashlib.sha256(weights).hexdigest() != saved.weights_sha256:
+            raise ValueError("weights.safetensors is not the file that model.json was saved with")
+        state = safetensors.torch.load(weights)
+    parts = []
+    for place, own in reversed(list(enumerate([saved, *(_parsed(json.dumps(each), name) for each in saved.siblings)]))):
+        keys = [key for key in state if key.startswith(_prefix(place))]
+        parts.append(_part(own, {key.removeprefix(_prefix(place)): state.pop(key) for key in keys}, name))
+    fitted = replace(parts.pop(), metrics=metrics, siblings=parts[::-1], between=saved.between)
+    with _reading(name):
+        if {len(saved.between), len(fitted.parts), *map(len, saved.between)} != {1 + len(parts)}:
+            raise ValueError("the targets do not match their correlations")
+    return fitted
+
+
+def _part(saved: Description, state: dict[str, torch.Tensor], name: str) -> Fitted:
     blueprint = Blueprint(**{field.name: getattr(saved, field.name) for field in fields(Blueprint)})
     parts = f'the plugin "{saved.plugin}"', f'the head "{saved.head}"', "Ogive's arithmetic"
     for part, then, now in zip(parts, astuple(saved.versions), astuple(_installed(blueprint)), strict=True):
@@ -140,9 +173,6 @@ def _built(saved: Description, weights: bytes, name: str, metrics: dict[str, Any
                 f"would predict something else. Install version {then}, or train it again."
             )
     with _reading(name):
-        if hashlib.sha256(weights).hexdigest() != saved.weights_sha256:
-            raise ValueError("weights.safetensors is not the file that model.json was saved with")
-        state = safetensors.torch.load(weights)
         if saved.members != len({key.split(".")[1] for key in state if key.startswith("members.")}):
             raise ValueError("the number of members does not match the weights")
         codec = from_json(_CODECS[saved.kind], saved.encoding, "encoding")
@@ -163,7 +193,7 @@ def _built(saved: Description, weights: bytes, name: str, metrics: dict[str, Any
     except Exception as error:
         raise OgiveError(f"{misfit}: {_cause(error)}.") from error
     load_weights(forecaster, state, misfit)
-    fitted = Fitted(blueprint, codec, forecaster, saved.data_keys, metrics)
+    fitted = Fitted(blueprint, codec, forecaster, saved.data_keys, dependence=saved.dependence)
     with _reading(name):
         if codec.transform.kind not in ("real", *registry.discover().find("head", saved.head).cls.outcomes):
             raise ValueError("the head does not suit the outcome")

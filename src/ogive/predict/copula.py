@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ogive.core import OgiveError, Spec
 from ogive.predict.dependence import Dependence, root
+from ogive.system import console
 
 _MOST_NUMBERS = 500_000_000  # in the paths that are asked for: 4 GB
 _AT_ONCE = 2_000_000  # draws
@@ -44,16 +45,27 @@ class Copula:
                 f"limit is {8e-9 * _MOST_NUMBERS:.0f}. Ask for fewer, or for totals, which keep no paths."
             )
 
+    def check(self) -> None:
+        """Say what is not known of the dependence."""
+        if None in self._dependences:
+            raise OgiveError(
+                "this model was saved before Ogive learned how errors move together, so it has no joint paths or "
+                "totals. Train it again. Its `sample` gives independent draws, which must not be added up."
+            )
+        if self._specs[0].horizon and not all(each and each.stretches for each in self._dependences):
+            console.warn(
+                "no forecast was held out in training, so paths and totals assume that half of a series' error lasts, "
+                "and that series share none. Train with more history, or with data.val above 0."
+            )
+        elif self._specs[0].lookback and not self._specs[0].horizon:
+            console.warn("with data.horizon=0, paths draw each step alone. Their sums are too narrow if errors last.")
+
     @cached_property
     def _shocks(self) -> dict[str | int, np.ndarray]:
         """[targets, H, H] the roots of each kind: 0 for a series' own, 1 for the common one, and the groups'."""
         found: dict[str | int, np.ndarray] = {}
         for place, (dependence, spec) in enumerate(zip(self._dependences, self._specs, strict=True)):
-            if dependence is None:
-                raise OgiveError(
-                    "this model was saved before Ogive learned how errors move together, so it has no joint paths or "
-                    "totals. Train it again. Its `sample` gives independent draws, which must not be added up."
-                )
+            dependence = dependence or Dependence()
             roots = dependence.roots(spec) if spec.horizon else [np.ones((1, 1))]
             for kind, own in zip([0, 1, *dependence.groups], roots, strict=False):
                 if own.any():
@@ -75,7 +87,9 @@ class Copula:
                 random, which = np.random.default_rng([seed, number, int(series[0])]), slice(None)
                 shocks = random.standard_normal((len(series), targets, self.steps, draws), np.float32)
             else:
-                levels, which = np.unique(self._groups[kind][series] if isinstance(kind, str) else 0 * series, False, True)
+                levels, which = np.unique(
+                    self._groups[kind][series] if isinstance(kind, str) else 0 * series, False, True
+                )
                 each = (np.random.default_rng([seed, number, level]) for level in levels.tolist())
                 shocks = np.stack([own.standard_normal((targets, self.steps, draws), np.float32) for own in each])
             if targets > 1:

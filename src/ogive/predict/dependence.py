@@ -75,7 +75,9 @@ class Dependence:
 
         `groups` has each series' level, from 0, in each column that could hold shared shocks.
         """
-        steps = np.unique(np.r_[: min(spec.horizon, _FIRST_STEPS), np.linspace(0, spec.horizon - 1, _MOST_STEPS)].astype(int))
+        steps = np.unique(
+            np.r_[: min(spec.horizon, _FIRST_STEPS), np.linspace(0, spec.horizon - 1, _MOST_STEPS)].astype(int)
+        )
         scores, basis = scores.standardised(), np.stack(list(shapes(spec, steps))).reshape(_SHAPES, -1)
         values, sharpness = scores.values[:, steps], scores.sharpness[:, steps]
         stretches = len(np.unique(scores.origin // spec.horizon))
@@ -94,7 +96,9 @@ class Dependence:
             products, counts = (_between(part, each) for part in (values, sharpness))
             overlap = [_pairs(_joined(each, other)) / _pairs(each) for other in sets.values()]
             size = np.bincount(np.unique(np.c_[scores.series, levels[name]], axis=0)[:, 1])
-            equations.append((np.r_[0, overlap], products / counts.clip(1e-9), counts / max(counts.max(), 1e-9), size.max()))
+            equations.append(
+                (np.r_[0, overlap], products / counts.clip(1e-9), counts / max(counts.max(), 1e-9), size.max())
+            )
 
         gram, aims = 0.0, 0.0
         for overlap, products, weights, size in equations:

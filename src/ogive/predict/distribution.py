@@ -1,13 +1,17 @@
 """The predictive distributions of some rows."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ogive.core import OgiveError
+from ogive.core import OgiveError, Spec, suggestion
+from ogive.core.arguments import Count, Whole, converted
+from ogive.predict.copula import Copula
+from ogive.predict.dependence import Dependence
 from ogive.predict.forms import Form, Knots
 
 
@@ -15,23 +19,41 @@ class Distribution:
     """One distribution for each row. Results are NumPy arrays whose first dimension is the rows.
 
     All methods read one quantile function, clamped to the target's bounds, so they agree with each other.
-    What lies beyond a bound is a point mass on it.
+    What lies beyond a bound is a point mass on it. With several targets, results gain a last dimension for them,
+    and `distribution["u"]` is that of one.
     """
 
     def __init__(self, knots: Tensor | Form, lower: float | None = None, upper: float | None = None) -> None:
-        self._form = knots if isinstance(knots, Form) else Knots(knots, lower, upper)
+        self._forms = {"": knots if isinstance(knots, Form) else Knots(knots, lower, upper)}
+        self._copula = Copula([Dependence()], [Spec()], np.ones((1, 1)), {})
+
+    @classmethod
+    def joint(cls, forms: dict[str, Form], copula: Copula) -> "Distribution":
+        whole = cls(next(iter(forms.values())))
+        vars(whole).update(_forms=forms, _copula=copula)
+        return whole
 
     def __len__(self) -> int:
-        return len(self._form.values)
+        return len(next(iter(self._forms.values())).values)
+
+    __iter__ = None  # which `__getitem__` would imply
+
+    def __getitem__(self, target: str) -> "Distribution":
+        if target not in self._forms:
+            raise OgiveError(f"there is no target {target!r}. {suggestion(str(target), self._forms)}")
+        return self.joint({target: self._forms[target]}, self._copula.of_target(list(self._forms).index(target)))
+
+    def _each(self, work: Callable[[Form], Tensor]) -> np.ndarray:
+        return torch.stack([work(form) for form in self._forms.values()], -1).squeeze(-1).numpy()
 
     def mean(self) -> np.ndarray:
         """[rows]; for yes or no, the chance of yes."""
-        return self._form.mean().numpy().copy()
+        return self._each(lambda form: form.mean())
 
     def quantile(self, levels: Any) -> np.ndarray:
         """[rows, k] for k levels, or [rows] for a single number."""
         wanted = valid_levels(levels)
-        return self._form.quantiles(wanted.flatten()).reshape(len(self), *wanted.shape).numpy()
+        return self._each(lambda form: form.quantiles(wanted.flatten()).reshape(len(self), *wanted.shape))
 
     def cdf(self, values: Any) -> np.ndarray:
         """P(y <= value): [rows] for one number or one for each row; [rows, k] for shape [1, k] or [rows, k]."""
@@ -41,13 +63,28 @@ class Distribution:
         if points.dim() > 2 or len(points) not in (1, len(self)):
             raise OgiveError(f"cdf takes one value, one for each of the {len(self):,} rows, or [rows, k] of them.")
         points = points.expand(len(self), -1)
-        levels = self._form.cdf(points).where(~points.isnan(), math.nan)
-        return (levels[:, 0] if is_single else levels).numpy()
+        return self._each(
+            lambda form: form.cdf(points).where(~points.isnan(), math.nan)[:, 0 if is_single else slice(None)]
+        )
 
     def sample(self, n: int = 1, seed: int | None = None) -> np.ndarray:
-        """[rows, n] independent draws."""
-        levels = torch.from_numpy(np.random.default_rng(seed).random((len(self), n))).clamp(min=1e-17)
-        return self._form.quantiles(levels).numpy()
+        """[rows, n] independent draws. To add up steps, series or targets, use `paths`."""
+        random = np.random.default_rng(seed)
+        return self._each(lambda form: form.quantiles(torch.from_numpy(random.random((len(self), n))).clamp(min=1e-17)))
+
+    def paths(self, n: int = 1, seed: int | None = None) -> np.ndarray:
+        """[rows, n] joint draws: each of the n is one future for all the rows, in which errors go together."""
+        n, seed, copula = converted(n, Count, "n"), converted(seed, Whole | None, "seed"), self._copula
+        copula.check()
+        copula.require_room(len(self), n)
+        seed = int(np.random.default_rng().integers(2**62)) if seed is None else seed
+        drawn, count = np.empty((len(self), n, len(self._forms))), len(self) // copula.steps
+        for start in range(0, count, size := copula.at_once(n)):
+            levels = copula.levels(np.arange(start, min(start + size, count)), n, seed)
+            rows = slice(start * copula.steps, (start + size) * copula.steps)
+            for place, form in enumerate(self._forms.values()):
+                drawn[rows, :, place] = form.of_rows(rows).quantiles(levels[place]).numpy()
+        return drawn if len(self._forms) > 1 else drawn[..., 0]
 
 
 def valid_levels(levels: Any) -> Tensor:

@@ -6,8 +6,8 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -34,6 +34,9 @@ class Form(ABC):
 
     @abstractmethod
     def mean(self) -> Tensor: ...
+
+    def of_rows(self, rows: slice) -> Self:
+        return replace(self, values=self.values[rows])  # type: ignore[type-var]
 
     def crps(self, truth: Tensor) -> Tensor:
         return _crps(self.quantiles(grid.LEVELS), grid.LEVELS, truth)
@@ -111,6 +114,9 @@ class WithZeros(Form):
     values: Tensor
     amount: Knots
     floor: float
+
+    def of_rows(self, rows: slice) -> Self:
+        return replace(self, values=self.values[rows], amount=self.amount.of_rows(rows))
 
     def quantiles(self, levels: Tensor) -> Tensor:
         inner = 1 - (1 - levels) / self.values[:, -1:].clamp(min=1e-300)
@@ -198,3 +204,20 @@ class YesNo(Form):
 
     def log_loss(self, truth: Tensor) -> Tensor:
         return -torch.where(truth > 0, self.mean(), 1 - self.mean()).clamp(min=1e-15).log()
+
+
+@dataclass(frozen=True)
+class Draws(Form):
+    """Sorted draws, of distributions whose `means` are known exactly. Every quantile is one of the draws."""
+
+    values: Tensor
+    means: Tensor
+
+    def quantiles(self, levels: Tensor) -> Tensor:
+        return self.values.gather(1, (levels * self.values.shape[1]).long().expand(len(self.values), -1))
+
+    def cdf(self, points: Tensor) -> Tensor:
+        return torch.searchsorted(self.values, points.contiguous(), right=True).double() / self.values.shape[1]
+
+    def mean(self) -> Tensor:
+        return self.means

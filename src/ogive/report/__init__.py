@@ -1,3 +1,5 @@
-"""A run's report: facts are gathered, and become one self-contained page."""
+"""Reports: facts are gathered, and become one self-contained page."""
 
+from ogive.report.backtest import backtest_page
 from ogive.report.gather import write_report
+from ogive.report.targets import write_index

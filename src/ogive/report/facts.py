@@ -8,8 +8,6 @@ import numpy as np
 
 from ogive.scoring import Group
 
-FAN_LEVELS = (0.05, 0.25, 0.5, 0.75, 0.95)
-
 
 class Outcomes(NamedTuple):
     """A sample of predictions with what was then observed. Each is [n]."""

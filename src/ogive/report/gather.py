@@ -9,10 +9,11 @@ from torch import Tensor, nn
 
 import ogive
 from ogive.data import MatrixSource, Prepared, Sampler
+from ogive.drawing import FAN_LEVELS
 from ogive.encoding import Examples, stages
 from ogive.model import Fitted, Trial, insight
 from ogive.predict import Distribution, Forecaster, Form
-from ogive.report.facts import FAN_LEVELS, EmbeddingMap, Facts, Fan, Importance, Outcomes
+from ogive.report.facts import EmbeddingMap, Facts, Fan, Importance, Outcomes
 from ogive.report.page import page
 from ogive.scoring import Judgement, judge, trust
 from ogive.system import atomic, console

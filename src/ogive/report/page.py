@@ -1,25 +1,12 @@
-"""The page: its sections and their wording. It has no scripts and loads nothing."""
-
-from collections.abc import Iterable, Sequence
+"""A run's page: its sections and their wording."""
 
 import numpy as np
 
-from ogive.drawing import STYLE
-from ogive.drawing.text import beside, number, text
+from ogive.drawing import beside, number, text
 from ogive.report import plots
 from ogive.report.facts import Facts
+from ogive.report.markup import SCORES, cards, document, figure, name_of, notices, table_of
 
-_SCORES = {
-    "crps": ("CRPS", "error of the whole distribution"),
-    "mae": ("MAE", "absolute error of the median"),
-    "rmse": ("RMSE", "root squared error of the mean"),
-    "mase": ("MASE", "MAE over the history's naive error"),
-    "wql": ("WQL", "quantile loss over the target's size"),
-    "coverage90": ("Coverage", "of the 90% interval"),
-    "log_loss": ("Log loss", "of the chance given to what happened"),
-    "brier": ("Brier", "squared error of the chance"),
-    "auc": ("AUC", "how often a yes ranks above a no"),
-}
 _OF_CHANCES = ("log_loss", "brier", "auc")
 _DATA = {"test": "test data", "validation": "validation data", "training": "training data"}
 _CAVEATS = {
@@ -39,75 +26,35 @@ _FANS = {
     "forecast": ("steps from the last one seen", "Each forecast was made from what was known at step 0."),
     "sequence": ("step", "Each step is predicted from the inputs up to it."),
 }
-_UNFOLDED = 15  # rows of a long table
 
 
 def page(facts: Facts) -> str:
-    style = STYLE.read_text(encoding="utf-8")
     sections = (_opening, _calibration, _predictions, _importance, _maps, _columns, _settings)
     body = "\n".join(section(facts) for section in sections)
-    return f"""<!doctype html>
-<html lang="en"><head><meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<title>{text(facts.target)}: Ogive report</title>
-<style>{style}</style></head>
-<body>{body}</body></html>
-"""
-
-
-def _name(value: object) -> str:
-    return f"<bdi>{text(value)}</bdi>"
-
-
-def _figure(title: str, content: str, caption: str = "") -> str:
-    return (
-        f"<figure>{title and f'<h3>{title}</h3>'}{content}{caption and f'<figcaption>{caption}</figcaption>'}</figure>"
-    )
-
-
-def _cards(figures: Iterable[str]) -> str:
-    return f'<div class="cards">{"".join(figures)}</div>'
-
-
-def _table(style: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    """The cells are markup. A long table is folded after its first rows."""
-
-    def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-        lines = [f"<tr>{''.join(f'<th>{cell}</th>' for cell in header)}</tr>"] if header else []
-        lines += [f"<tr>{''.join(f'<td>{cell}</td>' for cell in row)}</tr>" for row in rows]
-        return f'<table class="{style}">{"".join(lines)}</table>'
-
-    if len(rows) <= 2 * _UNFOLDED:
-        return table(header, rows)
-    rest = f"<details><summary>{len(rows) - _UNFOLDED:,} more</summary>{table((), rows[_UNFOLDED:])}</details>"
-    return table(header, rows[:_UNFOLDED]) + rest
+    return document(f"{facts.target}: Ogive report", body)
 
 
 def _opening(facts: Facts) -> str:
     parts = [
-        f"<h1>Predicting {_name(facts.target)}</h1>",
+        f"<h1>Predicting {name_of(facts.target)}</h1>",
         f'<p class="soft">From {text(facts.summary, 600)}. The outcome is {text(facts.meaning, 300)}.</p>',
     ]
     parts.append(f'<p class="verdict">{_verdict(facts)}</p>')
     if facts.judged_on in _CAVEATS:
         parts.append(f'<div class="notice">{_CAVEATS[facts.judged_on]}</div>')
-    if facts.warnings:
-        items = [f"<li>{text(warning, 1000)}</li>" for warning in facts.warnings]
-        rest = f"<details><summary>{len(items) - 5:,} more</summary><ul>{''.join(items[5:])}</ul></details>"
-        parts.append(f'<div class="notice"><b>Warnings</b><ul>{"".join(items[:5])}</ul>{rest * (len(items) > 5)}</div>')
-    scatter = _figure(
+    parts.append(notices(facts.warnings))
+    scatter = figure(
         "Predicted against observed",
         plots.predicted_and_observed(facts.outcomes),
         "Half of the points should lie on each side of the dashed line, all along it.",
     )
     scatter = scatter if facts.outcome in ("real", "positive") or not facts.tenths else _reliability(facts)
-    return "".join(parts) + _cards([_scores(facts), scatter, _learning(facts)])
+    return "".join(parts) + cards([_scores(facts), scatter, _learning(facts)])
 
 
 def _reliability(facts: Facts) -> str:
     caption = "Each point is a tenth of the rows, in order of their predictions. They should lie along the dashed line."
-    return _figure("Reliability", plots.reliability(facts.tenths, facts.outcome == "binary"), caption)
+    return figure("Reliability", plots.reliability(facts.tenths, facts.outcome == "binary"), caption)
 
 
 def _verdict(facts: Facts) -> str:
@@ -132,7 +79,7 @@ def _scores(facts: Facts) -> str:
     columns = {"Model": facts.scores} | ({"Baseline": facts.baseline} if facts.baseline else {})
     rows = [
         [f"{name}<small>{meaning}</small>", *(cell(scores, key) for scores in columns.values())]
-        for key, (name, meaning) in _SCORES.items()
+        for key, (name, meaning) in SCORES.items()
         if key in facts.scores and (facts.outcome != "binary" or key in _OF_CHANCES)
     ]
     simple = {"binary": "a logistic regression", "count": "the best of a Poisson regression and simpler forecasts"}
@@ -141,7 +88,7 @@ def _scores(facts: Facts) -> str:
         if facts.baseline
         else "A baseline needs test data."
     )
-    return _figure("Scores", _table("scores", ["", *columns], rows), f"Lower errors are better. {baseline}")
+    return figure("Scores", table_of("scores", ["", *columns], rows), f"Lower errors are better. {baseline}")
 
 
 def _learning(facts: Facts) -> str:
@@ -150,7 +97,7 @@ def _learning(facts: Facts) -> str:
     caption = 'The members\' mean loss on <b class="other">training</b> data'
     if any("val/loss" in row for row in facts.history):
         caption += ' and on <b class="model">validation</b> data'
-    return _figure("Learning curves", plots.learning_curves(facts.history), f"{caption}, on the network's own scale.")
+    return figure("Learning curves", plots.learning_curves(facts.history), f"{caption}, on the network's own scale.")
 
 
 def _calibration(facts: Facts) -> str:
@@ -159,13 +106,13 @@ def _calibration(facts: Facts) -> str:
     outcomes = facts.outcomes
     half, most = plots.coverage(outcomes, np.array([0.5, 0.9]))
     figures = [
-        _figure(
+        figure(
             "PIT histogram",
             plots.pit_histogram(outcomes),
             "Flat is right. A U shape means that intervals are too narrow, a hump too wide, and a slope biased. "
             "By chance, independent outcomes would put 19 bars in 20 within the grey band.",
         ),
-        _figure(
+        figure(
             "Interval coverage",
             plots.coverage_curve(outcomes),
             f"The 50% intervals hold {half:.0%} and the 90% intervals {most:.0%}. Below the dashed line is "
@@ -175,10 +122,10 @@ def _calibration(facts: Facts) -> str:
     if facts.fifths:
         caption = ", ".join(f"{group.covered:.0%}" for group in facts.fifths)
         caption += ", from the lowest predictions to the highest. By chance, 19 in 20 would lie in the grey band."
-        figures.append(_figure("Coverage by fifth", plots.coverage_by_fifth(facts.fifths), caption))
+        figures.append(figure("Coverage by fifth", plots.coverage_by_fifth(facts.fifths), caption))
     if facts.frequencies is not None:
         caption = 'How often each count is <b class="model">observed</b>, and <b class="other">predicted</b>.'
-        figures.append(_figure("Rootogram", plots.rootogram(facts.frequencies), caption))
+        figures.append(figure("Rootogram", plots.rootogram(facts.frequencies), caption))
     if facts.outcome == "positive" and facts.tenths:
         figures.append(_reliability(facts))
     if facts.kind == "table":
@@ -186,9 +133,9 @@ def _calibration(facts: Facts) -> str:
     elif len(model := _by_step(facts.scores)) > 1:
         caption = 'The CRPS of the <b class="model">model</b>'
         caption += ' and of the <b class="other">baseline</b>.' if facts.baseline else "."
-        figures.append(_figure("Error by step ahead", plots.by_step_ahead(model, _by_step(facts.baseline)), caption))
+        figures.append(figure("Error by step ahead", plots.by_step_ahead(model, _by_step(facts.baseline)), caption))
     sample = f'<p class="soft">From {len(outcomes.pit):,} outcomes of the {_DATA[facts.judged_on]}.</p>'
-    return f"<h2>Can the intervals be believed?</h2>{sample}{_cards(figures)}"
+    return f"<h2>Can the intervals be believed?</h2>{sample}{cards(figures)}"
 
 
 def _by_step(scores: dict[str, float]) -> dict[int, float]:
@@ -203,7 +150,7 @@ def _fan_key(facts: Facts) -> str:
 def _fans(facts: Facts) -> list[str]:
     is_table = facts.kind == "table"
     return [
-        _figure(_name(fan.title), plots.fan(fan, _FANS[facts.kind][0], not is_table), _fan_key(facts) * is_table)
+        figure(name_of(fan.title), plots.fan(fan, _FANS[facts.kind][0], not is_table), _fan_key(facts) * is_table)
         for fan in facts.fans
     ]
 
@@ -211,14 +158,14 @@ def _fans(facts: Facts) -> list[str]:
 def _predictions(facts: Facts) -> str:
     if facts.kind == "table":
         return ""
-    return f'<h2>Forecasts</h2><p class="soft">{_fan_key(facts)}</p>{_cards(_fans(facts))}'
+    return f'<h2>Forecasts</h2><p class="soft">{_fan_key(facts)}</p>{cards(_fans(facts))}'
 
 
 def _importance(facts: Facts) -> str:
     largest = max((row.importance for row in facts.importance), default=0.0)
     rows = [
         [
-            _name(row.column),
+            name_of(row.column),
             f'<i style="width:{max(row.importance, 0) / largest if largest > 0 else 0:.1%}"></i>',
             f'{beside(row.importance, largest)} <span class="soft">± {beside(row.std_error, largest)}</span>',
         ]
@@ -228,7 +175,7 @@ def _importance(facts: Facts) -> str:
         "Permutation importance: how much the CRPS rises when one column is shuffled, with its standard error. "
         "It shows what the model leans on, not what causes the outcome; correlated columns share the credit. "
     )
-    table = _figure("", _table("bars", ["Column", "", "Rise in CRPS"], rows)) if rows else ""
+    table = figure("", table_of("bars", ["Column", "", "Rise in CRPS"], rows)) if rows else ""
     about += "For yes or no, the CRPS is the Brier score. " * (facts.outcome == "binary")
     return f'<h2>Which columns matter?</h2><p class="soft">{about * bool(rows)}{_note(facts, "importance")}</p>{table}'
 
@@ -239,12 +186,12 @@ def _maps(facts: Facts) -> str:
     figures = []
     for found in facts.maps:
         some = f"The commonest {len(found.levels):,} of " if len(found.levels) < found.total else ""
-        figures.append(_figure(_name(found.column), plots.embedding_map(found), f"{some}{found.total:,} levels."))
+        figures.append(figure(name_of(found.column), plots.embedding_map(found), f"{some}{found.total:,} levels."))
     about = (
         "The learned embeddings, on their first two principal axes. The model treats nearby levels alike; the axes "
         "mean nothing in themselves, and the map of an unimportant column is mostly noise. "
     )
-    return f'<h2>Which levels are alike?</h2><p class="soft">{about}{_note(facts, "maps")}</p>{_cards(figures)}'
+    return f'<h2>Which levels are alike?</h2><p class="soft">{about}{_note(facts, "maps")}</p>{cards(figures)}'
 
 
 def _note(facts: Facts, section: str) -> str:
@@ -252,13 +199,13 @@ def _note(facts: Facts, section: str) -> str:
 
 
 def _columns(facts: Facts) -> str:
-    rows = [[_name(name), text(role, 300)] for name, role in facts.roles.items()]
+    rows = [[name_of(name), text(role, 300)] for name, role in facts.roles.items()]
     about = (
         "If a role is wrong, set <code>data.categorical</code>, <code>data.numeric</code> or <code>data.drop</code>."
     )
-    return f'<h2>Columns</h2><p class="soft">{about}</p>{_figure("", _table("pairs", ["Column", "Role"], rows))}'
+    return f'<h2>Columns</h2><p class="soft">{about}</p>{figure("", table_of("pairs", ["Column", "Role"], rows))}'
 
 
 def _settings(facts: Facts) -> str:
     rows = [[text(name), text(value, 600)] for name, value in facts.settings.items()]
-    return f"<h2>This run</h2>{_figure('', _table('pairs', (), rows))}"
+    return f"<h2>This run</h2>{figure('', table_of('pairs', (), rows))}"

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ogive.drawing.chart import CHARACTER, WIDTH, Chart, span
-from ogive.drawing.text import cut, number
+from ogive.drawing import CHARACTER, WIDTH, Chart, cut, number, span
 from ogive.report.facts import EmbeddingMap, Fan, Outcomes
 from ogive.scoring import Group
 

@@ -14,11 +14,12 @@ from ogive.config.composing import Composer
 from ogive.config.overrides import resume_key
 from ogive.config.request import Request
 from ogive.core import OgiveError
-from ogive.run.folder import config_text, has_work, held, refuse_if_used
+from ogive.run.folder import TARGETS, config_text, has_work, held, refuse_if_used
 from ogive.system import atomic, places, ranks, signals
 from ogive.system.places import COMMAND, is_run
 
 ERROR, STUDY = "error.txt", "study.log"
+SCHEDULE = ("start", "every", "refit", "compare", "quantiles")  # the keys of a backtest that has no folds
 _FREE = ("search.trials", "search.parallel", "hydra/launcher", "hydra.launcher")  # may change on resuming
 _NOT_KEPT = ("out", "resume", "hydra.sweep.dir")
 
@@ -29,7 +30,7 @@ def recalled(request: Request) -> Request:
     if name is None:
         return request
     folder = places.named(name)
-    if "folds" in _settings(_read(folder.absolute().parent).get("overrides", [])):
+    if _settings(_read(folder.absolute().parent).get("overrides", [])).keys() & {"folds", *SCHEDULE}:
         raise OgiveError(f"{folder} is one fold of a backtest. Use {resume_key(folder.parent)}.")
     if not (saved := _read(folder)):
         return request
@@ -95,6 +96,7 @@ def members(out: Path) -> list[Path]:
     """The runs below `out`, failed ones included, with 2 before 10."""
     folders = {path.parent for name in ("config.yaml", ERROR) for path in out.rglob(name)}
     runs = [folder for folder in folders - {out} if is_run(folder) or (folder / ERROR).exists()]
+    runs = [run for run in runs if not (run.parent.name == TARGETS and is_run(run.parents[1]))]
     return sorted(runs, key=lambda folder: (len(str(folder)), folder))
 
 

@@ -20,6 +20,7 @@ from ogive.core import OgiveError
 from ogive.system import atomic, places
 from ogive.system.places import COMMAND, RUN_HEADER, is_run
 
+TARGETS = "targets"  # holds the run of each, where a model has several
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
@@ -37,7 +38,7 @@ def is_finished(out: Path) -> bool:
 
 
 def has_work(out: Path) -> bool:
-    return is_finished(out) or checkpoint(out).exists()
+    return is_finished(out) or checkpoint(out).exists() or any(map(has_work, (out / TARGETS).glob("*")))
 
 
 def refuse_if_used(out: Path) -> None:
@@ -46,7 +47,7 @@ def refuse_if_used(out: Path) -> None:
         raise OgiveError(f"{out} already holds a finished run. Choose another out=, or remove that folder.")
     if (out / COMMAND).exists():
         raise OgiveError(f"{out} already holds a sweep or backtest. Choose another out=, or use {resume_key(out)}.")
-    if checkpoint(out).exists():
+    if has_work(out):
         raise OgiveError(f"{out} holds an interrupted run. Carry it on with {resume_key(out)}, or choose another out=.")
     for name in ("model", "model.json", "report.html", *["config.yaml"] * (not is_run(out))):
         if (out / name).exists():

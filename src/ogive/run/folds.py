@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from ogive.data import Prepared
-from ogive.model import Fitted, beside
+from ogive.model import Fitted, Summary, beside
 
 FILE = "predictions.parquet"
 
@@ -19,6 +19,4 @@ def predictions(model: Fitted, data: Prepared) -> pl.DataFrame:
         known = beside(known, pl.DataFrame({"row": test.index + 1}))
     elif test.step is not None:
         known = beside(known, pl.DataFrame({"step": test.step}))
-    predicted = model.predictions(test, (0.05, 0.5, 0.95))
-    keys = 0 if test.keys is None else test.keys.width
-    return beside(beside(predicted[:, :keys], known[:, ::-1]), predicted[:, keys:])
+    return beside(beside(test.keys, known[:, ::-1]), model.summarised(test, Summary()))

@@ -60,7 +60,7 @@ def _run(job: Job, fold: tuple[int, int] | None, tracking: Tracking) -> Fitted |
         if job.adds_prior and data.codec.spec.horizon:
             add_prior(model, data, sampler, settings, training.steps, start)
         with using_weights(members, training.before_refit):
-            held_out = model.outcome.calibrate(model.forecaster, data, sampler, job.calibrate)
+            held_out = model.calibrate(data, sampler, job.calibrate)
         model.metrics = assess(model, data, held_out) | assess_by(own_metrics, model, data) | _facts(training)
 
     if out:
@@ -94,7 +94,7 @@ def prepared(job: Job, start: Fitted | None, fold: tuple[int, int] | None) -> tu
     if spec.outcome == "real" or start or job.config["data"].get("outcome") != "auto" or blueprint.serves(spec):
         return job, data, blueprint
     console.note(f"model={blueprint.plugin} does not follow head.width, so the target is taken as a real number.")
-    return prepared(replace(job, config=job.config | {"data": job.config["data"] | {"outcome": "real"}}), start, fold)
+    return prepared(job.with_data(outcome="real"), start, fold)
 
 
 def _describe(data: Prepared, blueprint: Blueprint) -> None:

@@ -53,7 +53,7 @@ def from_checkpoint(path: Path, named: _Path | None, frame: Any) -> Fitted:
         add_prior(model, data, sampler, job.checked_settings(), facts["step"], start)
     is_refitted = not validated and facts["step"] > (facts["main_ended"] or facts["step"])
     with using_weights(members, checkpoint["callbacks"]["Supervisor"]["best"] if is_refitted else None):
-        held_out = model.outcome.calibrate(model.forecaster, data, sampler, job.calibrate)
+        held_out = model.calibrate(data, sampler, job.calibrate)
     model.metrics = assess(model, data, held_out) | {"train/steps": facts["step"]}
     return model
 

@@ -50,6 +50,13 @@ def speaking(notes: bool = True) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def silenced() -> Iterator[None]:
+    """For work that is done twice, and need speak only once."""
+    with warnings.catch_warnings(action="ignore", category=OgiveWarning), talkative(False), _setting(_records, ()):
+        yield
+
+
 def is_talkative() -> bool:
     return _talkative.get()
 

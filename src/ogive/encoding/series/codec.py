@@ -40,7 +40,9 @@ class SeriesExamples(Examples):
         cells = np.asarray(self.cells)[rows]
         windows, places = np.unique(cells[cells >= 0] // horizon, return_inverse=True)
         cells[cells >= 0] = places * horizon + cells[cells >= 0] % horizon
-        return replace(self, index=self.index[windows], cells=cells, newcomers=self.newcomers and self.newcomers.only(rows))
+        return replace(
+            self, index=self.index[windows], cells=cells, newcomers=self.newcomers and self.newcomers.only(rows)
+        )
 
 
 @dataclass(frozen=True)
@@ -108,9 +110,12 @@ class SeriesCodec(Codec):
 
     def tick(self, panel: Panel, time: Any, key: str) -> int:
         """The latest that is no later than a `time` that the user gave as `key`."""
-        return origins.last_tick(self.frequency, origins.moment(time, key, panel.time, panel.time_type, self.reading.habits))
+        moment = origins.moment(time, key, panel.time, panel.time_type, self.reading.habits)
+        return int(origins.last_ticks(self.frequency, moment)[0])
 
-    def history(self, table: files.Table, *, labelled: bool = True, weighted: bool = False, panel: Panel | None = None) -> History:
+    def history(
+        self, table: files.Table, *, labelled: bool = True, weighted: bool = False, panel: Panel | None = None
+    ) -> History:
         """`weighted` is for training and scoring, which also need the censoring, and refuse an impossible outcome."""
         panel = panel or self.panel(table)
         target = table.require(self.target, "the model's target") if labelled else None
@@ -207,7 +212,9 @@ class SeriesCodec(Codec):
         """The history that was known at `origin`, of the series that then had a value within the lookback."""
         panel = self.panel(table)
         tick, unknown = self.tick(panel, origin, "origin"), [self.target, *others, *self.covariates.columns("past")]
-        span = " to ".join(map(str, self.frequency.stamps(np.sort(panel.ticks(panel.positions))[[0, -1]], panel.time_type)))
+        span = " to ".join(
+            map(str, self.frequency.stamps(np.sort(panel.ticks(panel.positions))[[0, -1]], panel.time_type))
+        )
         table = origins.as_of(table, panel, tick, self.gap, self.horizon, unknown, self.covariates.columns("static"))
         history = self.history(table) if table.height else None
         if history is None or not history.observed.any():
@@ -314,16 +321,19 @@ class SeriesCodec(Codec):
             return None
         return self._examples(history, arrays, positions, begins, **self._scoring(history, positions, begins))
 
-    def from_origins(self, history: History, ticks: np.ndarray) -> tuple[SeriesExamples, np.ndarray]:
+    def from_origins(self, history: History, ticks: np.ndarray) -> tuple[SeriesExamples, np.ndarray] | None:
         """To score each series' whole forecasts from those ticks. Also gives each output row's place among them."""
         panel, ahead = history.panel, self.gap + self.horizon
         places, anchors = origins.windows(panel, history.observed, history.extent[1], ticks, self.lookback, ahead)
         positions = (anchors[:, None] + 1 + self.gap + np.arange(self.horizon)).ravel()
-        cells = np.flatnonzero(history.counted[positions])
+        if not len(cells := np.flatnonzero(history.counted[positions])):
+            return None
         positions, arrays = positions[cells], self._standing_in(history, self.encode(history), anchors)
         known = self._scoring(history, positions, panel.after(int(ticks[0])))
         known |= {"step": cells % self.horizon + 1, "positions": positions, "owner": panel.owner[positions]}
-        examples = SeriesExamples(arrays, stages.index_of(anchors, stages.ALL), cells, panel.keys(positions), history=history, **known)
+        examples = SeriesExamples(
+            arrays, stages.index_of(anchors, stages.ALL), cells, panel.keys(positions), history=history, **known
+        )
         return examples, places[cells // self.horizon]
 
     def _scoring(self, history: History, positions: np.ndarray, begins: np.ndarray) -> dict[str, Any]:
@@ -404,6 +414,10 @@ class SeriesCodec(Codec):
 
     def encoders(self) -> dict[str, Encoder]:
         return self.covariates.encoders
+
+    def grouping(self) -> list[str]:
+        """The columns that training looks at for groups of series."""
+        return list(dict.fromkeys([*self.series, *(name for kind in KINDS for name in self.covariates.columns(kind))]))
 
     def roles(self) -> dict[str, str]:
         roles = self._target_roles(self.weight) | dict.fromkeys(self.series, "series id")

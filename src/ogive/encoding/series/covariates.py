@@ -1,5 +1,6 @@
 """The encoders of a series' covariates, and their arrays on the grid."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
@@ -116,6 +117,17 @@ def levels(table: files.Table, panel: Panel, name: str, key: str) -> pl.Series:
         return panel.ids.get_column(name)
     fix = "Use a column that is fixed for each series."
     return _per_series(table, panel, {table.require(name, key): None}, key, fix).original().to_series().alias(name)
+
+
+def groups(table: files.Table, panel: Panel, name: str) -> np.ndarray:
+    """[series] the `codes` of a column's `levels`. Where it changes within a series, each is in a group of its own."""
+    with suppress(OgiveError):
+        if (
+            name in panel.ids.columns
+            or table.take(panel.positions < panel.starts[1]).column(name).drop_nulls().n_unique() < 2
+        ):
+            return codes(levels(table, panel, name, ""))
+    return np.arange(panel.count)
 
 
 def codes(values: pl.Series) -> np.ndarray:

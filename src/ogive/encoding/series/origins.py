@@ -1,5 +1,6 @@
 """Forecasts from a time of the user's choosing: what was known then, and nothing later."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ import polars as pl
 
 from ogive import files
 from ogive.core import OgiveError
+from ogive.core.arguments import Count, converted
 from ogive.encoding.series.frequency import Frequency, in_zone
 from ogive.encoding.series.panel import Panel
 
@@ -36,16 +38,33 @@ def is_up_to(stamps: pl.Series, last: pl.Series) -> np.ndarray:
     """Whether each is no later than that moment. A blank is kept, for `Panel` to refuse."""
     if stamps.dtype.is_temporal():
         stamps, last = stamps.dt.epoch("us"), last.dt.epoch("us")
-    return (stamps <= last[0]).fill_null(True).to_numpy()
+    return (stamps <= last.rename(stamps.name)).fill_null(True).to_numpy()
 
 
-def last_tick(frequency: Frequency, last: pl.Series) -> int:
-    """The latest tick that is no later than that moment."""
-    ticks = frequency.ticks(last)
-    return int(ticks[0]) - (not is_up_to(frequency.stamps(ticks, last.dtype), last)[0])
+def last_ticks(frequency: Frequency, moments: pl.Series) -> np.ndarray:
+    """The latest that are no later than those moments."""
+    ticks = frequency.ticks(moments)
+    return ticks - ~is_up_to(frequency.stamps(ticks, moments.dtype), moments)
 
 
-def as_of(table: files.Table, panel: Panel, tick: int, gap: int, horizon: int, unknown: Sequence[str], static: Sequence[str]) -> files.Table:
+def schedule(frequency: Frequency, dtype: pl.DataType, first: int, last: int, every: Any) -> np.ndarray:
+    """Ticks from `first`, none a whole step after `last`. They are `every` steps apart, or a span such as 1d."""
+    if not isinstance(every, str):
+        return np.arange(first, last + frequency.stride, converted(every, Count, "every") * frequency.stride)
+    if not (dtype.is_temporal() and re.fullmatch(r"[1-9]\d{0,5}(s|m|h|d|w|mo|q|y)", every)):
+        raise OgiveError(
+            f"every must be a number of steps, or for dated series a span such as 1d, 1w or 1mo, not {every}."
+        )
+    begin, end = frequency.stamps(
+        np.array([first, max(first, last)]), pl.Datetime("us", getattr(dtype, "time_zone", None))
+    )
+    ticks = last_ticks(frequency, pl.datetime_range(begin, end, every, eager=True))
+    return np.unique(ticks - (ticks - first) % frequency.stride * (frequency.tick != "elapsed"))
+
+
+def as_of(
+    table: files.Table, panel: Panel, tick: int, gap: int, horizon: int, unknown: Sequence[str], static: Sequence[str]
+) -> files.Table:
     """The rows that forecasts from `tick` read. Later ones lose the `unknown` columns, and the `static` if they can."""
     ticks, owner, stride = panel.ticks(panel.positions), panel.owner[panel.positions], panel.frequency.stride
     is_kept = (ticks <= tick + (gap + horizon) * stride) & (panel.first_tick[owner] <= tick + (gap + 1) * stride)
@@ -54,7 +73,9 @@ def as_of(table: files.Table, panel: Panel, tick: int, gap: int, horizon: int, u
     return table.take(is_kept)
 
 
-def windows(panel: Panel, observed: np.ndarray, end: np.ndarray, ticks: np.ndarray, lookback: int, ahead: int) -> tuple[np.ndarray, np.ndarray]:
+def windows(
+    panel: Panel, observed: np.ndarray, end: np.ndarray, ticks: np.ndarray, lookback: int, ahead: int
+) -> tuple[np.ndarray, np.ndarray]:
     """Of the forecasts from `ticks` that have some history and end before their series' `end`: places and positions."""
     latest = np.maximum.accumulate(np.where(observed, np.arange(panel.size), 0))
     anchors = np.stack([panel.after(tick) - 1 for tick in ticks.tolist()])

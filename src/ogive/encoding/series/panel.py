@@ -32,7 +32,13 @@ class Panel:
 
     @classmethod
     def of(
-        cls, table: Table, series: Sequence[str], time: str | None, frequency: Frequency | None, room: int = 0, until: int | None = None
+        cls,
+        table: Table,
+        series: Sequence[str],
+        time: str | None,
+        frequency: Frequency | None,
+        room: int = 0,
+        until: int | None = None,
     ) -> "Panel":
         """With `room` empty steps after each series' last row, or after the tick `until` if that is later.
 
@@ -96,6 +102,11 @@ class Panel:
     def ticks(self, positions: np.ndarray) -> np.ndarray:
         owner = self.owner[positions]
         return self.first_tick[owner] + (positions - self.starts[owner]) * self.frequency.stride
+
+    def at(self, series: np.ndarray, ticks: np.ndarray) -> np.ndarray:
+        """Their positions; 0 outside the series."""
+        positions = self.starts[series] + (ticks - self.first_tick[series]) // self.frequency.stride
+        return np.where((positions >= self.starts[series]) & (positions < self.starts[series + 1]), positions, 0)
 
     def after(self, tick: int | np.ndarray) -> np.ndarray:
         """[series] the first position later than `tick`, kept within the series' own stretch."""

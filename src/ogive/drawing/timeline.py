@@ -1,0 +1,43 @@
+"""A forecast over time: what was observed, and the median with its bands."""
+
+import numpy as np
+import polars as pl
+
+from ogive.drawing.chart import Chart, span
+
+FAN_LEVELS = (0.05, 0.25, 0.5, 0.75, 0.95)
+_UNITS = {"1s": "%H:%M:%S", "15s": "%H:%M:%S"} | dict.fromkeys(["1m", "5m", "15m", "30m", "1h", "3h"], "%H:%M")
+_UNITS |= dict.fromkeys(["6h", "12h"], "%d %b %H:%M") | dict.fromkeys(["1d", "2d", "1w", "2w"], "%d %b")
+_UNITS |= dict.fromkeys(["1mo", "2mo", "3mo", "6mo"], "%b %Y") | {
+    f"{n}y": "%Y" for n in (1, 2, 5, 10, 20, 50, 100, 500)
+}
+
+
+def timeline(times: pl.Series, observed: np.ndarray, quantiles: np.ndarray, label: str, width: int = 480) -> Chart:
+    """`times` are consecutive steps, and `quantiles` [steps, 5] at `FAN_LEVELS`. Both kinds of value may be NaN."""
+    steps, is_forecast = np.arange(len(times)), ~np.isnan(quantiles[:, 0])
+    ends = f"{times.name}, {times[0]} to {times[-1]}".replace(" 00:00:00", "")
+    chart = Chart((-0.5, len(times) - 0.5), span(observed, quantiles), ends, label, x_ticks=_ticks(times), width=width)
+    for run in np.split(steps, np.flatnonzero(np.diff(is_forecast)) + 1):
+        if is_forecast[run[0]]:
+            at, own = (
+                (run + np.array([-0.5, 0.5]), quantiles[run.repeat(2)]) if len(run) == 1 else (run, quantiles[run])
+            )
+            chart.band(at, own[:, 0], own[:, 4], "outer")
+            chart.band(at, own[:, 1], own[:, 3], "inner")
+            chart.line(at, own[:, 2], "model")
+    chart.line(steps, observed, "observed")
+    return chart
+
+
+def _ticks(times: pl.Series) -> dict[float, str]:
+    """Where the shortest unit begins anew that does so at most six times."""
+    if not times.dtype.is_temporal():
+        return {float(at): str(times[at]) for at in range(0, len(times), len(times) // 5 + 1)}
+    stamps = times.cast(pl.Datetime("us")) if times.dtype == pl.Date else times.dt.replace_time_zone(None)
+    for unit, form in _UNITS.items():
+        begun = stamps.dt.truncate(unit)
+        if len(places := (begun != begun.shift()).arg_true()) <= 6:
+            form = "%Y-%m-%d" if len(times) < 8 and times.dtype == pl.Date else form
+            return dict(zip(places.cast(pl.Float64), stamps.gather(places).dt.strftime(form), strict=True))
+    return {}

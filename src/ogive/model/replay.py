@@ -1,0 +1,144 @@
+"""One target's forecasts from many past origins, beside the outcomes, the baseline and the user's own forecast."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, cast
+
+import numpy as np
+import polars as pl
+
+from ogive.core import OgiveError
+from ogive.encoding import Examples, SeriesCodec, SeriesExamples, numbers, stages
+from ogive.files import Table
+from ogive.model.fitted import BY_ROW, Fitted
+from ogive.model.summary import Summary, beside
+from ogive.predict import Form, grid
+from ogive.scoring import difference, judge, repeated, scorable, trust
+from ogive.system import console
+
+_ROWS_AT_ONCE = 250_000
+
+
+class Replay:
+    """`fits` has each model with the ticks that it forecasts from. `compare` is a column of point forecasts."""
+
+    def __init__(
+        self, fits: Sequence[tuple[Fitted, np.ndarray]], table: Table, compare: str | None, summary: Summary
+    ) -> None:
+        self._fits, self._table, self._summary = fits, table, summary
+        self.codec, self.compare = cast(SeriesCodec, fits[0][0].codec), compare
+        facts = [self._facts(examples, origin) for _, examples, origin in self._pieces()]
+        if not facts:
+            raise OgiveError(f'no series has a whole horizon of "{self.codec.target}" after any origin. Start earlier.')
+        self.keys, self._times = (pl.concat([own.pop(name) for own in facts]) for name in ("keys", "times"))
+        rows = {name: np.concatenate([own[name] for own in facts]) for name in facts[0]}
+        self.origin, self.owner = rows.pop("origin"), rows.pop("owner")
+        self.examples = Examples({}, np.empty(0), **rows)
+        self._values = np.empty((len(summary.names), len(self.origin)))
+        self.judged, self.baseline = (judge(self._chunks(is_model), self.examples) for is_model in (True, False))
+        self.weight = scorable(self.judged.truth, self.examples.censored, self.judged.weight)[2]
+        self.theirs = numbers(table, compare)[self.examples.rows] if compare else None
+        self.metrics = self._metrics()
+
+    def _pieces(self) -> Iterator[tuple[Fitted, SeriesExamples, np.ndarray]]:
+        """Made anew at each call, as the encoded data of all the fits would not fit in memory."""
+        first = 0
+        for fitted, ticks in self._fits:
+            codec = cast(SeriesCodec, fitted.codec)
+            history = codec.history(self._table, weighted=True)
+            history.warn_of_wild(codec.target)
+            for start in range(0, len(ticks), size := max(1, _ROWS_AT_ONCE // (history.panel.count * codec.horizon))):
+                if found := codec.from_origins(history, ticks[start : start + size]):
+                    yield fitted, found[0], first + start + found[1]
+            first += len(ticks)
+
+    def _facts(self, examples: SeriesExamples, origin: np.ndarray) -> dict[str, Any]:
+        anchors = stages.anchor_of(examples.index[np.asarray(examples.cells) // self.codec.horizon])
+        facts = {
+            name: part for name in (*BY_ROW, "rows", "owner", "keys") if (part := getattr(examples, name)) is not None
+        }
+        return facts | {"origin": origin, "times": examples.history.panel.stamps(anchors)}
+
+    def _chunks(self, is_model: bool) -> Iterator[tuple[np.ndarray, Form]]:
+        first = 0
+        for fitted, examples, _ in self._pieces():
+            if is_model:
+                for rows, form in fitted.chunks(examples):
+                    self._values[:, first + rows] = self._summary.of(form)
+                    yield first + rows, form
+            else:
+                codec, history = cast(SeriesCodec, fitted.codec), examples.history
+                knots = repeated(
+                    codec, history, history.panel.after(cast(int, codec.trained_until)), examples, grid.LEVELS
+                )
+                yield from ((first + rows, form) for rows, form in fitted.outcome.of_knots(knots))
+            first += len(examples.positions)
+
+    def _metrics(self) -> dict[str, float]:
+        codec, ticks = self.codec, np.concatenate([ticks for _, ticks in self._fits])
+        reach = codec.horizon * codec.frequency.stride
+        overlap = reach / np.diff(ticks).mean() if len(ticks) > 1 else 1.0
+        metrics = {f"test/{name}": x for name, x in self.judged.scores.items()}
+        metrics |= {f"baseline/{name}": x for name, x in self.baseline.scores.items()}
+        errors = self.errors()
+        pairs = {"baseline/crps": errors["crps"] - errors["baseline_crps"]}
+        if self.theirs is not None:
+            if not (known := ~np.isnan(self.theirs)).any():
+                raise OgiveError(
+                    f'column "{self.compare}" (compare) has no value in any of the steps that were forecast.'
+                )
+            if not known.all():
+                console.warn(
+                    f'"{self.compare}" is blank in {(~known).sum():,} of {len(known):,} forecast steps. Its scores, and '
+                    "the difference from them, are of the others."
+                )
+            own, weight = errors["compare_mae"][known], self.weight[known]
+            metrics |= dict.fromkeys(["compare/crps", "compare/mae"], float(np.average(own, weights=weight)))
+            metrics["compare/rmse"] = float(np.average(own**2, weights=weight)) ** 0.5
+            pairs["compare/mae"] = errors["mae"] - errors["compare_mae"]
+        for name, each in pairs.items():
+            found = difference(*(part[~np.isnan(each)] for part in (each, self.weight, self.origin)), overlap)
+            metrics |= {
+                f"{name}_difference{end}": x
+                for end, x in zip(("", "_low", "_high"), found, strict=True)
+                if math.isfinite(x)
+            }
+        if "baseline/crps_difference_low" not in metrics:
+            console.warn(
+                "the origins span under two horizons, too little for an interval on a difference. Start earlier."
+            )
+        share = 1 / (codec.horizon * max(overlap, 1))
+        trust.warn_if_beaten(codec.target, self.judged, self.baseline, share)
+        if np.ptp(self.judged.truth):
+            trust.warn_of_miscalibration(codec.target, self.judged, "the backtest", share, "Refitting may help.")
+        return metrics
+
+    def errors(self) -> dict[str, np.ndarray]:
+        """Of each row."""
+        (crps, mae), (baseline, _) = np.asarray(self.judged.errors), np.asarray(self.baseline.errors)
+        found = {"crps": crps, "mae": mae, "coverage90": self.judged.covered, "baseline_crps": baseline}
+        return found | ({} if self.theirs is None else {"compare_mae": np.abs(self.theirs - self.judged.truth)})
+
+    def scores_by(self, what: str) -> pl.DataFrame:
+        """For each "step", "series" or "origin"."""
+        codes = {"step": np.asarray(self.examples.step), "series": self.owner, "origin": self.origin}[what]
+        _, heads, codes, counts = np.unique(codes, True, True, True)
+        scores: dict[str, Any] = {"rows": counts}
+        for name, errors in self.errors().items():
+            weight = np.bincount(codes, self.weight * ~np.isnan(errors))
+            scores[name] = np.bincount(codes, self.weight * np.nan_to_num(errors)) / np.where(
+                weight > 0, weight, np.nan
+            )
+        names = pl.DataFrame(self.keys.get_columns()[:-1]) if what == "series" else self.when().select(what)
+        return beside(names[heads] if names.width else None, pl.DataFrame(scores).fill_nan(None))
+
+    def when(self) -> pl.DataFrame:
+        return pl.DataFrame({"origin": self._times, "step": self.examples.step})
+
+    def known(self) -> pl.DataFrame:
+        """The outcomes, and the user's forecasts."""
+        theirs = {self.compare: self.theirs} if self.compare else {}
+        return pl.DataFrame({self.codec.target: self.judged.truth} | theirs).fill_nan(None)
+
+    def predicted(self) -> pl.DataFrame:
+        return self._summary.frame(self._values)

@@ -1,0 +1,146 @@
+"""A backtest on a schedule: train on what was known at `start`, and forecast from there at every so many steps."""
+
+import os
+import statistics
+from collections.abc import Sequence
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+import polars as pl
+
+from ogive import files
+from ogive.config.job import Job
+from ogive.config.targets import as_list, shared_out
+from ogive.core import OgiveError
+from ogive.core.arguments import Count, converted, plain
+from ogive.drawing import FAN_LEVELS
+from ogive.encoding import SeriesCodec, numbers, origins
+from ogive.model import QUANTILES, Fitted, Replay, Summary, beside, by_target, side_by_side, stacked
+from ogive.predict import valid_levels
+from ogive.report import backtest_page
+from ogive.run import command, folder, pipeline
+from ogive.run.launch import fitted
+from ogive.system import atomic, console, places, ranks
+
+_MOST_ROWS = 20_000_000
+
+
+class Backtest:
+    """`predictions` has each forecast beside its outcome. `metrics`, `by_step` and `by_series` have the scores."""
+
+    def __init__(
+        self, replays: Sequence[Replay], summary: Summary, facts: dict[str, Any], warnings: list[str], like: Any
+    ) -> None:
+        each = {replay.codec.target: replay for replay in replays}
+        self.metrics = by_target({name: replay.metrics for name, replay in each.items()}) | facts
+        keys = [beside(replay.keys, replay.when()) for replay in replays]
+        known = {name: replay.known() for name, replay in each.items()}
+        frames = {name: beside(known[name], replay.predicted()[summary.names]) for name, replay in each.items()}
+        plain_names = {f"{name}_{column}": column for name in each for column in known[name].columns}
+        self._frames = {
+            "predictions": side_by_side(frames, keys).rename(plain_names if len(each) > 1 else {}, strict=False)
+        }
+        for what in ("step", "series"):
+            self._frames[f"by_{what}"] = stacked({name: replay.scores_by(what) for name, replay in each.items()})
+        self.predictions, self.by_step, self.by_series = (files.like(frame, like) for frame in self._frames.values())
+        self._page = backtest_page(replays, facts, warnings)
+
+    def __repr__(self) -> str:
+        return (
+            f"<ogive backtest from {self.metrics['origins']:,} origins: see .metrics, .predictions and .report(path)>"
+        )
+
+    def report(self, path: str | os.PathLike[str]) -> None:
+        """Write the report, which is one HTML file."""
+        atomic.write(places.named(path), self._page)
+
+    def write(self, out: Path) -> None:
+        for name, frame in self._frames.items():
+            files.write(frame, out / f"{name}.csv")
+        self.report(out / "report.html")
+        folder.write_metrics(out, self.metrics)
+
+
+def backtest(
+    job: Job, out: Path | None, start: Any, every: Any, refit: Any, compare: Any, quantiles: Any = QUANTILES
+) -> Backtest:
+    """`out` is a folder that the caller holds. A fit that was begun there is carried on."""
+    like, job, summary = job.frame, job.resolved(), Summary(quantiles)
+    refit = converted(refit, bool | Count, "refit")
+    if job.config["data"]["kind"] != "series" or job.config["data"].get("horizon") == 0:
+        raise OgiveError(
+            "start and every are for forecasts, as by model=dense. For other models: ogive backtest folds=5."
+        )
+    if job.config["data"].get("test_path") is not None:
+        raise OgiveError("a backtest makes its own test sets, so leave out data.test_path.")
+    theirs = shared_out(plain(compare), as_list(job.config["data"]["target"]) or [""], "compare")
+    job = job.with_data(drop=[*as_list(job.config["data"].get("drop")), *filter(None, theirs)])
+
+    with console.silenced():
+        table, ticks, stamps = _schedule(job, start, every, theirs)
+    with console.recording() as warnings:
+        fits, stride = [], int(refit) or len(ticks)
+        for number, first in enumerate(range(0, len(ticks), stride), 1):
+            console.note(f"Fit {number} of {-(-len(ticks) // stride)}, up to {stamps[first]}")
+            own = job.with_data(until=str(stamps[first]), test=0)
+            config = own.config | {"out": None}
+            if out:
+                config = ranks.agreed(command.carried_on(config, out / f"fit{number}") if ranks.is_first() else None)
+            fits.append((fitted(replace(own, config=config)), ticks[first : first + stride]))
+        wanted = Summary([*valid_levels(quantiles).flatten().tolist(), *FAN_LEVELS])
+        replays = [
+            Replay(
+                [(model.parts[target], own) for model, own in fits],
+                table,
+                column and table.require(column, "compare"),
+                wanted,
+            )
+            for target, column in zip(fits[0][0].parts, theirs, strict=True)
+        ]
+    found = Backtest(replays, summary, _facts([model for model, _ in fits], stamps), warnings, like)
+    if out and ranks.is_first():
+        found.write(out)
+    return found
+
+
+def _schedule(
+    job: Job, start: Any, every: Any, theirs: Sequence[str | None]
+) -> tuple[files.Table, np.ndarray, pl.Series]:
+    """All the data, and the origins' ticks and times. Whatever is wrong with them shows before any training."""
+    job = job.each_target()[0]
+    job = (
+        job.with_data(test=job.config["data"].get("test") or None)
+        if start is None
+        else job.with_data(until=str(start), test=0)
+    )
+    if not job.source()[1].get("time"):
+        raise OgiveError("a backtest's origins are times, so name their column with data.time.")
+    codec, (source, keys) = cast(SeriesCodec, pipeline.prepared(job, None, None)[1].codec), job.source()
+    table = codec.read(source, **{key.name: keys[key.name] for key in fields(files.ReadOptions) if keys.get(key.name)})
+    for column in filter(None, theirs):
+        numbers(table, table.require(column, "compare"))
+    history = codec.history(table, weighted=True)
+    panel, (begin, end), frequency = history.panel, history.extent, codec.frequency
+    first = cast(int, codec.trained_until) if start is None else codec.tick(panel, start, "start")
+    last = int(panel.ticks(end[end > begin] - 1).max()) - (codec.gap + codec.horizon) * frequency.stride
+    if first >= last + frequency.stride:
+        latest = frequency.stamps(np.array([last]), panel.time_type)[0]
+        raise OgiveError(
+            f"start={start} leaves no whole horizon in {table.name} to score. The last origin that does is {latest}."
+        )
+    ticks = origins.schedule(frequency, panel.time_type, first, last, codec.horizon if every is None else every)
+    if (rows := len(ticks) * panel.count * codec.horizon) > _MOST_ROWS:
+        raise OgiveError(
+            f"this backtest has {rows:,} steps to forecast; the limit is {_MOST_ROWS:,}. Raise every, or start later."
+        )
+    return table, ticks, frequency.stamps(ticks, panel.time_type)
+
+
+def _facts(models: Sequence[Fitted], stamps: pl.Series) -> dict[str, Any]:
+    facts = {"origins": len(stamps), "start": str(stamps[0]), "end": str(stamps[-1]), "fits": len(models)}
+    facts |= {"train/seconds": sum(model.metrics["train/seconds"] for model in models)}
+    facts |= {"targets": list(models[0].parts)} if models[0].siblings else {}
+    scores = [model.metrics.get("val/crps") for model in models]
+    return facts | ({} if None in scores else {"val/crps": statistics.fmean(cast(list[float], scores))})
