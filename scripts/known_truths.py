@@ -100,3 +100,25 @@ def draw(truth: Callable[..., Drawn], rows: int, seed: int) -> tuple[pl.DataFram
     columns, mean, keys = truth(random, inputs["a"], inputs["b"])
     whole = columns.pop("whole", columns["y"])
     return pl.DataFrame(inputs | {"shop": random.choice(list("pqrs"), rows)} | columns), whole, mean, keys
+
+
+def shops(count: int, steps: int, seed: int, counts: bool = False) -> pl.DataFrame:
+    """Series in four regions, with a cycle of 7. Lasting shocks are their own, their region's and everyone's."""
+    random, region = np.random.default_rng(seed), np.arange(count) % 4
+
+    def lasting(rows: int, kept: float) -> np.ndarray:
+        shocks = random.normal(size=(steps, rows))
+        for step in range(1, steps):
+            shocks[step] += kept * shocks[step - 1]
+        return shocks.T
+
+    moves = (
+        lasting(count, 0.6)
+        + lasting(4, 0.9)[region]
+        + 0.5 * lasting(1, 0.8)
+        + 3 * np.sin(np.arange(steps) * 2 * np.pi / 7)
+    )
+    level = random.uniform(30, 60, (count, 1))
+    y = random.poisson(level / 10 * np.exp(0.12 * moves)) if counts else level + moves + random.normal(size=moves.shape)
+    ids = {"shop": np.arange(count).repeat(steps), "region": np.array(["n", "e", "s", "w"])[region].repeat(steps)}
+    return pl.DataFrame(ids | {"t": np.tile(np.arange(steps), count), "y": y.ravel()})

@@ -68,8 +68,9 @@ def backtest(
     """Train on the series as they were at `start`, and forecast from then on as you would in use.
 
     `every` is the steps between origins, or a span such as "1d"; by default, the horizon. `refit=True` trains anew at
-    each origin, and `refit=7` at every seventh. `compare` names a column with your present point forecast, which is never
-    an input. With `out`, the fits, scores and report are written there. `keys` are those of `fit`; the model is `dense`.
+    each origin, and `refit=7` at every seventh. `compare` names a column with your present point forecast, which is
+    never an input. With `out`, the fits, scores and report are written there. `keys` are those of `fit`, and the model
+    is `dense` unless named.
     """
     job, place = _job(data, model or (None if keys.get("init") else "dense"), **keys), resume or out
     with _ending_on_sigterm(), ExitStack() as stack:

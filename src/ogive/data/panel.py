@@ -294,7 +294,7 @@ class PreparedSeries(Prepared):
 
     def side_by_side(self, held_out: torch.Tensor, most: int) -> tuple[torch.Tensor, np.ndarray, np.ndarray]:
         """About `most` windows of the fold that holds out `held_out`, which share origins; their series and origins."""
-        fold = stages.fold_of(int(held_out[0]))
+        fold = stages.fold_of(int(held_out[0])) if self._learner.trains else None
         return sampling.side_by_side(self.history, self.codec.spec, self.cuts, fold, most, bool(self.codec.time))
 
     def _summary(self) -> str:

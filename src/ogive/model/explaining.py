@@ -1,7 +1,7 @@
 """Each input's part in each predicted mean: Shapley values, sampled by permutation (Štrumbelj and Kononenko 2014).
 
-For each of 20 stand-ins, the inputs take their own values one at a time, in a random order or its reverse. An input's part
-is the mean change that it makes, so the parts add up exactly.
+For each of 20 stand-ins, the inputs take their own values one at a time, in a random order or its reverse. An
+input's part is the mean change that it makes, so the parts add up exactly.
 """
 
 from collections.abc import Callable, Sequence

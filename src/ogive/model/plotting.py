@@ -61,7 +61,7 @@ def _of_rows(part: Fitted, table: Table, examples: Examples) -> tuple[Chart, str
     truth = np.asarray(examples.truth)[rows]
     chart = Chart(span(median), span(truth, low, high), "predicted median", "observed")
     chart.bars(median, low, high, "outer")
-    chart.line(*[[median.min(), median.max()]] * 2, "ideal")  # type: ignore[call-arg]
+    chart.line(span(median, margin=0), span(median, margin=0), "ideal")
     chart.dots(median, truth, "observed")
     return chart, f"{some}Nine points in ten should lie on their blue bar, the 90% interval."
 

@@ -31,7 +31,7 @@ class Replay:
         if not facts:
             raise OgiveError(f'no series has a whole horizon of "{self.codec.target}" after any origin. Start earlier.')
         self.keys, self._times = (pl.concat([own.pop(name) for own in facts]) for name in ("keys", "times"))
-        rows = {name: np.concatenate([own[name] for own in facts]) for name in facts[0]}
+        rows: dict[str, Any] = {name: np.concatenate([own[name] for own in facts]) for name in facts[0]}
         self.origin, self.owner = rows.pop("origin"), rows.pop("owner")
         self.examples = Examples({}, np.empty(0), **rows)
         self._values = np.empty((len(summary.names), len(self.origin)))
@@ -89,15 +89,16 @@ class Replay:
                 )
             if not known.all():
                 console.warn(
-                    f'"{self.compare}" is blank in {(~known).sum():,} of {len(known):,} forecast steps. Its scores, and '
-                    "the difference from them, are of the others."
+                    f'"{self.compare}" is blank in {(~known).sum():,} of {len(known):,} forecast steps. Its scores, '
+                    "and the difference from them, are of the others."
                 )
             own, weight = errors["compare_mae"][known], self.weight[known]
             metrics |= dict.fromkeys(["compare/crps", "compare/mae"], float(np.average(own, weights=weight)))
             metrics["compare/rmse"] = float(np.average(own**2, weights=weight)) ** 0.5
             pairs["compare/mae"] = errors["mae"] - errors["compare_mae"]
         for name, each in pairs.items():
-            found = difference(*(part[~np.isnan(each)] for part in (each, self.weight, self.origin)), overlap)
+            known = ~np.isnan(each)
+            found = difference(each[known], self.weight[known], self.origin[known], overlap)
             metrics |= {
                 f"{name}_difference{end}": x
                 for end, x in zip(("", "_low", "_high"), found, strict=True)

@@ -75,7 +75,7 @@ def between(scores: Sequence[Scores | None]) -> np.ndarray:
     known = {place: own.standardised() for place, own in enumerate(scores) if own is not None}
     for (first, one), (second, other) in combinations(known.items(), 2):
         keys = [own.series + 1j * own.origin for own in (one, other)]
-        _, here, there = np.intersect1d(*keys, return_indices=True)  # type: ignore[call-overload]
+        _, here, there = np.intersect1d(*keys, return_indices=True)
         if (evidence := np.vdot(one.sharpness[here], other.sharpness[there])) > 3:
             estimate = np.vdot(one.values[here], other.values[there]) / evidence
             found[first, second] = found[second, first] = np.clip(estimate, -0.999, 0.999)

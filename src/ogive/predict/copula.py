@@ -67,7 +67,8 @@ class Copula:
         for place, (dependence, spec) in enumerate(zip(self._dependences, self._specs, strict=True)):
             dependence = dependence or Dependence()
             roots = dependence.roots(spec) if spec.horizon else [np.ones((1, 1))]
-            for kind, own in zip([0, 1, *dependence.groups], roots, strict=False):
+            kinds: list[str | int] = [0, 1, *dependence.groups]
+            for kind, own in zip(kinds, roots, strict=False):
                 if own.any():
                     found.setdefault(kind, np.zeros((len(self._specs), *own.shape), np.float32))[place] = own
         return found
@@ -84,7 +85,7 @@ class Copula:
         targets, scores = len(self._specs), np.float32(0)
         for number, (kind, roots) in enumerate(self._shocks.items()):
             if kind == 0:
-                random, which = np.random.default_rng([seed, number, int(series[0])]), slice(None)
+                random, which = np.random.default_rng([seed, number, int(series[0])]), np.arange(len(series))
                 shocks = random.standard_normal((len(series), targets, self.steps, draws), np.float32)
             else:
                 levels, which = np.unique(

@@ -1,7 +1,7 @@
 """How a forecast's errors move together over steps and series: a Gaussian copula that leaves each step as it is.
 
-A step's normal score is a sum of shocks: the series' own, one that all series share, and one for each group that it is in.
-Each has its own covariance over the steps, a positive mix of `shapes`. So a shared shock may last where noise does not.
+A step's normal score is a sum of shocks: the series' own, one that all series share, and one for each group that it is
+in. Each has its own covariance over the steps, a positive mix of `shapes`, so a shared shock may outlast the noise.
 """
 
 from collections.abc import Mapping
@@ -91,7 +91,7 @@ class Dependence:
         products = evidence * products / counts.clip(1e-9) + _ASSUMED * (_usual() @ basis).reshape(counts.shape)
         products, weights = products / (evidence + _ASSUMED), (evidence + _ASSUMED) / (seen + _ASSUMED)
         np.fill_diagonal(products, 1)
-        equations = [(np.ones(1 + len(sets)), products, weights + 2 * np.eye(len(steps)), 1.0)]
+        equations: list[Any] = [(np.ones(1 + len(sets)), products, weights + 2 * np.eye(len(steps)), 1.0)]
         for name, each in sets.items():
             products, counts = (_between(part, each) for part in (values, sharpness))
             overlap = [_pairs(_joined(each, other)) / _pairs(each) for other in sets.values()]
@@ -100,13 +100,13 @@ class Dependence:
                 (np.r_[0, overlap], products / counts.clip(1e-9), counts / max(counts.max(), 1e-9), size.max())
             )
 
-        gram, aims = 0.0, 0.0
-        for overlap, products, weights, size in equations:
+        gram, aims = np.zeros((_SHAPES * len(equations),) * 2), np.zeros(_SHAPES * len(equations))
+        for overlap, products, weights, size in map(tuple, equations):
             # A total's variance follows 1 / size plus the mean correlation, so errors count relative to that.
             weights = weights.ravel() / (abs(np.vdot(products, weights)) / max(weights.sum(), 1e-9) + 1 / size) ** 2
             gram += np.kron(np.outer(overlap, overlap), (basis * weights) @ basis.T)
             aims += np.kron(overlap, basis @ (weights * products.ravel()))
-        own, *mixes = _least_squares_above_zero(np.asarray(gram), np.asarray(aims)).reshape(-1, _SHAPES)
+        own, *mixes = _least_squares_above_zero(gram, aims).reshape(-1, _SHAPES)
         # Few shared shocks were seen, so their size is unsure. As in Student's t, that asks for a wider total.
         shared = {
             name: (mix * (1 + 2 / max(stretches * len(np.unique(levels[name])), 2))).tolist()

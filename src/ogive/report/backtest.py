@@ -15,7 +15,8 @@ _MOST_FANS, _MOST_SERIES, _FORECASTS_SHOWN = 6, 200, 5
 
 def backtest_page(replays: Sequence[Replay], facts: dict[str, Any], warnings: list[str]) -> str:
     fits = "once, on what was known at the first" if facts["fits"] == 1 else f"{facts['fits']:,} times"
-    about = f"{facts['origins']:,} origins, from {text(facts['start'])} to {text(facts['end'])}. The model was trained {fits}."
+    about = f"{facts['origins']:,} origins, from {text(facts['start'])} to {text(facts['end'])}. "
+    about += f"The model was trained {fits}."
     sections = [
         f'<h1>Backtest of {name_of(replay.codec.target)}</h1><p class="soft">{about}</p>{_verdict(replay)}'
         f"{notices(warnings) * (not place)}{cards(_overview(replay))}{_forecasts(replay)}{_by_series(replay)}"
@@ -30,7 +31,8 @@ def _verdict(replay: Replay) -> str:
         change, low, high = (replay.metrics.get(f"{key}_difference{end}") for end in ("", "_low", "_high"))
         if change is None:
             continue
-        said = f"The model's {SCORES[key.partition('/')[2]][0]} is <b>{number(abs(change))} {'lower' if change < 0 else 'higher'}</b>"
+        score, side = key.partition("/")[2].upper(), "lower" if change < 0 else "higher"
+        said = f"The model's {score} is <b>{number(abs(change))} {side}</b>"
         said += f" than that of {whose}, which is {number(replay.metrics[key])}. "
         if low is None or high is None:
             said += "There are too few origins to say whether that is chance."

@@ -87,7 +87,7 @@ def backtest(
             own = job.with_data(until=str(stamps[first]), test=0)
             config = own.config | {"out": None}
             if out:
-                config = ranks.agreed(command.carried_on(config, out / f"fit{number}") if ranks.is_first() else None)
+                config = ranks.agreed(command.carried_on(config, out / f"fit{number}") if ranks.is_first() else {})
             fits.append((fitted(replace(own, config=config)), ticks[first : first + stride]))
         wanted = Summary([*valid_levels(quantiles).flatten().tolist(), *FAN_LEVELS])
         replays = [

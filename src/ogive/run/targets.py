@@ -31,7 +31,7 @@ def run_each(job: Job, fold: Fold, launch: Callable[[Job, Fold], Fitted]) -> Fit
         console.note(f"Target {number + 1} of {len(jobs)}")
         if out:
             own = replace(
-                own, config=ranks.agreed(command.carried_on(own.config, places[number]) if ranks.is_first() else None)
+                own, config=ranks.agreed(command.carried_on(own.config, places[number]) if ranks.is_first() else {})
             )
         parts.append(launch(own, fold))
     between = residuals.between([_scores(own, part, fold) for own, part in zip(jobs, parts, strict=True)])

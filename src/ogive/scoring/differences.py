@@ -13,8 +13,8 @@ def difference(
 ) -> tuple[float, float, float]:
     """The mean of the rows' differences `errors`, and its 95% interval, which is NaN with too few origins.
 
-    The evidence is a few long blocks of consecutive origins, with all their series and steps (Ibragimov and Müller 2010).
-    `overlap` is how many origins lie within one forecast's reach.
+    The evidence is a few long blocks of consecutive origins, with all their series and steps (Ibragimov and Müller
+    2010). `overlap` is how many origins lie within one forecast's reach.
     """
     mean, rank = float(np.average(errors, weights=weight)), np.unique(origin, return_inverse=True)[1]
     origins = int(rank.max()) + 1

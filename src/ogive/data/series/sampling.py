@@ -69,10 +69,17 @@ def _within(history: History, spec: Spec, begins: np.ndarray, ends: np.ndarray) 
 
 
 def side_by_side(
-    history: History, spec: Spec, cuts: Cuts, fold: int, most: int, timed: bool
+    history: History, spec: Spec, cuts: Cuts, fold: int | None, most: int, timed: bool
 ) -> tuple[Tensor, np.ndarray, np.ndarray]:
-    """Held-out windows of neighbouring series at some origins, which a hash picks so that every target gets the same."""
-    panel, chosen = history.panel, _within(history, spec, cuts.edges[fold + 1], cuts.edges[fold])
+    """Held-out windows of neighbouring series at some origins. A hash picks those, so every target gets the same.
+
+    With no `fold` nothing is trained, so all but the first third of each series will do.
+    """
+    panel, first = history.panel, history.extent[0]
+    if fold is None:
+        stage, chosen = stages.REFIT, _within(history, spec, first + (cuts.tested - first + 2) // 3, cuts.tested)
+    else:
+        stage, chosen = stages.of_fold(fold)[0], _within(history, spec, cuts.edges[fold + 1], cuts.edges[fold])
     series = panel.owner[chosen].astype(np.int64)
     origin = panel.ticks(chosen) // panel.frequency.stride if timed else chosen - history.extent[1][series]
     if len(chosen) > most:
@@ -80,7 +87,7 @@ def side_by_side(
         share = max(most / len(chosen), min(_FEWEST_ORIGINS / times, 1))
         is_kept = (luck < share) & ((series / panel.count + 997 * luck) % 1 <= most / len(chosen) / share)
         chosen, series, origin = chosen[is_kept], series[is_kept], origin[is_kept]
-    return torch.from_numpy(stages.index_of(chosen, stages.of_fold(fold)[0])), series, origin
+    return torch.from_numpy(stages.index_of(chosen, stage)), series, origin
 
 
 def further_folds(history: History, spec: Spec, cuts: Cuts, first: Fold, count: int) -> list[Fold]:
