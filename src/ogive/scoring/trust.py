@@ -89,6 +89,6 @@ def warn_if_beaten(target: str, judged: Judgement, baseline: Judgement, independ
 def warn_if_few(target: str, count: int, unit: str) -> None:
     if count < _FEW:
         console.warn(
-            f'there are only {count} {unit} to learn "{target}" from. With so few, the intervals are rough, and the '
+            f'there are only {count} {unit} to learn "{target}" from. With so few, the intervals are rough, and any '
             "scores are mostly chance."
         )
