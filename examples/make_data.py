@@ -37,6 +37,9 @@ houses(200).write_csv("new_houses.csv")
 readings, is_known = load(71), pl.col("stamp") < datetime(2024, 3, 11)
 readings.filter(is_known).write_csv("load.csv", datetime_format="%Y-%m-%d %H:%M")
 readings.with_columns(pl.when(is_known).then("kwh")).write_csv("load_tomorrow.csv", datetime_format="%Y-%m-%d %H:%M")
+readings.with_columns(plan=pl.col("kwh").shift(24 * 7).over("meter")).write_csv(
+    "load_and_plan.csv", datetime_format="%Y-%m-%d %H:%M"
+)
 
 
 def outcomes(count: int) -> dict[str, pl.DataFrame]:
@@ -61,3 +64,20 @@ def outcomes(count: int) -> dict[str, pl.DataFrame]:
 
 for name, frame in outcomes(4000).items():
     frame.write_csv(f"{name}.csv")
+
+
+def sales(days: int) -> pl.DataFrame:
+    """Eight shops' counts, with busy Saturdays. The shops of a depot share good and bad spells."""
+    dates = pl.date_range(datetime(2024, 1, 1), datetime(2024, 1, 1) + timedelta(days - 1), eager=True)
+    spells = [np.convolve(random.normal(0, 0.1, days), 0.9 ** np.arange(40))[:days] for _ in range(2)]
+    week = np.array([0.8, 0.8, 0.9, 1, 1.2, 1.7, 0.6])[np.arange(days) % 7]
+    parts = []
+    for shop in range(8):
+        sold = random.poisson((2 + shop) * week * np.exp(spells[shop % 2]))
+        parts.append(
+            pl.DataFrame({"shop": f"shop {shop + 1}", "depot": ("east", "west")[shop % 2], "day": dates, "sold": sold})
+        )
+    return pl.concat(parts)
+
+
+sales(366).write_csv("sales.csv")

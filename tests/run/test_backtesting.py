@@ -1,0 +1,105 @@
+import datetime
+import signal
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+from support.commands import SERIES, callback, metrics, series, train
+
+import ogive
+from ogive.cli import main
+from ogive.scoring import difference
+
+pytestmark = pytest.mark.filterwarnings("ignore::ogive.OgiveWarning")
+KEYS = {"target": "y", "time": "t", "series": "id", "horizon": 3}
+BRIEF = ["engine=plain", "optim.steps=4", "model.members=1"]
+
+
+def test_forecasts_are_those_from_each_origin_and_scores_are_theirs():
+    rows = series().with_columns(plan=pl.col("t").sin() + 0.5)
+    found = ogive.backtest(rows, "prior", start=50, every=4, compare="plan", **KEYS)
+    made = found.predictions
+    assert made.columns == ["id", "t", "origin", "step", "y", "plan", "mean", "q0.05", "q0.5", "q0.95"]
+    assert made["origin"].unique().to_list() == list(range(50, 77, 4))
+    assert (made["t"] == made["origin"] + made["step"]).all()
+    model = ogive.fit(rows.drop("plan").filter(pl.col("t") <= 50), "prior", test=0, **KEYS)
+    np.testing.assert_allclose(made.filter(origin=62)["mean"], model.predict(rows, origin=62)["mean"], atol=1e-5)
+    errors = made.with_columns(ours=(pl.col("q0.5") - pl.col("y")).abs(), theirs=(pl.col("plan") - pl.col("y")).abs())
+    assert found.metrics["test/mae"] == pytest.approx(errors["ours"].mean())
+    assert found.metrics["compare/mae"] == pytest.approx(errors["theirs"].mean())
+    assert found.metrics["compare/mae_difference"] == pytest.approx((errors["ours"] - errors["theirs"]).mean())
+    assert found.metrics["compare/mae_difference_low"] < found.metrics["compare/mae_difference_high"] < 0
+    for key, scores in (("step", found.by_step), ("id", found.by_series)):
+        np.testing.assert_allclose(scores["mae"], errors.group_by(key).agg(pl.mean("ours")).sort(key)["ours"])
+
+
+@pytest.mark.parametrize("refit", [False, 2])
+def test_nothing_after_an_origin_changes_its_forecasts(refit):
+    rows = series().with_columns(x=pl.col("t").cos())
+    changed = rows.with_columns(pl.col("y", "x") + 3 * (pl.col("t") > 66))
+    keys = KEYS | {"start": 60, "refit": refit, "overrides": BRIEF}
+    first, second = (ogive.backtest(each, "gru", **keys) for each in (rows, changed))
+    assert first.metrics["fits"] == (3 if refit else 1)
+    is_same = first.predictions["mean"] == second.predictions["mean"]
+    assert (is_same == (first.predictions["origin"] <= 66)).all()
+
+
+def test_a_span_keeps_to_the_clock_when_that_changes():
+    stamps = pl.datetime_range(
+        datetime.datetime(2024, 3, 10), datetime.datetime(2024, 4, 4), "1h", time_zone="Europe/Berlin", eager=True
+    )
+    rows = pl.DataFrame({"t": stamps, "y": np.sin(np.arange(len(stamps)))})
+    found = ogive.backtest(rows, "prior", start="2024-03-28 10:00", every="1d", target="y", time="t", horizon=6, gap=2)
+    assert [(origin.day, origin.hour) for origin in found.predictions["origin"].unique().sort()] == [
+        (day, 10) for day in (28, 29, 30, 31, 1, 2, 3)
+    ]
+
+
+def test_the_interval_of_a_difference_holds_when_errors_last_and_series_share_them():
+    random, held = np.random.default_rng(0), []
+    for _ in range(1000):
+        shared = np.convolve(random.normal(size=127), np.ones(8), "valid")
+        errors = (shared[:, None] + random.normal(size=(120, 10))).ravel()
+        _, low, high = difference(errors, np.ones(1200), np.arange(120).repeat(10), 8)
+        held.append(low < 0 < high)
+    assert 0.91 < np.mean(held) < 0.98
+
+
+def test_several_targets():
+    rows = series().with_columns(z=pl.when(pl.col("t") != 70).then(2 * pl.col("y")), plan=0.0)
+    found = ogive.backtest(rows, "prior", start=60, compare={"z": "plan"}, **KEYS | {"target": ["y", "z"]})
+    assert {"y", "z", "plan", "y_mean", "z_q0.95"} <= set(found.predictions.columns)
+    assert found.predictions["z_mean"].null_count() == 2
+    assert {"test/y/crps", "compare/z/mae"} <= found.metrics.keys()
+
+
+def test_the_command_writes_a_report_and_resumes(capsys):
+    stop = callback("Signal", number=signal.SIGINT.value, step=3)
+    assert main(["backtest", *SERIES, *stop, "trainer.max_steps=6", "start=60", "every=2", "out=test"]) == 130
+    assert train("resume=test") == 0
+    assert metrics("test")["origins"] == 9
+    assert pl.read_csv("test/predictions.csv").height == 9 * 2 * 3
+    assert "Error by step" in Path("test/report.html").read_text("utf-8")
+    capsys.readouterr()
+    assert main(["compare", "."]) == 0
+    assert [line.split()[1] for line in capsys.readouterr().out.splitlines()] == ["run", "test"]
+    assert train(*SERIES, "start=60") == 2
+    assert "is for `ogive backtest`" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("keys", "complaint"),
+    [
+        ({"start": -3}, "before any data"),
+        ({"start": 78}, "The last origin that does is 76"),
+        ({"every": 0}, "every must be"),
+        ({"every": "1d"}, "for dated series"),
+        ({"compare": "plan"}, 'no column "plan"'),
+        ({"refit": "often"}, "refit must be"),
+        ({"time": None}, "data.time"),
+    ],
+)
+def test_faults(keys, complaint):
+    with pytest.raises(ogive.OgiveError, match=complaint):
+        ogive.backtest(series(), "prior", **KEYS | keys)
