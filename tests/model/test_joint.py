@@ -49,7 +49,8 @@ def test_the_fit_recovers_lasting_shared_shocks_beside_noise():
     shared = random.multivariate_normal(np.zeros(6), 0.3 * 0.85**lag, (2000, 1))
     values = (shared + 0.7**0.5 * random.normal(size=(2000, 10, 6))).reshape(-1, 6)
     scores = Scores(values, np.ones_like(values), np.tile(np.arange(10), 2000), 6 * np.arange(2000).repeat(10))
-    own, common = (root @ root for root in Dependence.fit(scores, spec := Spec(horizon=6), {}).roots(spec))
+    spec = Spec(horizon=6)
+    own, common = (root @ root for root in Dependence.fit(scores, spec, {}).roots(spec))
     np.testing.assert_allclose(own, 0.7 * np.eye(6), atol=0.03)
     np.testing.assert_allclose(common, 0.3 * 0.85**lag, atol=0.03)
 
@@ -139,9 +140,11 @@ def test_nothing_after_an_origin_is_read_but_future_columns():
 
 def test_a_series_whose_last_target_is_blank_is_named_and_the_advice_works():
     rows = walks().with_columns(pl.when((pl.col("shop") != 5) | (pl.col("t") < 399)).then("y"))
-    with pytest.warns(ogive.OgiveWarning, match='series "5".*origin=399'):
-        with pytest.raises(ogive.OgiveError, match='end at different times.*"5" is forecast from 399'):
-            walks_model().predict(rows, by=[])
+    with (
+        pytest.warns(ogive.OgiveWarning, match=r'series "5".*origin=399'),
+        pytest.raises(ogive.OgiveError, match=r'end at different times.*"5" is forecast from 399'),
+    ):
+        walks_model().predict(rows, by=[])
     with warnings.catch_warnings(action="error"):
         assert walks_model().predict(rows, by=[], origin=399)["t"].to_list() == [400, 401, 402, 403]
 

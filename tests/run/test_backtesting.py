@@ -17,7 +17,7 @@ BRIEF = ["engine=plain", "optim.steps=4", "model.members=1"]
 
 
 def test_forecasts_are_those_from_each_origin_and_scores_are_theirs():
-    rows = series().with_columns(plan=pl.col("t").sin() + 0.5)
+    rows = series().with_columns(plan=pl.col("t").sin() + 2)
     found = ogive.backtest(rows, "prior", start=50, every=4, compare="plan", **KEYS)
     made = found.predictions
     assert made.columns == ["id", "t", "origin", "step", "y", "plan", "mean", "q0.05", "q0.5", "q0.95"]
