@@ -44,7 +44,7 @@ def _of_rows(part: Fitted, table: Table, examples: Examples) -> tuple[Chart, str
     examples = part.codec.to_score(table) if is_labelled else examples
     if is_labelled and part.codec.transform.kind == "binary":
         predicted, observed = np.array([group[:2] for group in trust.groups_of(part.judge(examples), 10)]).T
-        chart = Chart((0, 1), (0, 1), "predicted chance", "share of yes", "xy")
+        chart = Chart((0, 1), (0, 1), "predicted chance", "share of yes", "xy", width=480)
         chart.line([0, 1], [0, 1], "ideal")
         chart.dots(predicted, observed, "point")
         return chart, "For yes or no, each point is a tenth of the rows. They should lie along the dashed line."
@@ -54,12 +54,12 @@ def _of_rows(part: Fitted, table: Table, examples: Examples) -> tuple[Chart, str
     some = f"{len(rows):,} of {count:,} rows, at random. " * (len(rows) < count)
     if not is_labelled:
         places = np.argsort(np.argsort(mean)) + 1
-        chart = Chart(span(places), span(low, high), "rows, in order of the predicted mean", "predicted")
+        chart = Chart(span(places), span(low, high), "rows, in order of the predicted mean", "predicted", width=480)
         chart.bars(places, low, high, "outer")
         chart.dots(places, mean, "point")
         return chart, f"{some}There are no outcomes to draw. Points are means, and bars 90% intervals."
     truth = np.asarray(examples.truth)[rows]
-    chart = Chart(span(median), span(truth, low, high), "predicted median", "observed")
+    chart = Chart(span(median), span(truth, low, high), "predicted median", "observed", width=480)
     chart.bars(median, low, high, "outer")
     chart.line(span(median, margin=0), span(median, margin=0), "ideal")
     chart.dots(median, truth, "observed")
