@@ -16,3 +16,7 @@ wild: mask
 layout: long
 labels: null
 until: null
+frequency: null
+calendar: learned
+fill: null
+holidays: null

@@ -24,7 +24,10 @@ def mapped(node: Any, change: Callable[[str], Any]) -> Any:
 
 # What a config meant before it had these keys. A run that began then carries on so.
 UNSAID: Config = {"calibrate": "overall", "adapt_head": False, "data.outcome": "real", "data.copies": False}
-UNSAID |= dict.fromkeys(["data.exposure", "data.censored", "data.group", "data.until"]) | {
+UNSAID |= dict.fromkeys(
+    ["data.exposure", "data.censored", "data.group", "data.until", "data.frequency", "data.fill", "data.holidays"]
+) | {
     "data.wild": "keep",
+    "data.calendar": "plain",
     "prior": False,
 }

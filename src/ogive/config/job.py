@@ -204,8 +204,11 @@ class Job:
 
     def _data_keys(self, section: Config | None = None) -> dict[str, Any]:
         section = section or targets.each_target(own_data.parted(self.config["data"])[0])[0]
-        keys = {key: value for key, value in section.items() if key not in ("kind", "example", "path")}
-        if self.config["data"]["kind"] == "table" and (others := keys.keys() & {"series", "horizon", "lookback"}):
+        keys = {key: value for key, value in section.items() if key not in ("kind", "example", "path", "calendar")}
+        keys |= {"calendar": section.get("calendar", UNSAID["data.calendar"])} if section["kind"] == "series" else {}
+        if self.config["data"]["kind"] == "table" and (
+            others := keys.keys() & {"series", "horizon", "lookback", "frequency", "fill", "holidays"}
+        ):
             raise OgiveError(f"data.{min(others)} is for series. Choose a series model, such as model=dense.")
         checked(self._data_types()[1], keys, "data.")
         return keys

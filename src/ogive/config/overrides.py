@@ -14,11 +14,11 @@ from ogive.core import OgiveError
 OUT = "<ogive:out>"  # stands for `${out}` until a job has its folder
 PATHS = {"data.path", "data.test_path", "data.labels", "out", "resume", "init"}
 _TEXTS = {"hydra.run.dir", *PATHS} | {f"data.{key}" for key in ("target", "weight", "time", "hour", "series")}
-_TEXTS |= {f"data.{key}" for key in ("exposure", "censored", "group", "until")}
+_TEXTS |= {f"data.{key}" for key in ("exposure", "censored", "group", "until", "frequency", "holidays")}
 _TEXTS |= {f"data.{key}" for key in ("date_format", "decimal", "separator", "encoding", "sheet")}
 _LISTS = {f"data.{key}" for key in ("features", "drop", "categorical", "numeric", "static", "past", "future")}
 _LISTS |= {"data.na_values"}
-_FOR_EACH_TARGET = {"data.target", "data.exposure", "data.censored"}
+_MAY_BE_LISTS = {"data.time", "data.target", "data.exposure", "data.censored"}
 _NEVER_SWEPT = {"out", "data.decimal", "data.separator", "data.date_format"}
 
 
@@ -70,7 +70,7 @@ def for_hydra(override: str, sweep: bool = False) -> str:
         return "++" + override
     if sweep and key in _LISTS | _TEXTS and (choice := re.fullmatch(r"choice\((.*)\)", value)):
         value = choice[1]
-    is_listed = key in _FOR_EACH_TARGET and re.fullmatch(r"\[.+,.+\]", value)  # [kWh] may be a column's name
+    is_listed = key in _MAY_BE_LISTS and re.fullmatch(r"\[.+,.+\]", value)  # [kWh] may be a column's name
     if key in _LISTS or (key == "data.series" and value.startswith("[")) or is_listed:
         options = re.split(r"(?<=\]),(?=\[)", value) if sweep else [value]
         lists = ([None if is_listed and item == "null" else item for item in items(option)] for option in options)

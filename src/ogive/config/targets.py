@@ -16,8 +16,8 @@ def each_target(data: Config) -> list[Config]:
     names = [str(name) for name in data["target"]]
     if not names or len(set(names)) < len(names):
         raise OgiveError(f"data.target must name each column to predict once, not [{listing(names)}].")
-    if len(names) > 1 and data.get("layout") == "wide":
-        raise OgiveError("with data.layout=wide each column is a series of one target. Give one data.target, or none.")
+    if len(names) > 1 and data.get("layout") in ("wide", "rows"):
+        raise OgiveError(f"data.layout={data['layout']} holds one target. Give one data.target, or none.")
     own = {key: shared_out(data[key], names, f"data.{key}") for key in EACH_ITS_OWN if key in data}
     own |= {"outcome": [kind or "auto" for kind in own["outcome"]]} if "outcome" in own else {}
     for key in ("future", "static"):

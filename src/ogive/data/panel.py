@@ -1,6 +1,7 @@
 """Prepares series: read, lay on a grid, cut in time, fit the encoders on what comes first, store once."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from ogive.data.series.windows import MatrixSource
 from ogive.data.source import Sampler
 from ogive.data.splits import RowSampler
 from ogive.encoding import (
+    Clock,
     History,
     Learner,
     Panel,
@@ -24,9 +26,14 @@ from ogive.encoding import (
     SeriesOptions,
     TargetScale,
     WindowScale,
+    by_rows,
+    calendars,
     covariates,
+    described,
+    filled,
     infer,
     inherited,
+    layouts,
     name_series,
     origins,
     resolve,
@@ -49,6 +56,7 @@ class PreparedSeries(Prepared):
 
     codec: SeriesCodec
     test: SeriesExamples | None
+    _wide: wide.Wide | by_rows.ByRows | None
 
     def __init__(
         self,
@@ -62,6 +70,8 @@ class PreparedSeries(Prepared):
         self._options, self._seed, self._learner, is_fitted = options, seed, learner, codec is not None
         self._tables: list[files.Table] = []
         self._reading = Reading(list(self._options.na_values), {})
+        self._clock: Clock | None = codec.clock if codec else None
+        self._learns_clock = not codec
         if codec:
             inherited(codec.transform, options)
             if not codec.wide and len(options.series) != len(codec.series):
@@ -98,40 +108,92 @@ class PreparedSeries(Prepared):
             self._tables.append(table)
             return table
 
-        if self._wide and labels is not None:
+        if isinstance(self._wide, wide.Wide) and labels is not None:
             source = {self._wide.sole: source, self._options.target or "label": labels}
-        table = self._wide.lengthen(source, read) if self._wide else read(source)
+        table = layouts.read(source, self._wide, read, self._clock_of)
         if self._options.until is None or source is self._options.test_path:
             return table
-        stamps = table.column(table.require(self._options.time, "data.time"), "time")
-        key = "data.until, or a backtest's start,"
-        last = origins.moment(self._options.until, key, stamps.name, stamps.dtype, table.habits())
+        clock = self._clock or Clock(str(self._options.time))
+        stamps, key = table.column(clock.name, "time"), "data.until, or a backtest's start,"
+        last = origins.moment(self._options.until, key, clock, stamps.dtype, self._tables[0].habits())
         if not (is_known := origins.is_up_to(stamps, last)).any():
             raise OgiveError(
-                f"{key} is {self._options.until}, before any data: {table.name} begins at {stamps.min()!s}."
+                f"{key} is {self._options.until}, before any data: {table.name} begins at {clock.shown(stamps.bottom_k(1))}."
             )
         return table.take(is_known)
 
-    def _fit(self, source: Any, fold: tuple[int, int] | None, learner: Learner) -> SeriesCodec:
-        options, is_wide = self._options, self._options.layout == "wide"
-        horizon = int(options.labels is None) if options.horizon is None else options.horizon
-        target = options.target or (None if not is_wide else "value" if horizon else "label")
-        self._wide = None
-        if is_wide and target:
+    def _clock_of(self, table: files.Table) -> Clock | None:
+        """The first table settles it."""
+        options = self._options
+        time = by_rows.TIME if options.layout == "rows" else options.time
+        if self._learns_clock and time and (options.calendar == "learned" or not isinstance(time, str)):
+            self._clock, self._learns_clock = Clock.of(table, time, bool(options.date_format)), False
+        return self._clock
+
+    def _long(self, source: Any, horizon: int) -> tuple[files.Table, SeriesOptions]:
+        """The data, and the keys that describe it once it is long."""
+        options, self._wide = self._options, None
+        if options.layout == "wide":
+            target = options.target or ("value" if horizon else "label")
             shared = [*options.past, *options.future, *filter(None, [options.weight, options.exposure])]
             features = None if options.features is None else list(options.features)
-            self._wide = wide.Wide(target if horizon else "input", options.time, shared, features, list(options.drop))
-        table = self._read(source, options.labels)
-        if is_wide:
-            options = replace(options, layout="long", labels=None, series=[wide.SERIES], features=None, drop=())
-            if not horizon and not table.find(str(target)):
+            time = options.time if isinstance(options.time, str | None) else ", ".join(options.time)
+            self._wide = wide.Wide(target if horizon else "input", time, shared, features, list(options.drop))
+            table = self._read(source, options.labels)
+            if not horizon and not table.find(target):
                 raise OgiveError("data.horizon=0 needs labels beside the inputs. Give their matrix as data.labels.")
-        if target is None:
-            raise OgiveError(f"data.target must name the column to predict. {table.name} has {listing(table.columns)}.")
-        target = table.require(target, "data.target")
+            return table, replace(
+                options, target=target, layout="long", labels=None, series=[wide.SERIES], features=None, drop=()
+            )
+        if options.layout == "rows":
+            self._wide = by_rows.ByRows(options.target or "value", [*options.series, *options.static, *options.drop])
+            table = self._read(source)
+            ids = options.series or options.inputs(
+                table, [self._wide.target, by_rows.TIME, *map(table.find, options.static)]
+            )
+            return table, replace(options, target=self._wide.target, time=by_rows.TIME, series=ids)
+        try:
+            table = self._read(source)
+            if options.target is None:
+                raise OgiveError(
+                    f"data.target must name the column to predict. {table.name} has {listing(table.columns)}."
+                )
+            table.require(options.target, "data.target")
+        except OgiveError as error:
+            if self._tables and (pointer := by_rows.advice(self._tables[0])):
+                raise OgiveError(
+                    f"{str(error).partition(' Choose from')[0].partition(' Did you mean')[0]}{pointer}"
+                ) from error
+            raise
+        if not options.time and options.target in by_rows.time_columns(table) and (pointer := by_rows.advice(table)):
+            console.warn(f"the rows of {table.name} are taken as steps.{pointer}")
+        return table, options
+
+    def _panel(self, table: files.Table, series: list[str], options: SeriesOptions) -> Panel:
+        is_sparse = options.fill is not None
+        clock = self._clock or (Clock(table.require(options.time, "data.time")) if options.time else None)
+        stated = clock.stated(options.frequency) if clock else None
+        learn = partial(calendars.infer, stated=stated, plain=options.calendar == "plain", sparse=is_sparse)
+        panel = Panel.of(table, series, clock, learn, sparse=is_sparse)
+        if options.fill is None:
+            return panel
+        carried = [*options.static, *options.future, options.weight, options.exposure]
+        longer = filled(panel, [str(options.target), *options.other_targets], options.fill, carried, None)
+        if options.future and longer.height > table.height:
+            console.warn(
+                f"the {longer.height - table.height:,} rows that data.fill adds repeat the {listing(options.future)} of the "
+                "row before. If those change on such days too, their effect is misjudged; add the true rows."
+            )
+        return Panel.of(longer, series, clock, panel.frequency, sparse=True)
+
+    def _fit(self, source: Any, fold: tuple[int, int] | None, learner: Learner) -> SeriesCodec:
+        horizon = int(self._options.labels is None) if self._options.horizon is None else self._options.horizon
+        table, options = self._long(source, horizon)
+        target = table.require(options.target, "data.target")
         series = resolve(table, options.series, "data.series")
-        time = options.time and table.require(options.time, "data.time")
         weight = options.weight and table.require(options.weight, "data.weight")
+        panel = self._panel(table, series, options)
+        table, time = panel.table, panel.time if options.time else None
         transform = infer(table, target, options, learner)
         if horizon:  # its windows are clamped at the bound, with no hurdle
             transform = replace(transform, floor=0.0, kind="real" if transform.floor < 0 else transform.kind)
@@ -141,8 +203,7 @@ class PreparedSeries(Prepared):
         if not time:
             _note_missing_time(table, names["past"])
 
-        panel = Panel.of(table, series, time, None)
-        history = self.history = History.of(table, panel, target, weight, (options.lower, options.upper), transform)
+        history = self.history = History.of(panel, target, weight, (options.lower, options.upper), transform)
         if masks_wild := bool(horizon) and options.wild == "mask":
             history = self.history = history.tamed()
         if history.masked and transform.kind == "positive":  # perhaps only a wild value made them span magnitudes
@@ -174,7 +235,7 @@ class PreparedSeries(Prepared):
         )
         transform = transform.fitted(history.outcomes[known], forecasts=horizon > 0, scaled=is_logged)
         learned = transform.learned(history.outcomes[known])
-        fitted = covariates.Covariates.fit(table, panel, rows, names, options)
+        fitted = covariates.Covariates.fit(history, rows, names, options)
         self._reading = Reading.of(self._tables[0] if self._tables else table, options)
         return SeriesCodec(
             target=target,
@@ -197,6 +258,9 @@ class PreparedSeries(Prepared):
             reading=self._reading,
             transform=transform,
             masks_wild=masks_wild,
+            clock=self._clock,
+            fill=options.fill,
+            filled_too=list(options.other_targets),
         )
 
     def _cut(self, timed: bool, gap: int, horizon: int, lookback: int, fold: tuple[int, int] | None) -> None:
@@ -229,7 +293,8 @@ class PreparedSeries(Prepared):
         if self._options.seasons is not None:
             return tuple(sorted(set(self._options.seasons) - {1}))
         if not history.panel.time_type.is_temporal():
-            return seasons.detect(history.values, history.extent[0], self.cuts.tested)
+            found = seasons.detect(history.values, history.extent[0], self.cuts.tested)
+            return found or seasons.usable(history.panel.frequency.seasons(), longest)
         named = history.panel.frequency.seasons()
         kept = seasons.usable(named, longest)
         for cycle in named[len(kept) :]:
@@ -253,7 +318,7 @@ class PreparedSeries(Prepared):
         if not len(self._training.index):
             raise TooShort(
                 f"no target of {history.table.name} has another within reach of data.lookback={codec.lookback:,} and "
-                f"data.horizon={codec.horizon:,}, in steps of {codec.frequency}. Raise them, or add data."
+                f"data.horizon={codec.horizon:,}, where the calendar is {described(codec.frequency)}. Raise them, or add data."
             )
         self._held_out = sampling.held_out(history, self.codec.spec, cuts, fold=0)
         is_split = bool((cuts.held < cuts.tested).any())
@@ -261,9 +326,11 @@ class PreparedSeries(Prepared):
         missing = np.flatnonzero(panel.before(end) & ~panel.before(first) & np.isnan(history.recorded))
         missing = missing[missing > 0]
         if len(missing):
+            may_be_zeros = codec.time and not panel.has_row[missing].all() and np.nanmin(history.recorded) > 0
+            fix = " If an absent row means zero, as on a day with no sale, add data.fill=0." * bool(may_be_zeros)
             console.warn(
                 f'{len(missing):,} of {int((end - first).sum()):,} steps have no value of "{codec.target}" and are '
-                f"masked; the first gap is in {panel.place(missing[0])}."
+                f"masked; the first gap is in {panel.place(missing[0])}.{fix}"
             )
         is_padding_known = self._learner.pretrained or not codec.horizon
         if not is_padding_known and len(short := np.flatnonzero(end - first < codec.lookback)):

@@ -48,7 +48,20 @@ def _as_first_saved(saved: Any, place: str = "") -> Any:
         return list(map(_as_first_saved, saved))
     if not isinstance(saved, dict) or place in ("habits", "hours", "left_out"):
         return saved
-    later = {"transform", "seen", "masks_wild", "peers", *["role"] * (place == "calendar")}
+    later = {
+        "transform",
+        "seen",
+        "masks_wild",
+        "peers",
+        "clock",
+        "fill",
+        "filled_too",
+        "holidays",
+        "days",
+        "counted",
+        "pattern",
+        *["role"] * (place == "calendar"),
+    }
     return {key: _as_first_saved(value, key) for key, value in saved.items() if key not in later}
 
 

@@ -26,6 +26,7 @@ from ogive.encoding import (
     inherited,
     observe,
     scored_rows,
+    timed_rows,
     weights,
 )
 from ogive.system import console
@@ -68,11 +69,16 @@ class PreparedTable(Prepared):
             table, [target, weight, transform.exposure, transform.censored, None if is_input else group]
         )
         own, usable = usable, _with_any(table, usable, options.other_targets)
+        if time:
+            own, usable = (
+                rows[timed_rows(table.take(usable), time)[np.searchsorted(usable, rows)]] for rows in (own, usable)
+            )
         together = groups.named(table, group, usable) if group else None
         if options.copies and not (group or time):  # copies have one time
             together = groups.copies(table, names, roles["categorical"], observed.values, usable)
         share = 0.0 if options.test_path is not None else 0.2 if options.test is None else options.test
-        self.rows, test = splits.split(usable, _times(table, time, usable), share, seed, fold, together)
+        times = table.column(time, "time").gather(usable).to_physical().to_numpy() if time else None
+        self.rows, test = splits.split(usable, times, share, seed, fold, together)
         if len(own) < len(usable):
             self.rows, test = (part[np.isin(part, own)] for part in (self.rows, test))
         if len(self.rows) < _FEWEST_ROWS:
@@ -154,17 +160,3 @@ def _with_any(table: files.Table, rows: np.ndarray, others: Sequence[str]) -> np
     for name in others:
         rows = np.union1d(rows, table.column(table.require(name, "data.target"), "text").is_not_null().arg_true())
     return rows
-
-
-def _times(table: files.Table, name: str | None, rows: np.ndarray) -> np.ndarray | None:
-    """The times of `rows`, as numbers."""
-    if not name:
-        return None
-    stamps = table.column(name, "time").gather(rows)
-    if stamps.has_nulls():
-        first = int(rows[stamps.is_null().arg_max()])
-        raise OgiveError(
-            f'column "{name}" of {table.name} orders the splits, but {table.where(first)} has no time '
-            f"({stamps.null_count():,} such rows). Fill them in, or leave out data.time."
-        )
-    return stamps.to_physical().to_numpy()

@@ -32,7 +32,7 @@ def timeline(times: pl.Series, observed: np.ndarray, quantiles: np.ndarray, labe
 
 def _ticks(times: pl.Series) -> dict[float, str]:
     """Where the shortest unit begins anew that does so at most six times."""
-    if not times.dtype.is_temporal():
+    if times.dtype not in (pl.Date, pl.Datetime):
         return {float(at): str(times[at]) for at in range(0, len(times), len(times) // 5 + 1)}
     stamps = times.cast(pl.Datetime("us")) if times.dtype == pl.Date else times.dt.replace_time_zone(None)
     for unit, form in _UNITS.items():

@@ -4,15 +4,19 @@ from ogive.encoding.codec import Codec, Examples
 from ogive.encoding.columns import USUAL, Category, clock, numbers
 from ogive.encoding.encoder import Arrays, Encoder, declared_roles, hiding_rates, resolve
 from ogive.encoding.observing import Learner, infer, inherited, observe, spans_magnitudes
-from ogive.encoding.options import DataOptions, weights
+from ogive.encoding.options import DataOptions, timed_rows, weights
 from ogive.encoding.reading import Reading
-from ogive.encoding.series import covariates, origins, seasons, stages, wide
+from ogive.encoding.series import by_rows, calendars, covariates, layouts, origins, seasons, stages, wide
+from ogive.encoding.series.clock import Clock
 from ogive.encoding.series.codec import SeriesCodec, SeriesExamples, name_series
+from ogive.encoding.series.filling import filled
 from ogive.encoding.series.history import History, overlapping_windows
+from ogive.encoding.series.holidays import Holidays, calendar_of
 from ogive.encoding.series.options import SeriesOptions
 from ogive.encoding.series.panel import Panel
 from ogive.encoding.series.peers import Peers
 from ogive.encoding.series.scaling import WindowScale
 from ogive.encoding.series.stages import STAGES, anchor_of
+from ogive.encoding.series.wording import Stated, described
 from ogive.encoding.table import TableCodec, scored_rows
 from ogive.encoding.target import TargetScale

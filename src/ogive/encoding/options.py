@@ -13,6 +13,7 @@ from ogive.core.arguments import Count, NonNegative, Positive, Share, Whole
 from ogive.encoding.columns import numbers, refuse
 from ogive.encoding.encoder import resolve
 from ogive.files import ReadOptions, Table, read
+from ogive.system import console
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,7 +64,7 @@ class DataOptions:
     def read(self, source: Any, habits: Mapping[str, str] | None = None) -> Table:
         options = ReadOptions(**{field.name: getattr(self, field.name) for field in fields(ReadOptions)})
         table = read(source, options, habits or {})
-        if self.time and self.hour:
+        if isinstance(self.time, str) and self.hour:
             table.add_hours(self.time, self.hour)
         return table
 
@@ -80,3 +81,14 @@ def weights(table: Table, name: str, needed: np.ndarray) -> np.ndarray:
     bad = (values < 0) | (np.isnan(values) & needed)
     refuse(table, name, values, bad, "must hold weights of 0 or more", "Correct it, or use 0 to leave a row out.")
     return np.nan_to_num(values)
+
+
+def timed_rows(table: Table, name: str) -> np.ndarray:
+    """Which rows have a time. A few may lack one, and are left out."""
+    is_timed = table.column(name, "time").is_not_null().to_numpy()
+    if count := int((~is_timed).sum()):
+        told = f'column "{name}" of {table.name} is data.time, but {table.where(int(is_timed.argmin()))} has no value'
+        if count > table.height / 4:
+            raise OgiveError(f"{told} ({count:,} such rows). Fill them in, or remove them.")
+        console.warn(f"{told}. The {count:,} such rows are left out.")
+    return is_timed

@@ -9,7 +9,7 @@ from ogive.files._context import sample
 from ogive.files._number_columns import to_numbers, warn_of_codes
 from ogive.files._options import Kind
 from ogive.files._raw import shown
-from ogive.files._time_columns import are_day_numbers, readings, to_times
+from ogive.files._time_columns import are_day_numbers, are_formatted, readings, to_times, without_codes
 from ogive.system import console
 
 _MOST = 0.8  # past this share of numbers or dates, the other cells are faults
@@ -22,7 +22,7 @@ def read_column(cells: Cells, kind: Kind | None) -> pl.Series:
     if dtype.is_nested() and kind != "text":
         raise OgiveError(f"{cells.title} holds lists or records. Leave it out with data.drop={listed(cells.name)}.")
     if dtype in (pl.Date, pl.Datetime) and kind in ("time", None):
-        return values
+        return without_codes(cells, values)
     if values.null_count() == len(values):
         return cells.nulls(pl.String if kind == "text" else pl.Date if kind == "time" else pl.Float64)
     if kind == "text" or (kind is None and dtype in (pl.Categorical, pl.Enum)):
@@ -36,6 +36,8 @@ def read_column(cells: Cells, kind: Kind | None) -> pl.Series:
     if settled != "number":
         return _to_levels(cells) if settled == "text" else to_times(cells)
     numbers = to_numbers(cells)
+    if kind is None and are_formatted(cells, numbers):
+        return to_times(cells)
     if kind is None and are_day_numbers(cells, numbers):
         if cells.context.options.date_format == "excel":
             return to_times(cells)

@@ -1,5 +1,6 @@
 """What the columns of one source share: the options, a model's habits, and what the other columns show."""
 
+import copy
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import cached_property
@@ -29,6 +30,12 @@ class Context:
                 self.number_codes.append(float(code.replace(",", ".")))
                 self.text_codes.add(code.removesuffix(".0"))
 
+    def over(self, source: RawTable) -> "Context":
+        """For other rows or columns of the same file. What either learns of its habits, both know."""
+        twin = copy.copy(self)
+        twin.source = source
+        return twin
+
     @cached_property
     def file_mark(self) -> str | None:
         """The decimal mark that the columns show, if they agree."""
@@ -49,7 +56,11 @@ class Context:
         if not self.source.untyped:
             return []
         columns = (self.source.fetch(place) for place in range(min(len(self.source.columns), _NEIGHBOURS)))
-        return [_text.without_missing(sample(column), self.text_codes).drop_nulls() for column in columns]
+        return [
+            _text.without_missing(sample(column), self.text_codes).drop_nulls()
+            for column in columns
+            if column.dtype == pl.String
+        ]
 
 
 def sample(cells: pl.Series) -> pl.Series:

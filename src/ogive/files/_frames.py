@@ -10,6 +10,7 @@ import polars as pl
 from ogive.core import OgiveError
 from ogive.files._raw import RawTable, column_names
 from ogive.files._text import as_text
+from ogive.files._zones import zone_with
 
 FRAME = "the frame"
 
@@ -69,7 +70,11 @@ def _from_pandas(column: Any) -> pl.Series:
         return _from_pandas(column.dt.to_timestamp())
     if isinstance(dtype, pandas.DatetimeTZDtype):
         times = _from_numpy(column.dt.tz_convert(None).to_numpy()).dt.replace_time_zone("UTC")
-        with suppress(pl.exceptions.PolarsError):  # a fixed offset has no name, and stays UTC
+        if (fixed := dtype.tz.utcoffset(None)) and times.count():  # an offset has no name that Polars knows
+            return times.dt.convert_time_zone(
+                zone_with(times.drop_nulls(), pl.Series([int(fixed.total_seconds()) // 60]))
+            )
+        with suppress(pl.exceptions.PolarsError):
             times = times.dt.convert_time_zone(str(dtype.tz))
         return times
     if len(column) > 1000 and getattr(dtype, "storage", None) == "pyarrow":

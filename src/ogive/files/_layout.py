@@ -27,6 +27,7 @@ _MISSING = re.compile(MISSING)
 _UNIT = re.compile(r"[(\[].*[)\]]|[%€$£]|°.?|[kcm]?m[²³23]?|[km]?g|[kM]?Wh?|\w+/[a-z]\w?|EUR|USD|GBP")
 _DASHES = re.compile(r"[-\u2013\u2014]+")
 _TOTAL = re.compile(r"(?i)(grand )?(totals?|sum|summe|gesamt|insgesamt|totaal|totale|合计|合計|итого):?")
+_AXIS = re.compile(r"(?i)time|time_period|date|datetime|year|period")
 _NOTE = re.compile(r"(?i)#\s|```|\*|©|(source|notes?|quelle)\s*:|\(\d+ rows?\b|end of ")
 
 
@@ -48,6 +49,7 @@ class Layout:
     start: int  # index of the first row of data
     typed: dict[int, str] = field(default_factory=dict)  # the columns of numbers and of times
     doubt: str = ""  # what the user should know of the choice
+    label: str = ""  # the first column's name, where it has a row to itself below the header
 
 
 def find_layout(name: str, rows: Sequence[Row], options: ReadOptions) -> Layout:
@@ -76,12 +78,13 @@ def find_layout(name: str, rows: Sequence[Row], options: ReadOptions) -> Layout:
     start = header + 1
     while start < min(header + 4, filled[-1]) and _is_subheader(rows[start], typed, rows[header + 4 : header + 100]):
         start += 1
+    label = rows[start][0] if start < filled[-1] and _is_label(rows[start], rows[header], typed) else ""
     if start > header + 1:
         doubt = (
             f"has {start - header} header rows. The names are those of row {header + 1}, and the data starts on row "
             f"{start + 1}. To take the names from another row, set data.header_row."
         )
-    return Layout(header, start, typed, doubt)
+    return Layout(header, start + bool(label), typed, doubt, label)
 
 
 def _body_columns(rows: Sequence[Row]) -> tuple[set[int], dict[int, str]]:
@@ -163,6 +166,13 @@ def _is_subheader(row: Row, typed: dict[int, str], later: Sequence[Row]) -> bool
     return is_rule or is_dashed or is_worded or _is_units(row, typed)
 
 
+def _is_label(row: Row, header: Row, typed: dict[int, str]) -> bool:
+    """A lone word that names the first column: above times or numbers, or below a header of them."""
+    is_lone = len(header) > 1 and bool(row) and cell_kind(row[0]) == "word" and not any(row[1:])
+    is_axis = header[0].casefold() in ("time", "time_period") and "word" not in map(cell_kind, header[1:])
+    return is_lone and (is_axis or typed.get(0) == "time" or bool(_AXIS.fullmatch(row[0])))
+
+
 def _is_data(row: Row, typed: dict[int, str]) -> bool:
     """Whether the would-be header is like the rows below. Rising numbers, such as years, are names."""
     kinds = {place: kind for place in typed if place < len(row) and (kind := cell_kind(row[place]))}
@@ -188,7 +198,7 @@ def to_raw_table(name: str, rows: Sequence[Row], layout: Layout, body: pl.DataFr
         console.warn(f"{name} {layout.doubt}")
     written = [str(place) for place in range(body.width)] if layout.header is None else list(rows[layout.header])
     written = (written + [""] * body.width)[: body.width]
-    written[0] = re.sub(r"^#+\s*(?!of\b)(?=\w)", "", written[0])
+    written[0] = layout.label or re.sub(r"^#+\s*(?!of\b)(?=\w)", "", written[0])
 
     keep = ~_empty_rows(body)
     filled = np.flatnonzero(keep)

@@ -3,6 +3,7 @@
 import copy
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -14,7 +15,9 @@ from ogive.files._columns import read_column
 from ogive.files._context import Context
 from ogive.files._options import Kind, ReadOptions
 from ogive.files._raw import RawTable, loose_name, shown, tidy_name
-from ogive.files._text import as_text
+from ogive.files._text import as_text, without_missing
+from ogive.files._time_columns import readings
+from ogive.files._zones import as_written
 
 
 class Table:
@@ -116,6 +119,55 @@ class Table:
             _hidden=blanks, _parsed={key: x for key, x in self._parsed.items() if key[0] not in blanks}
         )
         return changed
+
+    def without(self, names: Sequence[str]) -> "Table":
+        left_out, narrower = set(names), copy.copy(self)
+        narrower.columns = [name for name in self.columns if name not in left_out]
+        return narrower
+
+    def replacing(self, name: str, values: pl.Series) -> "Table":
+        """With these values as that column, which may be new."""
+        return self._rebuilt(np.arange(self.height) if self.positions is None else self.positions, {name: values}, None)
+
+    def repeating(self, rows: np.ndarray, names: Sequence[str]) -> "Table":
+        """With those rows again at the end, blank but in the columns of those `names`."""
+        own = np.arange(self.height) if self.positions is None else self.positions
+        return self._rebuilt(np.r_[own, own[rows]], {}, {*filter(None, map(self.find, names))})
+
+    def _rebuilt(self, rows: np.ndarray, new: dict[str, pl.Series], repeated: set[str] | None) -> "Table":
+        """Of those rows of the source. Columns are still fetched only when they are asked for."""
+        names, source = list(dict.fromkeys([*self.columns, *new])), self._source
+
+        def fetch(place: int) -> pl.Series:
+            if (name := names[place]) in new:
+                return new[name]
+            if repeated is None:
+                return self._taken(self._stored(name))
+            own = self._stored(name).gather(rows if name in repeated else rows[: self.height])
+            return own.extend_constant(None, len(rows) - len(own))
+
+        numbers = rows + 1 if source.row_numbers is None else source.row_numbers[rows]
+        source = replace(source, columns=names, height=len(rows), fetch=fetch, row_numbers=numbers)
+        rebuilt = Table(source, self._context.options, {})
+        vars(rebuilt).update(_context=self._context.over(source))
+        return rebuilt
+
+    def written(self, name: str) -> pl.Series:
+        """A column's cells as text, with null for any spelling of a missing value."""
+        return without_missing(as_text(self._taken(self._stored(name))), self._context.text_codes)
+
+    def stored_type(self, name: str) -> pl.DataType:
+        return self._stored(name).dtype
+
+    def local_times(self, name: str) -> pl.Series:
+        """As `column` gives times, but those written with an offset are in a zone that has it."""
+        times = self.column(name, "time")
+        is_written = getattr(times.dtype, "time_zone", None) and not self.stored_type(name).is_temporal()
+        return as_written(times, as_text(self._taken(self._stored(name)))) if is_written else times
+
+    def are_times(self, texts: Sequence[str]) -> list[bool]:
+        found = readings(pl.Series(texts, dtype=pl.String), self._context.options.date_format)
+        return next(iter(found.values())).is_not_null().to_list()
 
     def original(self) -> pl.DataFrame:
         """The columns as given, to be repeated beside predictions. Text gets a type only where nothing is lost."""

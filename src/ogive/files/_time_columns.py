@@ -9,13 +9,63 @@ from ogive.files import _text, _times
 from ogive.files._cells import Cells
 from ogive.files._context import sample
 from ogive.files._number_columns import to_numbers
+from ogive.system import console
 
 _DESCRIBE = "otherwise correct it, or describe the dates with data.date_format, as in %d/%m/%Y"
+_DATE_CODES = (
+    "0001-01-01",
+    "1753-01-01",
+    "1899-12-30",
+    "1899-12-31",
+    "1900-01-01",
+    "2099-12-31",
+    "2262-04-11",
+    "2999-12-31",
+)
 _DATE_NAME = re.compile(r"(?i)(?<![a-z])(date|datum|fecha|datetime|timestamp)(?![a-z])")
 
 
 def to_times(cells: Cells) -> pl.Series:
     """Dates, times, or whole numbers that count steps."""
+    times, form = _to_times(cells), cells.context.options.date_format
+    if form and times.count() and not (times.dtype.is_temporal() or cells.context.old_habits):
+        first = _text.as_text(cells.values.drop_nulls())[0]
+        raise OgiveError(
+            f'data.date_format={form} does not fit {cells.title}, which begins with "{first}". Correct it, or leave it out.'
+        )
+    return without_codes(cells, times)
+
+
+def without_codes(cells: Cells, times: pl.Series) -> pl.Series:
+    """Less the dates of data.na_values, however either is spelled. A customary one that is not listed is pointed out."""
+    if not (times.dtype.is_temporal() and times.count()):
+        return times
+    for code in cells.context.text_codes:
+        found = list(readings(pl.Series([code]), None).values())
+        if found[0][0] is not None and all(other.equals(found[0]) for other in found):
+            own = (
+                times.dt.date()
+                if found[0].dtype == pl.Date
+                else times.cast(pl.Datetime("us"))
+                if times.dtype == pl.Date
+                else times
+            )
+            times = times.set((own.dt.epoch("us") == found[0].dt.epoch("us")[0]).fill_null(False), None)
+    for day in (
+        times.gather([times.arg_min() or 0, times.arg_max() or 0]).dt.date().drop_nulls().unique().cast(pl.String)
+    ):
+        if day.startswith("9999") or (
+            day in _DATE_CODES
+            and (times.dt.year() - int(day[:4])).abs().is_between(1, 10).sum() == 0
+            and times.n_unique() > 9
+        ):
+            console.warn(
+                f"{day} in {cells.title} looks like a code for no date. If it is one, add data.na_values=[{day}]."
+            )
+    return times
+
+
+def _to_times(cells: Cells) -> pl.Series:
     if cells.values.dtype != pl.String:
         return _from_numbers(cells)
     if cells.values.head(20).str.contains(r"^\s|\s$").any():
@@ -31,6 +81,16 @@ def to_times(cells: Cells) -> pl.Series:
 def are_day_numbers(cells: Cells, numbers: pl.Series) -> bool:
     """Whether a column is named as dates, and holds a spreadsheet's day numbers for the years 1954 to 2091."""
     return bool(_DATE_NAME.search(cells.name) and numbers.count() and numbers.is_between(20_000, 70_000).all())
+
+
+def are_formatted(cells: Cells, numbers: pl.Series) -> bool:
+    """Whether digits are dates by data.date_format: all of them fit, and the column is named so or they are long."""
+    form = cells.context.options.date_format
+    if not (form and re.fullmatch(r"(%\w){2,}", form) and numbers.count()):
+        return False
+    digits = _text.as_text(sample(cells.values))
+    is_likely = _DATE_NAME.search(cells.name) or (len(digits) > 20 and (digits.str.len_bytes() >= 5).all())
+    return bool(is_likely) and not _times.read_format(digits, form).has_nulls()
 
 
 def readings(cells: pl.Series, form: str | None) -> dict[str, pl.Series]:

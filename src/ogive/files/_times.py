@@ -76,6 +76,8 @@ _ISO_FORMATS = {
     r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d+": "%Y-%m-%dT%H:%M:%S%.f",
     r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ": "%Y-%m-%dT%H:%M:%S%#z",
 }
+# An interval is read as its start.
+_INTERVAL = r"^(?:(.{5,}\d)\s+(?:-|\u2013|to|bis)\s+\d.*\d(?: \([A-Z/]+\))?|(\d{4}-\d\d-\d\d[^/]*)/\d{4}-\d\d-\d\d.*)$"
 MAYBE_TIME = r"[0-9][-/.年]\s?[0-9]|[0-9]{4}|\p{L}{3}\.?[-/ ]?[0-9]{2}"
 
 
@@ -97,6 +99,11 @@ def read_format(cells: pl.Series, form: str) -> pl.Series:
         times = (((days - 25_569) * 86_400).round().cast(pl.Int64) * 10**6).cast(pl.Datetime("us"))
         return times.dt.date() if (days == days.floor()).all() else times
     form = form.replace(".%f", "%.f")
+    if "%q" in form:
+        return _quarters(cells, form)
+    if re.search("%[VUW]", form) and not re.search("%[uwaA]", form):  # a week is read as its first day
+        form = form.replace("%Y", "%G") if "%V" in form else form.replace("%G", "%Y")
+        cells, form = cells + (" 7" if "%U" in form else " 1"), form + " %u"
     if not re.search("%-?[dejFDsxc+uwaA]", form):
         has_month = re.search("%-?[mbBh]", form)
         cells, form = (cells + " 1", form + " %d") if has_month else (cells + " 1 1", form + " %m %d")
@@ -112,12 +119,29 @@ def read_format(cells: pl.Series, form: str) -> pl.Series:
     return times.set((times.dt.year() < 100).fill_null(False), None) if "%Y" in form else times
 
 
+def _quarters(cells: pl.Series, form: str) -> pl.Series:
+    """strftime has no code for a quarter that can be read."""
+    pieces = {"%q": "(?P<quarter>[1-4])", "%Y": _PIECES["Y"], "%y": "(?P<year>[0-9]{2})"}
+    pattern = "".join(pieces.get(piece) or pl.escape_regex(piece) for piece in re.split("(%[qYy])", form))
+    if pattern.count("<year>") != 1 or pattern.count("<quarter>") != 1:
+        raise OgiveError(f"data.date_format={form} must have a year beside its quarter, as in %Y%q.")
+    return _assemble(_with_parts(_no_parts(cells), cells, f"^{pattern}$"))
+
+
+def read_months(names: pl.Series) -> pl.Series:
+    return names.str.to_lowercase().str.strip_chars(".").replace_strict(_MONTHS, default=None, return_dtype=pl.Int64)
+
+
+def _no_parts(cells: pl.Series) -> pl.DataFrame:
+    return pl.DataFrame({part: pl.repeat(None, len(cells), dtype=pl.String, eager=True) for part in _PARTS})
+
+
 def read_times(cells: pl.Series, order: str | None = None) -> dict[str, pl.Series]:
     """Read stripped cells, with null where one is no time.
 
     There is a reading for `order`, or else for each order that fits most cells. Where none matters, its key is "".
     """
-    parts = pl.DataFrame({part: pl.repeat(None, len(cells), dtype=pl.String, eager=True) for part in _PARTS})
+    cells, parts = cells.str.replace(_INTERVAL, "${1}${2}"), _no_parts(cells)
     for form in _PLAIN_FORMS if order == "month first" else (*_PLAIN_FORMS, *_DOTTED):
         parts = _with_parts(parts, cells, form)
     forms = {order: _ORDERS[order]} if order else _ORDERS

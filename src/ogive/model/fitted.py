@@ -12,7 +12,7 @@ import torch
 from ogive.core import OgiveError, suggestion
 from ogive.core.arguments import converted
 from ogive.data import Prepared, Sampler
-from ogive.encoding import Codec, Examples
+from ogive.encoding import Codec, Examples, SeriesExamples
 from ogive.files import Table
 from ogive.heads import Discrete
 from ogive.model.residuals import dependence_of
@@ -113,7 +113,8 @@ class Fitted:
         for target, part in self.parts.items():
             examples = part.codec.to_score(table)
             if names:
-                chosen = table.take(np.asarray(examples.rows)).original()
+                scored = examples.history.table if isinstance(examples, SeriesExamples) else table
+                chosen = scored.take(np.asarray(examples.rows)).original()
                 found[target] = part.scores_by(examples, pl.DataFrame([chosen.get_column(name) for name in names]))
             else:
                 found[target] = part.judge(examples).scores

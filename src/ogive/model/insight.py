@@ -56,6 +56,8 @@ def inputs_of(codec: Codec) -> list[Input]:
                 found.append(Input(column.name, group, "numeric", slice(start, start := start + column.width)))
         for slot, column in enumerate(encoder.categories):
             found.append(Input(column.name, group, "categorical", slice(slot, slot + 1), column.levels))
+        if isinstance(codec, SeriesCodec) and group == "future" and (holidays := codec.covariates.holidays):
+            found.append(Input("holidays", group, "numeric", slice(start, start := start + holidays.width)))
         if isinstance(codec, SeriesCodec) and start < getattr(spec, group).numeric:  # the calendar
             found.append(Input(str(codec.time), group, "numeric", slice(start, None)))
     return found + [Input(codec.target, "", "", slice(None))] * bool(spec.horizon)

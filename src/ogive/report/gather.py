@@ -186,7 +186,7 @@ def _series_fans(data: Any, index: Tensor, observed: np.ndarray, bands: np.ndarr
             length = min(spec.lookback, panel.starts[series + 1] - anchor)
             steps, values, shown = np.arange(length), observed[at, :length], bands[at, :length]
         name = "/".join(map(str, panel.ids.row(int(series)))) + ", " if panel.ids.width else ""
-        stamp = panel.stamps(np.array([anchor]))[0]
+        stamp = panel.clock.shown(panel.stamps(np.array([anchor])))
         when = f"{stamp:%Y-%m-%d %H:%M}".removesuffix(" 00:00") if hasattr(stamp, "strftime") else stamp
         fans.append(Fan(f"{name}from {when}", steps, values, shown))
     return fans

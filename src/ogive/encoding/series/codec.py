@@ -14,8 +14,11 @@ from ogive.core.arguments import Count, Whole
 from ogive.encoding.codec import Codec, Examples
 from ogive.encoding.encoder import Arrays, Encoder
 from ogive.encoding.reading import Reading
-from ogive.encoding.series import origins, stages, wild
+from ogive.encoding.series import layouts, origins, stages, wild
+from ogive.encoding.series.by_rows import ByRows
+from ogive.encoding.series.clock import Clock
 from ogive.encoding.series.covariates import KINDS, Covariates
+from ogive.encoding.series.filling import filled
 from ogive.encoding.series.frequency import Frequency
 from ogive.encoding.series.history import History, overlapping_windows, rolling_origins
 from ogive.encoding.series.newcomers import Newcomers, first_steps
@@ -24,6 +27,7 @@ from ogive.encoding.series.peers import Peers
 from ogive.encoding.series.scaling import LONGEST_WINDOW, WindowScale
 from ogive.encoding.series.stand_ins import with_stand_ins
 from ogive.encoding.series.wide import Wide
+from ogive.encoding.series.wording import described
 from ogive.encoding.target import TargetScale, Transform
 from ogive.system import console
 
@@ -33,6 +37,7 @@ class SeriesExamples(Examples):
     history: History  # `history.frame(name)` is the observed target, to draw beside the forecasts
     positions: np.ndarray  # [rows] on the history's grid
     owner: np.ndarray  # [rows] the series
+    ticks: np.ndarray  # [rows]
     newcomers: Newcomers | None = None  # their rows have no window: their cells are -1, and their positions 0
 
     def only(self, rows: np.ndarray, horizon: int) -> "SeriesExamples":
@@ -64,11 +69,14 @@ class SeriesCodec(Codec):
     covariates: Covariates
     scaling: TargetScale  # of all the training targets
     window_scale: WindowScale | None  # None when windows have no scales of their own
-    wide: Wide | None
+    wide: Wide | ByRows | None
     reading: Reading
     transform: Transform = field(default_factory=Transform)
     masks_wild: bool = False
     peers: Peers | None = None
+    clock: Clock | None = None  # None reads the time column as `files` does
+    fill: float | None = None
+    filled_too: Sequence[str] = ()  # the other targets
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -98,20 +106,28 @@ class SeriesCodec(Codec):
         return self._spec_of(shape)
 
     def read(self, source: Any, **options: Any) -> files.Table:
-        if self.wide:
-            return self.wide.lengthen(source, lambda part: self.reading.read(part, **options))
-        return self.reading.read(source, **options)
+        return layouts.read(source, self.wide, lambda part: self.reading.read(part, **options), lambda _: self.clock)
 
-    def panel(self, table: files.Table, room: int = 0, until: int | None = None) -> Panel:
+    def panel(self, table: files.Table, room: int = 0, until: int | None = None, fills: bool = True) -> Panel:
         series = [table.require(name, "the model's series id") for name in self.series]
-        time = self.time and table.require(self.time, "the model's time")
-        panel = Panel.of(table, series, time, self.frequency, room, until)
-        return panel.named(self.series, self.time or panel.time)
+        clock, is_sparse = self.clock or (Clock(self.time) if self.time else None), self.fill is not None
+        if self.time:
+            table.require(self.time, "the model's time")
+        panel = Panel.of(table, series, clock, self.frequency, room, until, is_sparse)
+        if self.fill is not None and fills:
+            carried = [
+                *self.covariates.columns("static"),
+                *self.covariates.columns("future"),
+                self.weight,
+                self.transform.exposure,
+            ]
+            table = filled(panel, [self.target, *self.filled_too], self.fill, carried, until)
+            panel = Panel.of(table, series, clock, self.frequency, room, until, is_sparse)
+        return panel.named(self.series)
 
-    def tick(self, panel: Panel, time: Any, key: str) -> int:
-        """The latest that is no later than a `time` that the user gave as `key`."""
-        moment = origins.moment(time, key, panel.time, panel.time_type, self.reading.habits)
-        return int(origins.last_ticks(self.frequency, moment)[0])
+    def moment(self, panel: Panel, time: Any, key: str) -> pl.Series:
+        """A `time` that the user gave as `key`."""
+        return origins.moment(time, key, panel.clock, panel.time_type, self.reading.habits)
 
     def history(
         self, table: files.Table, *, labelled: bool = True, weighted: bool = False, panel: Panel | None = None
@@ -122,7 +138,14 @@ class SeriesCodec(Codec):
         weight = table.find(self.weight) if weighted and self.weight else None
         if weighted and self.weight and not weight:
             console.warn(f'{table.name} has no column "{self.weight}", so its rows count equally in the scores.')
-        history = History.of(table, panel, target, weight, (self.lower, self.upper), self.transform, strict=weighted)
+        history = History.of(panel, target, weight, (self.lower, self.upper), self.transform, strict=weighted)
+        steps = np.diff(np.flatnonzero(panel.has_row))[np.diff(panel.owner[panel.has_row]) == 0]
+        if len(steps) > 3 and np.mean(steps == 1) < 0.1 and np.quantile(steps, 0.8) < 1.3 * np.quantile(steps, 0.2):
+            console.warn(
+                f"the model's calendar is {described(self.frequency)}, but the rows of {table.name} are about "
+                f"{np.median(steps):.0f} steps apart. They are taken as single steps with gaps between, which is wrong "
+                "if each is a sum. Give a history at the model's frequency."
+            )
         return history.tamed(hindsight=not weighted) if self.masks_wild else history
 
     def encode(
@@ -200,7 +223,7 @@ class SeriesCodec(Codec):
         first, end = history.extent
         last = panel.ticks(end[end > first] - 1)
         if self.time and len(last) and (is_early := last + self.frequency.stride <= last.max()).any():
-            latest = str(self.frequency.stamps(last.max(keepdims=True), panel.time_type)[0]).replace(" ", "T")
+            latest = panel.clock.shown(panel.latest(last.max())).replace(" ", "T")
             console.warn(
                 f'the last "{self.target}" of {name_series(panel, np.flatnonzero(end > first)[is_early])} comes before '
                 "that of other series, so the forecast is for times that are already past for those. To forecast "
@@ -210,16 +233,15 @@ class SeriesCodec(Codec):
 
     def _as_of(self, table: files.Table, origin: Any, others: Sequence[str]) -> History:
         """The history that was known at `origin`, of the series that then had a value within the lookback."""
-        panel = self.panel(table)
-        tick, unknown = self.tick(panel, origin, "origin"), [self.target, *others, *self.covariates.columns("past")]
-        span = " to ".join(
-            map(str, self.frequency.stamps(np.sort(panel.ticks(panel.positions))[[0, -1]], panel.time_type))
-        )
-        table = origins.as_of(table, panel, tick, self.gap, self.horizon, unknown, self.covariates.columns("static"))
+        panel, unknown = self.panel(table, fills=False), [self.target, *others, *self.covariates.columns("past")]
+        moment, stamps = self.moment(panel, origin, "origin"), panel.stamps(panel.positions)
+        span = f"{panel.clock.shown(stamps.bottom_k(1))} to {panel.clock.shown(stamps.top_k(1))}"
+        table = origins.as_of(panel, moment, self.gap, self.horizon, unknown, self.covariates.columns("static"))
         history = self.history(table) if table.height else None
         if history is None or not history.observed.any():
             raise OgiveError(f'origin={origin} is before any value of "{self.target}": {table.name} runs from {span}.')
         panel, (first, end) = history.panel, history.extent
+        table, tick = panel.table, origins.tick_at(panel, moment)
         is_over = (end > first) & (panel.ticks(end - 1) <= tick - self.lookback * self.frequency.stride)
         if is_over[end > first].all():
             raise OgiveError(f"origin={origin} is more than the lookback after the data, which runs from {span}.")
@@ -261,13 +283,14 @@ class SeriesCodec(Codec):
         at = np.searchsorted(panel.owner[known.positions], series)
         owner = np.insert(panel.owner[known.positions], at, series)
         middle, stretch = (part.repeat(self.horizon) for part in likely)
-        steps = ticks.ravel() // self.frequency.stride
+        steps, every = ticks.ravel() // self.frequency.stride, np.insert(known.ticks, at, ticks.ravel())
         return replace(
             known,
             cells=np.insert(np.asarray(known.cells), at, -1),
             positions=np.insert(known.positions, at, 0),
             owner=owner,
-            keys=panel.keys_at(owner, np.insert(panel.ticks(known.positions), at, ticks.ravel())),
+            ticks=every,
+            keys=panel.keys_at(owner, every),
             step=np.arange(len(owner)) % self.horizon + 1,
             newcomers=Newcomers(peers, at + np.arange(len(at)), middle, stretch, steps, exposure.ravel()),
         )
@@ -331,13 +354,14 @@ class SeriesCodec(Codec):
         positions, arrays = positions[cells], self._standing_in(history, self.encode(history), anchors)
         known = self._scoring(history, positions, panel.after(int(ticks[0])))
         known |= {"step": cells % self.horizon + 1, "positions": positions, "owner": panel.owner[positions]}
+        known |= {"ticks": panel.ticks(positions)}
         examples = SeriesExamples(
             arrays, stages.index_of(anchors, stages.ALL), cells, panel.keys(positions), history=history, **known
         )
         return examples, places[cells // self.horizon]
 
     def _scoring(self, history: History, positions: np.ndarray, begins: np.ndarray) -> dict[str, Any]:
-        known, rows = history.outcomes[positions], history.panel.spread(np.arange(history.table.height))
+        known, rows = history.outcomes[positions], history.panel.row
         scoring: dict[str, Any] = {
             "truth": history.recorded[positions],
             "censored": known.censored,
@@ -368,7 +392,7 @@ class SeriesCodec(Codec):
             anchors, cells = overlapping_windows(positions, panel.starts[panel.owner[positions]], self.lookback)
         index, keys = stages.index_of(anchors, stages.ALL), panel.keys(positions)
         scoring |= {"history": history, "positions": positions, "owner": panel.owner[positions]}
-        return SeriesExamples(arrays, index, cells, keys, step=step, **scoring)
+        return SeriesExamples(arrays, index, cells, keys, step=step, ticks=panel.ticks(positions), **scoring)
 
     def _standing_in(self, history: History, arrays: Arrays, anchors: np.ndarray) -> Arrays:
         """With stand-ins for the unfamiliar blanks in the windows at `anchors`."""
@@ -389,13 +413,12 @@ class SeriesCodec(Codec):
         earlier = history.table.take(np.flatnonzero(history.panel.before(history.extent[1])[history.panel.positions]))
         parts = [self._needed(table) for table in (earlier, later)]
         if self.time and parts[0][self.time].dtype.is_temporal() and parts[1][self.time].dtype.is_temporal():
-            stamps = self.frequency.stamps(self.frequency.ticks(parts[1][self.time]), parts[0][self.time].dtype)
-            parts[1] = parts[1].with_columns(stamps.alias(self.time))
+            parts[1] = parts[1].with_columns(origins.comparable(parts[1][self.time], parts[0][self.time].dtype))
         self.history(later, weighted=True)  # so that a fault in it is shown with its own rows
         joined = files.read(pl.concat(parts, how="vertical_relaxed"))
         joined.name = f"{earlier.name} followed by {later.name}"
         whole = self.history(joined, weighted=True)
-        is_later = whole.panel.spread(np.arange(joined.height) >= earlier.height, False)
+        is_later = whole.panel.spread(np.arange(whole.table.height) >= earlier.height, False)
         first, end = whole.panel.extent(is_later)
         if ((end > first) & (whole.panel.extent(whole.panel.has_row & ~is_later)[1] > first)).any():
             raise OgiveError(f"data.test_path must come after the training data, but {later.name} goes back into it.")
@@ -421,7 +444,8 @@ class SeriesCodec(Codec):
 
     def roles(self) -> dict[str, str]:
         roles = self._target_roles(self.weight) | dict.fromkeys(self.series, "series id")
-        roles |= {self.time: f"time, in steps of {self.frequency}"} if self.time else {}
+        roles |= {self.time: f"time, {described(self.frequency)}"} if self.time else {}
+        roles |= {f"public holidays of {holidays.place}": "future"} if (holidays := self.covariates.holidays) else {}
         return roles | self.covariates.roles()
 
 

@@ -12,6 +12,8 @@ from ogive import files
 from ogive.core import OgiveError, Spec
 from ogive.encoding.columns import Calendar, Category
 from ogive.encoding.encoder import READ_AS, Arrays, Encoder, declared_roles, resolve
+from ogive.encoding.series.history import History
+from ogive.encoding.series.holidays import Holidays
 from ogive.encoding.series.options import SeriesOptions
 from ogive.encoding.series.panel import Panel
 
@@ -24,12 +26,14 @@ class Covariates:
 
     encoders: Annotated[dict[str, Encoder], AfterValidator(lambda given: {kind: given[kind] for kind in KINDS})]
     calendar: Calendar | None
+    holidays: Holidays | None = None  # its outputs come between those two
 
     @classmethod
     def fit(
-        cls, table: files.Table, panel: Panel, rows: np.ndarray, names: dict[str, list[str]], options: SeriesOptions
+        cls, history: History, rows: np.ndarray, names: dict[str, list[str]], options: SeriesOptions
     ) -> "Covariates":
         """On the training `rows`, which are in the grid's order."""
+        table, panel = history.table, history.panel
         roles = declared_roles(table, options.categorical, options.numeric)
         training = table.take(rows)
         encoders = {kind: Encoder.fit(training, names[kind], scale=options.scale, **roles) for kind in KINDS[1:]}
@@ -40,12 +44,21 @@ class Covariates:
         roles["categorical"] += [name for name, kind in kinds.items() if kind]
         encoders["static"] = Encoder.fit(static, names["static"], scale=options.scale, **roles)
         is_dated = panel.time_type.is_temporal() and panel.time not in resolve(table, options.drop, "data.drop")
-        return cls(encoders, Calendar.fit(training, panel.time, trend=False) if is_dated else None)
+        slots = _slots(panel, panel.ticks(panel.positions[rows])) if is_dated else None
+        known = (
+            history.observed & panel.spread(np.isin(np.arange(table.height), rows), False) if options.holidays else rows
+        )
+        holidays = Holidays.fit(options.holidays, history, known) if options.holidays else None
+        return cls(encoders, slots and replace(Calendar.fit(slots, "time", trend=False), name=panel.time), holidays)
 
     def spec(self, kind: str) -> Spec:
         spec = self.encoders[kind].spec
         width = self.calendar.width if kind == "future" and self.calendar else 0
-        return replace(spec, numeric=spec.numeric + width, calendar=width)
+        return replace(
+            spec,
+            numeric=spec.numeric + width + Holidays.width * bool(kind == "future" and self.holidays),
+            calendar=width,
+        )
 
     def columns(self, kind: str) -> list[str]:
         return [column.name for column in self.encoders[kind].columns]
@@ -82,10 +95,17 @@ class Covariates:
                 arrays |= {f"{kind}_numeric": numeric, f"{kind}_categorical": panel.spread(rows["categorical"])}
             if hiding:
                 arrays[f"{kind}_hiding"] = encoder.hiding_rates(hiding)
-        if self.calendar:
+        if self.calendar or self.holidays:
             before = arrays.get("future_numeric", np.empty((panel.size, 0), np.float32))
-            arrays["future_numeric"] = np.concatenate([before, _calendar(self.calendar, panel)], axis=1)
+            arrays["future_numeric"] = np.concatenate([before, self._of_time(panel)], axis=1)
         return {name: array for name, array in arrays.items() if array.size}
+
+    def _of_time(self, panel: Panel) -> np.ndarray:
+        ticks, which = np.unique(panel.ticks(np.arange(1, panel.size)), return_inverse=True)
+        outputs = [*self.holidays.outputs(panel, ticks).T] if self.holidays else []
+        outputs += self.calendar.encode(_slots(panel, ticks), "time")[0] if self.calendar else []
+        known = np.array(outputs, np.float32).reshape(len(outputs), len(ticks)).T
+        return np.pad(known, ((1, 0), (0, 0)))[np.r_[0, which + 1]]
 
     def roles(self) -> dict[str, str]:
         return {
@@ -107,7 +127,7 @@ def assign(table: files.Table, options: SeriesOptions, ids: list[str], taken: di
             raise OgiveError(f'column "{name}" is in both data.{keys[name]} and data.{key}. Keep it in one.')
     dropped = resolve(table, options.drop, "data.drop")
     names = {kind: [name for name in listed if name not in dropped] for kind, listed in names.items()}
-    names["past"] += options.inputs(table, taken=keys)
+    names["static" if options.layout == "rows" else "past"] += options.inputs(table, taken=keys)
     return names
 
 
@@ -168,10 +188,5 @@ def _indicators(encoder: Encoder) -> np.ndarray:
     return ends[[column.indicator for column in columns]] - 1
 
 
-def _calendar(calendar: Calendar, panel: Panel) -> np.ndarray:
-    ticks, which = np.unique(panel.ticks(np.arange(1, panel.size)), return_inverse=True)
-    stamps = files.read(panel.frequency.stamps(ticks, panel.time_type).alias("time").to_frame())
-    outputs = np.zeros((len(ticks) + 1, calendar.width), np.float32)
-    for slot, values in zip(outputs[1:].T, calendar.encode(stamps, "time")[0], strict=False):
-        slot[:] = values
-    return outputs[np.r_[0, which + 1]]
+def _slots(panel: Panel, ticks: np.ndarray) -> files.Table:
+    return files.read(panel.frequency.stamps(ticks, panel.time_type).alias("time").to_frame())

@@ -20,7 +20,6 @@ _LARGEST = 1e30
 
 @dataclass(frozen=True)
 class History:
-    table: files.Table
     panel: Panel
     outcomes: Observed  # [size]
     values: np.ndarray  # [size] float64, for one unit of exposure; NaN where not observed
@@ -32,7 +31,6 @@ class History:
     @classmethod
     def of(
         cls,
-        table: files.Table,
         panel: Panel,
         target: str | None,
         weight: str | None,
@@ -40,14 +38,18 @@ class History:
         transform: Transform,
         strict: bool = True,
     ) -> "History":
-        observed = observe(table, target, transform, bounds, strict)
+        observed = observe(table := panel.table, target, transform, bounds, strict)
         values = observed.values
         if target:
             refuse(table, target, values, np.abs(values) > _LARGEST, "must be below 1e30 in size", "Use larger units.")
         importance = panel.spread(weights(table, weight, ~np.isnan(values))) if weight else None
         observed = observed.map(lambda part: panel.spread(part, np.nan))
         rates = observed.values if observed.exposure is None else observed.values / observed.exposure
-        return cls(table, panel, observed, rates, importance)
+        return cls(panel, observed, rates, importance)
+
+    @property
+    def table(self) -> files.Table:
+        return self.panel.table
 
     def tamed(self, hindsight: bool = False) -> "History":
         """With wild values masked. Only with `hindsight` is the first value of a lasting jump known for real."""

@@ -7,12 +7,16 @@ from typing import Any, Literal
 from ogive.core import OgiveError
 from ogive.core.arguments import Count, Whole
 from ogive.encoding.options import DataOptions
+from ogive.encoding.series.by_rows import TIME
+from ogive.encoding.series.holidays import calendar_of
+from ogive.encoding.series.wording import Stated
 
 
 @dataclass(frozen=True, kw_only=True)
 class SeriesOptions(DataOptions):
     """See docs/series.md. `None` leaves the choice to the data."""
 
+    time: str | Sequence[str] | None = None  # type: ignore[assignment]
     series: Sequence[str] = ()
     horizon: Whole | None = None
     lookback: Count | None = None
@@ -21,16 +25,33 @@ class SeriesOptions(DataOptions):
     static: Sequence[str] = ()
     past: Sequence[str] = ()
     future: Sequence[str] = ()
-    layout: Literal["long", "wide"] = "long"
+    layout: Literal["long", "wide", "rows"] = "long"
     labels: Any = None
     until: str | None = None
+    frequency: str | None = None
+    calendar: Literal["learned", "plain"] = "learned"
+    fill: float | None = None
+    holidays: str | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.group:
             raise OgiveError("data.group is for tables. Series are split in time; name each with data.series.")
-        if self.until is not None and not self.time:
-            raise OgiveError("data.until and a backtest's start are times, so name their column with data.time.")
+        if not isinstance(self.time, str | None) and len(self.time) < 2:
+            object.__setattr__(self, "time", next(iter(self.time), None))
+        if self.hour and not isinstance(self.time, str):
+            raise OgiveError("with time in several columns, list the hour's in data.time too, and leave out data.hour.")
+        for key in ("until", "frequency", "fill", "holidays"):
+            if getattr(self, key) is not None and not (self.time or self.layout == "rows"):
+                raise OgiveError(f"data.{key} is about times, so name their column with data.time.")
+        if self.layout == "rows" and (self.time not in (None, TIME) or self.future or self.past):
+            raise OgiveError(
+                "with data.layout=rows the columns are the times, so leave out data.time, data.past and data.future."
+            )
+        if self.frequency:
+            Stated.of(self.frequency)
+        if self.holidays:
+            calendar_of(self.holidays)
         if self.horizon == 0 and self.gap:
             raise OgiveError(f"data.gap={self.gap} needs steps to forecast, but data.horizon is 0. Leave one out.")
         if self.layout == "wide" and self.series:

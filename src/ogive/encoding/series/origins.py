@@ -10,28 +10,43 @@ import polars as pl
 from ogive import files
 from ogive.core import OgiveError
 from ogive.core.arguments import Count, converted
+from ogive.encoding.series.clock import Clock
 from ogive.encoding.series.frequency import Frequency, in_zone
 from ogive.encoding.series.panel import Panel
 
 
-def moment(value: Any, key: str, column: str, dtype: pl.DataType, habits: Mapping[str, str]) -> pl.Series:
-    """One time, as Python holds it, in ISO form or as the `column` spells it, made comparable with that column."""
+def moment(value: Any, key: str, clock: Clock, dtype: pl.DataType, habits: Mapping[str, str]) -> pl.Series:
+    """One time, as Python holds it, in ISO form or as the time column spells it, made comparable with that column."""
     wanted = "a date or time, such as 2024-03-31 or '2024-03-31 10:00'" if dtype.is_temporal() else "a number"
     for known in ({}, habits)[:: -1 if isinstance(value, str) else 1]:
         try:
-            stamp = files.read(pl.DataFrame({column: [str(value)]}), files.ReadOptions(), known).column(column, "time")
+            table = files.read(pl.DataFrame({clock.name: [str(clock.given(value))]}), files.ReadOptions(), known)
+            stamp = table.column(clock.name, "time") if dtype.is_temporal() else table.column(clock.name, "number")
         except OgiveError:
             continue
         if stamp.dtype.is_temporal() == dtype.is_temporal() and not stamp.has_nulls():
-            break
-    else:
-        raise OgiveError(f'{key} must be {wanted}, as the times of "{column}" are, not {value}.')
-    if not dtype.is_temporal():
-        return stamp
+            return (
+                comparable(stamp.cast(pl.Datetime("us")) if stamp.dtype == pl.Date else stamp, dtype)
+                if dtype.is_temporal()
+                else stamp.floor().cast(pl.Int64)
+            )
+    raise OgiveError(f'{key} must be {wanted}, as the times of "{clock.name}" are, not {value}.')
+
+
+def comparable(stamps: pl.Series, dtype: pl.DataType) -> pl.Series:
+    """In the zone of `dtype`, or in none."""
     zone = getattr(dtype, "time_zone", None)
-    if getattr(stamp.dtype, "time_zone", None):
-        return stamp.dt.convert_time_zone(zone) if zone else stamp.dt.replace_time_zone(None)
-    return in_zone(stamp.cast(pl.Datetime("us")), zone) if zone else stamp.cast(pl.Datetime("us"))
+    if getattr(stamps.dtype, "time_zone", None):
+        return stamps.dt.convert_time_zone(zone) if zone else stamps.dt.replace_time_zone(None)
+    return in_zone(stamps.cast(pl.Datetime("us")), zone) if zone else stamps
+
+
+def tick_at(panel: Panel, moment: pl.Series) -> int:
+    """The latest whose slot, or whose row in any series, is no later than that moment."""
+    tick = int(last_ticks(panel.frequency, moment)[0])
+    if panel.own_stamps is None and panel.days is None:
+        return tick
+    return int(panel.ticks(panel.positions[is_up_to(panel.stamps(panel.positions), moment)]).max(initial=tick))
 
 
 def is_up_to(stamps: pl.Series, last: pl.Series) -> np.ndarray:
@@ -63,14 +78,14 @@ def schedule(frequency: Frequency, dtype: pl.DataType, first: int, last: int, ev
 
 
 def as_of(
-    table: files.Table, panel: Panel, tick: int, gap: int, horizon: int, unknown: Sequence[str], static: Sequence[str]
+    panel: Panel, moment: pl.Series, gap: int, horizon: int, unknown: Sequence[str], static: Sequence[str]
 ) -> files.Table:
-    """The rows that forecasts from `tick` read. Later ones lose the `unknown` columns, and the `static` if they can."""
+    """The rows that forecasts made then read. Later ones lose the `unknown` columns, and the `static` if they can."""
     ticks, owner, stride = panel.ticks(panel.positions), panel.owner[panel.positions], panel.frequency.stride
+    tick, is_known = tick_at(panel, moment), is_up_to(panel.stamps(panel.positions), moment)
     is_kept = (ticks <= tick + (gap + horizon) * stride) & (panel.first_tick[owner] <= tick + (gap + 1) * stride)
-    is_known = ticks <= tick
-    table = table.only(unknown, is_known).only(static, is_known | (is_kept & (panel.first_tick[owner] > tick)))
-    return table.take(is_kept)
+    is_new = np.bincount(owner, is_known)[owner] == 0
+    return panel.table.only(unknown, is_known).only(static, is_known | (is_kept & is_new)).take(is_kept)
 
 
 def windows(

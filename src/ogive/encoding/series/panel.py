@@ -1,6 +1,6 @@
 """Lays the rows of a long table end to end on a regular time grid."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -8,11 +8,16 @@ import numpy as np
 import polars as pl
 
 from ogive.core import OgiveError
+from ogive.encoding.options import timed_rows
+from ogive.encoding.series import calendars
+from ogive.encoding.series.clock import Clock
+from ogive.encoding.series.faults import Faults, name_of
 from ogive.encoding.series.frequency import Frequency
 from ogive.files import Table
 
 _FREE_STEPS = 5_000_000  # the grid may be this long, plus so many steps for each row
 _STEPS_PER_ROW = 20
+MOST_FILLED = 50_000_000
 
 
 @dataclass(frozen=True)
@@ -22,48 +27,66 @@ class Panel:
     Position 0 belongs to no series. It is a blank step, which windows read wherever they reach outside their own.
     """
 
+    table: Table  # less any rows that lie on no slot
     ids: pl.DataFrame  # [series] as the user wrote them; no columns when there is one nameless series
     starts: np.ndarray  # [series + 1]
     first_tick: np.ndarray  # [series]
     positions: np.ndarray  # [rows] where each row of the table lies
     frequency: Frequency
-    time: str  # the name and type of the time column
+    clock: Clock  # with the name of the time column
     time_type: pl.DataType
+    days: np.ndarray | None = None  # [series] as in `Placed`
+    own_stamps: pl.Series | None = None  # [rows], if some were moved to their slots
 
     @classmethod
     def of(
         cls,
         table: Table,
         series: Sequence[str],
-        time: str | None,
-        frequency: Frequency | None,
+        clock: Clock | None,
+        frequency: Frequency | Callable[[pl.Series, np.ndarray], Frequency],
         room: int = 0,
         until: int | None = None,
+        sparse: bool = False,
     ) -> "Panel":
         """With `room` empty steps after each series' last row, or after the tick `until` if that is later.
 
-        With no `time`, a series' rows are its steps.
+        With no `clock`, a series' rows are its steps. `frequency` may be a function that learns it from stamps and
+        their series. `sparse` allows more gaps.
         """
         if not table.height:
             raise OgiveError(f"{table.name} has no rows, so there is no series in it.")
+        if clock:
+            table = table.take(timed) if not (timed := timed_rows(table, clock.name)).all() else table
         owner = _owners(table, series)
-        stamps = _filled(table, time, "time") if time else _counted(owner)
-        order = np.lexsort((stamps.to_physical().to_numpy(), owner))
-        owner, stamps = owner[order], stamps.gather(order)
-        follows = np.diff(owner) == 0
-        frequency = frequency or Frequency.infer(stamps, follows)
-        ticks = frequency.ticks(stamps)
-        heads = np.flatnonzero(np.r_[True, ~follows])
+        written = table.column(clock.name, "time").alias(clock.name) if clock else _counted(owner)
+        order = np.lexsort((written.to_physical().to_numpy(), owner))
+        owner, stamps = owner[order], written.gather(order)
+        heads = np.flatnonzero(np.diff(owner, prepend=-1))
+        ids = table.take(order[heads]).original().select(pl.nth([table.columns.index(name) for name in series]))
+        faults = Faults(table, ids, clock or Clock(stamps.name), stamps, order, owner)
+        faults.refuse_repeats()
+        frequency = frequency if isinstance(frequency, Frequency) else frequency(stamps, owner)
+        ticks, off, days = placed = frequency.place(stamps, owner)
+        if is_moved := bool(off.any() or ((np.diff(ticks) == 0) & (np.diff(owner) == 0)).any()):
+            if (is_stray := calendars.strays(placed, owner)).any():
+                faults.report_strays(frequency, is_stray)
+                return cls.of(table.take(np.sort(order[~is_stray])), series, clock, frequency, room, until, sparse)
+            faults.report_moved(frequency, off)
         steps = (ticks - ticks[heads][owner]) // frequency.stride
         lengths = steps[np.r_[heads[1:], len(steps)] - 1] + 1
+        most = MOST_FILLED if sparse else _FREE_STEPS
+        faults.refuse_size(frequency, steps, lengths.sum(dtype=np.float64), most + _STEPS_PER_ROW * len(steps))
         reach = lengths if until is None else np.maximum(lengths, (until - ticks[heads]) // frequency.stride + 1)
         starts = np.r_[1, 1 + np.cumsum(reach + room)]
         positions = np.empty_like(order)
         positions[order] = starts[owner] + steps
-        ids = table.take(order[heads]).original().select(pl.nth([table.columns.index(name) for name in series]))
-        panel = cls(ids, starts, ticks[heads], positions, frequency, stamps.name, stamps.dtype)
-        _Faults(panel, table, stamps, order, owner).check(ticks, follows, lengths.sum(dtype=np.float64))
-        return panel
+        own = None if days is None else days[heads], written if is_moved else None
+        return cls(table, ids, starts, ticks[heads], positions, frequency, faults.clock, stamps.dtype, *own)
+
+    @property
+    def time(self) -> str:
+        return self.clock.name
 
     @property
     def size(self) -> int:
@@ -81,6 +104,11 @@ class Panel:
     @cached_property
     def has_row(self) -> np.ndarray:
         return self.spread(np.ones(len(self.positions), bool), False)
+
+    @cached_property
+    def row(self) -> np.ndarray:
+        """[size] of the table, where there is one."""
+        return self.spread(np.arange(len(self.positions)))
 
     def spread(self, values: np.ndarray, blank: float = 0) -> np.ndarray:
         """Values [rows, ...] on the grid."""
@@ -114,32 +142,51 @@ class Panel:
         return self.starts[:-1] + steps.clip(0, np.diff(self.starts))
 
     def stamps(self, positions: np.ndarray) -> pl.Series:
-        return self.frequency.stamps(self.ticks(positions), self.time_type).alias(self.time)
+        return self.stamps_at(self.owner[positions], self.ticks(positions))
+
+    def stamps_at(self, series: np.ndarray, ticks: np.ndarray) -> pl.Series:
+        """A step that has a row has that row's stamp."""
+        stamps = self.frequency.stamps(ticks, self.time_type, None if self.days is None else self.days[series])
+        if self.own_stamps is not None:
+            at = self.at(series, ticks)
+            stamps = (
+                self.own_stamps.cast(stamps.dtype).gather(self.row[at]).zip_with(pl.Series(self.has_row[at]), stamps)
+            )
+        return stamps.alias(self.time)
+
+    def latest(self, tick: int) -> pl.Series:
+        """One stamp, which is no earlier than any row's up to that tick, and before any later one's."""
+        stamp = self.frequency.stamps(np.array([tick]), self.time_type).alias(self.time)
+        if self.own_stamps is None and self.days is None:
+            return stamp
+        known = np.flatnonzero(self.has_row & self.before(self.after(tick)))
+        return self.stamps(known).top_k(1) if len(known) else stamp
 
     def keys(self, positions: np.ndarray) -> pl.DataFrame:
-        """The series id and time of each position."""
+        """The series id and time of each position, as the user writes them."""
         return self.keys_at(self.owner[positions], self.ticks(positions))
 
     def keys_at(self, series: np.ndarray, ticks: np.ndarray) -> pl.DataFrame:
-        stamps = self.frequency.stamps(ticks, self.time_type).alias(self.time)
-        return pl.DataFrame([*(column.gather(series) for column in self.ids), stamps])
+        return pl.DataFrame(
+            [*(column.gather(series) for column in self.ids), *self.clock.written(self.stamps_at(series, ticks))]
+        )
 
     def name(self, series: int) -> str:
-        return f'series "{"/".join(map(str, self.ids.row(int(series))))}"' if self.ids.width else "the series"
+        return name_of(self.ids, series)
 
     def place(self, position: int) -> str:
-        return f"{self.name(self.owner[position])} at {self.stamps(np.array([position]))[0]}"
+        return f"{self.name(self.owner[position])} at {self.clock.shown(self.stamps(np.array([position])))}"
 
-    def named(self, series: Sequence[str], time: str) -> "Panel":
-        """With the training data's spelling of the key columns."""
-        return replace(self, ids=self.ids.rename(dict(zip(self.ids.columns, series, strict=True))), time=time)
+    def named(self, series: Sequence[str]) -> "Panel":
+        """With the training data's spelling of the ids."""
+        return replace(self, ids=self.ids.rename(dict(zip(self.ids.columns, series, strict=True))))
 
 
-def _filled(table: Table, name: str, purpose: str) -> pl.Series:
-    values = table.column(name, "time" if purpose == "time" else "text").alias(name)
+def _ids(table: Table, name: str) -> pl.Series:
+    values = table.column(name, "text")
     if (empty := values.is_null()).any():
         raise OgiveError(
-            f'column "{name}" of {table.name} is data.{purpose}, but {table.where(int(empty.arg_true()[0]))} has '
+            f'column "{name}" of {table.name} is data.series, but {table.where(int(empty.arg_true()[0]))} has '
             f"no value ({empty.sum():,} such rows). Fill them in, or remove them."
         )
     return values
@@ -149,7 +196,7 @@ def _owners(table: Table, series: Sequence[str]) -> np.ndarray:
     """[rows] the number of each row's series, in the order of the ids, so that the rows' order does not matter."""
     owner = np.zeros(table.height, np.int64)
     for name in series:
-        ids = _filled(table, name, "series")
+        ids = _ids(table, name)
         levels = ids.unique().alias("id").to_frame().sort(pl.col("id").cast(pl.Float64, strict=False), "id")["id"]
         codes = ids.cast(pl.Enum(levels)).to_physical().to_numpy().astype(np.int64)
         owner = np.unique(owner * len(levels) + codes, return_inverse=True)[1] if owner.any() else codes
@@ -158,60 +205,3 @@ def _owners(table: Table, series: Sequence[str]) -> np.ndarray:
 
 def _counted(owner: np.ndarray) -> pl.Series:
     return pl.DataFrame({"owner": owner}).select(step=pl.int_range(pl.len()).over("owner"))["step"]
-
-
-@dataclass(frozen=True)
-class _Faults:
-    """Finds what keeps rows from lying on a grid. The arrays are in the order of series and time."""
-
-    panel: Panel
-    table: Table
-    stamps: pl.Series
-    rows: np.ndarray
-    owner: np.ndarray
-
-    def check(self, ticks: np.ndarray, follows: np.ndarray, size: float) -> None:
-        frequency, steps = self.panel.frequency, np.diff(ticks)
-        stray = frequency.off_calendar(self.stamps, ticks) | np.r_[False, follows & (steps % frequency.stride != 0)]
-        if stray.any():
-            at = int(stray.argmax())
-            previous = f", after {self.stamps[at - 1]}" if at and follows[at - 1] else ""
-            raise OgiveError(
-                f'column "{self.panel.time}" of {self.table.name} should move in steps of {frequency}, but '
-                f"{self._where(at)} has {self.stamps[at]} for {self._name(at)}{previous}. "
-                "Round the times to a regular grid, or leave out data.time to take the rows as the steps."
-            )
-        if (twice := follows & (steps == 0)).any():
-            raise OgiveError(self._repeated(int(twice.argmax()), int(twice.sum())))
-        if size > (most := _FREE_STEPS + _STEPS_PER_ROW * len(ticks)):
-            at = int((steps * follows).argmax())
-            raise OgiveError(
-                f"in steps of {frequency}, the {len(ticks):,} rows of {self.table.name} span {size:,.0f} steps; the "
-                f"limit is {most:,}. The longest gap is in {self._name(at)}, from {self.stamps[at]} to "
-                f"{self.stamps[at + 1]} ({self._where(at + 1)}). Correct that time, or split the series there."
-            )
-
-    def _repeated(self, at: int, count: int) -> str:
-        stamp, dtype = self.stamps[at], self.stamps.dtype
-        fix = "Remove or combine the repeats"
-        fix += "." if self.panel.ids.width else ", or name the column that tells series apart with data.series."
-        if dtype == pl.Date and 2 * count >= len(self.rows):
-            fix += " If another column holds the hour, name it with data.hour."
-        is_naive = isinstance(dtype, pl.Datetime) and dtype.time_zone is None and self.panel.frequency.tick == "elapsed"
-        is_rare = count <= max(self.panel.count, len(self.rows) // 10)
-        if is_naive and is_rare and stamp.month in (3, 4, 9, 10, 11) and stamp.hour in (23, 0, 1, 2, 3):
-            fix = (
-                "The likely cause is the hour that repeats when clocks go back at the end of daylight saving time: "
-                f"give the times a time zone or a UTC offset. Otherwise, {fix[0].lower()}{fix[1:]}"
-            )
-        others = f" ({count:,} repeats in all)" if count > 1 else ""
-        return (
-            f"{self.table.name} has {self._name(at)} at {stamp} twice: "
-            f"{self._where(at)} and {self._where(at + 1)}{others}. {fix}"
-        )
-
-    def _name(self, at: int) -> str:
-        return self.panel.name(self.owner[at])
-
-    def _where(self, at: int) -> str:
-        return self.table.where(int(self.rows[at]))

@@ -13,7 +13,8 @@ import polars as pl
 from ogive import files
 from ogive.core import OgiveError, listing
 from ogive.encoding.columns import numbers
-from ogive.system import places
+from ogive.encoding.series import by_rows
+from ogive.system import console, places
 
 SERIES = "series"
 
@@ -70,8 +71,10 @@ class Wide:
         if (first := table.column(names[0]).dtype).is_temporal() or first == pl.String:
             raise OgiveError(
                 f'with data.layout=wide each column is a series, but "{names[0]}" of {table.name} does not hold '
-                "numbers. Name it in data.time, data.future or data.drop."
+                "numbers." + (by_rows.advice(table) or " Name it in data.time, data.future or data.drop.")
             )
+        if not self.time and (pointer := by_rows.advice(table, strict=True)):
+            console.warn(f"with data.layout=wide each column of {table.name} is a series.{pointer}")
         return np.stack([numbers(table, name) for name in names], axis=1), pl.Series(names), beside
 
 
