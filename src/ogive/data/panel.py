@@ -127,7 +127,7 @@ class PreparedSeries(Prepared):
         options = self._options
         time = by_rows.TIME if options.layout == "rows" else options.time
         if self._learns_clock and time and (options.calendar == "learned" or not isinstance(time, str)):
-            self._clock, self._learns_clock = Clock.of(table, time, bool(options.date_format)), False
+            self._clock, self._learns_clock = Clock.of(table, time, options.date_format), False
         return self._clock
 
     def _long(self, source: Any, horizon: int) -> tuple[files.Table, SeriesOptions]:

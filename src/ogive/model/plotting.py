@@ -72,7 +72,7 @@ def _over_time(question: Question, by: Sequence[str] | None, wanted: Sequence[An
     sums = None if totals is None else totals.frame(_FAN)
     for place, ((target, part), found) in enumerate(zip(question.parts.items(), question.examples, strict=True)):
         codec, examples = cast(SeriesCodec, part.codec), cast(SeriesExamples, found)
-        ids, keys, owners = examples.history.panel.ids, cast(pl.DataFrame, examples.keys), np.unique(examples.owner)
+        ids, owners = examples.history.panel.ids, np.unique(examples.owner)
         group = np.arange(len(owners)) if totals is None else totals.group
         levels = ids if totals is None else pl.DataFrame(totals.levels)
         heads = owners[np.unique(group, return_index=True)[1]]
@@ -88,7 +88,7 @@ def _over_time(question: Question, by: Sequence[str] | None, wanted: Sequence[An
             )
         for own in chosen:
             rows = np.flatnonzero(examples.owner == heads[own])
-            ticks = codec.frequency.ticks(keys.to_series(keys.width - 1).gather(rows))
+            ticks = examples.ticks[rows]
             if sums is None:
                 fan = part.summarised(examples.only(rows, part.forecaster.cells_each), _FAN).to_numpy()[:, 1:]
             else:
@@ -104,7 +104,9 @@ def _over_time(question: Question, by: Sequence[str] | None, wanted: Sequence[An
             quantiles = np.full((len(shown), len(FAN_LEVELS)), np.nan)
             quantiles[np.searchsorted(shown, ticks)] = fan
             begin = int((~np.isnan(observed) | ~np.isnan(quantiles[:, 0])).argmax()) if codec.horizon else -_LONGEST
-            times = codec.frequency.stamps(shown[begin:], whole.panel.time_type).alias(whole.panel.time)
+            times = whole.panel.clock.single(whole.panel.stamps_at(np.full(len(shown), twins[group == own][0]), shown))[
+                begin:
+            ]
             charts.append(
                 (
                     names[own] or "all series" * bool(ids.width),

@@ -30,14 +30,16 @@ class Replay:
         facts = [self._facts(examples, origin) for _, examples, origin in self._pieces()]
         if not facts:
             raise OgiveError(f'no series has a whole horizon of "{self.codec.target}" after any origin. Start earlier.')
-        self.keys, self._times = (pl.concat([own.pop(name) for own in facts]) for name in ("keys", "times"))
+        self.keys, self._times, self.stamps = (
+            pl.concat([own.pop(name) for own in facts]) for name in ("keys", "times", "stamps")
+        )
+        self.ids = self.keys.select(pl.nth(range(len(self.codec.series))))
         rows: dict[str, Any] = {name: np.concatenate([own[name] for own in facts]) for name in facts[0]}
-        self.origin, self.owner = rows.pop("origin"), rows.pop("owner")
+        self.origin, self.owner, self.theirs = rows.pop("origin"), rows.pop("owner"), rows.pop("theirs", None)
         self.examples = Examples({}, np.empty(0), **rows)
         self._values = np.empty((len(summary.names), len(self.origin)))
         self.judged, self.baseline = (judge(self._chunks(is_model), self.examples) for is_model in (True, False))
         self.weight = scorable(self.judged.truth, self.examples.censored, self.judged.weight)[2]
-        self.theirs = numbers(table, compare)[self.examples.rows] if compare else None
         self.metrics = self._metrics()
 
     def _pieces(self) -> Iterator[tuple[Fitted, SeriesExamples, np.ndarray]]:
@@ -57,7 +59,13 @@ class Replay:
         facts = {
             name: part for name in (*BY_ROW, "rows", "owner", "keys") if (part := getattr(examples, name)) is not None
         }
-        return facts | {"origin": origin, "times": examples.history.panel.stamps(anchors)}
+        panel = examples.history.panel
+        facts |= {"theirs": numbers(panel.table, self.compare)[examples.rows]} if self.compare else {}
+        return facts | {
+            "origin": origin,
+            "times": panel.clock.single(panel.stamps(anchors)),
+            "stamps": panel.stamps(examples.positions),
+        }
 
     def _chunks(self, is_model: bool) -> Iterator[tuple[np.ndarray, Form]]:
         first = 0
@@ -75,9 +83,9 @@ class Replay:
             first += len(examples.positions)
 
     def _metrics(self) -> dict[str, float]:
-        codec, ticks = self.codec, np.concatenate([ticks for _, ticks in self._fits])
-        reach = codec.horizon * codec.frequency.stride
-        overlap = reach / np.diff(ticks).mean() if len(ticks) > 1 else 1.0
+        codec, steps = self.codec, self.steps()
+        begins = (steps - np.asarray(self.examples.step))[[self.origin.argmin(), self.origin.argmax()]]
+        overlap = codec.horizon * np.ptp(self.origin) / max(np.ptp(begins), 1)
         metrics = {f"test/{name}": x for name, x in self.judged.scores.items()}
         metrics |= {f"baseline/{name}": x for name, x in self.baseline.scores.items()}
         errors = self.errors()
@@ -114,6 +122,11 @@ class Replay:
             trust.warn_of_miscalibration(codec.target, self.judged, "the backtest", share, "Refitting may help.")
         return metrics
 
+    def steps(self) -> np.ndarray:
+        """Each row's time, in steps from the first."""
+        ticks, stride = self.codec.frequency.ticks(self.stamps), self.codec.frequency.stride
+        return (ticks - ticks.min() + stride // 2) // stride
+
     def errors(self) -> dict[str, np.ndarray]:
         """Of each row."""
         (crps, mae), (baseline, _) = np.asarray(self.judged.errors), np.asarray(self.baseline.errors)
@@ -130,7 +143,7 @@ class Replay:
             scores[name] = np.bincount(codes, self.weight * np.nan_to_num(errors)) / np.where(
                 weight > 0, weight, np.nan
             )
-        names = pl.DataFrame(self.keys.get_columns()[:-1]) if what == "series" else self.when().select(what)
+        names = self.ids if what == "series" else self.when().select(what)
         return beside(names[heads] if names.width else None, pl.DataFrame(scores).fill_nan(None))
 
     def when(self) -> pl.DataFrame:

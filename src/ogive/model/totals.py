@@ -38,18 +38,18 @@ class Totals:
         codes = [np.arange(panel.count)] if by is None else codes
         _, heads, self.group = np.unique(np.stack(codes, 1)[question.series], True, True, axis=0)
         self.keys = pl.DataFrame([level.gather(question.series[heads].repeat(self._steps)) for level in self.levels])
-        times = keys.to_series(keys.width - 1)
         if not total:
-            self.keys = pl.DataFrame([*self.keys, times.gather(self._rows(heads))])
+            self.keys = pl.DataFrame([*self.keys, *keys[self._rows(heads)].get_columns()[panel.ids.width :]])
         if len(heads) < len(self.group):
-            self._check(examples, times.gather_every(self._horizon), heads, names)
+            self._check(examples, heads, names)
 
     def _rows(self, forecasts: np.ndarray) -> np.ndarray:
         return (forecasts[:, None] * self._horizon + np.arange(self._horizon)).ravel()
 
-    def _check(self, examples: SeriesExamples, begins: pl.Series, heads: np.ndarray, names: list[str]) -> None:
+    def _check(self, examples: SeriesExamples, heads: np.ndarray, names: list[str]) -> None:
         panel, series, fitted = examples.history.panel, self._question.series, self._question.fitted
-        if len(odd := (begins != begins.gather(heads[self.group])).arg_true()):
+        begins = panel.clock.single(panel.stamps_at(series, ticks := examples.ticks[:: self._horizon]))
+        if len(odd := np.flatnonzero(ticks != ticks[heads[self.group]])):
             one, other = (
                 f"{panel.name(series[at])} is forecast from {begins[int(at)]}"
                 for at in (heads[self.group[odd[0]]], odd[0])

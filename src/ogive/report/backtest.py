@@ -70,32 +70,33 @@ def _overview(replay: Replay) -> list[str]:
 def _forecasts(replay: Replay) -> str:
     """The last few that do not overlap."""
     owners, figures, codec = np.unique(replay.owner), [], replay.codec
-    stamps, fans = (
-        replay.keys.to_series(replay.keys.width - 1),
-        replay.predicted()[[f"q{level}" for level in FAN_LEVELS]],
-    )
-    ticks, stride = codec.frequency.ticks(stamps), codec.frequency.stride
+    ticks, fans = replay.steps(), replay.predicted()[[f"q{level}" for level in FAN_LEVELS]]
     for owner in owners[np.linspace(0, len(owners) - 1, min(len(owners), _MOST_FANS)).round().astype(int)]:
         own, rows = np.flatnonzero(replay.owner == owner), np.empty(0, np.int64)
         for _ in range(max(_FORECASTS_SHOWN, 30 // codec.horizon)):
             if len(own):
                 rows = np.r_[own[replay.origin[own] == replay.origin[own[-1]]], rows]
                 own = own[replay.origin[own] < replay.origin[own[ticks[own] >= ticks[rows[0]]]].min()]
-        places = (ticks[rows] - ticks[rows[0]]) // stride
+        places = ticks[rows] - ticks[rows[0]]
         grid = np.full((places[-1] + 1, 2 + len(FAN_LEVELS)), np.nan)
         theirs = np.full(len(rows), np.nan) if replay.theirs is None else replay.theirs[rows]
         grid[places] = np.column_stack([replay.judged.truth[rows], theirs, fans[rows].to_numpy()])
-        times = codec.frequency.stamps(ticks[rows[0]] + stride * np.arange(len(grid)), stamps.dtype).alias(stamps.name)
+        stamps = replay.stamps.gather(rows[np.searchsorted(places, np.arange(len(grid)))])
+        times = codec.clock.single(stamps) if codec.clock else stamps
         chart = timeline(times, grid[:, 0], grid[:, 2:], codec.target, 400)
         chart.line(np.arange(len(grid)), grid[:, 1], "other")
-        figures.append(figure(name_of("/".join(map(str, replay.keys.row(int(rows[0]))[:-1]))), chart.svg("Forecasts")))
+        figures.append(
+            figure(
+                name_of("/".join(map(str, replay.keys.row(int(rows[0]))[: replay.ids.width]))), chart.svg("Forecasts")
+            )
+        )
     key = FAN_KEY + f" The orange one is {name_of(replay.compare)}." * bool(replay.compare)
     key += f" These are {len(figures)} of {len(owners):,} series." * (len(figures) < len(owners))
     return f'<h2>The last forecasts</h2><p class="soft">{key}</p>{cards(figures)}'
 
 
 def _by_series(replay: Replay) -> str:
-    scores, ids = replay.scores_by("series"), replay.keys.width - 1
+    scores, ids = replay.scores_by("series"), replay.ids.width
     if scores.height < 2:
         return ""
     shown = scores.sort(pl.col("crps"), descending=True).head(_MOST_SERIES)

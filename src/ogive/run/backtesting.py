@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
-import polars as pl
 
 from ogive import files
 from ogive.config.job import Job
@@ -16,7 +15,7 @@ from ogive.config.targets import as_list, shared_out
 from ogive.core import OgiveError
 from ogive.core.arguments import Count, converted, plain
 from ogive.drawing import FAN_LEVELS
-from ogive.encoding import SeriesCodec, numbers, origins
+from ogive.encoding import Panel, SeriesCodec, numbers, origins
 from ogive.model import QUANTILES, Fitted, Replay, Summary, beside, by_target, side_by_side, stacked
 from ogive.predict import valid_levels
 from ogive.report import backtest_page
@@ -79,16 +78,23 @@ def backtest(
     job = job.with_data(drop=[*as_list(job.config["data"].get("drop")), *filter(None, theirs)])
 
     with console.silenced():
-        table, ticks, stamps = _schedule(job, start, every, theirs)
+        table, panel, ticks = _schedule(job, start, every, theirs)
+    times = {
+        at: panel.clock.shown(panel.latest(ticks[at]))
+        for at in (0, -1, *range(0, len(ticks), int(refit) or len(ticks)))
+    }
     with console.recording() as warnings:
         fits, stride = [], int(refit) or len(ticks)
         for number, first in enumerate(range(0, len(ticks), stride), 1):
-            console.note(f"Fit {number} of {-(-len(ticks) // stride)}, up to {stamps[first]}")
-            own = job.with_data(until=str(stamps[first]), test=0)
+            console.note(f"Fit {number} of {-(-len(ticks) // stride)}, up to {times[first]}")
+            own = job.with_data(until=times[first], test=0)
             config = own.config | {"out": None}
             if out:
                 config = ranks.agreed(command.carried_on(config, out / f"fit{number}") if ranks.is_first() else {})
-            fits.append((fitted(replace(own, config=config)), ticks[first : first + stride]))
+            model, served = fitted(replace(own, config=config)), ticks[first : first + stride]
+            if (learned := cast(SeriesCodec, model.codec).frequency) != panel.frequency:  # from more of the data
+                served = origins.last_ticks(learned, panel.frequency.stamps(served, panel.time_type))
+            fits.append((model, served))
         wanted = Summary([*valid_levels(quantiles).flatten().tolist(), *FAN_LEVELS])
         replays = [
             Replay(
@@ -99,34 +105,40 @@ def backtest(
             )
             for target, column in zip(fits[0][0].parts, theirs, strict=True)
         ]
-    found = Backtest(replays, summary, _facts([model for model, _ in fits], stamps), warnings, like)
+    found = Backtest(
+        replays,
+        summary,
+        {"origins": len(ticks), "start": times[0], "end": times[-1]} | _facts([model for model, _ in fits]),
+        warnings,
+        like,
+    )
     if out and ranks.is_first():
         found.write(out)
     return found
 
 
-def _schedule(
-    job: Job, start: Any, every: Any, theirs: Sequence[str | None]
-) -> tuple[files.Table, np.ndarray, pl.Series]:
-    """All the data, and the origins' ticks and times. Whatever is wrong with them shows before any training."""
+def _schedule(job: Job, start: Any, every: Any, theirs: Sequence[str | None]) -> tuple[files.Table, Panel, np.ndarray]:
+    """All the data, on its grid too, and the origins' ticks. Whatever is wrong with them shows before any training."""
     job = job.each_target()[0]
+    if not (job.source()[1].get("time") or job.config["data"].get("layout") == "rows"):
+        raise OgiveError("a backtest's origins are times, so name their column with data.time.")
     job = (
         job.with_data(test=job.config["data"].get("test") or None)
         if start is None
-        else job.with_data(until=str(start), test=0)
+        else job.with_data(until=start, test=0)
     )
-    if not job.source()[1].get("time"):
-        raise OgiveError("a backtest's origins are times, so name their column with data.time.")
     codec, (source, keys) = cast(SeriesCodec, pipeline.prepared(job, None, None)[1].codec), job.source()
     table = codec.read(source, **{key.name: keys[key.name] for key in fields(files.ReadOptions) if keys.get(key.name)})
     for column in filter(None, theirs):
         numbers(table, table.require(column, "compare"))
     history = codec.history(table, weighted=True)
     panel, (begin, end), frequency = history.panel, history.extent, codec.frequency
-    first = cast(int, codec.trained_until) if start is None else codec.tick(panel, start, "start")
+    first = (
+        cast(int, codec.trained_until) if start is None else origins.tick_at(panel, codec.moment(panel, start, "start"))
+    )
     last = int(panel.ticks(end[end > begin] - 1).max()) - (codec.gap + codec.horizon) * frequency.stride
     if first >= last + frequency.stride:
-        latest = frequency.stamps(np.array([last]), panel.time_type)[0]
+        latest = panel.clock.shown(panel.latest(last))
         raise OgiveError(
             f"start={start} leaves no whole horizon in {table.name} to score. The last origin that does is {latest}."
         )
@@ -135,11 +147,11 @@ def _schedule(
         raise OgiveError(
             f"this backtest has {rows:,} steps to forecast; the limit is {_MOST_ROWS:,}. Raise every, or start later."
         )
-    return table, ticks, frequency.stamps(ticks, panel.time_type)
+    return table, panel, ticks
 
 
-def _facts(models: Sequence[Fitted], stamps: pl.Series) -> dict[str, Any]:
-    facts = {"origins": len(stamps), "start": str(stamps[0]), "end": str(stamps[-1]), "fits": len(models)}
+def _facts(models: Sequence[Fitted]) -> dict[str, Any]:
+    facts: dict[str, Any] = {"fits": len(models)}
     facts |= {"train/seconds": sum(model.metrics["train/seconds"] for model in models)}
     facts |= {"targets": list(models[0].parts)} if models[0].siblings else {}
     scores = [model.metrics.get("val/crps") for model in models]

@@ -17,6 +17,7 @@ from omegaconf import OmegaConf
 from ogive.config import Config
 from ogive.config.overrides import escaped, resume_key
 from ogive.core import OgiveError
+from ogive.core.arguments import is_data
 from ogive.system import atomic, places
 from ogive.system.places import COMMAND, RUN_HEADER, is_run
 
@@ -120,6 +121,7 @@ def config_text(out: Path, config: Config) -> str:
 
     data = config["data"]
     data = data | {key: absolute(data[key]) for key in ("path", "test_path", "labels") if key in data}
+    data |= {"until": str(data["until"])} if not is_data(data.get("until")) else {}
     saved = config | {"data": data, "out": absolute(str(out)), "init": absolute(config.get("init")), "resume": None}
     saved.pop("search", None)
     return RUN_HEADER + OmegaConf.to_yaml(OmegaConf.create(escaped(saved)))

@@ -35,8 +35,8 @@ class Clock:
     unit: Literal["ms", "us", "ns"] = "us"  # of a duration
 
     @classmethod
-    def of(cls, table: files.Table, time: str | Sequence[str], stated: bool) -> "Clock":
-        """`stated` says that the user gave the dates' format."""
+    def of(cls, table: files.Table, time: str | Sequence[str], stated: str | None) -> "Clock":
+        """`stated` is data.date_format."""
         if not isinstance(time, str) and len(time) > 1:
             columns = [table.require(name, "data.time") for name in time]
             return cls(", ".join(time), "parts", _parts(table, columns))
@@ -66,7 +66,7 @@ class Clock:
         if not stamps.dtype.is_temporal():
             is_weeks = stamps.is_between(190_001, 219_953).all() and not _weeks(stamps.unique()).has_nulls()
             return replace(clock, kind="weeks") if is_weeks else clock
-        if texts.str.contains(r"\d{4}").any() and not (stated and texts.str.contains(r"^\d{6}$").all()):
+        if texts.str.contains(r"\d{4}").any() and "%y" not in (stated or ""):
             return clock
         years = np.unique(stamps.dt.year().to_numpy() % 100)
         gaps = np.diff(years, append=years[0] + 100)

@@ -27,7 +27,7 @@ class SeriesOptions(DataOptions):
     future: Sequence[str] = ()
     layout: Literal["long", "wide", "rows"] = "long"
     labels: Any = None
-    until: str | None = None
+    until: Any = None
     frequency: str | None = None
     calendar: Literal["learned", "plain"] = "learned"
     fill: float | None = None

@@ -133,7 +133,8 @@ class Panel:
 
     def at(self, series: np.ndarray, ticks: np.ndarray) -> np.ndarray:
         """Their positions; 0 outside the series."""
-        positions = self.starts[series] + (ticks - self.first_tick[series]) // self.frequency.stride
+        stride = self.frequency.stride
+        positions = self.starts[series] + (ticks - self.first_tick[series] + stride // 2) // stride
         return np.where((positions >= self.starts[series]) & (positions < self.starts[series + 1]), positions, 0)
 
     def after(self, tick: int | np.ndarray) -> np.ndarray:

@@ -1,0 +1,257 @@
+"""Calendars as people keep them. The references are pandas' offsets and plain enumeration."""
+
+import datetime as dt
+import re
+import warnings
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import ogive
+import ogive.files
+from ogive import SeriesDataModule
+
+pytestmark = pytest.mark.filterwarnings("ignore::ogive.OgiveWarning")
+
+
+def rows_of(times, **more):
+    columns = times if isinstance(times, dict) else {"t": times}
+    frame = pl.DataFrame(columns | more)
+    return frame.with_columns(y=np.random.default_rng(0).normal(size=frame.height))
+
+
+def prepared(frame, **keys):
+    return SeriesDataModule(frame, **{"target": "y", "time": "t", "test": 0, "val": 0, "horizon": 3} | keys).prepared
+
+
+def ahead(frame, **keys):
+    codec = prepared(frame, **keys).codec
+    return codec.to_predict(codec.read(frame)).keys
+
+
+def calendar(frame, **keys):
+    return prepared(frame, **keys).codec.roles()["t"].removeprefix("time, ")
+
+
+def open_hours(unit, days, first, last, weeks, start="2023-02-20"):
+    every = pd.date_range(start, periods=weeks * 7 * pd.Timedelta("1D") // pd.Timedelta(unit), freq=unit)
+    return every[every.weekday.isin(days) & (every.hour >= first) & (every.hour <= last)]
+
+
+def four_four_five(count):
+    return pd.DatetimeIndex(pd.Timestamp("2021-01-30") + pd.to_timedelta(np.resize([4, 5, 4], count).cumsum() * 7, "D"))
+
+
+CALENDARS = {
+    "hourly, 10:00 to 16:00, Monday to Friday": (open_hours("1h", range(5), 10, 16, 12), (7, 35)),
+    "every 15 minutes, 08:00 to 19:45": (open_hours("15min", range(7), 8, 19, 3), (48, 336)),
+    "hourly, Sunday to Thursday": (open_hours("1h", [6, 0, 1, 2, 3], 0, 23, 8), (24, 120)),
+    "daily, Monday to Saturday": (open_hours("1D", range(6), 0, 0, 30), (6,)),
+    "daily, Monday, Wednesday, Friday": (open_hours("1D", [0, 2, 4], 0, 0, 40), (3,)),
+    "business days, Monday to Friday": (pd.bdate_range("2022-01-05", periods=200), (5,)),
+    "in steps of 4, 4, 5 weeks, in turn": (four_four_five(60), (3, 12)),
+    "monthly, on the 1st and 16th day": (pd.date_range("2019-01-01", periods=90, freq="SMS-16"), (2, 24)),
+    "monthly, on the 15th and last day": (pd.date_range("2019-01-01", periods=90, freq="SME"), (2, 24)),
+    "monthly, on the 15th day": (pd.date_range("2015-01-01", periods=70, freq="MS") + pd.Timedelta("14D"), (12,)),
+    "monthly, on the 3rd Friday": (pd.date_range("2015-01-01", periods=70, freq="WOM-3FRI"), (12,)),
+    "monthly, on the last Thursday": (pd.date_range("2015-01-01", periods=70, freq="LWOM-THU"), (12,)),
+    "quarterly, on the last business day": (pd.date_range("2005-01-01", periods=60, freq="BQE"), (4,)),
+    "monthly, on the 1st day, September to June": (
+        pd.DatetimeIndex([t for t in pd.date_range("2012-01-01", periods=99, freq="MS") if t.month not in (7, 8)]),
+        (10,),
+    ),
+    "every 4 weeks": (pd.date_range("2019-01-01", periods=60, freq="28D"), (13,)),
+    "every 7 minutes": (pd.date_range("2019-01-01", periods=200, freq="7min"), ()),
+}
+
+
+@pytest.mark.parametrize("words", CALENDARS)
+def test_a_calendar_is_named_and_goes_on(words):
+    stamps, seasons = CALENDARS[words]
+    frame = rows_of(pl.Series(stamps[:-9]))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*(no value|calendar|taken as)")
+        assert ahead(frame, horizon=9)["t"].to_list() == list(stamps[-9:])
+    found = calendar(frame)
+    assert found == words or sorted(found) == sorted(words)  # a pattern's steps may be listed from any of them
+    assert prepared(frame).codec.spec.seasons == seasons
+
+
+@st.composite
+def calendars(draw):
+    if draw(st.booleans()):
+        unit = draw(st.sampled_from(["10min", "30min", "1h", "2h", "1D"]))
+        days = draw(st.sampled_from([range(5), range(6), range(7), range(1, 7), [6, 0, 1, 2, 3], [0, 1, 3, 4]]))
+        hours = (0, 23) if unit == "1D" else draw(st.sampled_from([(10, 16), (6, 21), (4, 12)]))
+        return open_hours(unit, days, *hours, 40 if unit == "1D" else 12), pd.Timedelta(unit)
+    offset = draw(
+        st.sampled_from(["1s", "5min", "D", "W-WED", "2W", "MS", "ME", "BME", "BMS", "SMS", "QS", "WOM-2TUE"])
+    )
+    stamps = pd.date_range("2003-03-01" if offset[0].isalpha() else "2023-03-01", periods=150, freq=offset)
+    return stamps, min((stamps[1:] - stamps[:-1]).min(), pd.Timedelta("1D"))
+
+
+@settings(max_examples=150, derandomize=True, deadline=None, database=None)
+@given(
+    calendars(),
+    st.sampled_from([None, "Europe/Berlin", "America/New_York", "Asia/Kolkata"]),
+    st.sampled_from([0, 0.003, 0.05]),
+    st.sampled_from([0, 0.05, 0.2]),
+    st.sampled_from([None, "%Y-%m-%d %H:%M:%S.%f", "%d.%m.%Y %H:%M:%S.%f", "%b %d, %Y %I:%M:%S.%f %p"]),
+    st.integers(0, 99),
+)
+def test_the_forecast_has_the_stamps_that_were_cut_off(drawn, zone, jitter, missing, spelling, seed):
+    (stamps, unit), random = drawn, np.random.default_rng(seed)
+    stamps = stamps[: len(stamps) - seed % 20].tz_localize(zone)
+    known = stamps[:-8][(random.random(len(stamps) - 8) >= missing) | (np.arange(len(stamps) - 8) == len(stamps) - 9)]
+    known = (known + unit * jitter * random.uniform(-1, 1, len(known))).as_unit("us")
+    written = known.strftime(spelling + "%z" * bool(zone)).to_list() if spelling else known
+    assert ahead(rows_of(pl.Series(written)), horizon=8)["t"].to_list() == list(stamps[-8:])
+
+
+def test_a_stray_saturday_is_named_and_the_advice_keeps_it():
+    frame = rows_of([*pd.bdate_range("2024-01-01", "2024-03-29").date, dt.date(2024, 2, 3)])
+    with pytest.warns(ogive.OgiveWarning, match="business days.*row 66 has 2024-02-03.*data.frequency=1d"):
+        assert ahead(frame)["t"][0] == dt.date(2024, 4, 1)
+    assert ahead(frame, frequency="1d")["t"][0] == dt.date(2024, 3, 30)
+
+
+def test_a_slot_that_is_often_missing_is_a_gap():
+    days = pd.date_range("2023-01-02", periods=7 * 40 - 1)
+    assert calendar(rows_of(pl.Series(days[(days.weekday != 6) | (np.arange(len(days)) // 7 % 5 == 0)]))) == "daily"
+
+
+def test_two_readings_are_both_given_with_keys_that_work():
+    days = pd.date_range("2024-01-01", "2024-01-20")
+    frame = rows_of(pl.Series(days[days.weekday != 6]))
+    with pytest.warns(ogive.OgiveWarning, match="could also be") as told:
+        prepared(frame)
+    keys = re.findall(r'"(1d[^"]*)"', " ".join(str(each.message) for each in told))
+    assert {ahead(frame, frequency=key)["t"][0].day for key in keys} == {21, 22}
+
+
+def test_stated_opening_hours():
+    frame = rows_of(pl.Series(open_hours("1h", range(5), 10, 16, 1)))
+    assert ahead(frame, frequency="1h Mon-Fri 10:00-16:00")["t"][0] == dt.datetime(2023, 2, 27, 10)
+
+
+def test_month_ends_that_holidays_moved_are_monthly_and_keep_their_dates():
+    ends = pd.date_range("2015-01-01", periods=63, freq="BME")
+    moved = pd.DatetimeIndex([t - pd.offsets.BDay() if t.month in (5, 12) else t for t in ends[:60]])
+    data = prepared(frame := rows_of(pl.Series(moved)), test=0.2)
+    assert ahead(frame)["t"].to_list() == list(ends[60:])
+    assert data.test.keys["t"].to_list() == list(moved[48:])
+
+
+def test_each_monthly_series_keeps_its_day():
+    months = pd.date_range("2020-01-01", periods=30, freq="MS")
+    times = [*(months + pd.Timedelta("4D")), *(months + pd.Timedelta("19D")), *(months + pd.offsets.MonthEnd())]
+    found = ahead(rows_of(times, id=np.arange(3).repeat(30)), series="id")["t"]
+    assert found.dt.day().to_list() == [5, 5, 5, 20, 20, 20, 31, 31, 30]
+    assert found.dt.month().to_list() == [7, 8, 9] * 3
+
+
+def test_a_clock_that_drifts_leaves_no_gaps():
+    micros = (np.random.default_rng(0).uniform(1.001e6, 1.006e6, 2000)).cumsum().astype(np.int64)
+    data = prepared(rows_of(pl.Series(micros).cast(pl.Datetime("us"))))
+    assert data.history.observed[1:].all() and data.codec.frequency.stride == 10**6
+
+
+def texts(start, count, freq, form, zone=None):
+    return pd.date_range(start, periods=count, freq=freq, tz=zone).strftime(form).to_list()
+
+
+WEEKS = [int(text) for text in texts("2020-01-06", 104, "7D", "%G%V")]
+SPELLINGS = {
+    "fractions": (np.arange(50) * 0.1, {}, 5.0),
+    "years with fractions": ((2000 + np.arange(60) / 12).round(3), {}, 2005.0),
+    "durations": (pl.Series([dt.timedelta(milliseconds=500 * n) for n in range(50)]), {}, dt.timedelta(seconds=25)),
+    "an offset": (texts("2024-01-04", 42, "B", "%Y-%m-%d %H:%M:%S+09:00"), {}, "2024-03-04 00:00:00+09:00"),
+    "New York": (
+        texts("2024-01-01", 307, "D", "%Y-%m-%d %H:%M:%S%z", "America/New_York"),
+        {},
+        "2024-11-03 00:00:00-04:00",
+    ),
+    "Berlin": (texts("2020-01-01", 39, "MS", "%Y-%m-%dT%H:%M:%S%z", "Europe/Berlin"), {}, "2023-04-01 00:00:00+02:00"),
+    "two-digit years": (texts("1949-01-01", 300, "MS", "%d-%b-%y"), {}, "1974-01-01"),
+    "all before 1969": (texts("1949-01-01", 144, "MS", "%d-%b-%y"), {}, "1961-01-01"),
+    "weeks": (WEEKS, {}, 202201),
+    "year and quarter": (
+        [y * 10 + q for y in range(2015, 2024) for q in range(1, 5)],
+        {"date_format": "%Y%q"},
+        "2024-01-01",
+    ),
+    "the same, untold": ([y * 10 + q for y in range(2015, 2024) for q in range(1, 5)], {}, 20241),
+    "six digits": ([int(t) for t in texts("2024-01-01", 31, "D", "%y%m%d")], {"date_format": "%y%m%d"}, "2024-02-01"),
+    "year and day": ([int(t) for t in texts("2024-01-01", 31, "D", "%Y%j")], {"date_format": "%Y%j"}, "2024-02-01"),
+    "quarters first": ([f"{q}-{y}" for y in range(2000, 2009) for q in range(1, 5)], {}, "2009-01-01"),
+    "intervals": (
+        [
+            f"{a} - {b}"
+            for a, b in zip(*(texts(f"2021-01-13 0{h}:00", 48, "h", "%d.%m.%Y %H:%M") for h in (0, 1)), strict=True)
+        ],
+        {},
+        "2021-01-15 00:00:00",
+    ),
+}
+
+
+@pytest.mark.parametrize("through_a_file", [False, True])
+@pytest.mark.parametrize("name", SPELLINGS)
+def test_times_go_on_as_they_are_written(name, through_a_file, tmp_path):
+    times, keys, expected = SPELLINGS[name]
+    source = rows_of(times)
+    if through_a_file:
+        ogive.files.write(source, source := tmp_path / ("rows.parquet" if name == "durations" else "rows.csv"))
+    found = ahead(source, **keys)["t"][0]
+    assert (str(found) if isinstance(expected, str) else found) == expected
+
+
+def test_a_date_format_that_does_not_fit_is_an_error():
+    with pytest.raises(ogive.OgiveError, match="data.date_format=%Y-%m does not fit"):
+        prepared(rows_of(np.arange(50)), date_format="%Y-%m")
+
+
+@pytest.mark.parametrize(
+    ("freq", "parts", "expected"),
+    [
+        ("MS", {"year": "%Y", "month": "%m"}, (2025, 1)),
+        ("MS", {"Jahr": "%Y", "Monat": "%B"}, (2025, 1)),
+        ("W-MON", {"YEAR": "%G", "WEEK": "%V"}, (2025, 2)),
+        ("D", {"y4": "%Y", "mo": "%m", "dy": "%d"}, (2025, 1, 1)),
+        ("h", {"year": "%Y", "month": "%m", "day": "%d", "hour": "%H"}, (2024, 12, 31, 1)),
+    ],
+)
+def test_time_in_parts_comes_back_in_parts(freq, parts, expected):
+    stamps = pd.date_range(end="2024-12-31", periods=120, freq=freq)
+    found = ahead(rows_of({name: stamps.strftime(form).to_list() for name, form in parts.items()}), time=list(parts))
+    assert found.columns == list(parts) and found.row(0) == expected
+
+
+def test_events_are_refused_and_the_advice_works():
+    seconds = np.unique(np.random.default_rng(0).integers(0, 20 * 86_400, 900))
+    frame = rows_of(pl.Series(seconds * 10**6).cast(pl.Datetime("us")), id=["a"] * len(seconds))
+    with pytest.raises(ogive.OgiveError, match="irregular") as told:
+        prepared(frame, series="id")
+    advice = re.search(r"frame\.sort.*\)\)", str(told.value))[0]
+    hourly = eval(advice, {"frame": frame, "pl": pl, "TIME": "t", "SERIES": "id", "TARGET": "y"})
+    assert prepared(hourly, series="id", fill=0).history.observed[1:].all()
+
+
+def test_a_word_among_the_times_and_then_the_advice():
+    frame = rows_of([*texts("2024-01-01", 40, "D", "%Y-%m-%d"), "pending"])
+    with pytest.raises(ogive.OgiveError, match=r'data.na_values=\["pending"\]'):
+        prepared(frame)
+    assert ahead(frame, na_values=["pending"])["t"][0] == dt.date(2024, 2, 10)
+    assert ogive.TableDataModule(frame, target="y", time="t", na_values=["pending"]).spec.examples == 32
+
+
+def test_a_weekly_history_for_a_daily_model_is_pointed_out():
+    frame = rows_of(pl.Series(pd.date_range("2024-01-01", periods=200)))
+    codec = prepared(frame).codec
+    with pytest.warns(ogive.OgiveWarning, match="daily, but the rows .* 7 steps apart"):
+        codec.to_predict(codec.read(frame.gather_every(7)))
