@@ -74,3 +74,9 @@ def test_a_plot_of_many_series_says_that_it_draws_a_few(tmp_path):
 def test_a_table_is_drawn_with_or_without_its_outcomes():
     assert "observed" in texts(table_model().plot(table()))
     assert any("no outcomes" in text for text in texts(table_model().plot(table().drop("y"))))
+
+
+def test_one_nameless_series_and_the_sum_of_all_are_drawn():
+    one = series().filter(shop="s1").select("when", "y")
+    assert "y" in texts(quick(one, "prior", steps=0, members=1, time="when", horizon=3).plot(one))
+    assert "all series" in texts(series_model().plot(series(ahead=3), by=[]))

@@ -181,3 +181,8 @@ def test_what_was_not_learned_is_said():
         walks_model().predict(walks().with_columns(half=pl.col("shop") // 6), by="half")
     with pytest.warns(ogive.OgiveWarning, match="no forecast was held out"):
         quick(series(), "gru", val=0, **SERIES_KEYS).predict(series(ahead=3), total=True)
+
+
+def test_a_series_that_begins_after_the_origin_is_named():
+    with pytest.warns(ogive.OgiveWarning, match='"5", whose rows begin after the origin'):
+        walks_model().predict(walks().filter((pl.col("shop") != 5) | (pl.col("t") > 302)), by=[], origin=300)

@@ -3,6 +3,7 @@ import signal
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 from support.commands import SERIES, callback, metrics, series, train
@@ -97,9 +98,32 @@ def test_the_command_writes_a_report_and_resumes(capsys):
         ({"every": "1d"}, "for dated series"),
         ({"compare": "plan"}, 'no column "plan"'),
         ({"refit": "often"}, "refit must be"),
+        ({"compare": "y"}, "both data.target and compare"),
+        ({"until": 70}, "cut the data"),
         ({"time": None}, "data.time"),
     ],
 )
 def test_faults(keys, complaint):
     with pytest.raises(ogive.OgiveError, match=complaint):
         ogive.backtest(series(), "prior", **KEYS | keys)
+
+
+@pytest.mark.parametrize(
+    ("freq", "every", "months"), [("ME", "1q", [6, 9, 12, 3]), ("QE", "1q", [6, 9, 12, 3]), ("ME", "1y", [6] * 4)]
+)
+def test_a_span_of_months_keeps_to_month_ends(freq, every, months):
+    rows = pd.DataFrame({"t": pd.date_range("2010-01-01", "2024-01-01", freq=freq)}).assign(y=lambda f: np.sin(f.index))
+    found = ogive.backtest(rows, "prior", start="2018-06-30", every=every, target="y", time="t")
+    assert found.predictions["origin"].dt.month.to_list()[:4] == months
+
+
+def test_a_model_that_has_seen_the_outcomes_is_refused():
+    ogive.fit(series(), "gru", overrides=BRIEF, test=0, out="whole", **KEYS)
+    with pytest.raises(ogive.OgiveError, match="has seen the outcomes"):
+        ogive.backtest(series(), init="whole", start=60)
+
+
+def test_names_that_are_taken_and_one_forecast_for_all_targets():
+    rows = series().with_columns(step=2 * pl.col("y"), plan=0.0)
+    found = ogive.backtest(rows, "prior", start=60, compare="plan", **KEYS | {"target": ["y", "step"]}).predictions
+    assert found.columns[:7] == ["id", "t", "origin", "step", "y", "plan", "step_input"]

@@ -71,6 +71,8 @@ def test_series_of_two_targets_are_drawn_together():
     rows = rows.with_columns(pl.when(pl.col("t") < 298).then("v"))
     both = quick(rows, "prior", steps=0, members=1, target=["u", "v"], time="t", series="id", horizon=3)
     assert both.predict(rows)["t"].to_list() == [300, 301, 302] * 4
+    dashed = pl.concat([rows.cast({"u": str, "v": str}), pl.DataFrame({"id": [0], "t": [300], "u": ["-"], "v": ["?"]})])
+    assert both.predict(dashed)["t"].to_list() == [300, 301, 302] * 4
     paths = both.distribution(rows).paths(10_000, seed=0)
     assert np.corrcoef(paths[0].T)[0, 1] == pytest.approx(0.6, abs=0.1)
     assert (paths[..., 1] % 1 == 0).all()

@@ -56,7 +56,6 @@ def _on_schedule(request: Request) -> int:
     job.refuse_idle_ranks()
     out = places.named(ranks.agreed(request.value("resume") or job.config.get("out") or fresh_name("backtest")))
     words: dict[Any, Any] = {"true": True, "false": False, None: False}
-    steps = int(every) if every and every.lstrip("-").isdecimal() else every
     refits = int(refit) if refit and refit.isdecimal() else words.get(refit and refit.lower(), refit)
     columns = [None if item == "null" else item for item in grammar.items(compare or "null")]
     with command.claimed(out, request):
@@ -64,9 +63,9 @@ def _on_schedule(request: Request) -> int:
             columns if len(columns) > 1 else columns[0],
             levels({"quantiles": quantiles} if quantiles else {}),
         )
-        metrics = backtesting.backtest(job, out, start, steps, refits, theirs, wanted).metrics
+        metrics = backtesting.backtest(job, out, start, every, refits, theirs, wanted).metrics
     if ranks.is_first():
-        print(f"{metrics['origins']:,} origins, from {metrics['start']} to {metrics['end']}.\n")
+        print(f"Origins: {metrics['origins']:,}, from {metrics['start']} to {metrics['end']}.\n")
         printing.each_target(metrics, printing.scores_beside_baseline)
         print(f"\nPredictions: {out / 'predictions.csv'}\nReport:      {out / 'report.html'}")
     return 0

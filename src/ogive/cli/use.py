@@ -100,6 +100,8 @@ def predict(arguments: list[str]) -> None:
     )
     if "plot" in given:
         Plot.checked(places.named(given["plot"]))
+    elif series:
+        raise OgiveError("series= chooses what to draw, so add plot=FILE.")
     question = Question(*_opened(given), given.get("origin"))
     if total or by is not None:
         predictions = Totals(question, total, by).frame(summary, paths, seed)

@@ -158,5 +158,5 @@ class PreparedTable(Prepared):
 def _with_any(table: files.Table, rows: np.ndarray, others: Sequence[str]) -> np.ndarray:
     """Those rows, and any that have one of the other targets."""
     for name in others:
-        rows = np.union1d(rows, table.column(table.require(name, "data.target"), "text").is_not_null().arg_true())
+        rows = np.union1d(rows, np.flatnonzero(table.is_filled(table.require(name, "data.target"))))
     return rows

@@ -273,7 +273,8 @@ def _footer_start(name: str, body: pl.DataFrame, filled: np.ndarray, layout: Lay
             continue
         place = rows[index].index(cells[0])
         is_apart = len(gaps) > 0 and gaps[-1] <= index and gaps[-1] in rows
-        is_prose = cell_kind(cells[0]) == "word" and set(_kinds(rows[index], layout.typed)) <= {"word"}
+        is_legend = is_apart and not cell_kind(cells[0]) and cell_kind(cells[-1]) == "word"
+        is_prose = (cell_kind(cells[0]) == "word" or is_legend) and set(_kinds(rows[index], layout.typed)) <= {"word"}
         is_remark = len(cells) <= 2 and is_prose and body.width > 1
         is_marked = _NOTE.match(cells[0]) and (is_remark or cells == ["```"])
         is_label = len(filled) > 2 and sum(cell_kind(cell) == "word" for cell in cells) == 1

@@ -156,6 +156,11 @@ class Table:
         """A column's cells as text, with null for any spelling of a missing value."""
         return without_missing(as_text(self._taken(self._stored(name))), self._context.text_codes)
 
+    def is_filled(self, name: str) -> np.ndarray:
+        """Which rows hold a value, by the spellings of a missing number."""
+        is_number = self.stored_type(name).is_numeric()
+        return (self.column(name, "number") if is_number else self.written(name)).is_not_null().to_numpy()
+
     def stored_type(self, name: str) -> pl.DataType:
         return self._stored(name).dtype
 

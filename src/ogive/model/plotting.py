@@ -40,7 +40,7 @@ def _of_rows(part: Fitted, table: Table, examples: Examples) -> tuple[Chart, str
     if not table.height:
         raise OgiveError(f"{table.name} has no rows to draw.")
     target = table.find(part.codec.target)
-    is_labelled = bool(target) and table.column(str(target), "text").is_not_null().any()
+    is_labelled = bool(target) and table.is_filled(str(target)).any()
     examples = part.codec.to_score(table) if is_labelled else examples
     if is_labelled and part.codec.transform.kind == "binary":
         predicted, observed = np.array([group[:2] for group in trust.groups_of(part.judge(examples), 10)]).T
@@ -76,10 +76,10 @@ def _over_time(question: Question, by: Sequence[str] | None, wanted: Sequence[An
         group = np.arange(len(owners)) if totals is None else totals.group
         levels = ids if totals is None else pl.DataFrame(totals.levels)
         heads = owners[np.unique(group, return_index=True)[1]]
-        names = ["/".join(map(str, row)) for row in levels[heads].rows()] or [""]
+        names = ["/".join(map(str, row)) for row in _rows(levels, heads)]
         whole = codec.history(question.table, labelled=bool(question.table.find(codec.target)))
         known = {row: own for own, row in enumerate(whole.panel.ids.rows() or [()])}
-        twins = np.array([known[row] for row in ids[owners].rows() or [()]])  # the same series, with later outcomes
+        twins = np.array([known[row] for row in _rows(ids, owners)])  # the same series, with later outcomes
         sizes = np.bincount(whole.panel.owner, np.nan_to_num(np.abs(whole.recorded)), whole.panel.count)
         chosen = _chosen(names, wanted, np.bincount(group, sizes[twins]), max(_MOST_CHARTS // len(question.parts), 2))
         if wanted is None and len(chosen) < len(names):
@@ -114,6 +114,10 @@ def _over_time(question: Question, by: Sequence[str] | None, wanted: Sequence[An
                 )
             )
     return Plot(charts, list(dict.fromkeys(notes)))
+
+
+def _rows(frame: pl.DataFrame, places: np.ndarray) -> list[tuple[Any, ...]]:
+    return frame[places].rows() if frame.width else [()] * len(places)
 
 
 def _chosen(names: list[str], wanted: Sequence[Any] | None, sizes: np.ndarray, most: int) -> list[int]:

@@ -27,6 +27,7 @@ class Replay:
     ) -> None:
         self._fits, self._table, self._summary = fits, table, summary
         self.codec, self.compare = cast(SeriesCodec, fits[0][0].codec), compare
+        self._series = 0
         facts = [self._facts(examples, origin) for _, examples, origin in self._pieces()]
         if not facts:
             raise OgiveError(f'no series has a whole horizon of "{self.codec.target}" after any origin. Start earlier.')
@@ -36,6 +37,10 @@ class Replay:
         self.ids = self.keys.select(pl.nth(range(len(self.codec.series))))
         rows: dict[str, Any] = {name: np.concatenate([own[name] for own in facts]) for name in facts[0]}
         self.origin, self.owner, self.theirs = rows.pop("origin"), rows.pop("owner"), rows.pop("theirs", None)
+        if missed := self._series - len(np.unique(self.owner)):
+            console.warn(
+                f'{missed:,} of {self._series:,} series have no whole horizon of "{self.codec.target}" after an origin, and are not scored.'
+            )
         self.examples = Examples({}, np.empty(0), **rows)
         self._values = np.empty((len(summary.names), len(self.origin)))
         self.judged, self.baseline = (judge(self._chunks(is_model), self.examples) for is_model in (True, False))
@@ -49,6 +54,7 @@ class Replay:
             codec = cast(SeriesCodec, fitted.codec)
             history = codec.history(self._table, weighted=True)
             history.warn_of_wild(codec.target)
+            self._series = history.panel.count
             for start in range(0, len(ticks), size := max(1, _ROWS_AT_ONCE // (history.panel.count * codec.horizon))):
                 if found := codec.from_origins(history, ticks[start : start + size]):
                     yield fitted, found[0], first + start + found[1]

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 import torch
 
+from ogive.core import OgiveError
 from ogive.core.arguments import converted
 from ogive.predict import Form, valid_levels
 
@@ -61,6 +62,11 @@ def side_by_side(frames: dict[str, pl.DataFrame], keys: Sequence[pl.DataFrame | 
     if len(frames) == 1:
         return beside(keys[0], *frames.values())
     named = [frame.rename({name: f"{target}_{name}" for name in frame.columns}) for target, frame in frames.items()]
+    names = [name for frame in named for name in frame.columns]
+    if len(set(names)) < len(names):
+        raise OgiveError(
+            f"with the targets' names before them, two columns would be {max(names, key=names.count)}. Rename a target."
+        )
     first = keys[0]
     if first is None or all(own is not None and own.equals(first) for own in keys):
         return beside(first, pl.DataFrame([column for frame in named for column in frame]))

@@ -39,8 +39,10 @@ class Distribution:
     __iter__ = None  # which `__getitem__` would imply
 
     def __getitem__(self, target: str) -> "Distribution":
-        if target not in self._forms:
-            raise OgiveError(f"there is no target {target!r}. {suggestion(str(target), self._forms)}")
+        if not isinstance(target, str) or target not in self._forms:
+            raise OgiveError(
+                f"a distribution is indexed by a target's name, not {target!r}. {suggestion(str(target), self._forms)}"
+            )
         return self.joint({target: self._forms[target]}, self._copula.of_target(list(self._forms).index(target)))
 
     def _each(self, work: Callable[[Form], Tensor]) -> np.ndarray:

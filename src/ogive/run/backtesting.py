@@ -15,8 +15,8 @@ from ogive.config.targets import as_list, shared_out
 from ogive.core import OgiveError
 from ogive.core.arguments import Count, converted, plain
 from ogive.drawing import FAN_LEVELS
-from ogive.encoding import Panel, SeriesCodec, numbers, origins
-from ogive.model import QUANTILES, Fitted, Replay, Summary, beside, by_target, side_by_side, stacked
+from ogive.encoding import Panel, SeriesCodec, origins
+from ogive.model import QUANTILES, Fitted, Replay, Summary, beside, by_target, side_by_side, stacked, store
 from ogive.predict import valid_levels
 from ogive.report import backtest_page
 from ogive.run import command, folder, pipeline
@@ -35,11 +35,18 @@ class Backtest:
         each = {replay.codec.target: replay for replay in replays}
         self.metrics = by_target({name: replay.metrics for name, replay in each.items()}) | facts
         keys = [beside(replay.keys, replay.when()) for replay in replays]
-        known = {name: replay.known() for name, replay in each.items()}
-        frames = {name: beside(known[name], replay.predicted()[summary.names]) for name, replay in each.items()}
-        plain_names = {f"{name}_{column}": column for name in each for column in known[name].columns}
+        found = side_by_side({name: replay.predicted()[summary.names] for name, replay in each.items()}, keys)
+        columns = side_by_side({name: replay.known() for name, replay in each.items()}, keys).get_columns()[
+            keys[0].width :
+        ]
+        known = pl.DataFrame(
+            dict(zip([name for replay in replays for name in replay.known().columns], columns, strict=True))
+        )
+        known = pl.DataFrame(beside(known, found).get_columns()[: known.width])  # with names that are free
         self._frames = {
-            "predictions": side_by_side(frames, keys).rename(plain_names if len(each) > 1 else {}, strict=False)
+            "predictions": pl.DataFrame(
+                [*found.get_columns()[: keys[0].width], *known, *found.get_columns()[keys[0].width :]]
+            )
         }
         for what in ("step", "series"):
             self._frames[f"by_{what}"] = stacked({name: replay.scores_by(what) for name, replay in each.items()})
@@ -75,6 +82,7 @@ def backtest(
     if job.config["data"].get("test_path") is not None:
         raise OgiveError("a backtest makes its own test sets, so leave out data.test_path.")
     theirs = shared_out(plain(compare), as_list(job.config["data"]["target"]) or [""], "compare")
+    _check(job, theirs)
     job = job.with_data(drop=[*as_list(job.config["data"].get("drop")), *filter(None, theirs)])
 
     with console.silenced():
@@ -117,6 +125,19 @@ def backtest(
     return found
 
 
+def _check(job: Job, theirs: Sequence[str | None]) -> None:
+    data = job.config["data"]
+    if data.get("until") is not None:
+        raise OgiveError("a backtest sets data.until for each of its fits. Leave it out, and cut the data instead.")
+    if any(theirs) and data.get("layout") in ("wide", "rows"):
+        raise OgiveError("compare names a column beside the target, so it needs a long table.")
+    for key in ("target", "future", "past", "static"):
+        if both := [name for name in as_list(data.get(key)) if name in theirs]:
+            raise OgiveError(
+                f'column "{both[0]}" is in both data.{key} and compare. To use it as both, add a copy of it.'
+            )
+
+
 def _schedule(job: Job, start: Any, every: Any, theirs: Sequence[str | None]) -> tuple[files.Table, Panel, np.ndarray]:
     """All the data, on its grid too, and the origins' ticks. Whatever is wrong with them shows before any training."""
     job = job.each_target()[0]
@@ -127,10 +148,13 @@ def _schedule(job: Job, start: Any, every: Any, theirs: Sequence[str | None]) ->
         if start is None
         else job.with_data(until=start, test=0)
     )
-    codec, (source, keys) = cast(SeriesCodec, pipeline.prepared(job, None, None)[1].codec), job.source()
+    job = job.with_data(drop=[name for name in as_list(job.config["data"].get("drop")) if name not in theirs])
+    earlier = store.load(places.named(job.config["init"])) if job.config.get("init") else None
+    codec, (source, keys) = cast(SeriesCodec, pipeline.prepared(job, earlier, None)[1].codec), job.source()
     table = codec.read(source, **{key.name: keys[key.name] for key in fields(files.ReadOptions) if keys.get(key.name)})
     for column in filter(None, theirs):
-        numbers(table, table.require(column, "compare"))
+        if table.column(name := table.require(column, "compare")).dtype == pl.String:
+            raise OgiveError(f'compare must name a column of point forecasts, and "{name}" holds text.')
     history = codec.history(table, weighted=True)
     panel, (begin, end), frequency = history.panel, history.extent, codec.frequency
     first = (
@@ -141,6 +165,10 @@ def _schedule(job: Job, start: Any, every: Any, theirs: Sequence[str | None]) ->
         latest = panel.clock.shown(panel.latest(last))
         raise OgiveError(
             f"start={start} leaves no whole horizon in {table.name} to score. The last origin that does is {latest}."
+        )
+    if earlier and (cast(SeriesCodec, earlier.codec).trained_until or first) > first:
+        raise OgiveError(
+            f"init={job.config['init']} was trained on times after the start, and so has seen the outcomes. Start later."
         )
     ticks = origins.schedule(frequency, panel.time_type, first, last, codec.horizon if every is None else every)
     if (rows := len(ticks) * panel.count * codec.horizon) > _MOST_ROWS:

@@ -212,7 +212,7 @@ def test_times_go_on_as_they_are_written(name, through_a_file, tmp_path):
 
 
 def test_a_date_format_that_does_not_fit_is_an_error():
-    with pytest.raises(ogive.OgiveError, match="data.date_format=%Y-%m does not fit"):
+    with pytest.raises(ogive.OgiveError, match="date_format=%Y-%m does not fit"):
         prepared(rows_of(np.arange(50)), date_format="%Y-%m")
 
 

@@ -89,15 +89,25 @@ HOURS = [datetime(2024, 1, day, hour) for day in (1, 2, 3) for hour in range(24)
     ("times", "message"),
     [
         ([1, 2, 3, 3, 4], r"at 3 twice: row 3 and row 4.*data\.series"),
-        ([*HOURS, datetime(2024, 1, 2, 5, 30)], "steps of 1 hour, but row 73 has 2024-01-02 05:30"),
         ([*HOURS, datetime(9024, 1, 1)], "longest gap.*9024"),
-        ([date(2000 + n // 12, 1 + n % 12, 1 + (n == 9)) for n in range(40)], "steps of 1 month, but row 10"),
         ([1, None, 3], "row 2 has no value"),
     ],
 )
 def test_times_that_fit_no_grid_are_refused(times, message):
     with pytest.raises(OgiveError, match=message):
         module(times)
+
+
+@pytest.mark.parametrize(
+    ("times", "message"),
+    [
+        ([*HOURS, datetime(2024, 1, 2, 5, 30)], "hourly, so .* left out: row 73 has 2024-01-02 05:30"),
+        ([date(2000 + n // 12, 1 + n % 12, 1 + 2 * (n == 9)) for n in range(40)], "nearest step.* row 10"),
+    ],
+)
+def test_a_row_that_is_off_the_grid_is_named(times, message):
+    with pytest.warns(UserWarning, match=message):
+        assert module(times)[0].prepared.history.observed[1:].all()
 
 
 @pytest.mark.parametrize("seasons", [(), (7,), (12,), (24, 168), (50,)])

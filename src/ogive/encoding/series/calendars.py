@@ -129,8 +129,9 @@ def _spans(rows: _Rows, stride: int | None = None) -> Frequency:
         steps = rows.steps(clock.readings(rows.stamps))
         own = stride or (_stride(steps, ROUND_SPANS) if steps.any() else DAY)
         uneven = np.where(steps > 0, np.abs((steps + own // 2) % own - own // 2), own).sum(dtype=np.float64)
-        found.append((-own, uneven, (clock.tick == "wall") != (own % DAY == 0), replace(clock, stride=own)))
-    return min(found, key=lambda each: each[:3])[3]
+        is_unusual = (clock.tick == "wall") != (own % DAY == 0)
+        found.append((-own, (uneven + 1) * (1 + 0.2 * is_unusual), replace(clock, stride=own)))
+    return min(found, key=lambda each: each[:2])[2]
 
 
 def _stride(steps: np.ndarray, round_sizes: list[int]) -> int:
@@ -145,7 +146,7 @@ def _stride(steps: np.ndarray, round_sizes: list[int]) -> int:
         1,
     ]:
         left = ((steps + size // 2) % size - size // 2) / size
-        bias, jitter = np.median(left), np.median(np.abs(left - np.median(left)))
+        bias, jitter = np.median(left), np.quantile(np.abs(left - np.median(left)), 0.8, method="lower") / 1.5
         is_even = np.cos(2 * np.pi * left).mean() > (0.6 if len(steps) > 20 else 0.85)
         if (
             is_even
@@ -208,21 +209,21 @@ def _with_closures(clock: Frequency, rows: _Rows) -> Iterator[_Reading]:
         return replace(wall, stride=1, pattern=Pattern.of(unit, offset, ~closed)) if closed.any() else clock
 
     cycles = [DAY, WEEK] if is_timed else [12 * len(clock.of_month[0])] * (clock.tick == "month")
-    sure = maybe = np.zeros(1, bool)
+    sure, other = np.zeros(1, bool), None
     for period in (cycle // unit for cycle in cycles if cycle % unit == 0 and 1 < cycle // unit <= MOST_SLOTS):
         found = pattern.closures(seen, period, sure, 2 if is_timed else 3)
         if found.sure.sum() > np.resize(sure, period).sum():
-            sure = found.sure
+            sure, other = found.sure, closing(sure) if seen[-1] - seen[0] < 3 * period else None
         if found.doubtful.any():
-            maybe = found.sure | found.doubtful
+            other = closing(found.sure | found.doubtful)
     if is_timed and DAY % unit == 0 and WEEK // unit <= MOST_SLOTS and seen[-1] - seen[0] >= WEEK // unit:
         is_weekend = np.arange(WEEK // unit) >= 5 * DAY // unit  # likely enough to need little evidence
         if (
             not is_weekend[seen % len(is_weekend)].any()
             and (is_weekend & ~(week := np.resize(sure, len(is_weekend)))).any()
         ):
-            yield _Reading(closing(week | is_weekend), closing(sure))
-    yield _Reading(closing(sure), closing(maybe) if maybe.mean() > sure.mean() else None)
+            yield _Reading(closing(week | is_weekend), closing(sure) if seen[-1] - seen[0] < 2 * len(week) else None)
+    yield _Reading(closing(sure), other)
     yield _Reading(clock)
     for period in pattern.periods(seen):
         if (closed := pattern.closures(seen, period).sure).mean() > sure.mean() + 0.05:

@@ -217,10 +217,14 @@ class SeriesCodec(Codec):
     def _to_its_end(self, history: History, others: Sequence[str]) -> History:
         table, panel = history.table, history.panel
         if others:
-            known = [table.column(table.require(name, "the model's target"), "text").is_not_null() for name in others]
+            known = [table.is_filled(table.require(name, "the model's target")) for name in others]
             theirs = panel.extent(panel.spread(np.any(known, 0), False))[1]
             history = replace(history, ends=np.maximum(history.extent[1], theirs))
         first, end = history.extent
+        if len(stale := np.flatnonzero(end - panel.extent(history.observed)[1] >= self.lookback)):
+            console.warn(
+                f'there is no "{self.target}" within the lookback for {name_series(panel, stale)}, so its forecast is a guess.'
+            )
         last = panel.ticks(end[end > first] - 1)
         if self.time and len(last) and (is_early := last + self.frequency.stride <= last.max()).any():
             latest = panel.clock.shown(panel.latest(last.max())).replace(" ", "T")
@@ -237,6 +241,17 @@ class SeriesCodec(Codec):
         moment, stamps = self.moment(panel, origin, "origin"), panel.stamps(panel.positions)
         span = f"{panel.clock.shown(stamps.bottom_k(1))} to {panel.clock.shown(stamps.top_k(1))}"
         table = origins.as_of(panel, moment, self.gap, self.horizon, unknown, self.covariates.columns("static"))
+        if (
+            len(
+                late := np.flatnonzero(
+                    panel.first_tick > origins.tick_at(panel, moment) + (self.gap + 1) * self.frequency.stride
+                )
+            )
+            and table.height
+        ):
+            console.warn(
+                f"no forecast for {name_series(panel, late)}, whose rows begin after the origin; no sum includes it."
+            )
         history = self.history(table) if table.height else None
         if history is None or not history.observed.any():
             raise OgiveError(f'origin={origin} is before any value of "{self.target}": {table.name} runs from {span}.')
@@ -244,7 +259,9 @@ class SeriesCodec(Codec):
         table, tick = panel.table, origins.tick_at(panel, moment)
         is_over = (end > first) & (panel.ticks(end - 1) <= tick - self.lookback * self.frequency.stride)
         if is_over[end > first].all():
-            raise OgiveError(f"origin={origin} is more than the lookback after the data, which runs from {span}.")
+            raise OgiveError(
+                f'origin={origin} is more than the lookback after the data on "{self.target}". The rows run from {span}.'
+            )
         if is_over.any():
             ended = name_series(panel, np.flatnonzero(is_over))
             console.warn(f'no forecast for {ended}: there is no "{self.target}" within the lookback of the origin.')

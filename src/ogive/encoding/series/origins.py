@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from datetime import timedelta
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,16 @@ from ogive.core.arguments import Count, converted
 from ogive.encoding.series.clock import Clock
 from ogive.encoding.series.frequency import Frequency, in_zone
 from ogive.encoding.series.panel import Panel
+from ogive.encoding.series.snapping import DAY
+from ogive.encoding.series.wording import Stated
 
 
 def moment(value: Any, key: str, clock: Clock, dtype: pl.DataType, habits: Mapping[str, str]) -> pl.Series:
     """One time, as Python holds it, in ISO form or as the time column spells it, made comparable with that column."""
     wanted = "a date or time, such as 2024-03-31 or '2024-03-31 10:00'" if dtype.is_temporal() else "a number"
+    fix = (
+        " Write it year first." if dtype.is_temporal() else " If those are dates, describe them with data.date_format."
+    )
     for known in ({}, habits)[:: -1 if isinstance(value, str) else 1]:
         try:
             table = files.read(pl.DataFrame({clock.name: [str(clock.given(value))]}), files.ReadOptions(), known)
@@ -30,7 +36,7 @@ def moment(value: Any, key: str, clock: Clock, dtype: pl.DataType, habits: Mappi
                 if dtype.is_temporal()
                 else stamp.floor().cast(pl.Int64)
             )
-    raise OgiveError(f'{key} must be {wanted}, as the times of "{clock.name}" are, not {value}.')
+    raise OgiveError(f'{key} must be {wanted}, as the times of "{clock.name}" are, not {value}.{fix}')
 
 
 def comparable(stamps: pl.Series, dtype: pl.DataType) -> pl.Series:
@@ -64,17 +70,26 @@ def last_ticks(frequency: Frequency, moments: pl.Series) -> np.ndarray:
 
 def schedule(frequency: Frequency, dtype: pl.DataType, first: int, last: int, every: Any) -> np.ndarray:
     """Ticks from `first`, none a whole step after `last`. They are `every` steps apart, or a span such as 1d."""
-    if not isinstance(every, str):
-        return np.arange(first, last + frequency.stride, converted(every, Count, "every") * frequency.stride)
-    if not (dtype.is_temporal() and re.fullmatch(r"[1-9]\d{0,5}(s|m|h|d|w|mo|q|y)", every)):
+    if isinstance(every, timedelta):
+        every = f"{every.days}d" if every == timedelta(every.days) else f"{every.total_seconds():.0f}s"
+    if not isinstance(every, str) or every.isdecimal():
+        steps = converted(int(every) if isinstance(every, str) else every, Count, "every")
+        return np.arange(first, last + frequency.stride, steps * frequency.stride)
+    if not (dtype.is_temporal() and re.fullmatch(r"[1-9]\d{0,7}(s|m|h|d|w|mo|q|y)", every)):
         raise OgiveError(
             f"every must be a number of steps, or for dated series a span such as 1d, 1w or 1mo, not {every}."
         )
-    begin, end = frequency.stamps(
-        np.array([first, max(first, last)]), pl.Datetime("us", getattr(dtype, "time_zone", None))
-    )
-    ticks = last_ticks(frequency, pl.datetime_range(begin, end, every, eager=True))
-    return np.unique(ticks - (ticks - first) % frequency.stride * (frequency.tick != "elapsed"))
+    kind, span, *_ = Stated.of(every)
+    if (
+        kind == "span"
+        and span < (27 * DAY / len(frequency.of_month[0]) if frequency.tick == "month" else 1) * frequency.unit
+    ):
+        raise OgiveError(f"every={every} is shorter than a step of these series. A month is 1mo, and a minute 1m.")
+    precise = pl.Datetime("us", getattr(dtype, "time_zone", None))
+    begin, end = frequency.stamps(np.array([first, max(first, last) + frequency.stride]), precise)
+    moments = pl.datetime_range(begin, end, every, eager=True)
+    ticks = frequency.ticks(moments) if frequency.tick == "month" else last_ticks(frequency, moments)
+    return np.unique(ticks[ticks < last + frequency.stride])
 
 
 def as_of(
