@@ -51,10 +51,10 @@ def generated(options: argparse.Namespace) -> None:
                 ahead, found = rows.filter(pl.col("t").is_between(origin + 1, origin + horizon)).sort("shop", "t"), []
                 paths = model.distribution(rows, origin=origin).paths(1000, seed=origin)
                 for total, by in [(False, None), *kinds.values()]:
-                    sums = ahead.with_row_index().group_by(
+                    groups = ahead.with_row_index().group_by(
                         pl.lit(0), *(["shop"] if by is None else by), *["t"] * (not total)
                     )
-                    sums = sums.agg("index", pl.sum("y"))
+                    sums = groups.agg("index", pl.sum("y"))
                     draws = np.stack([paths[index.to_numpy()].sum(0) for index in sums["index"]])
                     found.append(judged(sums["y"].to_numpy(), draws)[0].mean())
                 covered.append(found)

@@ -1,7 +1,6 @@
 """Prepares series: read, lay on a grid, cut in time, fit the encoders on what comes first, store once."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,36 +10,28 @@ from ogive import files
 from ogive.core import OgiveError, listing
 from ogive.data.prepared import Prepared, source_of
 from ogive.data.series import sampling, splits
+from ogive.data.series.reader import SeriesReader
 from ogive.data.series.windows import MatrixSource
 from ogive.data.source import Sampler
 from ogive.data.splits import RowSampler
 from ogive.encoding import (
-    Clock,
     History,
     Learner,
-    Panel,
     Peers,
-    Reading,
     SeriesCodec,
     SeriesExamples,
     SeriesOptions,
     TargetScale,
     WindowScale,
-    by_rows,
-    calendars,
     covariates,
     described,
-    filled,
     infer,
     inherited,
-    layouts,
     name_series,
-    origins,
     resolve,
     seasons,
     spans_magnitudes,
     stages,
-    wide,
 )
 from ogive.system import console
 
@@ -56,7 +47,6 @@ class PreparedSeries(Prepared):
 
     codec: SeriesCodec
     test: SeriesExamples | None
-    _wide: wide.Wide | by_rows.ByRows | None
 
     def __init__(
         self,
@@ -68,18 +58,14 @@ class PreparedSeries(Prepared):
         learner: Learner = Learner(),  # noqa: B008
     ) -> None:
         self._options, self._seed, self._learner, is_fitted = options, seed, learner, codec is not None
-        self._tables: list[files.Table] = []
-        self._reading = Reading(list(self._options.na_values), {})
-        self._clock: Clock | None = codec.clock if codec else None
-        self._learns_clock = not codec
+        self._reader = SeriesReader(options, codec)
         if codec:
             inherited(codec.transform, options)
             if not codec.wide and len(options.series) != len(codec.series):
                 ids = listing(codec.series) or "no column"
                 console.warn(f"data.series is ignored: with init, series are named as in that model, by {ids}.")
-            self._wide = codec.wide
             codec = replace(codec, masks_wild=bool(codec.horizon) and options.wild == "mask")
-            self.history = codec.history(self._read(source, self._options.labels), weighted=True)
+            self.history = codec.history(self._reader.read(source, self._options.labels), weighted=True)
             self._cut(codec.time is not None, codec.gap, codec.horizon, codec.lookback, fold)
             self.codec = replace(codec, trained_until=self._last_tick() if codec.time else None)
         else:
@@ -96,103 +82,19 @@ class PreparedSeries(Prepared):
         if self._is_sequences:
             self._store_as_rows()
         if self._options.test_path is not None and not fold:
-            later = self._read(self._options.test_path)
+            later = self._reader.read(self._options.test_path)
             self.test = codec.to_score(later) if self._is_sequences else codec.continued(history, later)
             if self.test is None:
                 raise OgiveError(f'{later.name} (data.test_path) has no value of "{codec.target}" to score.')
         self.summary, self.independent = self._summary(), codec.examples
 
-    def _read(self, source: Any, labels: Any = None) -> files.Table:
-        def read(part: Any) -> files.Table:
-            table = self._options.read(part, self._reading.habits)
-            self._tables.append(table)
-            return table
-
-        if isinstance(self._wide, wide.Wide) and labels is not None:
-            source = {self._wide.sole: source, self._options.target or "label": labels}
-        table = layouts.read(source, self._wide, read, self._clock_of)
-        if self._options.until is None or source is self._options.test_path:
-            return table
-        clock = self._clock or Clock(str(self._options.time))
-        stamps, key = table.column(clock.name, "time"), "data.until, or a backtest's start,"
-        last = origins.moment(self._options.until, key, clock, stamps.dtype, self._tables[0].habits())
-        if not (is_known := origins.is_up_to(stamps, last)).any():
-            raise OgiveError(
-                f"{key} is {self._options.until}, before any data: {table.name} begins at {clock.shown(stamps.bottom_k(1))}."
-            )
-        return table.take(is_known)
-
-    def _clock_of(self, table: files.Table) -> Clock | None:
-        """The first table settles it."""
-        options = self._options
-        time = by_rows.TIME if options.layout == "rows" else options.time
-        if self._learns_clock and time and (options.calendar == "learned" or not isinstance(time, str)):
-            self._clock, self._learns_clock = Clock.of(table, time, options.date_format), False
-        return self._clock
-
-    def _long(self, source: Any, horizon: int) -> tuple[files.Table, SeriesOptions]:
-        """The data, and the keys that describe it once it is long."""
-        options, self._wide = self._options, None
-        if options.layout == "wide":
-            target = options.target or ("value" if horizon else "label")
-            shared = [*options.past, *options.future, *filter(None, [options.weight, options.exposure])]
-            features = None if options.features is None else list(options.features)
-            time = options.time if isinstance(options.time, str | None) else ", ".join(options.time)
-            self._wide = wide.Wide(target if horizon else "input", time, shared, features, list(options.drop))
-            table = self._read(source, options.labels)
-            if not horizon and not table.find(target):
-                raise OgiveError("data.horizon=0 needs labels beside the inputs. Give their matrix as data.labels.")
-            return table, replace(
-                options, target=target, layout="long", labels=None, series=[wide.SERIES], features=None, drop=()
-            )
-        if options.layout == "rows":
-            self._wide = by_rows.ByRows(options.target or "value", [*options.series, *options.static, *options.drop])
-            table = self._read(source)
-            ids = options.series or options.inputs(
-                table, [self._wide.target, by_rows.TIME, *map(table.find, options.static)]
-            )
-            return table, replace(options, target=self._wide.target, time=by_rows.TIME, series=ids)
-        try:
-            table = self._read(source)
-            if options.target is None:
-                raise OgiveError(
-                    f"data.target must name the column to predict. {table.name} has {listing(table.columns)}."
-                )
-            table.require(options.target, "data.target")
-        except OgiveError as error:
-            if self._tables and (pointer := by_rows.advice(self._tables[0])):
-                raise OgiveError(
-                    f"{str(error).partition(' Choose from')[0].partition(' Did you mean')[0]}{pointer}"
-                ) from error
-            raise
-        if not options.time and options.target in by_rows.time_columns(table) and (pointer := by_rows.advice(table)):
-            console.warn(f"the rows of {table.name} are taken as steps.{pointer}")
-        return table, options
-
-    def _panel(self, table: files.Table, series: list[str], options: SeriesOptions) -> Panel:
-        is_sparse = options.fill is not None
-        clock = self._clock or (Clock(table.require(options.time, "data.time")) if options.time else None)
-        stated = clock.stated(options.frequency) if clock else None
-        learn = partial(calendars.infer, stated=stated, plain=options.calendar == "plain", sparse=is_sparse)
-        panel = Panel.of(table, series, clock, learn, sparse=is_sparse)
-        if options.fill is None:
-            return panel
-        carried = [*options.static, *options.future, options.weight, options.exposure]
-        longer = filled(panel, [str(options.target), *options.other_targets], options.fill, carried, None)
-        if options.future and longer.height > table.height:
-            console.warn(
-                f"the {longer.height - table.height:,} rows that data.fill adds repeat the {listing(options.future)} of the "
-                "row before. If those change on such days too, their effect is misjudged; add the true rows."
-            )
-        return Panel.of(longer, series, clock, panel.frequency, sparse=True)
-
     def _fit(self, source: Any, fold: tuple[int, int] | None, learner: Learner) -> SeriesCodec:
         horizon = int(self._options.labels is None) if self._options.horizon is None else self._options.horizon
-        table, options = self._long(source, horizon)
+        table, options = self._reader.long(source, horizon)
         target = table.require(options.target, "data.target")
         series = resolve(table, options.series, "data.series")
         weight = options.weight and table.require(options.weight, "data.weight")
-        panel = self._panel(table, series, options)
+        panel = self._reader.panel(table, series, options)
         table, time = panel.table, panel.time if options.time else None
         transform = infer(table, target, options, learner)
         if horizon:  # its windows are clamped at the bound, with no hurdle
@@ -236,7 +138,6 @@ class PreparedSeries(Prepared):
         transform = transform.fitted(history.outcomes[known], forecasts=horizon > 0, scaled=is_logged)
         learned = transform.learned(history.outcomes[known])
         fitted = covariates.Covariates.fit(history, rows, names, options)
-        self._reading = Reading.of(self._tables[0] if self._tables else table, options)
         return SeriesCodec(
             target=target,
             series=series,
@@ -254,11 +155,11 @@ class PreparedSeries(Prepared):
             covariates=fitted,
             scaling=transform.scaling(history.outcomes[known]) if is_scaled else TargetScale(),
             window_scale=WindowScale.fit(learned, panel.owner[known], span) if is_scaled and horizon else None,
-            wide=self._wide,
-            reading=self._reading,
+            wide=self._reader.layout,
+            reading=self._reader.reading(table),
             transform=transform,
             masks_wild=masks_wild,
-            clock=self._clock,
+            clock=self._reader.clock,
             fill=options.fill,
             filled_too=list(options.other_targets),
         )
@@ -318,7 +219,8 @@ class PreparedSeries(Prepared):
         if not len(self._training.index):
             raise TooShort(
                 f"no target of {history.table.name} has another within reach of data.lookback={codec.lookback:,} and "
-                f"data.horizon={codec.horizon:,}, where the calendar is {described(codec.frequency)}. Raise them, or add data."
+                f"data.horizon={codec.horizon:,}, where the calendar is {described(codec.frequency)}. Raise them, or "
+                "add data."
             )
         self._held_out = sampling.held_out(history, self.codec.spec, cuts, fold=0)
         is_split = bool((cuts.held < cuts.tested).any())

@@ -31,7 +31,8 @@ def to_times(cells: Cells) -> pl.Series:
     if form and times.count() and not (times.dtype.is_temporal() or cells.context.old_habits):
         first = _text.as_text(cells.values.drop_nulls())[0]
         raise OgiveError(
-            f'data.date_format={form} does not fit {cells.title}, which begins with "{first}". Correct it, or leave it out.'
+            f'data.date_format={form} does not fit {cells.title}, which begins with "{first}". Correct it, or leave it '
+            "out."
         )
     return without_codes(cells, times)
 

@@ -39,7 +39,8 @@ class Replay:
         self.origin, self.owner, self.theirs = rows.pop("origin"), rows.pop("owner"), rows.pop("theirs", None)
         if missed := self._series - len(np.unique(self.owner)):
             console.warn(
-                f'{missed:,} of {self._series:,} series have no whole horizon of "{self.codec.target}" after an origin, and are not scored.'
+                f'{missed:,} of {self._series:,} series have no whole horizon of "{self.codec.target}" after an '
+                "origin, and are not scored."
             )
         self.examples = Examples({}, np.empty(0), **rows)
         self._values = np.empty((len(summary.names), len(self.origin)))

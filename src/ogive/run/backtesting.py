@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
+import polars as pl
 
 from ogive import files
 from ogive.config.job import Job
@@ -168,7 +169,8 @@ def _schedule(job: Job, start: Any, every: Any, theirs: Sequence[str | None]) ->
         )
     if earlier and (cast(SeriesCodec, earlier.codec).trained_until or first) > first:
         raise OgiveError(
-            f"init={job.config['init']} was trained on times after the start, and so has seen the outcomes. Start later."
+            f"init={job.config['init']} was trained on times after the start, and so has seen the outcomes. Start "
+            "later."
         )
     ticks = origins.schedule(frequency, panel.time_type, first, last, codec.horizon if every is None else every)
     if (rows := len(ticks) * panel.count * codec.horizon) > _MOST_ROWS:

@@ -65,4 +65,4 @@ def advice(table: files.Table, strict: bool = False) -> str:
     prefix = _NUMBERED.fullmatch(first)
     if strict and prefix and not (_OF_TIME.fullmatch(prefix[1]) and (prefix[1] or 1800 < int(prefix[2]) < 2200)):
         return ""
-    return f' If each row is a series and the columns "{first}" to "{last}" are its times, use data.layout=rows, with no data.time.'
+    return f' If each row is a series, with the times "{first}" to "{last}", use data.layout=rows and no data.time.'

@@ -223,7 +223,8 @@ class SeriesCodec(Codec):
         first, end = history.extent
         if len(stale := np.flatnonzero(end - panel.extent(history.observed)[1] >= self.lookback)):
             console.warn(
-                f'there is no "{self.target}" within the lookback for {name_series(panel, stale)}, so its forecast is a guess.'
+                f'there is no "{self.target}" within the lookback for {name_series(panel, stale)}, so its forecast is '
+                "a guess."
             )
         last = panel.ticks(end[end > first] - 1)
         if self.time and len(last) and (is_early := last + self.frequency.stride <= last.max()).any():
@@ -260,7 +261,8 @@ class SeriesCodec(Codec):
         is_over = (end > first) & (panel.ticks(end - 1) <= tick - self.lookback * self.frequency.stride)
         if is_over[end > first].all():
             raise OgiveError(
-                f'origin={origin} is more than the lookback after the data on "{self.target}". The rows run from {span}.'
+                f'origin={origin} is more than the lookback after the data on "{self.target}". The rows run from '
+                f"{span}."
             )
         if is_over.any():
             ended = name_series(panel, np.flatnonzero(is_over))

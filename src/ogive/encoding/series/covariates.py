@@ -44,12 +44,13 @@ class Covariates:
         roles["categorical"] += [name for name, kind in kinds.items() if kind]
         encoders["static"] = Encoder.fit(static, names["static"], scale=options.scale, **roles)
         is_dated = panel.time_type.is_temporal() and panel.time not in resolve(table, options.drop, "data.drop")
-        slots = _slots(panel, panel.ticks(panel.positions[rows])) if is_dated else None
-        known = (
-            history.observed & panel.spread(np.isin(np.arange(table.height), rows), False) if options.holidays else rows
-        )
-        holidays = Holidays.fit(options.holidays, history, known) if options.holidays else None
-        return cls(encoders, slots and replace(Calendar.fit(slots, "time", trend=False), name=panel.time), holidays)
+        calendar = holidays = None
+        if is_dated:
+            slots = _slots(panel, panel.ticks(panel.positions[rows]))
+            calendar = replace(Calendar.fit(slots, "time", trend=False), name=panel.time)
+        if options.holidays:
+            holidays = Holidays.fit(options.holidays, history, panel.positions[rows])
+        return cls(encoders, calendar, holidays)
 
     def spec(self, kind: str) -> Spec:
         spec = self.encoders[kind].spec

@@ -84,7 +84,8 @@ class Faults:
             at = int(np.diff(steps).argmax())
             raise OgiveError(
                 f"the {len(steps):,} rows of {self.table.name} span {size:,.0f} steps ({described(frequency)}); the "
-                f"limit is {most:,}. The longest gap is in {name_of(self.ids, self.owner[at])}, from {self._time(at)} to "
+                f"limit is {most:,}. The longest gap is in {name_of(self.ids, self.owner[at])}, from {self._time(at)} "
+                "to "
                 f"{self._time(at + 1)} ({self._where(at + 1)}). Correct that time, or split the series there."
             )
 

@@ -29,13 +29,13 @@ class Holidays:
 
     @classmethod
     def fit(cls, place: str, history: History, known: np.ndarray) -> "Holidays":
-        """From the positions that are `known`."""
+        """From the `known` positions."""
         panel, blank = history.panel, cls(place, {})
         if not panel.time_type.is_temporal():
             raise OgiveError(
                 f'data.holidays needs dates, and "{panel.time}" holds none. See data.time and data.date_format.'
             )
-        at = np.flatnonzero(known)
+        at = known[history.observed[known]]
         rows = pl.DataFrame({"series": panel.owner[at], "day": _days(panel, panel.ticks(at)), "y": history.values[at]})
         daily = rows.group_by("series", "day").mean().sort("series", "day")
         named = blank._around(daily["day"].to_numpy())
@@ -55,7 +55,7 @@ class Holidays:
         return replace(blank, effects=effects)
 
     def outputs(self, panel: Panel, ticks: np.ndarray) -> np.ndarray:
-        """[ticks, 4] the holidays in each step's day or span, in the one after and in the one before; and their effect."""
+        """[ticks, 4] the holidays in each step's day or span, in the next and in the last; and their usual effect."""
         days, stride = _days(panel, ticks), panel.frequency.stride
         is_long = panel.frequency.tick == "month" or panel.frequency.unit > DAY
         edges = [_days(panel, ticks + ahead * stride) if is_long else days + ahead for ahead in (-1, 0, 1, 2)]

@@ -16,7 +16,7 @@ _RARE = 0.04  # a slot that is seen in no more of its periods, or just once, may
 
 @dataclass(frozen=True)
 class Pattern:
-    """Slots lie `unit` apart from `offset` on. Of every `period` of them, the runs in `open` count: first, and how many."""
+    """Slots lie `unit` apart from `offset` on. Of every `period`, the runs in `open` count: a first, and how many."""
 
     unit: Count
     offset: int
