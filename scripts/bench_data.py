@@ -1,6 +1,6 @@
 """Times and weighs the data's way from a file to a prediction. See docs/speed.md.
 
-python scripts/bench_data.py [--only windows long_series large_table throughput]
+python scripts/bench_data.py [--only windows long_series large_table throughput calendars]
 """
 
 import argparse
@@ -13,6 +13,7 @@ import time
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ from torch.utils.data import DataLoader, TensorDataset
 import ogive
 from ogive import files
 from ogive.data import examples
+from ogive.encoding.series.calendars import infer
 from ogive.plugin import registry
 
 
@@ -100,6 +102,21 @@ def throughput(folder: Path) -> None:
         print(f"predict with {model}: {rows:,} rows in {taken:.1f} s; one row in {1e3 * one:.1f} ms")
 
 
+def calendars(folder: Path) -> None:
+    """Learning the calendar of 1,000 series, open from 10:00 to 16:00 on weekdays, beside reading their CSV file."""
+    hours = pl.datetime_range(pl.datetime(2015, 1, 1), pl.datetime(2022, 1, 1), "1h", eager=True)
+    hours = hours.filter((hours.dt.weekday() < 6) & hours.dt.hour().is_between(10, 16))
+    for steps in (1000, 10_000):
+        owner, stamps = np.arange(1000).repeat(steps), pl.concat([hours[:steps]] * 1000, rechunk=True)
+        pl.DataFrame({"id": owner, "t": stamps, "y": np.sin(owner)}).write_csv(path := folder / "hours.csv")
+        reading = seconds(lambda: list(map((table := files.read(path)).column, table.columns)))
+        learning = seconds(lambda: infer(stamps, owner, None), 3)  # noqa: B023
+        placing = seconds(partial(infer(stamps, owner, None).place, stamps, owner))
+        print(
+            f"{len(owner):,} rows: read {reading:.2f} s, learn {learning:.3f} s, find each row's step {placing:.2f} s"
+        )
+
+
 def quietly(part: Callable[[Path], None]) -> None:
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
         print(f"\n{part.__doc__}", flush=True)
@@ -107,7 +124,7 @@ def quietly(part: Callable[[Path], None]) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (windows, long_series, large_table, throughput)}
+    parts = {part.__name__: part for part in (windows, long_series, large_table, throughput, calendars)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     for name in parser.parse_args().only:

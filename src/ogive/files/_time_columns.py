@@ -38,7 +38,7 @@ def to_times(cells: Cells) -> pl.Series:
 
 
 def without_codes(cells: Cells, times: pl.Series) -> pl.Series:
-    """Less the dates of data.na_values, however either is spelled. A customary one that is not listed is pointed out."""
+    """Less the dates of data.na_values, however either is spelled. A customary code that is not listed is named."""
     if not (times.dtype.is_temporal() and times.count()):
         return times
     for code in cells.context.text_codes:

@@ -115,7 +115,10 @@ def _misfit(frequency: Frequency, rows: _Rows) -> float:
     placed = frequency.place(*rows)
     is_stray = strays(placed, rows.owner)
     steps = _Rows(rows.stamps, rows.owner[~is_stray]).steps(placed.ticks[~is_stray])
-    moved = np.mean(placed.off != 0) / 4 + np.abs(placed.off).clip(0, 0.5).mean()
+    far = np.abs(placed.off)
+    if frequency.tick != "month" and not frequency.slots:  # with the drift that snapping follows
+        far = np.abs(frequency.readings(rows.stamps) - placed.ticks) / frequency.stride
+    moved = np.mean(far > 0) / 4 + far.clip(0, 0.5).mean()
     own_days = 1e-6 * (placed.days is not None and placed.days.any())
     return float(np.sum(steps != frequency.stride) / max(len(steps), 1) + moved + 2 * is_stray.mean() + own_days)
 
