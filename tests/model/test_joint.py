@@ -64,7 +64,7 @@ def test_scores_within_a_point_mass_agree_with_scipy():
 def test_series_meet_the_same_shared_shocks_in_any_chunk():
     nothing, lasting = [0.0] * 24, [1.0] + [0.0] * 23
     drawn = Copula([Dependence(nothing, lasting, {}, 9)], [Spec(horizon=2)], np.ones((1, 1)), {})
-    torch.testing.assert_close(*(drawn.levels(np.array([one]), 50, 3) for one in (0, 7)))
+    torch.testing.assert_close(*(drawn.scores(np.array([one]), 50, 3) for one in (0, 7)))
 
 
 def test_each_row_of_paths_has_its_own_distribution():

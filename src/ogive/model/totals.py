@@ -88,7 +88,10 @@ class Totals:
                 rows = slice(group[0] * self._steps, (group[0] + done.shape[1]) * self._steps)
                 for own, mean, drawn in zip(values, means, done.flatten(1, 2), strict=True):
                     own[:, rows] = np.vstack(
-                        [summary.of(Draws(drawn.sort().values, mean[rows])), drawn[:, :paths].T.numpy()]
+                        [
+                            summary.of(Draws(torch.from_numpy(np.sort(drawn.numpy())), mean[rows])),
+                            drawn[:, :paths].T.numpy(),
+                        ]
                     )
                 show(start + size)
         names = [*summary.names, *path_names(paths)]
@@ -110,8 +113,8 @@ class Totals:
     def _paths(self, chosen: np.ndarray, draws: int, seed: int) -> Tensor:
         """[targets, chosen, steps, draws]"""
         question, found = self._question, []
-        levels = question.copula.levels(chosen, draws, seed)
-        for part, examples, own in zip(question.parts.values(), question.examples, levels, strict=True):
+        scores = question.copula.scores(chosen, draws, seed)
+        for part, examples, own in zip(question.parts.values(), question.examples, scores, strict=True):
             form = part.form(cast(SeriesExamples, examples).only(self._rows(chosen), self._horizon))
-            found.append(form.quantiles(own).view(len(chosen), self._steps, -1, draws).sum(2))
+            found.append(form.drawn(own).view(len(chosen), self._steps, -1, draws).sum(2))
         return torch.stack(found)

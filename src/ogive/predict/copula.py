@@ -1,4 +1,4 @@
-"""Draws the levels of joint futures: for some series at a time, all their steps and all the targets."""
+"""Draws the normal scores of joint futures: for some series at a time, all their steps and all the targets."""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -80,20 +80,19 @@ class Copula:
         mixing = root((self._between / np.maximum(alike, 0.1)).clip(-1, 1))
         return (mixing / np.linalg.norm(mixing, axis=1, keepdims=True)).astype(np.float32)
 
-    def levels(self, series: np.ndarray, draws: int, seed: int) -> Tensor:
+    def scores(self, series: np.ndarray, draws: int, seed: int) -> Tensor:
         """[targets, series * H, draws]. With one seed, the series of any calls meet the same shared shocks."""
-        targets, scores = len(self._specs), np.float32(0)
+        shape = len(self._specs), self.steps, draws
+        scores = torch.zeros(len(series), *shape)
         for number, (kind, roots) in enumerate(self._shocks.items()):
             if kind == 0:
-                random, which = np.random.default_rng([seed, number, int(series[0])]), np.arange(len(series))
-                shocks = random.standard_normal((len(series), targets, self.steps, draws), np.float32)
+                shocks = np.random.default_rng([seed, number, int(series[0])]).standard_normal(scores.shape, np.float32)
             else:
-                levels, which = np.unique(
-                    self._groups[kind][series] if isinstance(kind, str) else 0 * series, False, True
-                )
+                levels, which = np.unique(self._groups[kind][series] if isinstance(kind, str) else [0], False, True)
                 each = (np.random.default_rng([seed, number, level]) for level in levels.tolist())
-                shocks = np.stack([own.standard_normal((targets, self.steps, draws), np.float32) for own in each])
-            if targets > 1:
-                shocks = (self._mixing @ shocks.reshape(len(shocks), targets, -1)).reshape(shocks.shape)
-            scores = scores + (roots @ shocks if self.steps > 1 else shocks * roots)[which]
-        return torch.special.ndtr(torch.from_numpy(scores).transpose(0, 1).double().flatten(1, 2).clamp(-8, 8))
+                shocks = np.stack([own.standard_normal(shape, np.float32) for own in each])
+            if shape[0] > 1:
+                shocks = (self._mixing @ shocks.reshape(len(shocks), shape[0], -1)).reshape(shocks.shape)
+            shocks = roots @ shocks if self.steps > 1 else shocks * roots
+            scores += torch.from_numpy(shocks[which] if isinstance(kind, str) else shocks)
+        return scores.clamp_(-8, 8).transpose(0, 1).flatten(1, 2)

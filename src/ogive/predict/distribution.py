@@ -82,10 +82,10 @@ class Distribution:
         seed = int(np.random.default_rng().integers(2**62)) if seed is None else seed
         drawn, count = np.empty((len(self), n, len(self._forms))), len(self) // copula.steps
         for start in range(0, count, size := copula.at_once(n)):
-            levels = copula.levels(np.arange(start, min(start + size, count)), n, seed)
+            scores = copula.scores(np.arange(start, min(start + size, count)), n, seed)
             rows = slice(start * copula.steps, (start + size) * copula.steps)
             for place, form in enumerate(self._forms.values()):
-                drawn[rows, :, place] = form.of_rows(rows).quantiles(levels[place]).numpy()
+                drawn[rows, :, place] = form.of_rows(rows).drawn(scores[place]).numpy()
         return drawn if len(self._forms) > 1 else drawn[..., 0]
 
 

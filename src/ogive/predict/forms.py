@@ -16,6 +16,7 @@ from ogive.heads import log_mass, tabulated
 from ogive.predict import grid
 
 _ROWS_AT_ONCE = 2048  # of tabulated counts
+_DRAWS_AT_ONCE = 60_000
 _EVEN_LEVELS = (torch.arange(256, dtype=torch.float64) + 0.5) / 256
 
 
@@ -37,6 +38,16 @@ class Form(ABC):
 
     def of_rows(self, rows: slice) -> Self:
         return replace(self, values=self.values[rows])  # type: ignore[type-var]
+
+    def drawn(self, scores: Tensor) -> Tensor:
+        """The quantiles at normal `scores` [n, k], for as many rows at a time as stay in the processor's cache."""
+        values, size = torch.empty(scores.shape, dtype=torch.float64), max(1, _DRAWS_AT_ONCE // scores.shape[1])
+        for rows in (slice(start, start + size) for start in range(0, len(scores), size)):
+            values[rows] = self.of_rows(rows).at_scores(scores[rows])
+        return values
+
+    def at_scores(self, scores: Tensor) -> Tensor:
+        return self.quantiles(torch.special.ndtr(scores.double()))
 
     def crps(self, truth: Tensor) -> Tensor:
         return _crps(self.quantiles(grid.LEVELS), grid.LEVELS, truth)
@@ -80,6 +91,9 @@ class Knots(_Bounded):
     def quantiles(self, levels: Tensor) -> Tensor:
         return self._clamped(self.values if levels is grid.LEVELS else grid.interpolate(self.values, levels))
 
+    def at_scores(self, scores: Tensor) -> Tensor:
+        return self._clamped(grid.at_scores(self.values, scores))
+
     def cdf(self, points: Tensor) -> Tensor:
         return self._within(points, grid.invert(self.values, points))
 
@@ -94,6 +108,9 @@ class Rounded(Knots):
 
     def quantiles(self, levels: Tensor) -> Tensor:
         return super().quantiles(levels).round()
+
+    def at_scores(self, scores: Tensor) -> Tensor:
+        return super().at_scores(scores).round()
 
     def cdf(self, points: Tensor) -> Tensor:
         return super().cdf(points.floor() + 0.5)

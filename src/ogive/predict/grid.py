@@ -3,6 +3,8 @@
 The first and last lines run on for ever, which makes the tails exponential.
 """
 
+import functools
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -13,6 +15,7 @@ _TAIL = [1e-5, 1e-4, 0.001, 0.0025, 0.005, 0.01, 0.015]
 LEVELS = torch.tensor([*_TAIL, *(i / 40 for i in range(1, 40)), *(1 - t for t in _TAIL[::-1])], dtype=torch.float64)
 MEDIAN = len(LEVELS) // 2
 SCORES = torch.special.ndtri(LEVELS).float()  # a standard normal's quantiles
+_FINE = 2**14  # steps to a standard deviation
 _LOGITS = (LEVELS / (1 - LEVELS)).log()
 WIDTHS = torch.cat(
     [LEVELS.new_zeros(1), (LEVELS[1:] + LEVELS[:-1]) / 2, LEVELS.new_ones(1)]
@@ -33,6 +36,19 @@ def interpolate(knots: Tensor, levels: Tensor) -> Tensor:
     low, high = knots.gather(1, left), knots.gather(1, left + 1)
     values = torch.where(high > low, low + way * (high - low), low)
     return torch.where(way <= 1, torch.minimum(values, high), values)  # rounding must not carry it past the next knot
+
+
+def at_scores(knots: Tensor, scores: Tensor) -> Tensor:
+    """As `interpolate`, at normal scores [n, k] within 8 of 0. Their places come from a table, which is far quicker."""
+    places = _places().index_select(0, scores.mul(_FINE).add_(8 * _FINE).int().flatten()).view_as(scores)
+    left = places.long().clamp_(0, len(LEVELS) - 2)
+    return knots.gather(1, left).addcmul_(knots.diff().gather(1, left), places.sub_(left))
+
+
+@functools.cache
+def _places() -> Tensor:
+    levels = torch.special.ndtr((torch.arange(16 * _FINE + 1, dtype=torch.float64) + 0.5) / _FINE - 8)
+    return interpolate(torch.arange(len(LEVELS), dtype=torch.float64).unsqueeze(0), levels)[0].float()
 
 
 def invert(knots: Tensor, values: Tensor) -> Tensor:
