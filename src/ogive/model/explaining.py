@@ -20,7 +20,6 @@ from ogive.model.fitted import Fitted
 from ogive.model.insight import Input, inputs_of
 from ogive.model.question import Question
 from ogive.model.summary import Summary, beside, side_by_side
-from ogive.outcomes import on_host
 from ogive.predict import chunks
 from ogive.system import console
 from ogive.system.torch_private import pytree
@@ -42,8 +41,8 @@ def _parts(fitted: Fitted, examples: Examples, seed: int) -> pl.DataFrame:
     covariates = [column for column in columns if column.column != time]
     calendar = [column for column in columns if column.column == time]
     has_calendar = bool(calendar or (spec.horizon and spec.seasons))
-    source, predict, encoders = source_of(codec, examples.arrays), on_host(fitted.forecaster), codec.encoders()
-    count = len(covariates) + has_calendar
+    source, encoders, count = source_of(codec, examples.arrays), codec.encoders(), len(covariates) + has_calendar
+    predict = fitted.predictor(len(examples.index) * fitted.forecaster.cells_each * USUAL * (count + 1))
     ranks = np.random.default_rng(seed).permuted(np.tile(np.arange(count), (USUAL // 2, 1)), axis=1)
     ranks = np.concatenate([ranks, count - 1 - ranks])  # [stand-ins, inputs] when each takes its own value
 

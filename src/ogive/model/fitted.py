@@ -1,6 +1,6 @@
 """All that training leaves behind, and what it makes of encoded examples."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -20,7 +20,7 @@ from ogive.model.summary import Summary, beside, by_target, stacked
 from ogive.outcomes import Calibrate, Outcome, on_host, outcome_of
 from ogive.plugin import Blueprint
 from ogive.predict import Dependence, Forecaster, Form, grid
-from ogive.scoring import Chunks, Judgement, judge
+from ogive.scoring import Chunks, Judgement, Predictor, judge
 
 BY_ROW = ("truth", "weight", "censored", "exposure", "step", "naive_error")
 
@@ -72,8 +72,17 @@ class Fitted:
     def outcome(self) -> Outcome:
         return outcome_of(self.codec, self.forecaster.networks[0].head)
 
-    def chunks(self, examples: Examples) -> Chunks:
-        return self.outcome.chunks(on_host(self.forecaster), examples, self.forecaster.at_once)
+    @cached_property
+    def _frozen(self) -> Callable[[Any, int], torch.Tensor]:
+        return self.forecaster.frozen()
+
+    def predictor(self, outputs: int) -> Predictor:
+        """For a job of so many. The weights and the calibration must be final."""
+        return on_host(self.forecaster, lambda inputs: self._frozen(inputs, outputs))
+
+    def chunks(self, examples: Examples, outputs: int | None = None) -> Chunks:
+        """`outputs` is the size of a larger job that these are part of."""
+        return self.outcome.chunks(self.predictor(outputs or self._count(examples)), examples, self.forecaster.at_once)
 
     def judge(self, examples: Examples) -> Judgement:
         return judge(self.chunks(examples), examples)
@@ -92,11 +101,11 @@ class Fitted:
         names = pl.DataFrame([column.alias(name) for column, name in zip(groups, levels.columns, strict=False)])
         return beside(names, pl.DataFrame(found, infer_schema_length=None))
 
-    def form(self, examples: Examples) -> Form:
+    def form(self, examples: Examples, outputs: int | None = None) -> Form:
         others = self.outcome.others
         width = others if isinstance(self.forecaster.networks[0].head, Discrete) else len(grid.LEVELS) + others
         values = torch.empty(self._count(examples), width, dtype=torch.float64)
-        for rows, part in self.chunks(examples):
+        for rows, part in self.chunks(examples, outputs):
             values[rows] = part.values
         return self.outcome.form(values)
 

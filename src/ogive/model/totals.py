@@ -115,6 +115,8 @@ class Totals:
         question, found = self._question, []
         scores = question.copula.scores(chosen, draws, seed)
         for part, examples, own in zip(question.parts.values(), question.examples, scores, strict=True):
-            form = part.form(cast(SeriesExamples, examples).only(self._rows(chosen), self._horizon))
+            form = part.form(
+                cast(SeriesExamples, examples).only(self._rows(chosen), self._horizon), len(self.group) * self._horizon
+            )
             found.append(form.drawn(own).view(len(chosen), self._steps, -1, draws).sum(2))
         return torch.stack(found)

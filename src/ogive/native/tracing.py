@@ -123,6 +123,8 @@ class _Tracer(KeyedMode):
         if func.is_view or torch.Tag.inplace_view in func.tags:
             self.describe(args)
             return func(*args, **kwargs)
+        if func is torch.ops.aten.equal.default and all(view.storage in self.fixed for view in self.describe(args)):
+            return func(*args)
         _refuse_data_dependence(func, args)
         return self.record(func, args, kwargs)
 

@@ -1,7 +1,7 @@
 """What every kind of outcome must say, and the work that they share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -194,15 +194,15 @@ def _exposure(batch: Any) -> Any:
     return batch.marks[..., 1:2].double() if len(batch) > 3 else 1.0
 
 
-def on_host(forecaster: Forecaster) -> Callable[[Any], Tensor]:
-    """The forecaster as a function of inputs on the host, wherever its weights are."""
+def on_host(forecaster: Forecaster, forward: Predictor | None = None) -> Predictor:
+    """The forecaster, or a `forward` that stands for it, as a function of inputs on the host, wherever its weights are."""
 
     @torch.no_grad()
     def predict(inputs: Any) -> Tensor:
         if (device := forecaster.levels.device).type != "cpu":
             inputs = pytree.tree_map(lambda tensor: tensor.to(device), inputs)
         with own_random_state(device):  # a head may draw its quantiles
-            predicted = forecaster(inputs).cpu()
+            predicted = (forward or forecaster)(inputs).cpu()
         if predicted.isnan().any():
             raise OgiveError(f"the network {type(forecaster.members[0]).__name__} gave NaN for some of these rows.")
         return predicted

@@ -1,6 +1,7 @@
 """The prediction itself: what the members predict, averaged and calibrated."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from torch import Tensor, nn
@@ -8,6 +9,7 @@ from torch import Tensor, nn
 from ogive.plugin import Module, at_step, prediction
 from ogive.predict import grid, stacking
 from ogive.predict.calibration import Calibration
+from ogive.predict.quick import Quick
 
 _CELLS_AT_ONCE = 65_536
 
@@ -37,10 +39,30 @@ class Forecaster(nn.Module):
 
     def forward(self, inputs: Any) -> Tensor:
         """The calibrated prediction [..., P] on the network's scale."""
-        mixed = self.mixed(self.networks, inputs, self.calibration.shares)
-        if self.prior is not None:
-            mixed = stacking.blended(mixed, prediction(self.prior, inputs, self.levels), self.calibration.prior_share)
-        return self.calibration(mixed)
+        prior = None if self.prior is None else prediction(self.prior, inputs, self.levels)
+        return self._finished(self.mixed(self.networks, inputs, self.calibration.shares), prior)
+
+    def _finished(self, mixed: Tensor, prior: Tensor | None) -> Tensor:
+        return self.calibration(
+            mixed if prior is None else stacking.blended(mixed, prior, self.calibration.prior_share)
+        )
+
+    def frozen(self) -> Callable[[Any, int], Tensor]:
+        """`forward` by the quickest way for a job of so many outputs, for as long as the weights stay as they are."""
+        members, prior = self.quick(self.networks, self.calibration.shares), self.prior and self.quick([self.prior])
+        return lambda inputs, outputs: self._finished(
+            members(inputs, outputs), prior(inputs, outputs) if prior else None
+        )
+
+    def quick(self, members: Sequence[Module], shares: Sequence[float] = ()) -> Quick:
+        """The same for `mixed`."""
+        return Quick(
+            members,
+            _in_turn(shares, len(members)),
+            self.levels,
+            self.trained_for,
+            partial(self.mixed, members, shares=shares),
+        )
 
     def folds(self, held_out: Tensor) -> list[tuple["Forecaster", Tensor]]:
         """From each member's held-out examples [M, V]: those of each fold, with the part that has not seen them."""
@@ -57,9 +79,13 @@ class Forecaster(nn.Module):
 
     def mixed(self, members: Sequence[Module], inputs: Any, shares: Sequence[float] = ()) -> Tensor:
         """The members' average. Members take the `shares` in turn."""
-        weights = [shares[position % len(shares)] if shares else 1.0 for position in range(len(members))]
+        weights = _in_turn(shares, len(members))
         with at_step(*self.trained_for):
             total = prediction(members[0], inputs, self.levels) * (weights[0] / sum(weights))
             for member, weight in zip(members[1:], weights[1:], strict=True):
                 total = total.add(prediction(member, inputs, self.levels), alpha=weight / sum(weights))
         return total
+
+
+def _in_turn(shares: Sequence[float], count: int) -> list[float]:
+    return [shares[position % len(shares)] if shares else 1.0 for position in range(count)]

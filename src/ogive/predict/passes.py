@@ -41,13 +41,14 @@ def sample_of(forecaster: Forecaster, source: Source, folds: Sequence[Fold]) -> 
     """Each fold's examples as its members predict them, before calibration."""
     parts, steps = [], forecaster.spec.horizon or 1
     for members, index in folds:
+        mixed = forecaster.quick(members)
         for part in index.split(min(source.chunk, forecaster.at_once)):
             batch = gather_to(source, part, forecaster.levels.device)
             limits = (bound.expand_as(batch.target) for bound in bounds(members[0], batch.inputs))
             rest = [field.reshape(-1, steps).cpu() for field in (batch.target, batch.weight, *limits)]
             rest += [marks.reshape(-1, steps, 3).cpu() for marks in list(batch)[3:]]
             with own_random_state(forecaster.levels.device):
-                predicted = in_order(forecaster.mixed(members, batch.inputs))
+                predicted = in_order(mixed(batch.inputs, len(index) * forecaster.cells_each))
             parts.append((predicted.reshape(-1, steps, predicted.shape[-1]).cpu(), *rest))
     return Sample(*map(torch.cat, zip(*parts, strict=True)))
 
