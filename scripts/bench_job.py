@@ -42,14 +42,19 @@ def measured(folder: Path, options: argparse.Namespace) -> dict[str, float]:
             rows = bench_accuracy.forecast(model, train, test, task["data"])
         else:
             rows = test.select(task["data"]["target"]).hstack(model.predict(test, bench_accuracy.LEVELS)).drop_nulls()
-        score = bench_accuracy.measure(rows[task["data"]["target"]].to_numpy(), rows[bench_accuracy.NAMES].to_numpy())[0]
+        score = bench_accuracy.measure(rows[task["data"]["target"]].to_numpy(), rows[bench_accuracy.NAMES].to_numpy())[
+            0
+        ]
         found[-1]["score"] = score / min(peer["score"] for peer in task["peers"].values())
     if options.what == "fit":
         return {name: statistics.geometric_mean(each[name] for each in found) for name in found[0]}
     with tempfile.TemporaryDirectory() as saved:
         model.save(saved)
         model, times = ogive.load(saved), {}
-    for name, rows, repeats in (("200,000 rows, s", test[np.arange(200_000) % test.height], 3), ("one row, ms", test[:1], 201)):
+    for name, rows, repeats in (
+        ("200,000 rows, s", test[np.arange(200_000) % test.height], 3),
+        ("one row, ms", test[:1], 201),
+    ):
         taken = []
         for _ in range(repeats):
             start = time.process_time()
@@ -73,13 +78,19 @@ def plot(results: dict[Path, list[dict[str, float]]], path: Path) -> None:
     peers = [json.loads((folder / "task.json").read_bytes())["peers"] for folder in results]
     points: dict[str, list[Any]] = {"Ogive": [(now["fit, CPU s"], now["score"]) for _, now in results.values()]}
     for name in sorted(set.intersection(*map(set, peers))):
-        points[name] = [(own[name]["cpu_seconds"], own[name]["score"] / min(x["score"] for x in own.values())) for own in peers]
+        points[name] = [
+            (own[name]["cpu_seconds"], own[name]["score"] / min(x["score"] for x in own.values())) for own in peers
+        ]
     axes = (figure := Figure((6.4, 3.8), layout="constrained")).subplots()
     for name, each in points.items():
-        at = tuple(statistics.geometric_mean(max(value, 1e-3) for value in values) for values in zip(*each, strict=True))
+        at = tuple(
+            statistics.geometric_mean(max(value, 1e-3) for value in values) for values in zip(*each, strict=True)
+        )
         axes.scatter(*at, color="#1f6fb2" if name == "Ogive" else "#8a9199")
         axes.annotate(name, at, (5, 4), textcoords="offset points")
-    axes.set(xscale="log", xlabel="CPU seconds to fit", ylabel="pinball loss over the best peer's", xmargin=0.15, ymargin=0.1)
+    axes.set(
+        xscale="log", xlabel="CPU seconds to fit", ylabel="pinball loss over the best peer's", xmargin=0.15, ymargin=0.1
+    )
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(path, dpi=110)
 
@@ -100,14 +111,24 @@ def main() -> None:
         return
     kind, results = "series" if options.model in ("dense", "lstm", "gru", "tcn") else "table", {}
     with tempfile.TemporaryDirectory() as earlier:
-        archive = subprocess.run(["git", "archive", options.against], cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout
+        archive = subprocess.run(
+            ["git", "archive", options.against], cwd=ROOT, check=True, stdout=subprocess.PIPE
+        ).stdout
         tarfile.TarFile(fileobj=io.BytesIO(archive)).extractall(earlier, filter="data")
         for path in sorted(options.tasks.glob("*/task.json")):
-            if json.loads(path.read_bytes())["kind"] == kind and path.parent.name in (options.only or [path.parent.name]):
+            if json.loads(path.read_bytes())["kind"] == kind and path.parent.name in (
+                options.only or [path.parent.name]
+            ):
                 then, now = results[path.parent] = [in_child(tree, path.parent) for tree in (Path(earlier), ROOT)]
-                print(f"{path.parent.name}: " + "; ".join(f"{name} {then[name]:.4g} to {now[name]:.4g}" for name in now), flush=True)
+                print(
+                    f"{path.parent.name}: " + "; ".join(f"{name} {then[name]:.4g} to {now[name]:.4g}" for name in now),
+                    flush=True,
+                )
     for name in now:
-        print(f"{name}: {statistics.geometric_mean(now[name] / then[name] for then, now in results.values()):.3f} of before")
+        print(
+            f"{name}: {statistics.geometric_mean(now[name] / then[name] for then, now in results.values()):.3f} of "
+            "before"
+        )
     if options.plot:
         plot(results, options.plot)
 

@@ -1,6 +1,6 @@
 """Times training steps beside a hand-written loop and other frameworks, and whole commands. See docs/speed.md.
 
-python scripts/bench_speed.py [--only presets scaling commands] [--device cuda] [--plot docs/images/speed.png]
+python scripts/bench_speed.py [--only presets scaling commands ranks] [--device cuda] [--plot docs/images/speed.png]
 """
 
 import argparse
@@ -15,12 +15,13 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import torch
-from speed import loops, ours, peers
+from speed import in_jax, loops, ours, peers
 from speed.loops import Stepper
 
-BARE = "bare loop"
+BARE, JAX = "bare loop", "JAX with optax"
 CONTENDERS: dict[str, Callable[[str, str], Stepper | None]] = {
     "Ogive": ours.preset,
+    JAX: in_jax.scanned,
     BARE: loops.bare_loop,
     "bare loop, torch.compile": loops.compiled_loop,
     "Lightning, DataLoader": loops.lightning_loader,
@@ -42,17 +43,16 @@ def race(steppers: dict[str, Stepper], seconds: float, rounds: int = 3) -> dict[
     """Microseconds a step: the median of rounds in which the contenders take turns, after warming up."""
     steps = {}
     for name, run in steppers.items():
-        run(20)
-        steps[name] = max(200, int(seconds / run(200)))
+        steps[name] = max(30, int(seconds / run(max(30, min(int(0.2 * seconds / run(30)), 2000)))))
     times = [{name: run(steps[name]) for name, run in steppers.items()} for _ in range(rounds)]
     return {name: 1e6 * statistics.median(found[name] for found in times) for name in steppers}
 
 
-def entrants(preset: str, device: str) -> dict[str, Stepper]:
+def entrants(preset: str, device: str, names: list[str]) -> dict[str, Stepper]:
     found = {}
-    for name, make in CONTENDERS.items():
+    for name in dict.fromkeys(["Ogive", *(name for name in names if name == JAX or preset not in loops.WIDER), BARE]):
         try:
-            if run := make(preset, device):
+            if run := CONTENDERS[name](preset, device):
                 run(2)
                 found[name] = run
         except Exception as error:
@@ -63,15 +63,21 @@ def entrants(preset: str, device: str) -> dict[str, Stepper]:
 
 
 def presets(options: argparse.Namespace) -> None:
-    results = {preset: race(entrants(preset, options.device), options.seconds) for preset in loops.WORKLOADS}
+    results = {
+        preset: race(entrants(preset, options.device, options.peers), options.seconds) for preset in options.workloads
+    }
     print(f"\n| µs a step (speed beside the bare loop) | {' | '.join(f'`{preset}`' for preset in results)} |")
     print("|---|" + "--:|" * len(results))
     for name in CONTENDERS:
         cells = [f"{t[name]:,.1f} ({t[BARE] / t[name]:.2f}x)" if name in t else "" for t in results.values()]
         if any(cells):
             print(f"| {name} | {' | '.join(cells)} |")
+    if all(JAX in times for times in results.values()):
+        print(
+            "| Ogive's speed over JAX's | " + " | ".join(f"{t[JAX] / t['Ogive']:.2f}" for t in results.values()) + " |"
+        )
     if options.plot:
-        plot(results, options.plot)
+        plot({name: times for name, times in results.items() if name not in loops.WIDER}, options.plot)
 
 
 def plot(results: dict[str, dict[str, float]], path: Path) -> None:
@@ -116,11 +122,27 @@ def commands(options: argparse.Namespace) -> None:
         print(f"| `{' '.join(arguments)}` | {cells} |", flush=True)
 
 
+def ranks(options: argparse.Namespace) -> None:
+    """The same run in one process and in two, each with one thread."""
+    arguments = ["model=bernstein", f"trainer.accelerator={options.device}"]
+    print("\n| `ogive train model=bernstein` | training, s | whole command, s | test CRPS |\n|---|--:|--:|--:|")
+    with tempfile.TemporaryDirectory() as cache:
+        ours.command([*arguments, "optim.steps=100"], cache)
+        for more in ([], ["strategy=members", "trainer.devices=2"]):
+            found = ours.command([*arguments, *more], cache, threads=1)
+            print(
+                f"| `{' '.join(more) or 'strategy=single'}` | {found['train/seconds']:.1f} | {found['seconds']:.1f} | "
+                f"{found['test/crps']:.6f} |"
+            )
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (presets, scaling, commands)}
+    parts = {part.__name__: part for part in (presets, scaling, commands, ranks)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--device", choices=["cpu", "cuda", "mps"], default="cpu")
+    parser.add_argument("--workloads", nargs="+", choices=loops.WORKLOADS, default=list(loops.WORKLOADS))
+    parser.add_argument("--peers", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
     parser.add_argument("--seconds", type=float, default=1.5, help="the length of one timing")
     parser.add_argument("--plot", type=Path, help="draw the presets' table in this file")
     options = parser.parse_args()

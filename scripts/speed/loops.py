@@ -2,8 +2,9 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
-from itertools import islice
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import islice, pairwise
 from typing import Any
 
 import lightning
@@ -45,11 +46,13 @@ class BernsteinSmall(Workload):
     levels: Tensor
     basis: Tensor
 
-    def __init__(self) -> None:
+    def __init__(self, hidden: Sequence[int] = (32, 16), batch_size: int = 100) -> None:
         super().__init__()
+        self.batch_size = batch_size
         numbers = _standard(examples.load("bernstein_small")[0].to_numpy())
         self.tensors = [numbers[:, :-1].contiguous(), numbers[:, -1]]
-        self.net = nn.Sequential(nn.Linear(50, 32), nn.ReLU(), nn.Linear(32, 16), nn.ReLU(), nn.Linear(16, 9))
+        layers = [layer for pair in pairwise([50, *hidden]) for layer in (nn.Linear(*pair), nn.ReLU())]
+        self.net = nn.Sequential(*layers, nn.Linear(hidden[-1], 9))
         t = torch.arange(1, 11) / 11
         terms = torch.stack([math.comb(8, j) * t**j * (1 - t) ** (8 - j) for j in range(9)])
         self.register_buffer("levels", t)
@@ -74,7 +77,13 @@ class LSTMSmall(Workload):
         return functional.mse_loss(self.layer(self.lstm(x.unsqueeze(-1))[0])[..., 0], y)
 
 
-WORKLOADS = {"embed_linear": EmbedLinear, "bernstein_small": BernsteinSmall, "lstm_small": LSTMSmall}
+WIDER = {f"3 x {width}": ([width] * 3, batch) for width, batch in ((96, 128), (256, 256), (512, 1024))}
+WORKLOADS: dict[str, Callable[[], Workload]] = {
+    "embed_linear": EmbedLinear,
+    "bernstein_small": BernsteinSmall,
+    "lstm_small": LSTMSmall,
+}
+WORKLOADS |= {name: partial(BernsteinSmall, *shape) for name, shape in WIDER.items()}
 
 
 def now(device: str) -> float:

@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 import ogive
-from speed.loops import Stepper
+from speed.loops import WIDER, Stepper
 
 
 def fitting(*overrides: str, device: str, data: object = None, **keys: object) -> Stepper:
@@ -25,12 +25,18 @@ def fitting(*overrides: str, device: str, data: object = None, **keys: object) -
 
 
 def preset(name: str, device: str) -> Stepper:
+    if name in WIDER:
+        hidden, batch = WIDER[name]
+        return fitting(
+            "experiment=bernstein_small", f"model.hidden={hidden}", f"data.batch_size={batch}", device=device
+        )
     return fitting(f"experiment={name}", device=device)
 
 
-def command(arguments: list[str], cache: str) -> dict[str, float]:
-    """`ogive train` in a new process on every core: its metrics, and `seconds` from start to exit."""
+def command(arguments: list[str], cache: str, threads: int | None = None) -> dict[str, float]:
+    """`ogive train` in a new process on every core, or on so many `threads`: its metrics, and `seconds` from start to exit."""
     environment = {name: value for name, value in os.environ.items() if not name.endswith("_THREADS")}
+    environment |= {"OMP_NUM_THREADS": str(threads)} if threads else {}
     with tempfile.TemporaryDirectory() as out:
         start = time.perf_counter()
         line = [sys.executable, "-m", "ogive", "train", *arguments, f"out={out}"]

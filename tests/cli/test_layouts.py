@@ -111,7 +111,11 @@ def test_holidays_are_known_ahead_with_no_rows(tmp_path):
     days = pd.date_range("2019-01-01", "2023-06-30")
     is_off = np.array([day in holidays.US(years=day.year) for day in days.date])
     rows = pl.DataFrame({"t": days, "y": 100 - 40 * is_off + np.random.default_rng(0).normal(size=len(days))})
-    ogive.fit(rows, "prior", target="y", time="t", horizon=7, holidays="US", test=0).save(tmp_path / "model")
+    both = pl.concat([rows.with_columns(id=name) for name in (1, 2)])
+    rows = rows.with_columns(id=1)
+    ogive.fit(both, "prior", target="y", time="t", series="id", horizon=7, holidays="US", test=0).save(
+        tmp_path / "model"
+    )
     model = ogive.load(tmp_path / "model")
     np.testing.assert_allclose(model.predict(rows)["mean"], [100, 100, 100, 60, 100, 100, 100], atol=8)
     assert model.explain(rows)["holidays"].arg_min() == 3
@@ -161,3 +165,12 @@ def test_a_code_for_no_date_is_pointed_out_and_can_be_listed(code):
         with pytest.warns(ogive.OgiveWarning, match=r"na_values=\[9999-12-31\]"):
             files.read(frame).column("due")
         assert files.read(frame, files.ReadOptions(na_values=[code])).column("due").null_count() == 1
+
+
+def test_of_several_runs_of_columns_the_target_is_forecast_and_a_total_is_left_out():
+    rows = items().with_columns(**{f"price_{n + 1}": 1000 + n for n in range(60)}, Total=7.5)
+    with pytest.raises(ogive.OgiveError, match="several runs of columns"):
+        ogive.fit(rows, "prior", layout="rows", series="item")
+    with pytest.warns(ogive.OgiveWarning, match="price_1.* are left out"):
+        model = ogive.fit(rows.rename({"d_60": "d_60 (p)"}), "prior", layout="rows", series="item", target="d")
+    assert model.predict(rows).select("time", pl.col("mean") < 30).rows() == [(61, True)] * 2

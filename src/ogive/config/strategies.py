@@ -5,6 +5,7 @@ from typing import Any
 
 import hydra.utils
 import torch
+from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins.environments import LightningEnvironment, TorchElasticEnvironment
 from lightning.pytorch.strategies import ParallelStrategy
 
@@ -24,16 +25,16 @@ def is_distributed(section: Config) -> bool:
             return issubclass(hydra.utils.get_class(section["_target_"]), ParallelStrategy)
         except (ImportError, ValueError) as error:
             raise OgiveError(f"cannot import the strategy {section['_target_']}.") from error
-    if (name := section.get("name", "single")) not in ("single", "ddp"):
-        raise OgiveError(f'strategy.name must be single or ddp, not "{name}".')
-    return name == "ddp"
+    if (name := section.get("name", "single")) not in ("single", "ddp", "members"):
+        raise OgiveError(f'strategy.name must be single, ddp or members, not "{name}".')
+    return name != "single"
 
 
 def refuse_several_devices(trainer: Config) -> None:
     for key in ("devices", "num_nodes"):
         value = trainer.get(key)
         if value not in (None, 1, "auto") and not (isinstance(value, list) and len(value) == 1):
-            raise OgiveError(f"trainer.{key}={value} needs strategy=ddp.")
+            raise OgiveError(f"trainer.{key}={value} needs strategy=ddp or strategy=members.")
 
 
 def processes(settings: Settings) -> int:
@@ -77,6 +78,17 @@ def arguments(section: Config, trainer: Config, build: Callable[[Config, str], A
             f"{nodes} x {place.local_world_size} processes were started, which trainer.num_nodes and trainer.devices "
             "contradict. Leave them out."
         )
+    if section.get("name") == "members":  # to Lightning, each rank is a run on one device
+        if keys:
+            raise OgiveError(f"strategy.{min(keys)} needs strategy=ddp.")
+        has_cuda = torch.cuda.is_available() and trainer.get("accelerator") != "cpu"
+        own = (
+            [(devices if isinstance(devices, list) else range(place.local_world_size))[place.local_rank]]
+            if has_cuda
+            else 1
+        )
+        callbacks = [each for each in trainer["callbacks"] if not (place.rank and isinstance(each, Checkpoint))]
+        return {"plugins": [*plugins, LightningEnvironment()], "devices": own, "num_nodes": 1, "callbacks": callbacks}
     return {
         "strategy": build(keys if "_target_" in keys else _DDP | keys, "strategy"),
         "plugins": [*plugins, TorchElasticEnvironment()],

@@ -128,6 +128,10 @@ class PreparedSeries(Prepared):
         rows = np.flatnonzero(known[panel.positions])
         rows, known = rows[np.argsort(panel.positions[rows], kind="stable")], known & history.observed
         values = history.values[known]
+        if not len(values):
+            raise OgiveError(
+                f'{table.name} leaves no value of "{target}" before the test. Add history, or set data.test=0.'
+            )
         if values.min() == values.max() and len(values) > 1:
             console.warn(f'the target "{target}" is constant: every training step holds {values[0]:g}.')
         span = max(min(lookback, seasons.scaling_span(cycles, ahead)), 2)  # one value has no spread
@@ -230,6 +234,9 @@ class PreparedSeries(Prepared):
         if len(missing):
             may_be_zeros = codec.time and not panel.has_row[missing].all() and np.nanmin(history.recorded) > 0
             fix = " If an absent row means zero, as on a day with no sale, add data.fill=0." * bool(may_be_zeros)
+            if codec.time and len(missing) > 0.05 * panel.size and not panel.has_row[missing].all():
+                closed = ' If such steps are closed, name the open ones, as in data.frequency="1d Mon-Sat".'
+                fix += closed if panel.time_type.is_temporal() else " If the times are dates, add data.date_format."
             console.warn(
                 f'{len(missing):,} of {int((end - first).sum()):,} steps have no value of "{codec.target}" and are '
                 f"masked; the first gap is in {panel.place(missing[0])}.{fix}"

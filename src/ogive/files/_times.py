@@ -99,6 +99,8 @@ def read_format(cells: pl.Series, form: str) -> pl.Series:
         times = (((days - 25_569) * 86_400).round().cast(pl.Int64) * 10**6).cast(pl.Datetime("us"))
         return times.dt.date() if (days == days.floor()).all() else times
     form = form.replace(".%f", "%.f")
+    if re.fullmatch(r"%y%m(%d)?", form):  # as a number, the year 05 has lost its zero
+        cells = cells.str.zfill(len(form))
     if "%q" in form:
         return _quarters(cells, form)
     if re.search("%[VUW]", form) and not re.search("%[uwaA]", form):  # a week is read as its first day

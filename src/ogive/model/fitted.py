@@ -62,9 +62,10 @@ class Fitted:
             )
         return self
 
-    def calibrate(self, data: Prepared, sampler: Sampler, how: Calibrate) -> Judgement | None:
+    def calibrate(self, data: Prepared, sampler: Sampler, how: Calibrate, drops: bool = False) -> Judgement | None:
         """Learn the calibration, and then how its errors go together. Returns how held-out examples score."""
-        judged = self.outcome.calibrate(self.forecaster, data, sampler, how)
+        judged = self.outcome.calibrate(self.forecaster, data, sampler, how, drops=drops)
+        self.blueprint = replace(self.blueprint, members=len(self.forecaster.networks))
         self.dependence = dependence_of(self.outcome, self.forecaster, data, sampler)
         return judged
 

@@ -37,6 +37,7 @@ class Description(Blueprint):
     levels: list[float]
     calibration: Calibration
     trained_for: tuple[int, int] = (0, 0)  # steps and epochs, which a plugin may read
+    variants: Count | None = None  # that are left, if the others had no weight
     dependence: Dependence | None = None
     siblings: Sequence[dict[str, Any]] = ()  # the description of each further target
     between: Sequence[Sequence[Annotated[float, Interval(ge=-1, le=1)]]] = ((1.0,),)

@@ -53,6 +53,7 @@ def _described(fitted: Fitted, digest: str) -> dict[str, Any]:
         levels=grid.LEVELS.tolist(),
         calibration=fitted.forecaster.calibration,
         trained_for=fitted.forecaster.trained_for,
+        variants=fitted.forecaster.variants,
         dependence=fitted.dependence,
         siblings=[_described(part, digest) for part in fitted.siblings],
         between=fitted.between,
@@ -187,7 +188,7 @@ def _part(saved: Description, state: dict[str, torch.Tensor], name: str) -> Fitt
         with Allowance(state, saved.members):
             prior = blueprint.priors().build(codec.spec)[0] if saved.calibration.prior_share else None
             forecaster = Forecaster(blueprint.build(codec.spec), saved.calibration, prior)
-        forecaster.trained_for = saved.trained_for
+        forecaster.trained_for, forecaster.variants = saved.trained_for, saved.variants or forecaster.variants
         with torch.no_grad(), torch.random.fork_rng(devices=[]):  # some arguments fail only when the network runs
             forecaster.mixed(forecaster.networks[:1], blank_inputs(codec.spec, 2))
     except Exception as error:

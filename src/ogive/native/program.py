@@ -2,6 +2,7 @@
 
 import ctypes
 import threading
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import torch
@@ -58,18 +59,21 @@ class Program:
         self._expected = {key: (view.dtype, view.shape) for key, view in trace.arguments.items()}
         self._any_rows = {name for group, name in trace.arguments if group == "shared"} - memory.fixed_rows
         self._run, self._gemm = library.ogive_run, ctypes.cast(gemm.ogive_gemm, ctypes.c_void_p)
-        self._run.argtypes = [ctypes.c_void_p, *[ctypes.c_int64] * 4, ctypes.c_void_p, ctypes.c_void_p, _CallTorch]
+        self._run.argtypes = [ctypes.c_void_p, *[ctypes.c_int64] * 3, *[ctypes.c_void_p] * 4, _CallTorch]
         self._callback = _CallTorch(self._call_torch)
         self._arenas: list[Tensor] = []
         self._pool: ThreadPoolExecutor | None = None
         self._errors: list[BaseException] = []
 
-    def run(self, own: Tensors, shared: Tensors, each: Tensors, threads: int = 1) -> None:
-        """Take every step of `each` for every member. The result does not depend on `threads`."""
+    def run(
+        self, own: Tensors, shared: Tensors, each: Tensors, threads: int = 1, only: Sequence[int] | None = None
+    ) -> None:
+        """Take every step of `each` for every member, or `only` for those. The result does not depend on `threads`."""
         members = len(next(iter(own.values())))
         steps = len(next(iter(each.values()))) if each else 1
         table, _keep_alive = self._table({"own": own, "shared": shared, "each": each}, steps, members)
-        threads = max(1, min(threads, members))
+        only = range(members) if only is None else [range(members)[member] for member in only]
+        chosen, threads = (ctypes.c_int64 * len(only))(*only), max(1, min(threads, len(only)))
         if len(self._arenas) < threads:
             self._arenas = [torch.zeros(self._arena_bytes, dtype=torch.uint8) for _ in range(threads)]
             self._pool = ThreadPoolExecutor(threads - 1, "ogive-step") if threads > 1 else None
@@ -78,7 +82,15 @@ class Program:
         def work(thread: int) -> int:
             count, arena = len(self._arguments), self._arenas[thread].data_ptr()
             return self._run(
-                table, count, steps, members, ctypes.addressof(next_member), arena, self._gemm, self._callback
+                table,
+                count,
+                steps,
+                len(chosen),
+                chosen,
+                ctypes.addressof(next_member),
+                arena,
+                self._gemm,
+                self._callback,
             )
 
         others = [self._pool.submit(work, thread) for thread in range(1, threads)] if self._pool else []

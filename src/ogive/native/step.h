@@ -32,11 +32,12 @@ static __attribute__((noinline)) void cumulative_sum(const T* __restrict values,
 }
 
 // Every thread calls this with its own arena. Each takes the next member and runs all of that member's steps.
-extern "C" int ogive_run(const Argument* table, int64_t count, int64_t steps, int64_t members, int64_t* next_member,
-                         char* arena, Gemm gemm, CallTorch call_torch) {
+extern "C" int ogive_run(const Argument* table, int64_t count, int64_t steps, int64_t members, const int64_t* chosen,
+                         int64_t* next_member, char* arena, Gemm gemm, CallTorch call_torch) {
   [[maybe_unused]] FlushDenormals flush;
   char** arguments = (char**)__builtin_alloca((count + 1) * sizeof(char*));
-  for (int64_t member; (member = __atomic_fetch_add(next_member, 1, __ATOMIC_RELAXED)) < members;) {
+  for (int64_t place; (place = __atomic_fetch_add(next_member, 1, __ATOMIC_RELAXED)) < members;) {
+    const int64_t member = chosen[place];
     for (int64_t number = 0; number < steps; ++number) {
       for (int64_t i = 0; i < count; ++i)
         arguments[i] = table[i].first + number * table[i].step_stride + member * table[i].member_stride;

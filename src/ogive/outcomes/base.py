@@ -135,9 +135,18 @@ class Outcome(ABC):
         return truth, batch.weight.double(), censored
 
     def calibrate(
-        self, forecaster: Forecaster, data: Prepared, sampler: Sampler, how: Calibrate, cells: int = _MOST_CELLS
+        self,
+        forecaster: Forecaster,
+        data: Prepared,
+        sampler: Sampler,
+        how: Calibrate,
+        cells: int = _MOST_CELLS,
+        drops: bool = False,
     ) -> Judgement | None:
-        """Weight the variants and fit the calibration, on out-of-fold predictions. Returns how those then score."""
+        """Weight the variants and fit the calibration, on out-of-fold predictions. Returns how those then score.
+
+        With `drops`, a variant that earns no weight leaves the forecaster.
+        """
         members, source, most = forecaster.networks, data.source, max(1, cells // forecaster.cells_each)
         if not sampler.held_out.numel():  # no calibration, though a point model still needs its residuals
             seen = sampler.first_examples(max(1, most // sampler.batch_size))
@@ -149,14 +158,14 @@ class Outcome(ABC):
             forecaster.calibration = replace(forecaster.calibration, prior_share=0.5 * (forecaster.prior is not None))
             return None
 
-        variants = members[0].variants if len(members) >= members[0].variants else 1
+        variants = forecaster.variants
         folds = [fold for fold in forecaster.folds(sampler.held_out.cpu()) if len(fold[0].networks) >= variants]
         folds = [(part, index[:: -(-len(index) * len(folds) // most)]) for part, index in folds]
         samples = [
             sample_of(forecaster, source, [(part.networks[variant::variants], index) for part, index in folds])
             for variant in range(variants)
         ]
-        shares = stacking.shares(*self.contest(samples)) if variants > 1 else [1.0]
+        shares = stacking.shares(*self.contest(samples), drops) if variants > 1 else [1.0]
         mixed = torch.tensordot(torch.tensor(shares), torch.stack([sample.knots for sample in samples]), 1)
         index = torch.cat([index for _, index in folds])
         evidence = len(index.unique()) * data.independent / max(data.codec.spec.examples, data.independent)
@@ -168,7 +177,8 @@ class Outcome(ABC):
             mixed = stacking.blended(mixed, prior.knots, prior_share)
         pretrained = 1.0 if any(isinstance(layer, Prior) for layer in members[0].modules()) else prior_share
         calibration = self.calibration(samples[0]._replace(knots=mixed), how, evidence, pretrained)
-        forecaster.calibration = replace(calibration, shares=shares, prior_share=prior_share)
+        forecaster.drop([variant for variant, share in enumerate(shares) if not share])
+        forecaster.calibration = replace(calibration, shares=list(filter(None, shares)), prior_share=prior_share)
 
         predicted = forecaster.calibration(mixed).reshape(
             len(index), *[-1] * bool(forecaster.spec.lookback), mixed.shape[-1]
@@ -195,7 +205,7 @@ def _exposure(batch: Any) -> Any:
 
 
 def on_host(forecaster: Forecaster, forward: Predictor | None = None) -> Predictor:
-    """The forecaster, or a `forward` that stands for it, as a function of inputs on the host, wherever its weights are."""
+    """The forecaster, or a `forward` in its place, as a function of inputs on the host, wherever its weights are."""
 
     @torch.no_grad()
     def predict(inputs: Any) -> Tensor:

@@ -32,6 +32,8 @@ class Forecaster(nn.Module):
         self.calibration = calibration or Calibration.none()
         self.register_buffer("levels", grid.LEVELS.float(), persistent=False)
         self.networks, self.spec = list(members), members[0].spec  # `members`, with their type
+        self.variants = members[0].variants if len(members) >= members[0].variants else 1  # that they take in turn
+        self.places = list(range(len(members)))  # that they had in training
         self.cells_each = self.spec.horizon or self.spec.lookback or 1  # the outputs of one example
         self.at_once = max(1, _CELLS_AT_ONCE // self.cells_each)  # examples
         self.trained_for = 0, 0  # the `global_step` and `current_epoch` that members see
@@ -64,9 +66,20 @@ class Forecaster(nn.Module):
             partial(self.mixed, members, shares=shares),
         )
 
+    def drop(self, variants: Sequence[int]) -> None:
+        """Leave out their members."""
+        places = [at for at in range(len(self.networks)) if at % self.variants not in variants]
+        self.networks, self.variants = [self.networks[at] for at in places], self.variants - len(variants)
+        self.members, self.fold_priors = (
+            nn.ModuleList(self.networks),
+            [self.fold_priors[at] for at in places if self.fold_priors],
+        )
+        self.places = [self.places[at] for at in places]
+
     def folds(self, held_out: Tensor) -> list[tuple["Forecaster", Tensor]]:
         """From each member's held-out examples [M, V]: those of each fold, with the part that has not seen them."""
         places: dict[int, list[int]] = {}
+        held_out = held_out[self.places]
         for position, index in enumerate(held_out):
             places.setdefault(next(at for at in (*places, position) if held_out[at].equal(index)), []).append(position)
         found = []

@@ -16,16 +16,17 @@ _USUAL_PRIOR, _PULL, _THIN = 0.7, 0.15, 100  # see `prior_share`
 Contest = tuple[Sequence[Tensor], Callable[[Tensor], Tensor]]  # predictions of the same examples, and a mix's loss
 
 
-def shares(predictions: Sequence[Tensor], loss: Callable[[Tensor], Tensor]) -> list[float]:
+def shares(predictions: Sequence[Tensor], loss: Callable[[Tensor], Tensor], drops: bool = False) -> list[float]:
     """Each variant's share, from their predictions of the same examples.
 
     Greedy selection with replacement (Caruana and others 2004), starting from half a pick for each variant,
-    so that a lucky one cannot take everything on thin evidence.
+    so that a lucky one cannot take everything on thin evidence. With `drops`, one that is never picked gets nothing.
     """
     stacked, counts = torch.stack(list(predictions)), torch.full((len(predictions),), 0.5)
     for _ in range(_PICKS if len(counts) > 1 else 0):
         choices = counts + torch.eye(len(counts))
         counts = min(choices, key=lambda picks: float(loss(torch.tensordot(picks / picks.sum(), stacked, 1))))
+    counts *= (counts >= 1) | (not drops)
     return (counts / counts.sum()).tolist()
 
 

@@ -42,7 +42,8 @@ def gather(model: Fitted, data: Prepared, sampler: Sampler, training: Training, 
     codec, spec = model.codec, model.codec.spec
     judged_on: Literal["test", "validation", "training"]
     judged_on = "test" if data.test is not None else "validation" if sampler.held_out.numel() else "training"
-    with using_weights(model.forecaster.networks, training.before_refit if judged_on == "validation" else None):
+    earlier = training.before_refit and [training.before_refit[at] for at in model.forecaster.places]
+    with using_weights(model.forecaster.networks, earlier if judged_on == "validation" else None):
         trials = _trials(model, data, sampler)
         values = torch.cat([trial.values(part) for trial in trials for part in trial.parts()])
         importance, on_importance = _importance(trials)

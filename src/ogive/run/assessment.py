@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ogive.data import Prepared
-from ogive.encoding import SeriesCodec, described
+from ogive.encoding import SeriesCodec
 from ogive.model import Fitted
 from ogive.scoring import Judgement, judge, own_scores, trust, uncensored_weights
 from ogive.system import console
@@ -50,7 +50,7 @@ def assess(model: Fitted, data: Prepared, held_out: Judgement | None) -> dict[st
     return (
         metrics
         | {"outcome": spec.outcome}
-        | ({"calendar": described(codec.frequency)} if isinstance(codec, SeriesCodec) and codec.time else {})
+        | ({"calendar": codec.calendar} if isinstance(codec, SeriesCodec) and codec.time else {})
         | ({"outcome/yes": (codec.transform.labels or "01")[1]} if spec.outcome == "binary" else {})
     )
 

@@ -42,8 +42,12 @@ def _run(job: Job, fold: tuple[int, int] | None, tracking: Tracking) -> Fitted |
         for layer in learning:  # as they were built
             layer.training = True
         size = data.sampler(1).batch_size * count if (count := settings.accumulate_grad_batches) > 1 else None
-        sampler = data.sampler(len(members), members[0].variants, size)
-        settings = replace(settings, score=partial(_held_out_crps, model, data, sampler))
+        variants = variants_of(model, start)
+        sampler = data.sampler(len(members), variants, size)
+        is_shared = (config.get("strategy") or {}).get("name") == "members"
+        settings = replace(
+            settings, score=partial(_held_out_crps, model, data, sampler), variants=variants, shared=is_shared
+        )
         if start:
             weights = start.forecaster.members.state_dict()
             store.load_weights(model.forecaster.members, weights, "init needs the saved model's own shape")
@@ -57,10 +61,11 @@ def _run(job: Job, fold: tuple[int, int] | None, tracking: Tracking) -> Fitted |
             return None
 
         model.forecaster.to(training.device).trained_for = training.counts
+        model.forecaster.drop(training.dropped or ())
         if job.adds_prior and data.codec.spec.horizon:
             add_prior(model, data, sampler, settings, training.steps, start)
         with using_weights(members, training.before_refit):
-            held_out = model.calibrate(data, sampler, job.calibrate)
+            held_out = model.calibrate(data, sampler, job.calibrate, training.dropped is not None)
         model.metrics = assess(model, data, held_out) | assess_by(own_metrics, model, data) | _facts(training)
 
     if out:
@@ -71,6 +76,19 @@ def _run(job: Job, fold: tuple[int, int] | None, tracking: Tracking) -> Fitted |
         folder.write_metrics(out, model.metrics)
     tracking.score(model.metrics)
     return model
+
+
+def variants_of(model: Fitted, start: Fitted | None) -> int:
+    """How many members share each fold. A run from `start` has only the variants that were left there."""
+    if start and _has_dropped(start):
+        model.forecaster.variants = start.forecaster.variants
+        return start.forecaster.variants
+    return model.forecaster.networks[0].variants
+
+
+def _has_dropped(model: Fitted) -> bool:
+    members = model.forecaster.networks
+    return model.forecaster.variants < members[0].variants <= len(members)
 
 
 def _held_out_crps(model: Fitted, data: Prepared, sampler: Sampler, counts: tuple[int, int]) -> float:
@@ -91,6 +109,8 @@ def prepared(job: Job, start: Fitted | None, fold: tuple[int, int] | None) -> tu
         return prepared(job.with_prior_alone(), start, fold)
     spec = data.codec.spec
     blueprint = job.blueprint(spec, better_head(job.head.cls, data) if job.adapts_head else None)
+    if start and _has_dropped(start):
+        blueprint = replace(blueprint, members=start.blueprint.members)
     if spec.outcome == "real" or start or job.config["data"].get("outcome") != "auto" or blueprint.serves(spec):
         return job, data, blueprint
     console.note(f"model={blueprint.plugin} does not follow head.width, so the target is taken as a real number.")

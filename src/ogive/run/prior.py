@@ -26,7 +26,7 @@ def add_prior(
     if start and start.forecaster.prior:
         prior.load_state_dict(start.forecaster.prior.state_dict())
     if spec.examples >= _FEWEST:
-        own = data.sampler(min(math.ceil(sampler.members / forecaster.networks[0].variants), _MOST_FOLDS))
+        own = data.sampler(min(math.ceil(len(forecaster.networks) / forecaster.variants), _MOST_FOLDS))
         copies = [deepcopy(prior) for _ in range(own.members)]
         with console.talkative(False):
             training = fit(copies, data.source, own, _quiet(settings, steps, spec.examples))
@@ -37,7 +37,7 @@ def add_prior(
         folds = list(zip(copies, own.held_out, strict=True))
         forecaster.fold_priors = [
             next((copy for copy, index in folds if index.equal(theirs)), prior).to(forecaster.levels.device)
-            for theirs in sampler.held_out
+            for theirs in sampler.held_out[forecaster.places]
         ]
     forecaster.prior = prior.eval().to(forecaster.levels.device)
 

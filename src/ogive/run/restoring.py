@@ -47,13 +47,15 @@ def from_checkpoint(path: Path, named: _Path | None, frame: Any) -> Fitted:
         state = {f"members.{at}.{name}": value for at, own in enumerate(each) for name, value in own.items()}
     store.load_weights(model.forecaster, state, f"{path} does not fit the model of {run}")
 
-    sampler = data.sampler(len(members), members[0].variants)
+    sampler = data.sampler(len(members), pipeline.variants_of(model, start))
     model.forecaster.trained_for = facts.get("last", (0, 0))
+    race = checkpoint["callbacks"].get("Supervisor", {}).get("race")
+    model.forecaster.drop(race["dropped"] if race else ())
     if job.adds_prior and data.codec.spec.horizon:
         add_prior(model, data, sampler, job.checked_settings(), facts["step"], start)
     is_refitted = not validated and facts["step"] > (facts["main_ended"] or facts["step"])
     with using_weights(members, checkpoint["callbacks"]["Supervisor"]["best"] if is_refitted else None):
-        held_out = model.calibrate(data, sampler, job.calibrate)
+        held_out = model.calibrate(data, sampler, job.calibrate, bool(race))
     model.metrics = assess(model, data, held_out) | {"train/steps": facts["step"]}
     return model
 

@@ -60,7 +60,7 @@ def _scores(job: Job, part: Fitted, fold: Fold) -> Scores | None:
         _, data, _ = pipeline.prepared(job.resolved(), None, fold)
     members = part.forecaster.networks
     return residuals.held_out_scores(
-        part.outcome, part.forecaster, data, data.sampler(len(members), members[0].variants)
+        part.outcome, part.forecaster, data, data.sampler(len(members), part.forecaster.variants)
     )
 
 

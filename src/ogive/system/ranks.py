@@ -85,19 +85,36 @@ def join(own: Place, meeting: str = "env://") -> None:
     _joined = own
 
 
+class Lost(OgiveError):
+    """Another rank has died, or cannot be reached."""
+
+    is_known_to_all = True
+
+
 def agreed(value: _Value, fault: OgiveError | None = None) -> _Value:
     """Wait for every rank, and return the first one's `value`. If one has failed, all raise its error."""
+    return gathered(value if is_first() else None, fault)[0]  # type: ignore[return-value]
+
+
+def gathered(value: _Value, fault: OgiveError | None = None) -> list[_Value]:
+    """The same for every rank's."""
     if _joined is None or not _is_sharing:
-        return value
+        return [value]
     import torch.distributed as distributed
 
     answers: list[tuple[_Value, OgiveError | None]] = [(value, fault)] * _joined.world_size
-    distributed.all_gather_object(answers, (value if is_first() else None, fault))
+    try:
+        distributed.all_gather_object(answers, (value, fault))
+    except RuntimeError as error:
+        raise Lost(
+            "a rank was lost, so the run has ended. With its out= folder as resume=, it goes on from its last "
+            "checkpoint."
+        ) from error
     if failure := next((found for _, found in answers if found), None):
         failure = fault if fault and is_first() else failure  # an original keeps its cause
         vars(failure)["is_known_to_all"] = True
         raise failure
-    return answers[0][0]
+    return [own for own, _ in answers]
 
 
 @contextmanager

@@ -13,9 +13,10 @@ import torch
 from lightning.pytorch.plugins import CheckpointIO
 
 from ogive.core import OgiveError
-from ogive.system import atomic, signals
+from ogive.system import atomic, ranks, signals
 from ogive.training.lightning_private import count_epochs, count_steps
 from ogive.training.plan import Plan
+from ogive.training.sharing import Share
 
 _PROGRESS = {"step": "step", "main_ended": "main_ended", "fruitful": "peaked_at"}  # key: field of the plan
 _SECONDS_BETWEEN_SAVES = 30
@@ -64,8 +65,8 @@ class Checkpoints(lightning.Callback):
     loops is set aside on loading, and there is no random state to keep.
     """
 
-    def __init__(self, path: Path | None, plan: Plan, facts: dict[str, Any]) -> None:
-        self._path, self._plan, self._facts = path, plan, facts
+    def __init__(self, path: Path | None, plan: Plan, facts: dict[str, Any], share: Share) -> None:
+        self._path, self._plan, self._facts, self._share = path, plan, facts, share
         self._saved_at: float | None = None
         self._signal, self._signalled_at = 0, 0.0
 
@@ -118,6 +119,10 @@ class Checkpoints(lightning.Callback):
                 return
             votes = module.all_gather(torch.tensor([number, due], device=module.device))
             number, due = votes.max(0).values.tolist()
+        if self._share.ranks > 1:
+            if self._share.met_at != self._plan.step:
+                return
+            number, due = map(max, zip(*ranks.gathered((number, due)), strict=True))
         if due or number:
             self._save(trainer)
         if number:
@@ -129,7 +134,7 @@ class Checkpoints(lightning.Callback):
 
     def _save(self, trainer: lightning.Trainer) -> None:
         self._saved_at = time.monotonic()
-        if self._path is None:
+        if self._path is None or not self._share.is_first:
             return
         fault = None
         try:

@@ -93,7 +93,7 @@ class Engine(lightning.LightningModule):
             average.copy_(held)
 
     def validation_step(self, batch: int, batch_idx: int) -> Tensor:
-        return held_out_losses(self._members, self._feed, self.logbook.add)
+        return held_out_losses(self._members, self._feed, self.logbook.add, self._feed.busy())
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
         return batch  # it was made there

@@ -11,6 +11,7 @@ from ogive.core import Batch, OgiveError
 from ogive.data import Sampler, Source, gather_to
 from ogive.system.torch_private import pytree
 from ogive.training.plan import Plan
+from ogive.training.sharing import Share
 
 _BLOCK = 2048  # member-steps in a block: Lightning's cost per block vanishes, and a signal is still answered soon
 
@@ -51,7 +52,9 @@ class Feed:
         device: torch.device,
         budget: float | None = None,
         ranks: tuple[int, int] = (0, 1),
+        shared: bool = False,
     ) -> None:
+        self.share = Share(sampler.members, shared)
         if sampler.batch_size < ranks[1]:
             raise OgiveError(f"a batch of {sampler.batch_size} cannot be shared by {ranks[1]} devices. Use fewer.")
         self.sampler, self.plan, self.device = sampler, plan, device
@@ -66,6 +69,11 @@ class Feed:
         if self.is_sharded:  # the shard in use, one that waits and one on its way, and a captured graph's copy
             step_bytes = Shard([source.gather(self._indices(0, 1).flatten())]).nbytes
             self.length = max(1, min(self.length, int(budget / 4 / step_bytes)))
+
+    def busy(self) -> list[int]:
+        """The members that this rank has to train and validate."""
+        own, running = range(self.sampler.members)[self.share.own], self.plan.running
+        return [member for member in own if running is None or member in running]
 
     def __iter__(self) -> Iterator[Block]:
         spans = list(self._spans(self.plan.step, self.plan.epoch_end()))

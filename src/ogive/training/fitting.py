@@ -12,7 +12,7 @@ from ogive.core import OgiveError, first_line, listing
 from ogive.data import Sampler, Source
 from ogive.native import NotCompilable
 from ogive.plugin import Module, own_hooks
-from ogive.system import console, seeding
+from ogive.system import console, ranks, seeding
 from ogive.training import callbacks, checkpoints, python_state
 from ogive.training.engine import Engine
 from ogive.training.feed import Feed
@@ -22,6 +22,7 @@ from ogive.training.lightning_private import steps_between_saves
 from ogive.training.members import large_tables
 from ogive.training.plain import PlainEngine, PlainSteps, Steps, can_fuse
 from ogive.training.plan import Plan
+from ogive.training.race import Race
 from ogive.training.rehearsal import Differs, Rehearsal
 from ogive.training.setup import Settings, build_trainer, lightning_hushed, refusals_explained
 from ogive.training.step import pin_recurrent_weights, recurrent_layers
@@ -42,6 +43,7 @@ class Training:
     before_refit: list[Weights] | None  # the members' weights from before they saw held-out examples, if they did
     is_first_rank: bool
     counts: tuple[int, int]  # the steps and epochs that validation showed the members
+    dropped: Sequence[int] | None = None  # the variants that lost, if there was a race
 
 
 def fit(members: Sequence[Module], source: Source, sampler: Sampler, settings: Settings) -> Training:
@@ -52,9 +54,23 @@ def fit(members: Sequence[Module], source: Source, sampler: Sampler, settings: S
         stack.enter_context(seeding.own_random_state(device))
         stack.callback(pin_recurrent_weights, members, pinned=False)
         plan = _plan(sampler, settings)
+        is_first = ranks.is_first() if settings.shared else trainer.is_global_zero
         if not plan.end:
-            return Training("none", device, 0, 0, 0.0, None, [], None, trainer.is_global_zero, (0, 0))
-        feed = Feed(source, sampler, plan, device, settings.device_bytes, (trainer.global_rank, trainer.world_size))
+            return Training("none", device, 0, 0, 0.0, None, [], None, is_first, (0, 0))
+        feed = Feed(
+            source,
+            sampler,
+            plan,
+            device,
+            settings.device_bytes,
+            (trainer.global_rank, trainer.world_size),
+            settings.shared,
+        )
+        if feed.share.ranks > len(members):
+            raise OgiveError(
+                f"{feed.share.ranks} ranks cannot share {len(members)} members. Raise model.members, or use "
+                "strategy=ddp."
+            )
         saved = _saved_facts(settings)
         if sampler.batch_size < plan.accumulate * trainer.world_size:
             raise OgiveError(f"trainer.accumulate_grad_batches={plan.accumulate} is too many for these few examples.")
@@ -77,14 +93,16 @@ def fit(members: Sequence[Module], source: Source, sampler: Sampler, settings: S
             f"Training {len(members)} x {type(members[0]).__name__} on {device} ({engine} engine{shards}): "
             f"up to {plan.end:,} steps of {sampler.batch_size:,}"
         )
-        with console.progress("Training", plan.end * trainer.is_global_zero) as show:
+        with console.progress("Training", plan.end * is_first) as show:
             for member in members:
                 member.trainer = trainer
             theirs = trainer.callbacks  # type: ignore[attr-defined]
             score = settings.score if callbacks.watch(theirs, "val/crps") else None
-            supervisor = Supervisor(members, feed, show, score, callbacks.are_foreign(theirs))
+            supervisor = Supervisor(
+                members, feed, show, score, callbacks.are_foreign(theirs), _race(len(members), settings, sampler)
+            )
             facts = {"engine": engine, "data": settings.fingerprint, "last": plan.last}
-            saver = checkpoints.Checkpoints(settings.checkpoint, plan, facts)
+            saver = checkpoints.Checkpoints(settings.checkpoint, plan, facts, feed.share)
             _add_callbacks(trainer, module, feed, settings, supervisor, saver)
             resume = settings.checkpoint if saved else None
             with saver.deferring_signals(), refusals_explained():
@@ -108,8 +126,19 @@ def fit(members: Sequence[Module], source: Source, sampler: Sampler, settings: S
         supervisor.loss,
         supervisor.history,
         before_refit,
-        trainer.is_global_zero,
+        is_first,
         plan.last,
+        supervisor.race and supervisor.race.dropped,
+    )
+
+
+def _race(members: int, settings: Settings, sampler: Sampler) -> Race | None:
+    """It takes several folds of each variant to judge them."""
+    is_wanted = settings.recipe.race and settings.recipe.patience and sampler.held_out.numel()
+    return (
+        Race(settings.variants)
+        if is_wanted and members % settings.variants == 0 and members >= 3 * settings.variants
+        else None
     )
 
 
@@ -147,10 +176,13 @@ def _engine(
             "Set model.members=1."
         )
     wanted = earlier or settings.engine
+    if settings.shared and wanted == "plain":
+        raise OgiveError("strategy=members runs on the fused engine. For engine=plain, use strategy=ddp.")
+    wanted, other = ("fused", "strategy=ddp") if settings.shared else (wanted, "engine=plain")
     obstacle = _obstacle(hooks, feed, trainer)
     is_short = feed.plan.end * len(members) < _WORTH_COMPILING
     if wanted == "fused" and obstacle:
-        raise OgiveError(f"the fused engine cannot run: {obstacle}. Use engine=plain.")
+        raise OgiveError(f"the fused engine cannot run: {obstacle}. Use {other}.")
     doubt = callbacks.expecting_batches(trainer.callbacks)
     if wanted == "fused" and doubt:
         console.warn(f"{doubt}. Use engine=plain if it must see every step.")
@@ -168,7 +200,7 @@ def _engine(
                 else f"{type(error).__name__}: {first_line(error)}"
             )
             if wanted == "fused":
-                fix = "The run began on it, and must end on it." if earlier else "Use engine=plain."
+                fix = "The run began on it, and must end on it." if earlier else f"Use {other}."
                 raise OgiveError(f"the fused engine cannot run: {reason}. {fix}") from error
             console.warn(f"training uncompiled on the plain engine, which is slower: {reason}.")
     elif wanted == "auto" and (obstacle or doubt):

@@ -52,6 +52,7 @@ class FusedEngine(Engine):
         super().__init__(members, feed)
         self.automatic_optimization = False
         self._half, self._is_compiled = half, is_compiled(feed.device)
+        self._stops = torch.zeros(len(members), dtype=torch.bool)
         self._streams = np.random.SeedSequence([seed, 2]).generate_state(len(members)).astype(np.int64) << 30
         if self._is_compiled:
             toolchain.compiler()
@@ -79,7 +80,7 @@ class FusedEngine(Engine):
                 raise
             console.warn(f"this run began on the fused engine, and goes on there, although {difference}.")
         self._runners: list[Any] = compiled or [
-            runners.on_accelerator(step, together, shared, each, feed.is_sharded)
+            runners.on_accelerator(self._own_part(step), together, shared, self._own_each(each), feed.is_sharded)
             for step, each in zip(self._phases, firsts, strict=True)
         ]
         pin_recurrent_weights(members)
@@ -167,10 +168,33 @@ class FusedEngine(Engine):
                     self._phases[which[start]],
                     block._replace(index=block.index[start:stop], salts=block.salts[start:stop]),
                 )
-                self._runners[which[start]](block.source.tensors, self._each(step, own, steps[start:stop]))
+                run, each = self._runners[which[start]], self._each(step, own, steps[start:stop])
+                if self._is_compiled:
+                    run(block.source.tensors, each, only=self._feed.busy())
+                else:
+                    run(block.source.tensors, self._own_each(each))
                 self._logged_steps.update(dict.fromkeys(step.logged, stop - start))
-        self._plan.step += len(block.index)
-        count_steps(self, self._plan.step)
+        plan, end = self._plan, self._plan.epoch_end()
+        plan.step += len(block.index)
+        count_steps(self, plan.step)
+        if plan.step == end and plan.checks_at(end):
+            self._feed.share.pool(self._step.state | {"stops": self._stops})
+            self._feed.share.met_at = end
+
+    def on_train_batch_end(self, *_: Any) -> None:
+        """A timer on one rank stops them all, at their next meeting."""
+        if (share := self._feed.share).ranks > 1:
+            is_agreed = share.met_at == self._plan.step and bool(self._stops.any())
+            self._stops[share.own] |= self.trainer.should_stop
+            self.trainer.should_stop = is_agreed
+
+    def _own_part(self, step: Step) -> Step:
+        own = copy.copy(step)
+        own.state = {name: value[self._feed.share.own] for name, value in step.state.items()}
+        return own
+
+    def _own_each(self, each: Tensors) -> Tensors:
+        return each | {name: each[name][:, self._feed.share.own] for name in ("index", "key")}
 
     def logged(self) -> dict[str, float]:
         for name, count in self._logged_steps.items():
@@ -193,7 +217,9 @@ class FusedEngine(Engine):
         return [super().signature(), weights, sum(map(count_hooks, self.members.modules()))]
 
     def validation_step(self, batch: int, batch_idx: int) -> Tensor:
-        return self._validation() if self._validation else super().validation_step(batch, batch_idx)
+        losses = self._validation(self._feed.busy()) if self._validation else super().validation_step(batch, batch_idx)
+        self._feed.share.pool({"losses": losses})
+        return losses
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["moments"] = self._step.moments

@@ -24,6 +24,7 @@ class Plan:
     step: int = 0
     main_ended: int | None = None  # the step at which it did
     peaked_at: float = 1.0  # how far into the main stage the members were best; it scales the rate of the refit
+    running: list[int] | None = None  # the members that are still worth a step, if not all. An engine may step others
 
     @classmethod
     def make(

@@ -49,6 +49,7 @@ class Recipe:
     warmup: Share = 0.05
     steps: Whole = 3000
     patience: Whole = 15
+    race: bool = False  # the config's default is true
     average: Share = 0.1
     build: Any = None  # from `optim._target_`: parameters to an optimiser
     scheduler: Any = None  # an optimiser to a torch scheduler, which takes the place of `schedule`

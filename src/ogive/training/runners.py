@@ -2,7 +2,7 @@
 
 import gc
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import torch
@@ -32,8 +32,10 @@ class Native:
             name: value.unsqueeze(1).expand(steps, members, *value.shape[1:]) for name, value in alike.items()
         }
 
-    def __call__(self, shared: Tensors, each: Tensors, state: Tensors | None = None) -> None:
-        self._program.run(state or self._state, shared, self._per_member(each), threads=torch.get_num_threads())
+    def __call__(
+        self, shared: Tensors, each: Tensors, state: Tensors | None = None, only: Sequence[int] | None = None
+    ) -> None:
+        self._program.run(state or self._state, shared, self._per_member(each), torch.get_num_threads(), only)
 
 
 class Uncompiled:

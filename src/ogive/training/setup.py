@@ -38,6 +38,8 @@ class Settings:
     check_val_every_n_epoch: Count | None = None
     accumulate_grad_batches: Count = 1
     fallback: bool = True
+    shared: bool = False  # `strategy=members`
+    variants: int = 1  # that the members take in turn
     device_bytes: float | None = None
     checkpoint: Path | None = None  # read if it exists, and written
     fingerprint: str = ""  # of the data. It is kept in checkpoints, so that a run never resumes on other data

@@ -5,6 +5,7 @@ import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import asdict
 from typing import Any
 
 import lightning
@@ -15,6 +16,7 @@ from ogive.core import OgiveError
 from ogive.plugin import Module, at_step, weighted_losses
 from ogive.training.engine import Engine
 from ogive.training.feed import Feed
+from ogive.training.race import Race
 from ogive.training.validation import evaluating, held_out_losses
 
 _NEVER = 2**62
@@ -38,7 +40,9 @@ class Supervisor(lightning.Callback):
         show: Callable[[int], None],
         score: Any = None,
         is_wary: bool = False,
+        race: Race | None = None,
     ) -> None:
+        self.race, self._losses = race, [math.inf] * len(members)
         self._score, self._is_wary, self._logged = score, is_wary, dict[str, float]()
         self._members, self._feed, self._plan, self._show = members, feed, feed.plan, show
         self.validates = feed.sampler.held_out.shape[1] > 0
@@ -58,10 +62,15 @@ class Supervisor(lightning.Callback):
     def state_dict(self) -> dict[str, Any]:
         kept = ["best", "history", "loss", "_best_losses", "_best_steps", "_stalls", "_first_loss", "_validated_at"]
         kept += ["_loss_sum", "_summed_from"]  # so that a resumed epoch reports the loss of all its steps
-        return {name: getattr(self, name) for name in kept} | {"seconds": self._elapsed()}
+        race = {"race": asdict(self.race), "_losses": self._losses} if self.race else {}
+        return {name: getattr(self, name) for name in kept} | {"seconds": self._elapsed()} | race
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         vars(self).update(state_dict, _loss_sum=state_dict["_loss_sum"].to(self._feed.device))
+        self.race = Race(**state_dict["race"]) if "race" in state_dict else None
+
+    def _heed_race(self) -> None:
+        self._plan.running = self.race and self.race.running(len(self._members), self._plan.main_ended is not None)
 
     def _elapsed(self) -> float:
         now = time.perf_counter()
@@ -85,7 +94,8 @@ class Supervisor(lightning.Callback):
             module.is_wary = self._is_wary
         if math.isnan(self._first_loss):
             self._first_loss = self._probe_loss()
-        self._looked_at = self._plan.step
+        self._heed_race()
+        self._looked_at = self._feed.share.met_at = self._plan.step
         self._clock = time.perf_counter()
 
     def on_train_epoch_start(self, trainer: lightning.Trainer, module: lightning.LightningModule) -> None:
@@ -106,11 +116,16 @@ class Supervisor(lightning.Callback):
 
     def _look_at_loss(self, trainer: lightning.Trainer) -> None:
         step = self._looked_at = self._plan.step
-        loss = trainer.strategy.reduce(self._loss_sum.mean() / (step - self._summed_from))
+        loss = trainer.strategy.reduce(self._loss_sum[self._known()].mean() / (step - self._summed_from))
         self.loss = float(loss)
         trainer.callback_metrics["train/loss"] = loss
         if not math.isfinite(self.loss):
             raise self._diverged("the loss is no longer finite")
+
+    def _known(self) -> Any:
+        """The members whose running loss is up to date here."""
+        is_whole = self._feed.share.ranks == 1 or self._feed.share.met_at == self._plan.step
+        return (self._plan.running or slice(None)) if is_whole else self._feed.busy() or slice(None)
 
     def on_validation_batch_end(self, trainer: lightning.Trainer, module: Any, outputs: Any, *_: Any) -> None:
         if isinstance(module, Engine) and not trainer.sanity_checking:
@@ -126,6 +141,8 @@ class Supervisor(lightning.Callback):
 
     def _keep_best(self, trainer: lightning.Trainer, losses: Tensor) -> None:
         values = trainer.strategy.broadcast(losses.tolist())  # ranks must take the same decisions
+        running = range(len(values)) if self._plan.running is None else self._plan.running
+        values = self._losses = [own if at in running else self._losses[at] for at, own in enumerate(values)]
         self._validated_at, self._val_loss = self._plan.step, sum(values) / len(values)
         trainer.callback_metrics["val/loss"] = torch.tensor(self._val_loss)
         self._collect(
@@ -136,6 +153,8 @@ class Supervisor(lightning.Callback):
             if loss < self._best_losses[position]:
                 self._best_losses[position], self._stalls[position] = loss, 0
                 self.best[position], self._best_steps[position] = weights_of(member), self._plan.step
+        if self.race:
+            self.race.judge(values, self._best_losses, self._plan.step / self._plan.main_steps)
 
     def _collect(self, trainer: lightning.Trainer, more: dict[str, float]) -> None:
         """What the members have logged, for callbacks now and for loggers at the epoch's end."""
@@ -154,8 +173,10 @@ class Supervisor(lightning.Callback):
         if plan.checks_at(plan.step):
             self._record(trainer)
             stalled = 0 < plan.recipe.patience <= min(self._stalls)
-            if plan.main_ended is None and (stalled or plan.step >= plan.main_steps):
+            self._heed_race()
+            if plan.main_ended is None and (stalled or plan.running == [] or plan.step >= plan.main_steps):
                 self._end_main_stage(trainer)
+                self._heed_race()
         trainer.should_stop |= plan.step >= plan.end
 
     def on_train_end(self, trainer: lightning.Trainer, module: lightning.LightningModule) -> None:
@@ -172,8 +193,12 @@ class Supervisor(lightning.Callback):
             if not all(self.best):
                 raise self._diverged("the validation loss was never finite")
             load(self._members, self.best)
-            self._plan.peaked_at = statistics.fmean(self._best_steps) / self._plan.main_steps
+            self._plan.peaked_at = statistics.fmean(self._best_steps[at] for at in self.kept()) / self._plan.main_steps
         self._plan.main_ended = self._plan.step
+
+    def kept(self) -> list[int]:
+        """The members that were not dropped from a race."""
+        return self.race.running(len(self._members), True) if self.race else list(range(len(self._members)))
 
     def _record(self, trainer: lightning.Trainer) -> None:
         step = self._plan.step

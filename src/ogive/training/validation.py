@@ -24,14 +24,20 @@ def _examples(feed: Feed) -> Tensor:
 
 @torch.no_grad()
 def held_out_losses(
-    members: Sequence[Module], feed: Feed, log: Callable[[dict[str, Any]], None] | None = None
+    members: Sequence[Module],
+    feed: Feed,
+    log: Callable[[dict[str, Any]], None] | None = None,
+    only: Sequence[int] | None = None,
 ) -> Tensor:
-    """[M] weighted means, for the first members or all of them. They must be in evaluation mode.
+    """[M] weighted means, for the first members or all of them; with `only`, 0 for others. They must be in evaluation mode.
 
     They see the counts of the run's end throughout, so that a loss that warms up does not favour early weights.
     """
     losses = []
-    for member, index in zip(members, _examples(feed), strict=False):
+    for place, (member, index) in enumerate(zip(members, _examples(feed), strict=False)):
+        if only is not None and place not in only:
+            losses.append(torch.zeros((), device=feed.device))
+            continue
         sums = []
         for batch in feed.examples(index):
             with at_step(*feed.plan.last) as logged:
@@ -68,12 +74,12 @@ class CompiledValidation:
             raise native.NotCompilable("it logs")
         with evaluating([step.member]), at_step(*feed.plan.last):
             self._program = native.compile_step(step.judge, self._own, shared, self._each)
-        if not torch.allclose(self()[:2], expected, rtol=1e-3, atol=1e-6, equal_nan=True):
+        if not torch.allclose(self(range(len(expected)))[:2], expected, rtol=1e-3, atol=1e-6, equal_nan=True):
             raise native.NotCompilable("its compiled validation disagrees with eager torch")
 
-    def __call__(self) -> Tensor:
+    def __call__(self, only: Sequence[int]) -> Tensor:
         sums = self._own["loss"].zero_()
-        self._program.run(self._own, self._shared, self._each, threads=torch.get_num_threads())
+        self._program.run(self._own, self._shared, self._each, torch.get_num_threads(), only)
         return sums[:, 0] / sums[:, 1].clamp(min=1e-30)
 
 

@@ -255,3 +255,35 @@ def test_a_weekly_history_for_a_daily_model_is_pointed_out():
     codec = prepared(frame).codec
     with pytest.warns(ogive.OgiveWarning, match="daily, but the rows .* 7 steps apart"):
         codec.to_predict(codec.read(frame.gather_every(7)))
+
+
+def test_opening_hours_stay_as_written_when_the_offset_changes_after_training():
+    stamps = open_hours("1h", range(5), 10, 16, 11, "2024-01-01").tz_localize("America/New_York")
+    frame = rows_of(stamps.strftime("%Y-%m-%d %H:%M%z").to_list())
+    codec = prepared(frame[:200]).codec
+    assert codec.to_predict(codec.read(frame[:-3])).keys["t"].to_list() == list(stamps[-3:])
+
+
+def test_empty_rows_in_closed_hours_open_nothing():
+    hours = pd.date_range("2024-01-01", periods=24 * 7 * 6, freq="h")
+    is_open = (hours.weekday < 5) & (hours.hour >= 10) & (hours.hour <= 16) & (hours < "2024-02-03")
+    frame = rows_of(pl.Series(hours), x=np.sin(np.arange(len(hours)))).with_columns(
+        pl.when(pl.Series(is_open)).then("y")
+    )
+    with warnings.catch_warnings(action="error"):
+        assert ahead(frame, future="x")["t"][0] == dt.datetime(2024, 2, 5, 10)
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_scattered_days_are_daily(seed):
+    random, days = np.random.default_rng(seed), pd.date_range("2024-01-01", periods=204)
+    assert calendar(rows_of(pl.Series(days[:70][random.random(70) < 0.12])), fill=0, horizon=1).startswith(
+        ("daily", "business")
+    )
+    assert calendar(rows_of(pl.Series(days[(days.weekday < 6) | (random.random(204) < 0.2)]))).startswith("daily")
+
+
+def test_thirteen_periods_are_not_taken_for_weeks():
+    frame = rows_of({"year": np.arange(2019, 2023).repeat(13), "period": np.tile(np.arange(1, 14), 4)})
+    with pytest.raises(ogive.OgiveError, match="a quarter, month or ISO week"):
+        prepared(frame, time=["year", "period"])

@@ -64,6 +64,8 @@ class SeriesReader:
         time = by_rows.TIME if options.layout == "rows" else options.time
         if self._learns_clock and time and (options.calendar == "learned" or not isinstance(time, str)):
             self.clock, self._learns_clock = Clock.of(table, time, options.date_format), False
+            if self.clock.kind == "weeks" and str(options.frequency).isdecimal():
+                self.clock = Clock(self.clock.name)
         return self.clock
 
     def long(self, source: Any, horizon: int) -> tuple[files.Table, SeriesOptions]:
@@ -109,8 +111,10 @@ class SeriesReader:
         is_sparse = options.fill is not None
         clock = self.clock or (Clock(table.require(options.time, "data.time")) if options.time else None)
         stated = clock.stated(options.frequency) if clock else None
+        is_forecast = options.horizon != 0 and options.labels is None and options.calendar == "learned"
+        targets = [str(options.target), *options.other_targets] * is_forecast
         learn = partial(calendars.infer, stated=stated, plain=options.calendar == "plain", sparse=is_sparse)
-        panel = Panel.of(table, series, clock, learn, sparse=is_sparse)
+        panel = Panel.of(table, series, clock, learn, sparse=is_sparse, targets=targets)
         if options.fill is None:
             return panel
         carried = [*options.static, *options.future, options.weight, options.exposure]

@@ -1,8 +1,8 @@
 """Learns a calendar from stamps: a clock and its unit, and then which slots are open. The best fit of a few wins."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -50,22 +50,32 @@ def strays(placed: Placed, owner: np.ndarray) -> np.ndarray:
 
 
 def infer(
-    stamps: pl.Series, owner: np.ndarray, stated: str | None, plain: bool = False, sparse: bool = False
+    stamps: pl.Series,
+    owner: np.ndarray,
+    stated: str | None,
+    plain: bool = False,
+    sparse: bool = False,
+    has_target: Callable[[np.ndarray], np.ndarray] = lambda at: np.ones(len(at), bool),
 ) -> Frequency:
     """`plain` allows only what format 1 knew. With `sparse`, most slots may have no row."""
-    whole = rows = _Rows(stamps, owner)
+
+    def labelled(at: np.ndarray, apart: Any = 0) -> _Rows:
+        kept = has_target(at)
+        kept |= kept.sum() < 2
+        return _Rows(stamps.gather(at[kept]), (owner[at] + apart)[kept])
+
+    chosen, pieces = np.arange(min(len(owner), _SAMPLE)), np.zeros(1, np.int64)
     if len(owner) > _SAMPLE:
-        starts = np.linspace(0, len(owner) - _SAMPLE // _PIECES, _PIECES).astype(np.int64)
-        chosen = (starts[:, None] + np.arange(_SAMPLE // _PIECES)).ravel()
-        rows = _Rows(stamps.gather(chosen), owner[chosen] + np.arange(_SAMPLE) // (_SAMPLE // _PIECES))
+        pieces, within = np.divmod(chosen, _SAMPLE // _PIECES)
+        chosen = np.linspace(0, len(owner) - _SAMPLE // _PIECES, _PIECES).astype(np.int64)[pieces] + within
+    every, rows = _Rows(stamps.gather(chosen), owner[chosen] + pieces), labelled(chosen, pieces)
     if stated:
-        return _as_stated(Stated.of(stated), rows, stated)
-    best = _best(rows, plain)
-    spread = np.arange(0, len(owner), len(owner) // _SAMPLE + 1)
-    if rows is not whole and best.frequency.slots:  # other series may be open at other times
-        some = _Rows(stamps.gather(spread), owner[spread])
+        return _as_stated(Stated.of(stated), every, stated, sparse)
+    best = _best(spans := _spans(every), rows, plain, sparse)
+    if len(owner) > _SAMPLE and best.frequency.slots:  # other series may be open at other times
+        some = labelled(np.arange(0, len(owner), len(owner) // _SAMPLE + 1))
         if np.mean(np.abs(best.frequency.place(*some).off) > 0.5) > 1e-4:
-            best = _best(rows := whole, plain)
+            best = _best(spans, rows := labelled(np.arange(len(owner))), plain, sparse)
     frequency = best.frequency
     placed = frequency.place(*rows)
     steps = np.diff(np.unique(placed.ticks)) / frequency.stride
@@ -89,8 +99,7 @@ def infer(
     return frequency
 
 
-def _best(rows: _Rows, plain: bool) -> _Reading:
-    spans = _spans(rows)
+def _best(spans: Frequency, rows: _Rows, plain: bool, sparse: bool) -> _Reading:
     is_long = (
         spans.tick != "number" and len(steps := rows.steps(spans.readings(rows.stamps))) and np.median(steps) > 6 * DAY
     )
@@ -99,6 +108,12 @@ def _best(rows: _Rows, plain: bool) -> _Reading:
     # On a tie, the first wins: so a day of the month comes before a span, and a span before "the last Friday".
     clocks = [*months, spans] if months and months[0].of_month[1] in (EVERY_DAY, WEEKDAYS) else [spans, *months]
     readings = [reading for clock in clocks for reading in _with_closures(clock, rows)]
+    exact = int(np.gcd.reduce(rows.steps(spans.readings(rows.stamps)), initial=0))
+    if spans.tick != "number" and 0 < exact != spans.stride and exact % DAY == 0:  # scattered dates are no jitter
+        readings.append(_Reading(replace(spans, stride=exact)))
+    readings = [
+        each for each in readings if np.mean(np.abs(each.frequency.place(*rows).off) > 0.25 * (not sparse)) <= 0.15
+    ] or readings
     if plain:
         readings = [_Reading(each) for each, _ in readings if not (each.pattern or each.place(*rows).off.any())] or [
             _Reading(spans)
@@ -175,6 +190,7 @@ def _months(rows: _Rows, stride: int | None = None) -> Iterator[Frequency]:
     times = times - time_of_day + DAY // 2
     dates, months = (times // DAY).astype("datetime64[D]"), months_of(times)
     count = 1 if stride else min(max(round(30.4 * DAY / np.median(rows.steps(times))), 1), 4)
+    count = count if np.ptp(months) > 3 else 1
     weekday = commonest((dates.astype(np.int64) + 3) % 7)
     for counted in (EVERY_DAY, WEEKDAYS, "".join(str(int(day == weekday)) for day in range(7))):
         forward = np.busday_count(first_days(months), dates + 1, counted).clip(1)
@@ -229,19 +245,21 @@ def _with_closures(clock: Frequency, rows: _Rows) -> Iterator[_Reading]:
     yield _Reading(closing(sure), other)
     yield _Reading(clock)
     for period in pattern.periods(seen):
-        if (closed := pattern.closures(seen, period).sure).mean() > sure.mean() + 0.05:
+        if (closed := pattern.closures(seen, period).sure).mean() > sure.mean() + (0.2 if is_timed else 0.05):
             yield _Reading(closing(closed))
             break
 
 
-def _as_stated(stated: Stated, rows: _Rows, text: str) -> Frequency:
+def _as_stated(stated: Stated, rows: _Rows, text: str, sparse: bool) -> Frequency:
     step = int(stated.step)
     if rows.stamps.dtype.is_temporal() == (stated.kind == "number") or step != stated.step:
         wanted = "dates, so it needs a unit, as in 1d" if rows.stamps.dtype.is_temporal() else "whole numbers"
         raise OgiveError(f'data.frequency={text} does not suit "{rows.stamps.name}", which holds {wanted}.')
     if stated.kind == "month":
         return min(_months(rows, step), key=lambda each: _misfit(each, rows))
-    clock = _spans(rows, step)
+    clock, steps = _spans(rows, step), rows.steps(_spans(rows, step).readings(rows.stamps))
+    if len(steps) > 1 and steps.min() > 1000 * step and not sparse:
+        raise OgiveError(f'data.frequency={text} is far shorter than any step of "{rows.stamps.name}". A month is 1mo.')
     if stated[2:] == Stated("", 0)[2:]:
         return clock
     clock = replace(clock, tick="wall")

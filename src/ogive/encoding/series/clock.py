@@ -12,13 +12,14 @@ from ogive import files
 from ogive.core import OgiveError, listing
 from ogive.core.arguments import Positive
 from ogive.encoding.columns import numbers, refuse
-from ogive.encoding.series.wording import Stated
+from ogive.encoding.series.frequency import Frequency
+from ogive.encoding.series.wording import Stated, described
 from ogive.system import console
 
 Part = Literal["year", "quarter", "month", "week", "day", "hour", "minute", "second"]
 _LARGEST: dict[Part, int] = {"year": 9999, "quarter": 4, "month": 12, "week": 53, "day": 366, "hour": 24}
 _LARGEST |= {"minute": 59, "second": 59}
-_NAMES: dict[Part, str] = {"quarter": "q|trim", "week": "w|kw|iso.?w|epi.?w|sem", "minute": "min", "month": "m"}
+_NAMES: dict[Part, str] = {"quarter": "q|trim", "week": "w|kw|iso.?w|epi.?w|sema", "minute": "min", "month": "m"}
 _NAMES |= {"day": "d|tag|j[ou]", "hour": "h|st", "second": "sec"}
 _TWO_DIGITS = 40  # a two-digit year from this on is of the 1900s, unless the times run up to it from the 2000s
 
@@ -110,8 +111,10 @@ class Clock:
     def given(self, value: Any) -> Any:
         """One time, such as an origin, made plain if it is written this way."""
         cells = list(value) if isinstance(value, list | tuple) else [value]
-        if self.kind == "duration" and isinstance(value, str):
-            cells = pl.Series([value]).cast(pl.Float64, strict=False).to_list()
+        if self.parts and isinstance(value, str):
+            cells = re.split(r", ?", value.strip("[]()"))
+        if self.kind == "duration" and isinstance(value, str) and re.fullmatch(r"(\d+[a-z]{1,2})+", value):
+            return Stated.of(value).step
         columns = list(self.parts.values()) or [self.name]
         try:
             frame = pl.DataFrame({name: [cell] for name, cell in zip(columns, cells, strict=True)})
@@ -137,6 +140,11 @@ class Clock:
             return frequency
         kind, step, *_ = Stated.of(frequency)
         return str(round(step * (1 if kind == "span" else 1e6 if self.kind == "duration" else self.scale)))
+
+    def described(self, frequency: Frequency) -> str:
+        if self.kind == "duration" and not frequency.slots:
+            return described(replace(frequency, tick="elapsed"))
+        return f"in steps of {frequency.unit / self.scale:.6g}" if self.kind == "fraction" else described(frequency)
 
     def single(self, stamps: pl.Series) -> pl.Series:
         """As `written`, but time in parts is a date."""
@@ -186,7 +194,9 @@ def _parts(table: files.Table, columns: list[str]) -> dict[Part, str]:
         finer = [part for part in list(_LARGEST)[max(coarser + 1, 4 * (len(found) > 1)) :] if largest <= _LARGEST[part]]
         if largest > 999 and "year" not in found:
             found["year"] = name
-        elif choices := [part for part in named if largest <= _LARGEST[part] + 1] or (finer if largest else ["month"]):
+        elif choices := [part for part in named if largest <= _LARGEST[part] + 1] or (
+            _unnamed(finer, largest, len(found)) if largest else ["month"]
+        ):
             found[choices[0]] = name
     if len(found) < len(columns) or "year" not in found or not found.keys() & {"quarter", "month", "week", "day"}:
         raise OgiveError(
@@ -194,6 +204,11 @@ def _parts(table: files.Table, columns: list[str]) -> dict[Part, str]:
             "to day, hour and minute. For a date with its hour, use data.time and data.hour."
         )
     return found
+
+
+def _unnamed(finer: list[Part], largest: float, after: int) -> list[Part]:
+    """Next to the year, only a full range says which part it is: 13 periods are no weeks."""
+    return finer if after > 1 else [part for part in finer if 0 <= _LARGEST[part] - largest <= (part == "week")]
 
 
 def _numbered(table: files.Table, name: str, part: Part) -> pl.Series:

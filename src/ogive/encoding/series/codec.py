@@ -19,7 +19,7 @@ from ogive.encoding.series.by_rows import ByRows
 from ogive.encoding.series.clock import Clock
 from ogive.encoding.series.covariates import KINDS, Covariates
 from ogive.encoding.series.filling import filled
-from ogive.encoding.series.frequency import Frequency
+from ogive.encoding.series.frequency import Frequency, is_offset
 from ogive.encoding.series.history import History, overlapping_windows, rolling_origins
 from ogive.encoding.series.newcomers import Newcomers, first_steps
 from ogive.encoding.series.panel import Panel
@@ -27,7 +27,6 @@ from ogive.encoding.series.peers import Peers
 from ogive.encoding.series.scaling import LONGEST_WINDOW, WindowScale
 from ogive.encoding.series.stand_ins import with_stand_ins
 from ogive.encoding.series.wide import Wide
-from ogive.encoding.series.wording import described
 from ogive.encoding.target import TargetScale, Transform
 from ogive.system import console
 
@@ -105,6 +104,10 @@ class SeriesCodec(Codec):
             return replace(self._spec_of(shape), link=(max(self.scaling.center, 1e-9), self.scaling.scale))
         return self._spec_of(shape)
 
+    @property
+    def calendar(self) -> str:
+        return (self.clock or Clock("")).described(self.frequency)
+
     def read(self, source: Any, **options: Any) -> files.Table:
         return layouts.read(source, self.wide, lambda part: self.reading.read(part, **options), lambda _: self.clock)
 
@@ -113,7 +116,7 @@ class SeriesCodec(Codec):
         clock, is_sparse = self.clock or (Clock(self.time) if self.time else None), self.fill is not None
         if self.time:
             table.require(self.time, "the model's time")
-        panel = Panel.of(table, series, clock, self.frequency, room, until, is_sparse)
+        panel = Panel.of(table, series, clock, self.frequency, room, until, is_sparse, [self.target])
         if self.fill is not None and fills:
             carried = [
                 *self.covariates.columns("static"),
@@ -122,7 +125,7 @@ class SeriesCodec(Codec):
                 self.transform.exposure,
             ]
             table = filled(panel, [self.target, *self.filled_too], self.fill, carried, until)
-            panel = Panel.of(table, series, clock, self.frequency, room, until, is_sparse)
+            panel = Panel.of(table, series, clock, self.frequency, room, until, is_sparse, [self.target])
         return panel.named(self.series)
 
     def moment(self, panel: Panel, time: Any, key: str) -> pl.Series:
@@ -140,9 +143,9 @@ class SeriesCodec(Codec):
             console.warn(f'{table.name} has no column "{self.weight}", so its rows count equally in the scores.')
         history = History.of(panel, target, weight, (self.lower, self.upper), self.transform, strict=weighted)
         steps = np.diff(np.flatnonzero(panel.has_row))[np.diff(panel.owner[panel.has_row]) == 0]
-        if len(steps) > 3 and np.mean(steps == 1) < 0.1 and np.quantile(steps, 0.8) < 1.3 * np.quantile(steps, 0.2):
+        if len(steps) > 1 and np.mean(steps == 1) < 0.1 and np.quantile(steps, 0.8) < 1.3 * np.quantile(steps, 0.2):
             console.warn(
-                f"the model's calendar is {described(self.frequency)}, but the rows of {table.name} are about "
+                f"the model's calendar is {self.calendar}, but the rows of {table.name} are about "
                 f"{np.median(steps):.0f} steps apart. They are taken as single steps with gaps between, which is wrong "
                 "if each is a sum. Give a history at the model's frequency."
             )
@@ -432,7 +435,10 @@ class SeriesCodec(Codec):
         earlier = history.table.take(np.flatnonzero(history.panel.before(history.extent[1])[history.panel.positions]))
         parts = [self._needed(table) for table in (earlier, later)]
         if self.time and parts[0][self.time].dtype.is_temporal() and parts[1][self.time].dtype.is_temporal():
-            parts[1] = parts[1].with_columns(origins.comparable(parts[1][self.time], parts[0][self.time].dtype))
+            moved = int(not is_offset(self.frequency.zone))
+            parts[moved] = parts[moved].with_columns(
+                origins.comparable(parts[moved][self.time], parts[1 - moved][self.time].dtype)
+            )
         self.history(later, weighted=True)  # so that a fault in it is shown with its own rows
         joined = files.read(pl.concat(parts, how="vertical_relaxed"))
         joined.name = f"{earlier.name} followed by {later.name}"
@@ -463,7 +469,7 @@ class SeriesCodec(Codec):
 
     def roles(self) -> dict[str, str]:
         roles = self._target_roles(self.weight) | dict.fromkeys(self.series, "series id")
-        roles |= {self.time: f"time, {described(self.frequency)}"} if self.time else {}
+        roles |= {self.time: f"time, {self.calendar}"} if self.time else {}
         roles |= {f"public holidays of {holidays.place}": "future"} if (holidays := self.covariates.holidays) else {}
         return roles | self.covariates.roles()
 

@@ -12,6 +12,7 @@ from ogive import files
 from ogive.core import OgiveError, Spec
 from ogive.encoding.columns import Calendar, Category
 from ogive.encoding.encoder import READ_AS, Arrays, Encoder, declared_roles, resolve
+from ogive.encoding.series.frequency import is_offset
 from ogive.encoding.series.history import History
 from ogive.encoding.series.holidays import Holidays
 from ogive.encoding.series.options import SeriesOptions
@@ -190,4 +191,5 @@ def _indicators(encoder: Encoder) -> np.ndarray:
 
 
 def _slots(panel: Panel, ticks: np.ndarray) -> files.Table:
-    return files.read(panel.frequency.stamps(ticks, panel.time_type).alias("time").to_frame())
+    stamps = panel.frequency.stamps(ticks, panel.time_type).alias("time")
+    return files.read((stamps.dt.replace_time_zone(None) if is_offset(panel.frequency.zone) else stamps).to_frame())

@@ -9,7 +9,7 @@ from ogive.core import OgiveError
 from ogive.encoding.series.calendars import AGGREGATE
 from ogive.encoding.series.clock import Clock
 from ogive.encoding.series.frequency import Frequency
-from ogive.encoding.series.wording import described, key_of
+from ogive.encoding.series.wording import key_of
 from ogive.files import Table
 from ogive.system import console
 
@@ -42,6 +42,8 @@ class Faults:
             fix += (
                 f" If another column holds the month, quarter or week, list both: data.time=[{self.clock.name},month]."
             )
+        if "week" in self.clock.parts:
+            fix += " The year must be the week's own (ISO) year, which around New Year is not the date's."
         is_naive = isinstance(dtype, pl.Datetime) and dtype.time_zone is None and self.stamps.dt.hour().n_unique() > 12
         if is_naive and is_rare and stamp.month in (3, 4, 9, 10, 11) and stamp.hour in (23, 0, 1, 2, 3):
             fix = (
@@ -57,25 +59,28 @@ class Faults:
         )
 
     def report_strays(self, frequency: Frequency, is_stray: np.ndarray) -> None:
-        places = np.flatnonzero(is_stray)
+        if not len(places := np.flatnonzero(is_stray)):
+            return
         told = "; ".join(map(self._row, places[:3])) + f"; and {len(places) - 3:,} more" * (len(places) > 3)
-        start = f'the calendar of "{self.clock.name}" in {self.table.name} is {described(frequency)}'
+        start = f'the calendar of "{self.clock.name}" in {self.table.name} is {self.clock.described(frequency)}'
         if len(places) > max(_MOST_STRAYS * len(is_stray), len(is_stray) > 3):
             raise OgiveError(
                 f"{start}, but {len(places):,} of {len(is_stray):,} rows lie between its steps: {told}. Aggregate the "
                 "rows to those steps, or train with another data.frequency."
             )
         fix = (
-            f"To keep every step open, train with data.frequency={key_of(frequency)}."
+            f"To keep every step open, train with data.frequency={key_of(frequency)}; the open days or hours may "
+            "follow it."
             if frequency.slots
-            else "Correct the times."
+            else "Correct the times, or aggregate the rows."
         )
         console.warn(f"{start}, so what lies between its steps is left out: {told}. {fix}")
 
     def report_moved(self, frequency: Frequency, off: np.ndarray) -> None:
         if count := int((np.abs(off) > _NOTICED).sum()):
             console.warn(
-                f'the calendar of "{self.clock.name}" in {self.table.name} is {described(frequency)}, and {count:,} of '
+                f'the calendar of "{self.clock.name}" in {self.table.name} is {self.clock.described(frequency)}, and '
+                f"{count:,} of "
                 f"{len(off):,} rows are taken for its nearest step. The farthest: {self._row(np.abs(off).argmax())}."
             )
 
@@ -83,7 +88,8 @@ class Faults:
         if size > most:
             at = int(np.diff(steps).argmax())
             raise OgiveError(
-                f"the {len(steps):,} rows of {self.table.name} span {size:,.0f} steps ({described(frequency)}); the "
+                f"the {len(steps):,} rows of {self.table.name} span {size:,.0f} steps "
+                f"({self.clock.described(frequency)}); the "
                 f"limit is {most:,}. The longest gap is in {name_of(self.ids, self.owner[at])}, from {self._time(at)} "
                 "to "
                 f"{self._time(at + 1)} ({self._where(at + 1)}). Correct that time, or split the series there."

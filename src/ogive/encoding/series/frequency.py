@@ -91,7 +91,7 @@ class Frequency:
             stamps = stamps.dt.replace_time_zone("UTC").dt.convert_time_zone(zone or self.zone)
             stamps = stamps if zone else stamps.dt.replace_time_zone(None)
         elif zone:
-            stamps = in_zone(stamps, self.zone or zone).dt.convert_time_zone(zone)
+            stamps = in_zone(stamps, self._wall(zone)).dt.convert_time_zone(zone)
         is_too_coarse = dtype == pl.Date and self.tick != "month" and self.unit % DAY != 0
         return stamps if is_too_coarse else stamps.cast(dtype)
 
@@ -122,8 +122,12 @@ class Frequency:
         if self.tick == "elapsed" and self.zone:
             stamps = stamps if zone else in_zone(stamps.cast(pl.Datetime("us")), self.zone)
         elif zone:
-            stamps = stamps.dt.convert_time_zone(self.zone or zone).dt.replace_time_zone(None)
+            stamps = stamps.dt.convert_time_zone(self._wall(zone)).dt.replace_time_zone(None)
         return stamps.dt.epoch("us").to_numpy()
+
+    def _wall(self, zone: str) -> str:
+        """The zone whose clock counts, for stamps in `zone`."""
+        return zone if is_offset(self.zone) and zone != "UTC" else self.zone or zone
 
     def _day_times(self, clock: np.ndarray, own: np.ndarray | None = None) -> np.ndarray:
         """The times of the months' slots, which `clock` numbers from 1970. No slot leaves its month."""
@@ -168,6 +172,11 @@ class Frequency:
         fits = share((of_month == own.repeat(sizes)) | (is_last & (of_month < own.repeat(sizes))))
         is_far = share(np.abs(self._day_times(self._nearest_day(times)) - times) > 7 * DAY) > 0.5
         return np.where((kept <= 0.5) & ((fits > 0.6) & (sizes > 1) | is_far), own, 0).repeat(sizes)
+
+
+def is_offset(zone: str | None) -> bool:
+    """Such a zone may be just one season of the true one, so later times count as they are written."""
+    return bool(zone and zone.startswith("Etc/GMT"))
 
 
 def months_of(times: np.ndarray) -> np.ndarray:

@@ -44,15 +44,16 @@ class Panel:
         table: Table,
         series: Sequence[str],
         clock: Clock | None,
-        frequency: Frequency | Callable[[pl.Series, np.ndarray], Frequency],
+        frequency: Frequency | Callable[..., Frequency],
         room: int = 0,
         until: int | None = None,
         sparse: bool = False,
+        targets: Sequence[str] = (),
     ) -> "Panel":
         """With `room` empty steps after each series' last row, or after the tick `until` if that is later.
 
         With no `clock`, a series' rows are its steps. `frequency` may be a function that learns it from stamps and
-        their series. `sparse` allows more gaps.
+        their series. `sparse` allows more gaps. Rows with none of the `targets` do not show that a step is open.
         """
         if not table.height:
             raise OgiveError(f"{table.name} has no rows, so there is no series in it.")
@@ -66,11 +67,19 @@ class Panel:
         ids = table.take(order[heads]).original().select(pl.nth([table.columns.index(name) for name in series]))
         faults = Faults(table, ids, clock or Clock(stamps.name), stamps, order, owner)
         faults.refuse_repeats()
-        frequency = frequency if isinstance(frequency, Frequency) else frequency(stamps, owner)
+
+        def has_target(at: np.ndarray) -> np.ndarray:
+            found = [table.take(order[at]).is_filled(name) for name in filter(None, map(table.find, targets))]
+            return np.any(found, 0) if found else np.ones(len(at), bool)
+
+        frequency = frequency if isinstance(frequency, Frequency) else frequency(stamps, owner, has_target=has_target)
         ticks, off, days = placed = frequency.place(stamps, owner)
         if is_moved := bool(off.any() or ((np.diff(ticks) == 0) & (np.diff(owner) == 0)).any()):
             if (is_stray := calendars.strays(placed, owner)).any():
-                faults.report_strays(frequency, is_stray)
+                if frequency.slots and (np.abs(off[is_stray]) > 0.5).all():  # a closed step may have an empty row
+                    faults.report_strays(frequency, is_stray & has_target(np.arange(len(order))))
+                else:
+                    faults.report_strays(frequency, is_stray)
                 return cls.of(table.take(np.sort(order[~is_stray])), series, clock, frequency, room, until, sparse)
             faults.report_moved(frequency, off)
         steps = (ticks - ticks[heads][owner]) // frequency.stride
