@@ -64,7 +64,7 @@ def test_scores_within_a_point_mass_agree_with_scipy():
 def test_series_meet_the_same_shared_shocks_in_any_chunk():
     nothing, lasting = [0.0] * 24, [1.0] + [0.0] * 23
     drawn = Copula([Dependence(nothing, lasting, {}, 9)], [Spec(horizon=2)], np.ones((1, 1)), {})
-    torch.testing.assert_close(*(drawn.levels(np.array([one]), 50, 3) for one in (0, 7)))
+    torch.testing.assert_close(*(drawn.scores(np.array([one]), 50, 3) for one in (0, 7)))
 
 
 def test_each_row_of_paths_has_its_own_distribution():
@@ -181,3 +181,8 @@ def test_what_was_not_learned_is_said():
         walks_model().predict(walks().with_columns(half=pl.col("shop") // 6), by="half")
     with pytest.warns(ogive.OgiveWarning, match="no forecast was held out"):
         quick(series(), "gru", val=0, **SERIES_KEYS).predict(series(ahead=3), total=True)
+
+
+def test_a_series_that_begins_after_the_origin_is_named():
+    with pytest.warns(ogive.OgiveWarning, match='"5", whose rows begin after the origin'):
+        walks_model().predict(walks().filter((pl.col("shop") != 5) | (pl.col("t") > 302)), by=[], origin=300)

@@ -10,30 +10,28 @@ from ogive import files
 from ogive.core import OgiveError, listing
 from ogive.data.prepared import Prepared, source_of
 from ogive.data.series import sampling, splits
+from ogive.data.series.reader import SeriesReader
 from ogive.data.series.windows import MatrixSource
 from ogive.data.source import Sampler
 from ogive.data.splits import RowSampler
 from ogive.encoding import (
     History,
     Learner,
-    Panel,
     Peers,
-    Reading,
     SeriesCodec,
     SeriesExamples,
     SeriesOptions,
     TargetScale,
     WindowScale,
     covariates,
+    described,
     infer,
     inherited,
     name_series,
-    origins,
     resolve,
     seasons,
     spans_magnitudes,
     stages,
-    wide,
 )
 from ogive.system import console
 
@@ -60,16 +58,14 @@ class PreparedSeries(Prepared):
         learner: Learner = Learner(),  # noqa: B008
     ) -> None:
         self._options, self._seed, self._learner, is_fitted = options, seed, learner, codec is not None
-        self._tables: list[files.Table] = []
-        self._reading = Reading(list(self._options.na_values), {})
+        self._reader = SeriesReader(options, codec)
         if codec:
             inherited(codec.transform, options)
             if not codec.wide and len(options.series) != len(codec.series):
                 ids = listing(codec.series) or "no column"
                 console.warn(f"data.series is ignored: with init, series are named as in that model, by {ids}.")
-            self._wide = codec.wide
             codec = replace(codec, masks_wild=bool(codec.horizon) and options.wild == "mask")
-            self.history = codec.history(self._read(source, self._options.labels), weighted=True)
+            self.history = codec.history(self._reader.read(source, self._options.labels), weighted=True)
             self._cut(codec.time is not None, codec.gap, codec.horizon, codec.lookback, fold)
             self.codec = replace(codec, trained_until=self._last_tick() if codec.time else None)
         else:
@@ -86,52 +82,20 @@ class PreparedSeries(Prepared):
         if self._is_sequences:
             self._store_as_rows()
         if self._options.test_path is not None and not fold:
-            later = self._read(self._options.test_path)
+            later = self._reader.read(self._options.test_path)
             self.test = codec.to_score(later) if self._is_sequences else codec.continued(history, later)
             if self.test is None:
                 raise OgiveError(f'{later.name} (data.test_path) has no value of "{codec.target}" to score.')
         self.summary, self.independent = self._summary(), codec.examples
 
-    def _read(self, source: Any, labels: Any = None) -> files.Table:
-        def read(part: Any) -> files.Table:
-            table = self._options.read(part, self._reading.habits)
-            self._tables.append(table)
-            return table
-
-        if self._wide and labels is not None:
-            source = {self._wide.sole: source, self._options.target or "label": labels}
-        table = self._wide.lengthen(source, read) if self._wide else read(source)
-        if self._options.until is None or source is self._options.test_path:
-            return table
-        stamps = table.column(table.require(self._options.time, "data.time"), "time")
-        key = "data.until, or a backtest's start,"
-        last = origins.moment(self._options.until, key, stamps.name, stamps.dtype, table.habits())
-        if not (is_known := origins.is_up_to(stamps, last)).any():
-            raise OgiveError(
-                f"{key} is {self._options.until}, before any data: {table.name} begins at {stamps.min()!s}."
-            )
-        return table.take(is_known)
-
     def _fit(self, source: Any, fold: tuple[int, int] | None, learner: Learner) -> SeriesCodec:
-        options, is_wide = self._options, self._options.layout == "wide"
-        horizon = int(options.labels is None) if options.horizon is None else options.horizon
-        target = options.target or (None if not is_wide else "value" if horizon else "label")
-        self._wide = None
-        if is_wide and target:
-            shared = [*options.past, *options.future, *filter(None, [options.weight, options.exposure])]
-            features = None if options.features is None else list(options.features)
-            self._wide = wide.Wide(target if horizon else "input", options.time, shared, features, list(options.drop))
-        table = self._read(source, options.labels)
-        if is_wide:
-            options = replace(options, layout="long", labels=None, series=[wide.SERIES], features=None, drop=())
-            if not horizon and not table.find(str(target)):
-                raise OgiveError("data.horizon=0 needs labels beside the inputs. Give their matrix as data.labels.")
-        if target is None:
-            raise OgiveError(f"data.target must name the column to predict. {table.name} has {listing(table.columns)}.")
-        target = table.require(target, "data.target")
+        horizon = int(self._options.labels is None) if self._options.horizon is None else self._options.horizon
+        table, options = self._reader.long(source, horizon)
+        target = table.require(options.target, "data.target")
         series = resolve(table, options.series, "data.series")
-        time = options.time and table.require(options.time, "data.time")
         weight = options.weight and table.require(options.weight, "data.weight")
+        panel = self._reader.panel(table, series, options)
+        table, time = panel.table, panel.time if options.time else None
         transform = infer(table, target, options, learner)
         if horizon:  # its windows are clamped at the bound, with no hurdle
             transform = replace(transform, floor=0.0, kind="real" if transform.floor < 0 else transform.kind)
@@ -141,8 +105,7 @@ class PreparedSeries(Prepared):
         if not time:
             _note_missing_time(table, names["past"])
 
-        panel = Panel.of(table, series, time, None)
-        history = self.history = History.of(table, panel, target, weight, (options.lower, options.upper), transform)
+        history = self.history = History.of(panel, target, weight, (options.lower, options.upper), transform)
         if masks_wild := bool(horizon) and options.wild == "mask":
             history = self.history = history.tamed()
         if history.masked and transform.kind == "positive":  # perhaps only a wild value made them span magnitudes
@@ -174,8 +137,7 @@ class PreparedSeries(Prepared):
         )
         transform = transform.fitted(history.outcomes[known], forecasts=horizon > 0, scaled=is_logged)
         learned = transform.learned(history.outcomes[known])
-        fitted = covariates.Covariates.fit(table, panel, rows, names, options)
-        self._reading = Reading.of(self._tables[0] if self._tables else table, options)
+        fitted = covariates.Covariates.fit(history, rows, names, options)
         return SeriesCodec(
             target=target,
             series=series,
@@ -193,10 +155,13 @@ class PreparedSeries(Prepared):
             covariates=fitted,
             scaling=transform.scaling(history.outcomes[known]) if is_scaled else TargetScale(),
             window_scale=WindowScale.fit(learned, panel.owner[known], span) if is_scaled and horizon else None,
-            wide=self._wide,
-            reading=self._reading,
+            wide=self._reader.layout,
+            reading=self._reader.reading(table),
             transform=transform,
             masks_wild=masks_wild,
+            clock=self._reader.clock,
+            fill=options.fill,
+            filled_too=list(options.other_targets),
         )
 
     def _cut(self, timed: bool, gap: int, horizon: int, lookback: int, fold: tuple[int, int] | None) -> None:
@@ -229,7 +194,8 @@ class PreparedSeries(Prepared):
         if self._options.seasons is not None:
             return tuple(sorted(set(self._options.seasons) - {1}))
         if not history.panel.time_type.is_temporal():
-            return seasons.detect(history.values, history.extent[0], self.cuts.tested)
+            found = seasons.detect(history.values, history.extent[0], self.cuts.tested)
+            return found or seasons.usable(history.panel.frequency.seasons(), longest)
         named = history.panel.frequency.seasons()
         kept = seasons.usable(named, longest)
         for cycle in named[len(kept) :]:
@@ -253,7 +219,8 @@ class PreparedSeries(Prepared):
         if not len(self._training.index):
             raise TooShort(
                 f"no target of {history.table.name} has another within reach of data.lookback={codec.lookback:,} and "
-                f"data.horizon={codec.horizon:,}, in steps of {codec.frequency}. Raise them, or add data."
+                f"data.horizon={codec.horizon:,}, where the calendar is {described(codec.frequency)}. Raise them, or "
+                "add data."
             )
         self._held_out = sampling.held_out(history, self.codec.spec, cuts, fold=0)
         is_split = bool((cuts.held < cuts.tested).any())
@@ -261,9 +228,11 @@ class PreparedSeries(Prepared):
         missing = np.flatnonzero(panel.before(end) & ~panel.before(first) & np.isnan(history.recorded))
         missing = missing[missing > 0]
         if len(missing):
+            may_be_zeros = codec.time and not panel.has_row[missing].all() and np.nanmin(history.recorded) > 0
+            fix = " If an absent row means zero, as on a day with no sale, add data.fill=0." * bool(may_be_zeros)
             console.warn(
                 f'{len(missing):,} of {int((end - first).sum()):,} steps have no value of "{codec.target}" and are '
-                f"masked; the first gap is in {panel.place(missing[0])}."
+                f"masked; the first gap is in {panel.place(missing[0])}.{fix}"
             )
         is_padding_known = self._learner.pretrained or not codec.horizon
         if not is_padding_known and len(short := np.flatnonzero(end - first < codec.lookback)):

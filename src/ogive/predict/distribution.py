@@ -39,8 +39,10 @@ class Distribution:
     __iter__ = None  # which `__getitem__` would imply
 
     def __getitem__(self, target: str) -> "Distribution":
-        if target not in self._forms:
-            raise OgiveError(f"there is no target {target!r}. {suggestion(str(target), self._forms)}")
+        if not isinstance(target, str) or target not in self._forms:
+            raise OgiveError(
+                f"a distribution is indexed by a target's name, not {target!r}. {suggestion(str(target), self._forms)}"
+            )
         return self.joint({target: self._forms[target]}, self._copula.of_target(list(self._forms).index(target)))
 
     def _each(self, work: Callable[[Form], Tensor]) -> np.ndarray:
@@ -80,10 +82,10 @@ class Distribution:
         seed = int(np.random.default_rng().integers(2**62)) if seed is None else seed
         drawn, count = np.empty((len(self), n, len(self._forms))), len(self) // copula.steps
         for start in range(0, count, size := copula.at_once(n)):
-            levels = copula.levels(np.arange(start, min(start + size, count)), n, seed)
+            scores = copula.scores(np.arange(start, min(start + size, count)), n, seed)
             rows = slice(start * copula.steps, (start + size) * copula.steps)
             for place, form in enumerate(self._forms.values()):
-                drawn[rows, :, place] = form.of_rows(rows).quantiles(levels[place]).numpy()
+                drawn[rows, :, place] = form.of_rows(rows).drawn(scores[place]).numpy()
         return drawn if len(self._forms) > 1 else drawn[..., 0]
 
 
