@@ -1,6 +1,6 @@
 """Ogive trains neural networks that predict the whole distribution of a number.
 
-The public API is what `__all__` lists here and in `heads`, `metrics` and `nn`, and the two estimators.
+The public API is what `__all__` lists here and in `heads`, `metrics`, `nn` and `runtime`, and the two estimators.
 All else is private. Names are imported on first use, so that the command line can answer without torch.
 """
 
@@ -8,7 +8,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ogive import heads, metrics, nn
+    from ogive import heads, metrics, nn, runtime
     from ogive.api.calibrating import calibrate
     from ogive.api.conformance import check
     from ogive.api.estimators import OgiveClassifier as OgiveClassifier
@@ -46,6 +46,7 @@ __all__ = [
     "metrics",
     "nn",
     "register",
+    "runtime",
 ]
 
 # Lightest first, since each is imported until one has the name.
@@ -54,7 +55,7 @@ _HOMES += ("api.loading", "api.fitting", "api.calibrating", "api.conformance", "
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("heads", "metrics", "nn"):
+    if name in ("heads", "metrics", "nn", "runtime"):
         return importlib.import_module(f"ogive.{name}")
     for home in _HOMES if name in (*__all__, "OgiveRegressor", "OgiveClassifier") else ():
         if hasattr(module := importlib.import_module(f"ogive.{home}"), name):

@@ -21,7 +21,9 @@ def load(folder: _Path, device: str = "cpu", *, run: _Path | None = None, data: 
 
 def opened(folder: _Path, device: str = "cpu", run: _Path | None = None, data: Any = None) -> Fitted:
     path = places.named(folder)
-    if path.suffix == ".ckpt" and not path.is_dir():
+    if places.is_exported(path):
+        raise OgiveError(f'{path} is an exported model. Open it with ogive.runtime.load("{path}").')
+    if places.is_checkpoint(path):
         from ogive.run.restoring import from_checkpoint  # a saved model opens without Hydra
 
         return store.moved(from_checkpoint(path, run, data), device)

@@ -1,17 +1,19 @@
-"""The `ogive` command: finds the subcommand, and turns what happens in it into an exit status."""
+"""The `ogive` command: finds the subcommand, and turns what happens in it into an exit status.
 
-import gc
+A command imports torch only once its arguments have passed every check that can do without.
+"""
+
 import importlib
 import os
 import signal
 import sys
 from collections.abc import Sequence
-from types import ModuleType
 
 import ogive
 from ogive.cli.usage import COMMANDS, overview
 from ogive.core import OgiveError, suggestion
 from ogive.system import console, ranks, signals
+from ogive.system.importing import importing
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -50,17 +52,6 @@ def _dispatch(name: str, arguments: list[str]) -> int:
             return 0
         place = None
     with ranks.together(place):
-        return (
-            getattr(sys.modules.get(home := f"ogive.cli.{COMMANDS[name].module}") or _imported(home), name)(arguments)
-            or 0
-        )
-
-
-def _imported(module: str) -> ModuleType:
-    """Importing torch makes many objects that live for ever. Not searching them for garbage saves seconds."""
-    gc.disable()
-    try:
-        return importlib.import_module(module)
-    finally:
-        gc.freeze()
-        gc.enable()
+        with importing():
+            module = importlib.import_module(f"ogive.cli.{COMMANDS[name].module}")
+        return getattr(module, name)(arguments) or 0

@@ -63,7 +63,10 @@ _EVALUATE = """
 COMMANDS = {
     "train": Command("train", "[KEY=VALUE ...]", "Train a model, score it and save it.", _TRAIN),
     "predict": Command(
-        "use", "run=DIR input=FILE output=FILE", "Predict with a saved model.", _PREDICT + _ORIGIN + _READING
+        "use",
+        "run=DIR|FILE.onnx input=FILE output=FILE",
+        "Predict with a saved or exported model.",
+        _PREDICT + _ORIGIN + _READING,
     ),
     "explain": Command(
         "use", "run=DIR input=FILE output=FILE", "Give each input's part in each predicted mean.", _ORIGIN + _READING
@@ -72,7 +75,9 @@ COMMANDS = {
     "backtest": Command(
         "backtest", "[train's keys] start=TIME | folds=N", "Score forecasts from past origins, or folds.", _BACKTEST
     ),
-    "export": Command("use", "run=DIR output=FILE.onnx [quantiles=[0.05,0.5,0.95]]", "Write a model as ONNX."),
+    "export": Command(
+        "use", "run=DIR output=FILE.onnx [quantiles=[0.05,0.5,0.95]]", "Write one file that predicts without torch."
+    ),
     "compare": Command("compare", "DIR ...", "Rank runs, sweeps and backtests by validation CRPS."),
     "speed": Command(
         "diagnose",

@@ -1,50 +1,30 @@
 """The commands that use what is there: `predict`, `explain`, `evaluate`, `export` and `plugins`."""
 
 import json
-from collections.abc import Sequence
+import os
 from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from ogive import files
-from ogive.api.loading import opened
+from ogive import files, runtime
 from ogive.cli import printing
+from ogive.cli.keys import flag, keys, levels, numbers, whole
 from ogive.config import overrides as grammar
-from ogive.core import OgiveError, suggestion
-from ogive.drawing import Plot
-from ogive.model import Fitted, Model, Question, Summary, Totals, beside, explained, plot
-from ogive.plugin import registry
+from ogive.core import OgiveError
+from ogive.runtime import Columns, beside
 from ogive.system import places
+from ogive.system.importing import importing
+
+if TYPE_CHECKING:
+    from ogive.model import Fitted
 
 _READING = [field.name for field in fields(files.ReadOptions)]
 _ASKING = ["origin", "target", "seed", "escape", "device", *_READING]
 
 
-def keys(arguments: list[str], required: Sequence[str], optional: Sequence[str] = ()) -> dict[str, str]:
-    """KEY=VALUE arguments as text. The reader's keys may keep the `data.` that its messages give them."""
-    given = {key.removeprefix("data."): grammar.unquoted(value) for _, key, value in map(grammar.split, arguments)}
-    for key in given:
-        if key not in (*required, *optional):
-            raise OgiveError(f"unknown key {key}. {suggestion(key, [*required, *optional])}")
-    if missing := [f"{key}=" for key in required if not given.get(key)]:
-        raise OgiveError(f"{' and '.join(missing)} must be given. Add --help for the usage.")
-    return given
-
-
-def levels(given: dict[str, str]) -> Any:
-    return grammar.items("[" + given.get("quantiles", "0.05,0.5,0.95").strip("[]") + "]")
-
-
-def _numbers(given: dict[str, str], key: str) -> list[float]:
-    try:
-        return [float(item) for item in grammar.items("[" + given.get(key, "").strip("[]") + "]")]
-    except ValueError:
-        raise OgiveError(f"{key} must be a list of numbers, as in {key}=[0,100], not {given[key]}.") from None
-
-
-def _opened(given: dict[str, str]) -> tuple[Fitted, files.Table]:
+def _reading(given: dict[str, str]) -> dict[str, Any]:
     options: dict[str, Any] = {key: given[key] for key in _READING if key in given}
     if "na_values" in options:
         options["na_values"] = grammar.items(options["na_values"])
@@ -52,12 +32,25 @@ def _opened(given: dict[str, str]) -> tuple[Fitted, files.Table]:
         if not options["header_row"].isdecimal():
             raise OgiveError(f"header_row must be a line's number, not {options['header_row']}.")
         options["header_row"] = int(options["header_row"])
-    model = _model(given)
+    return options
+
+
+def _opened(given: dict[str, str], purpose: str) -> tuple["Fitted", files.Table]:
+    options, model = _reading(given), _model(given, purpose)
     return model, model.codec.read(given["input"], **options)
 
 
-def _model(given: dict[str, str]) -> Fitted:
-    model = opened(given["run"], given.get("device", "cpu"))
+def _model(given: dict[str, str], purpose: str) -> "Fitted":
+    if places.is_exported(run := places.named(given["run"])):
+        raise runtime.refusal(purpose, run)
+    if not places.is_checkpoint(run):
+        places.model_folder(run)
+    if "input" in given and not os.path.exists(places.named(given["input"])):  # noqa: PTH110 (never raises)
+        files.read(given["input"])  # which says why not
+    with importing():
+        from ogive.api.loading import opened
+
+    model = opened(run, given.get("device", "cpu"))
     return model.alone(given["target"]) if "target" in given else model
 
 
@@ -69,45 +62,38 @@ def _check_output(given: dict[str, str]) -> Path:
     return output
 
 
-def _flag(given: dict[str, str], key: str, otherwise: bool) -> bool:
-    if (text := given.get(key, str(otherwise)).lower()) not in ("true", "false"):
-        raise OgiveError(f"{key} must be true or false, not {text}.")
-    return text == "true"
-
-
-def _whole(given: dict[str, str], key: str) -> int:
-    if not (text := given.get(key, "0")).isdecimal():
-        raise OgiveError(f"{key} must be a whole number, not {text}.")
-    return int(text)
-
-
 def predict(arguments: list[str]) -> None:
     given = keys(
         arguments,
         ["run", "input", "output"],
         [*_ASKING, "quantiles", "above", "below", "total", "by", "paths", "plot", "series"],
     )
-    escape, total, paths, seed = (
-        _flag(given, "escape", True),
-        _flag(given, "total", False),
-        _whole(given, "paths"),
-        _whole(given, "seed"),
-    )
+    escape, total = flag(given, "escape", True), flag(given, "total", False)
+    paths, seed = whole(given, "paths"), whole(given, "seed")
     by, series = (grammar.items(given[key]) if key in given else None for key in ("by", "series"))
-    summary, output = (
-        Summary(levels(given), *(_numbers(given, key) for key in ("above", "below"))),
-        _check_output(given),
-    )
+    limits = [numbers(given, key) for key in ("above", "below")]
+    wanted, output, picture = Columns(levels(given), *limits).levels, _check_output(given), None
     if "plot" in given:
+        from ogive.drawing import Plot
+
         Plot.checked(places.named(given["plot"]))
     elif series:
         raise OgiveError("series= chooses what to draw, so add plot=FILE.")
-    question = Question(*_opened(given), given.get("origin"))
-    if total or by is not None:
-        predictions = Totals(question, total, by).frame(summary, paths, seed)
+    beyond = {"total=": total, "by=": by is not None, "paths=": paths, "plot=": "plot" in given}
+    beyond["device="] = given.get("device", "cpu") != "cpu"
+    purpose = next((key for key, is_asked in beyond.items() if is_asked), "")
+    if places.is_exported(places.named(given["run"])) and not purpose:
+        predictions = _served(given, wanted if "quantiles" in given else None, *limits)
     else:
-        predictions = _beside_input(question, question.predictions(summary, paths, seed))
-    picture = plot(question, by, series) if "plot" in given else None
+        opened = _opened(given, purpose)
+        from ogive.model import Question, Summary, Totals, plot
+
+        question, summary = Question(*opened, given.get("origin")), Summary(wanted, *limits)
+        if total or by is not None:
+            predictions = Totals(question, total, by).frame(summary, paths, seed)
+        else:
+            predictions = _beside_input(*opened, question.predictions(summary, paths, seed))
+        picture = plot(question, by, series) if "plot" in given else None
     files.write(predictions, output, escape=escape)
     print(f"Wrote {predictions.height:,} rows to {output}")
     if picture:
@@ -115,24 +101,35 @@ def predict(arguments: list[str]) -> None:
         print(f"Wrote {given['plot']}")
 
 
+def _served(given: dict[str, str], wanted: list[float] | None, above: list[float], below: list[float]) -> pl.DataFrame:
+    with importing():
+        options, model = _reading(given), runtime.load(given["run"])
+    model = model[given["target"]] if "target" in given else model
+    table = model.codec.read(given["input"], **options)
+    columns = Columns(model.quantiles if wanted is None else wanted, above, below)
+    return _beside_input(model, table, model.predictions(table, columns, given.get("origin")))
+
+
 def explain(arguments: list[str]) -> None:
     given = keys(arguments, ["run", "input", "output"], _ASKING)
-    escape, seed, output = _flag(given, "escape", True), _whole(given, "seed"), _check_output(given)
-    question = Question(*_opened(given), given.get("origin"))
-    parts = _beside_input(question, explained(question, seed))
+    escape, seed, output = flag(given, "escape", True), whole(given, "seed"), _check_output(given)
+    opened = _opened(given, "`ogive explain`")
+    from ogive.model import Question, explained
+
+    parts = _beside_input(*opened, explained(Question(*opened, given.get("origin")), seed))
     files.write(parts, output, escape=escape)
     print(f"Wrote {parts.height:,} rows to {output}")
 
 
-def _beside_input(question: Question, found: pl.DataFrame) -> pl.DataFrame:
-    return beside(question.table.original(), found) if question.examples[0].keys is None else found
+def _beside_input(model: Any, table: files.Table, found: pl.DataFrame) -> pl.DataFrame:
+    return beside(table.original(), found) if model.codec.kind == "table" else found
 
 
 def evaluate(arguments: list[str]) -> None:
     given = keys(arguments, ["run", "input"], ["by", "output", "target", "device", *_READING])
     if "output" in given:
         _check_output(given)
-    model, table = _opened(given)
+    model, table = _opened(given, "`ogive evaluate`")
     found = model.evaluation(table, grammar.items(given["by"]) if given.get("by") else None)
     if "output" in given:
         files.write(pl.DataFrame([found]) if isinstance(found, dict) else found, given["output"])
@@ -145,6 +142,9 @@ def evaluate(arguments: list[str]) -> None:
 def plugins(arguments: list[str]) -> None:
     if arguments:
         raise OgiveError("`ogive plugins` takes no arguments.")
+    with importing():
+        from ogive.plugin import registry
+
     catalog = registry.discover()
     rows = [
         [plugin.name, "head" if plugin.group == "head" else f"{plugin.cls.kind} {plugin.group}", plugin.origin]
@@ -156,5 +156,8 @@ def plugins(arguments: list[str]) -> None:
 
 def export(arguments: list[str]) -> None:
     given = keys(arguments, ["run", "output"], ["quantiles", "target"])
-    Model(_model(given)).export(given["output"], levels(given))
+    fitted = _model(given, "`ogive export`")
+    from ogive.model import Model
+
+    Model(fitted).export(given["output"], levels(given))
     print(f"Wrote {given['output']}")

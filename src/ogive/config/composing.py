@@ -15,12 +15,13 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
+from ogive.catalog import Catalog, Plugin
 from ogive.config import Config, flat, own_data
 from ogive.config import overrides as grammar
 from ogive.config.hydra_private import ConfigLoader, search_path_of
 from ogive.config.interpolation import placed, resolvable
+from ogive.config.outline import catalog
 from ogive.core import OgiveError, arguments, suggestion
-from ogive.plugin import registry
 from ogive.system import places
 
 GROUPS = ("model", "head", "data", "optim", "trainer", "strategy", "logger", "callbacks", "experiment", "search")
@@ -62,6 +63,7 @@ class Composer:
         try:
             yield
         except MissingConfigException as error:
+            catalog().require_whole()
             raise self._unknown_option(error) from error
         except OverrideParseException as error:
             raise OgiveError(f"cannot read {error.override}. If the value is text, write KEY=\"'text'\".") from error
@@ -72,6 +74,7 @@ class Composer:
                 raise OgiveError(f"{known[1]} is a key already. Leave out the +.") from error
             if swept := re.match(r"Ambiguous value for argument '(.*)'", str(error)):
                 raise OgiveError(f"{swept[1]} lists several values. Add -m to sweep, or [ ] for a list.") from error
+            catalog().require_whole()  # a plugin may bring a resolver
             cause = f" ({str(error.__cause__).splitlines()[0]})" if error.__cause__ else ""
             raise OgiveError(" ".join(str(error).split("\n\n")[0].splitlines()[:3]) + cause) from error
 
@@ -82,9 +85,9 @@ class Composer:
         if group == "hydra/launcher" and option in _LAUNCHERS:
             return OgiveError(f"hydra/launcher={option} is not installed. Add it with: pip install 'ogive[launchers]'")
         if group in ("model", "head"):
-            registry.discover().find(group, option)
+            catalog().find(group, option)
         options = [name for name in error.options or [] if not name.startswith("_")]
-        failures = registry.discover().failures if group == "data" else []
+        failures = catalog().failures if group == "data" else []
         return OgiveError("\n".join([f"{group}={option} is unknown. {suggestion(option, options)}", *failures]))
 
     def _unknown_key(self, key: str, overrides: Sequence[str]) -> OgiveError:
@@ -139,15 +142,15 @@ def _own_store() -> Iterator[None]:
         theirs = store.repo
         store.repo = {name: node for name, node in theirs.items() if name.startswith(("hydra", "_"))}
         try:
-            _store_plugins(store, registry.discover())
+            _store_plugins(store, catalog())
             yield
         finally:
             store.repo = theirs
 
 
-def _store_plugins(store: ConfigStore, catalog: registry.Catalog) -> None:
+def _store_plugins(store: ConfigStore, found: Catalog) -> None:
     """Each plugin becomes an option of its group, with a key for each of its arguments."""
-    for plugin in catalog.plugins:
+    for plugin in found.plugins:
         node: Config = {plugin.group: {"name": plugin.name, **plain_defaults(plugin)}}
         if plugin.group == "data":
             node = {"defaults": [plugin.cls.kind, "_self_"], **node["data"], "example": None}
@@ -165,7 +168,7 @@ def _store_plugins(store: ConfigStore, catalog: registry.Catalog) -> None:
         store.store(plugin.name, node, group=plugin.group, package="_global_", provider="ogive")
 
 
-def plain_defaults(plugin: registry.Plugin) -> Config:
+def plain_defaults(plugin: Plugin) -> Config:
     known = arguments.parameters(plugin.cls, plugin.supplied).values()
     defaults = {each.name: "???" if each.default is each.empty else each.default for each in known}
     return {name: value for name, value in defaults.items() if arguments.is_data(value)}

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import hydra.utils
 import lightning
@@ -14,85 +14,50 @@ from omegaconf.errors import OmegaConfBaseException
 
 from ogive.config import UNSAID, Config, attachments, own_data, strategies, targets
 from ogive.config.composing import GROUPS, plain_defaults
+from ogive.config.draft import FROM_A_FRAME, Draft
 from ogive.config.optimizers import recipe_of
 from ogive.config.overrides import escaped
-from ogive.core import OgiveError, Spec, suggestion
-from ogive.core.arguments import Count, checked, converted, parameters, plain
+from ogive.core import OgiveError, Spec
+from ogive.core.arguments import checked, converted, parameters, plain
 from ogive.data import Prepared, PreparedSeries, PreparedTable, examples
-from ogive.encoding import Codec, DataOptions, Learner, SeriesOptions
+from ogive.encoding import Codec, DataOptions, Learner
 from ogive.heads import Bernoulli, Bernstein, Discrete, NegBin, Point, Poisson
 from ogive.plugin import Blueprint, Module, outcomes_of, registry
 from ogive.scoring import checked_metrics
 from ogive.system import console, places, ranks
 from ogive.training import Recipe, Settings
 
-FROM_A_FRAME = "???"  # data.path in the config of a run that was given a frame
+SIGNATURES = {"Recipe": Recipe, "Settings": Settings, "Trainer": lightning.Trainer}
 TOP_KEYS: tuple[str, ...] = (*GROUPS, "seed", "out", "resume", "init", "engine", "guard", "calibrate", "adapt_head")
 TOP_KEYS += ("metrics", "prior")
-_PLANNED: tuple[str, ...] = ("max_epochs", "max_steps", "limit_train_batches", "check_val_every_n_epoch", "fallback")
-_PLANNED += ("accumulate_grad_batches",)
 _NOT_INHERITED: tuple[str, ...] = ("test", "test_path", "labels", "val", "batch_size", "device_memory_mb")
 _NOT_INHERITED += ("outcome", "copies", "separator", "encoding", "sheet", "header_row", "until", "other_targets")
-_REPLACED = {
-    "gradient_clip_val": "optim.clip",
-    "gradient_clip_algorithm": "optim.clip",
-    "val_check_interval": "trainer.check_val_every_n_epoch",
-    "limit_val_batches": "data.val",
-    "overfit_batches": "trainer.limit_train_batches",
-    "fast_dev_run": "trainer.max_steps=1",
-    "min_epochs": "optim.patience=0",
-    "min_steps": "optim.patience=0",
-    "strategy": "the strategy group",
-    "logger": "the logger group",
-    "callbacks": "the callbacks group",
-}
 
 
 @dataclass(frozen=True)
-class Job:
+class Job(Draft):
     """Making one raises an `OgiveError` that lists every fault of the config."""
 
-    config: Config
     frame: Any = None  # takes the place of data.path
     metrics: dict[str, Any] = field(default_factory=dict)  # objects, beside those that the config names
     callbacks: tuple[Any, ...] = ()  # objects, beside those that the config names
     loggers: tuple[Any, ...] = ()
 
-    def __post_init__(self) -> None:
-        if missing := [key for key in ("model", "head", "data", "optim", "trainer") if not self.config.get(key)]:
-            raise OgiveError(f"the config has no {missing[0]} section. Use a run's config.yaml, or an experiment.")
-        checks: list[Callable[[], Any]] = [
-            self._check_keys,
-            self._check_data,
-            lambda: self.calibrate,
-            self.blueprint,
-            self.learner,
-            self.checked_settings,
-        ]
-        faults = []
-        for check in checks:
-            try:
-                check()
-            except OgiveError as fault:
-                faults.append(str(fault))
-        if faults:
-            raise OgiveError("\n".join(dict.fromkeys(faults)))
+    def _checks(self) -> list[Callable[[], Any]]:
+        first = [self._check_keys, self._check_data, lambda: self.calibrate]
+        return [*first, self.blueprint, self.learner, self.checked_settings]
 
-    @property
-    def plugin(self) -> registry.Plugin:
-        return registry.discover().find("model", self.config["model"]["name"])
+    def _signature(self, name: str) -> Any:
+        return SIGNATURES[name]
+
+    def _recipe(self, optim: Config, spec: Spec | None) -> Recipe:
+        if optim.get("steps") is None:
+            optim["steps"] = Recipe.steps if spec is None else _default_steps(spec)
+        return recipe_of(optim)
 
     @property
     def seed(self) -> int:
         return int(self.config.get("seed", 0))
-
-    @property
-    def calibrate(self) -> bool | Literal["overall"]:
-        return converted(self.config.get("calibrate", UNSAID["calibrate"]), bool | Literal["overall"], "calibrate")
-
-    @property
-    def head(self) -> registry.Plugin:
-        return registry.discover().find("head", self.config["head"]["name"])
 
     @property
     def adapts_head(self) -> bool:
@@ -172,24 +137,12 @@ class Job:
                 console.warn(f'{key} is kept as a key of your own, and changes nothing. Did you mean "{near[0]}"?')
         if not self.is_distributed:
             strategies.refuse_several_devices(self.config["trainer"])
-        plugin, kind = self.plugin, self.config["data"]["kind"]
-        if plugin.cls.kind != kind:
-            raise OgiveError(f"model={plugin.name} is a {plugin.cls.kind} model, and the data is of kind {kind}.")
+        self._check_kind()
+        plugin = self.plugin
         has_own_head = plugin.cls.loss is not Module.loss and plugin.cls.quantiles is not Module.quantiles
         has_own_head &= not (plugin.cls.own_link is True and issubclass(self.head.cls, Discrete))
         if has_own_head and "head" in plugin.defaults and self.config["head"]["name"] != plugin.defaults["head"]:
             console.warn(f"model={plugin.name} brings its own loss and quantiles, and may ignore the head.")
-
-    def _data_types(self) -> tuple[Any, Any]:
-        is_table = self.config["data"]["kind"] == "table"
-        return (PreparedTable, DataOptions) if is_table else (PreparedSeries, SeriesOptions)
-
-    def _check_data(self) -> None:
-        sections = targets.each_target(own_data.parted(self.config["data"])[0])
-        if len(sections) > 1 and self.config.get("init"):
-            raise OgiveError("init is for one target at a time. Give one data.target.")
-        for section in sections:
-            self._data_keys(section)
 
     def each_target(self) -> list["Job"]:
         """A job for each, with its own copies of the callbacks."""
@@ -202,17 +155,6 @@ class Job:
     def with_data(self, **keys: Any) -> "Job":
         return replace(self, config=self.config | {"data": self.config["data"] | keys})
 
-    def _data_keys(self, section: Config | None = None) -> dict[str, Any]:
-        section = section or targets.each_target(own_data.parted(self.config["data"])[0])[0]
-        keys = {key: value for key, value in section.items() if key not in ("kind", "example", "path", "calendar")}
-        keys |= {"calendar": section.get("calendar", UNSAID["data.calendar"])} if section["kind"] == "series" else {}
-        if self.config["data"]["kind"] == "table" and (
-            others := keys.keys() & {"series", "horizon", "lookback", "frequency", "fill", "holidays"}
-        ):
-            raise OgiveError(f"data.{min(others)} is for series. Choose a series model, such as model=dense.")
-        checked(self._data_types()[1], keys, "data.")
-        return keys
-
     def resolved(self) -> "Job":
         """The same job, with a data plugin's rows and keys in the plugin's place."""
         if "name" not in self.config["data"]:
@@ -224,7 +166,8 @@ class Job:
         """Read, split and encode."""
         if (job := self.resolved()) is not self:
             return job.data(codec, fold)
-        (source, keys), (prepare, options) = self.source(), self._data_types()
+        (source, keys), options = self.source(), self._options()
+        prepare = PreparedTable if options is DataOptions else PreparedSeries
         if fold and keys.get("test_path") is not None:
             raise OgiveError("a backtest makes its own test sets, so set data.test_path=null.")
         keys = {"outcome": "auto"} | keys if codec else keys  # a config that lacks it takes the model's
@@ -232,7 +175,7 @@ class Job:
 
     def source(self) -> tuple[Any, dict[str, Any]]:
         """With the `data.` keys. With no path and no frame, the example fills in those that are not set."""
-        keys, options = self._data_keys(), self._data_types()[1]
+        keys, options = self._data_keys(), self._options()
         source = self.config["data"]["path"] if self.frame is None else self.frame
         if isinstance(source, str) and source == FROM_A_FRAME:
             raise OgiveError("this run was given its data as a frame. Name a file with data.path=FILE.")
@@ -251,57 +194,13 @@ class Job:
             raise OgiveError("each metric needs a name, as in +metrics.r2._target_=torchmetrics.R2Score.")
         return checked_metrics({name: _built(each, f"metrics.{name}") for name, each in named.items()} | self.metrics)
 
-    def _section(self, name: str, spec: Spec | None) -> dict[str, Any]:
-        """A section of the config. The plugin's defaults that depend on the data wait until `spec` is known."""
-        section = dict(self.config[name])
-        for key, default in self.plugin.defaults.items():
-            owner, _, argument = key.partition(".")
-            if owner == name and callable(default) and section.get(argument) is None:
-                section.pop(argument, None)
-                if spec is not None:
-                    section[argument] = default(spec)
-        return section
-
     def blueprint(self, spec: Spec | None = None, other_head: str | None = None) -> Blueprint:
-        model, head = (
-            self._section("model", spec),
-            {"name": registry.discover().own("head", other_head)} if other_head else dict(self.config["head"]),
-        )
-        plugins = self.plugin, registry.discover().find("head", head.pop("name"))
-        del model["name"]
-        members = converted(model.pop("members", 1), Count, "model.members")
-        model, head = (
-            plugin.checked({key: value for key, value in arguments.items() if value != "???"})
-            for plugin, arguments in zip(plugins, (model, head), strict=True)
-        )
-        plugins[1].cls(**head)  # a head checks the rest as it is built
-        return Blueprint(plugins[0].name, model, plugins[1].name, head, members)
+        model, arguments, head, head_arguments, members = self._network(spec, other_head)
+        head.cls(**head_arguments)  # a head checks the rest as it is built
+        return Blueprint(model.name, arguments, head.name, head_arguments, members)
 
     def checked_settings(self, spec: Spec | None = None) -> Settings:
-        optim = self._section("optim", spec)
-        if optim.get("steps") is None:
-            optim["steps"] = Recipe.steps if spec is None else _default_steps(spec)
-        trainer = {key: value for key, value in self.config["trainer"].items() if value is not None}
-        for key in trainer:
-            if key in _REPLACED:
-                raise OgiveError(f"trainer.{key} is not used by Ogive. Use {_REPLACED[key]}.")
-        if isinstance(trainer.get("max_time"), int | float):
-            trainer["max_time"] = {"seconds": trainer["max_time"]}
-        planned = {key: value for key in _PLANNED if (value := trainer.pop(key, -1)) != -1}
-        known = [f"trainer.{key}" for key in [*parameters(lightning.Trainer), "fallback"]]
-        if unknown := [f"trainer.{key}" for key in trainer if f"trainer.{key}" not in known]:
-            raise OgiveError(f"unknown key {unknown[0]}. {suggestion(unknown[0], known)}")
-        top: dict[str, Any] = {key: self.config[key] for key in ("seed", "engine", "guard") if key in self.config}
-        if top.get("guard") is False:  # how YAML reads `off`
-            top["guard"] = "off"
-        megabytes = self.config["data"].get("device_memory_mb")
-        return Settings(
-            recipe=recipe_of(optim),
-            device_bytes=megabytes * 2**20 if isinstance(megabytes, int | float) else None,
-            trainer=trainer,
-            **checked(Settings, top),
-            **checked(Settings, planned, "trainer."),
-        )
+        return Settings(**self._settings(spec))
 
     def settings(self, spec: Spec, out: Path | None) -> Settings:
         """How to train, with the loggers, callbacks and strategy built. Without `out`, nothing is written."""

@@ -7,22 +7,18 @@ import hydra.utils
 import torch
 
 from ogive.config import Config
+from ogive.config.draft import OFFERED, recipe_keys
 from ogive.core import OgiveError, first_line
 from ogive.core.arguments import checked, parameters
 from ogive.training import Recipe
 
-_BUILT = ("build", "scheduler", "interval")
-_OFFERED = ("lr", "weight_decay", "betas", "eps", "momentum")
-
 
 def recipe_of(section: Config) -> Recipe:
-    section = {key: value for key, value in section.items() if value is not None or key not in _OFFERED[2:]}
-    target, scheduler, built = section.pop("_target_", None), section.pop("scheduler", None), dict[str, Any]()
-    further = {key: section.pop(key) for key in list(section) if target and key not in parameters(Recipe, _BUILT)}
-    recipe = checked(Recipe, section, "optim.", _BUILT)
+    (recipe, further), built = recipe_keys(section, Recipe), dict[str, Any]()
+    target, scheduler = section.get("_target_"), section.get("scheduler")
     trial = torch.optim.SGD([torch.zeros(2, 2, requires_grad=True)], lr=0.1)
     if target:
-        offered = {key: recipe[key] for key in _OFFERED if key in recipe}
+        offered = {key: recipe[key] for key in OFFERED if key in recipe}
         built["build"], trial = _tried("optim", target, offered, further, trial.param_groups[0]["params"])
     if scheduler:
         if not isinstance(scheduler, dict) or "_target_" not in scheduler:

@@ -6,8 +6,6 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from hydra.core.override_parser.types import Quote, QuotedString
-
 from ogive.config import mapped
 from ogive.core import OgiveError
 
@@ -58,6 +56,8 @@ def literal(value: Any) -> str:
     if isinstance(value, list | tuple):
         return "[" + ",".join(map(literal, value)) + "]"
     if isinstance(value, str):
+        from hydra.core.override_parser.types import Quote, QuotedString  # `ogive predict` needs no Hydra
+
         return QuotedString(escaped(value), Quote.single).with_quotes()
     return "null" if value is None else str(value)
 

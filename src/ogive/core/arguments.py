@@ -24,7 +24,7 @@ def checked(
     function: Callable[..., Any], values: Mapping[str, Any], prefix: str = "", skip: Sequence[str] = ()
 ) -> dict[str, Any]:
     """`values` converted to the types that `function` declares. Arguments in `skip` are the caller's to supply."""
-    known, hints = parameters(function, skip), _hints(function)
+    known, hints = parameters(function, skip), hints_of(function)
     result, faults = {}, []
     for name, value in values.items():
         if name not in known:
@@ -78,7 +78,7 @@ def parameters(function: Callable[..., Any], skip: Sequence[str] = ()) -> dict[s
     }
 
 
-def _hints(function: Any) -> dict[str, Any]:
+def hints_of(function: Any) -> dict[str, Any]:
     annotated = function if hasattr(function, "__dataclass_fields__") or not inspect.isclass(function) else None
     try:
         return typing.get_type_hints(annotated or function.__init__, include_extras=True)

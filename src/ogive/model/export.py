@@ -1,5 +1,6 @@
 """Writes a model as one ONNX file, and checks the file against the model."""
 
+import base64
 import builtins
 import importlib.util
 import io
@@ -18,22 +19,22 @@ import torch
 from torch import Tensor, nn
 
 import ogive
-from ogive.core import OgiveError
+from ogive.core import OgiveError, first_line
 from ogive.encoding import Codec
 from ogive.model import store
 from ogive.model.fitted import Fitted
 from ogive.model.graph import Arrays, Exported, sample_arrays
-from ogive.predict import valid_levels
+from ogive.model.stages import OPSET, serialised, stages_of
+from ogive.predict import grid
+from ogive.runtime import distinct_levels, onnx_file, session_of
 from ogive.system import atomic, console
 
-_OPSET = 18
 _OUTPUTS = ["quantiles", "mean"]
 _TRACED, _CHECKED = 3, (7, 1)  # batch sizes
 
 
 def export(fitted: Fitted, path: Path, quantiles: Sequence[float]) -> None:
-    levels = list(dict.fromkeys(valid_levels(quantiles).flatten().tolist()))
-    plugin = fitted.blueprint.plugin
+    levels, plugin = distinct_levels(quantiles), fitted.blueprint.plugin
     if not fitted.forecaster.networks[0].exportable:
         raise OgiveError(f"model={plugin} cannot be exported to ONNX. Use `ogive predict`, or train another model.")
     if not levels:
@@ -42,24 +43,43 @@ def export(fitted: Fitted, path: Path, quantiles: Sequence[float]) -> None:
         raise OgiveError(f"the output must be a file whose name ends in .onnx, not {path}.")
     if not importlib.util.find_spec("onnx"):
         raise OgiveError('exporting needs the onnx extra: pip install "ogive[onnx]".')
-    if not importlib.util.find_spec("onnxruntime"):
+    if not (is_checked := bool(importlib.util.find_spec("onnxruntime"))):
         console.warn("ONNX Runtime is not installed, so the exported file is not checked against the model.")
+    first, *others = map(fitted.alone, fitted.parts)
+    siblings = [base64.b64encode(_file(other, levels, is_checked, [])).decode() for other in others]
+    atomic.write(path, _file(first, levels, is_checked, siblings))
 
+
+def _file(fitted: Fitted, levels: list[float], is_checked: bool, siblings: list[str]) -> bytes:
+    """Of one target, with the files of any `siblings` inside."""
     description, weights = store.pack(fitted)
-    graph = Exported(store.unpack(description, weights), levels)  # a copy, on the CPU
+    graph, codec = Exported(store.unpack(description, weights), levels), fitted.codec  # a copy, on the CPU
     metadata = {"ogive.version": ogive.__version__, "ogive.quantiles": json.dumps(levels), "ogive.model": description}
-    faults = []
+    metadata |= {"ogive.siblings": json.dumps(siblings)} if siblings else {}
+    faults, arrays = [], _samples(codec, _TRACED)
     for dynamo in (False, True):  # tracing takes a tenth of the time, but knows fewer operators
         try:
             with torch.no_grad(), _hushed():
-                content = _serialised(graph, _samples(fitted.codec, _TRACED), metadata, dynamo)
-                _verify(content, graph, fitted.codec)
+                proto = _traced(graph, arrays, dynamo)
+                if is_checked:
+                    _verify(serialised(proto), graph, codec)
+                with _symbolic_len(graph):
+                    stages = stages_of(graph, arrays, _samples(codec, _CHECKED[0]) if is_checked else None)
+                return _described(proto, metadata, stages)
         except Exception as error:  # a plugin may do anything
             faults.append(error)
-        else:
-            return atomic.write(path, content)
-    cause = str(faults[0]).strip().partition("\n")[0][:300].rstrip(".")
-    raise OgiveError(f"model={plugin} could not be exported, and nothing was written: {cause}.") from faults[0]
+    raise OgiveError(
+        f"model={fitted.blueprint.plugin} could not be exported, and nothing was written: {first_line(faults[0])}."
+    ) from faults[0]
+
+
+def _described(proto: Any, metadata: dict[str, str], stages: dict[str, str]) -> bytes:
+    import onnx
+
+    nodes = 1 + [onnx_file.PREDICTED in node.output for node in proto.graph.node].index(True)
+    metadata = metadata | {"ogive.stages": json.dumps({"nodes": nodes, "graphs": stages})}
+    onnx.helper.set_model_props(proto, metadata | {onnx_file.CHECKSUM: onnx_file.checksum(serialised(proto), metadata)})
+    return serialised(proto)
 
 
 def _samples(codec: Codec, count: int) -> Arrays:
@@ -71,18 +91,19 @@ def _samples(codec: Codec, count: int) -> Arrays:
     return arrays
 
 
-def _serialised(graph: Exported, arrays: Arrays, metadata: dict[str, str], dynamo: bool) -> bytes:
+def _traced(graph: Exported, arrays: Arrays, dynamo: bool) -> Any:
     import onnx
 
     given = tuple(arrays.values())
-    outputs = graph(*given)  # this also lets a head work out its constants before the trace
-    options: dict[str, Any] = {"input_names": graph.names, "output_names": _OUTPUTS, "opset_version": _OPSET}
+    *outputs, _ = graph(*given)  # this also lets a head work out its constants before the trace
+    named = [*_OUTPUTS, onnx_file.PREDICTED]  # the last keeps its name, but is no output of the file
+    options: dict[str, Any] = {"input_names": graph.names, "output_names": named, "opset_version": OPSET}
     with _symbolic_len(graph):
         if dynamo:
             shapes = (tuple({0: torch.export.Dim.DYNAMIC} for _ in given),)
             proto = torch.onnx.export(graph, given, dynamic_shapes=shapes, verbose=False, **options).model_proto  # type: ignore[union-attr]
         else:
-            axes = {name: {0: "batch"} for name in graph.names + _OUTPUTS}
+            axes = {name: {0: "batch"} for name in graph.names + named}
             torch.onnx.export(graph, given, file := io.BytesIO(), dynamo=False, dynamic_axes=axes, **options)  # type: ignore[arg-type]
             proto = onnx.load_from_string(file.getvalue())
 
@@ -94,27 +115,16 @@ def _serialised(graph: Exported, arrays: Arrays, metadata: dict[str, str], dynam
     del proto.graph.input[:], proto.graph.output[:]
     proto.graph.input.extend(map(declared, arrays, given))
     proto.graph.output.extend(map(declared, _OUTPUTS, outputs))
-    for node in proto.graph.node:  # these hold the paths of the source files
-        del node.metadata_props[:]
-        node.doc_string = ""
-    onnx.helper.set_model_props(proto, metadata)
-    return bytes(proto.SerializeToString())
+    return proto
 
 
 def _verify(content: bytes, graph: Exported, codec: Codec) -> None:
     """An exporter can freeze the batch size without a word, so the file is run at other sizes."""
-    if not importlib.util.find_spec("onnxruntime"):
-        return
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level, options.intra_op_num_threads = 4, 1
-    session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
-    spread = 0.0
+    session, spread = session_of(content), 0.0
     for count in _CHECKED:
         arrays = _samples(codec, count)
         found = session.run(_OUTPUTS, {name: values.numpy() for name, values in arrays.items()})
-        wanted = [values.numpy() for values in graph(*arrays.values())]
+        wanted = [values.numpy() for values in graph(*arrays.values())[:2]]
         source, index = graph.source(arrays)
         unit = source.restore(index, torch.tensor([0.0, 1.0]).expand(count, 2)).diff().abs().max()
         spread = max(spread, float(np.ptp(wanted[0])), float(unit))
@@ -135,6 +145,7 @@ def _symbolic_len(graph: nn.Module) -> Iterator[None]:
         return value.shape[0] if isinstance(value, Tensor) else builtins.len(value)
 
     homes = {cls.__module__ for layer in graph.modules() for cls in type(layer).__mro__} & sys.modules.keys()
+    homes.add(grid.__name__)
     with ExitStack() as stack:
         for home in homes:
             if home.partition(".")[0] not in ("builtins", "abc", "torch", "lightning"):

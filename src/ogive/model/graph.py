@@ -1,74 +1,40 @@
 """A model as one function of named arrays, which is what gets exported. See docs/elsewhere.md."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from ogive.core import OgiveError, Rows, Spec
-from ogive.data import ForecastSource, RowSource, SequenceSource, Source, source_of
-from ogive.encoding import Codec, Examples, SeriesCodec, SeriesExamples, stages
+from ogive.data import ForecastSource, RowSource, SequenceSource, Source
+from ogive.encoding import Codec, SeriesCodec, stages
 from ogive.model.fitted import Fitted
 from ogive.predict import in_order
+from ogive.runtime import groups_of, input_names
 
 Arrays = dict[str, Tensor]
 
 
-def _groups(spec: Spec) -> dict[str, tuple[Spec, tuple[int, ...]]]:
-    """By the prefix of its arrays' names, each group of columns and its steps."""
-    if not spec.lookback:
-        return {"": (spec, ())}
-    steps = {"static": (), "past": (spec.lookback,), "future": (spec.lookback + spec.gap + spec.horizon,)}
-    return {f"{kind}_": (getattr(spec, kind), shape) for kind, shape in steps.items()}
-
-
 def sample_arrays(codec: Codec, count: int) -> Arrays:
-    """Random inputs of the right names, types and shapes. An array that would have no columns is left out."""
+    """Random inputs of the right names, types and shapes."""
     spec, random, arrays = codec.spec, torch.Generator().manual_seed(count), {}
     if spec.lookback:
         arrays["observed"] = (torch.rand(count, spec.lookback, generator=random) < 0.9).float()
     if spec.horizon:
         arrays["target"] = torch.randn(count, spec.lookback, generator=random).double()
         arrays["center"], arrays["scale"] = torch.rand(2, count, generator=random).double() + 0.5
-    for prefix, (group, steps) in _groups(spec).items():
-        if group.numeric or not (spec.lookback or group.levels):
-            arrays[f"{prefix}numeric"] = torch.randn(count, *steps, group.numeric, generator=random)
+    for prefix, (group, steps) in groups_of(spec).items():
+        arrays[f"{prefix}numeric"] = torch.randn(count, *steps, group.numeric, generator=random)
         if group.levels:
             codes = torch.randint(2**31, (count, *steps, len(group.levels)), generator=random)
             arrays[f"{prefix}categorical"] = codes % torch.tensor(group.levels)
     if codec.transform.exposure:
         steps = (spec.horizon or spec.lookback,) if spec.lookback else ()
         arrays["exposure"] = torch.rand(count, *steps, generator=random) + 0.5
-    return arrays
-
-
-def encode(examples: Examples, codec: Codec) -> Arrays:
-    """The graph's inputs for these examples."""
-    if isinstance(examples, SeriesExamples) and not len(examples.index):
-        raise OgiveError(f'the exported graph needs a history, but there is no value of "{codec.target}". Use predict.')
-    spec, source, index = codec.spec, source_of(codec, examples.arrays), torch.from_numpy(examples.index)
-    batch: Any = source.gather(index)
-    inputs = batch.inputs
-    groups = {prefix: getattr(inputs, prefix[:-1], inputs) for prefix in _groups(spec)}
-    arrays = {prefix + field: getattr(rows, field) for prefix, rows in groups.items() for field in Rows._fields}
-    if codec.transform.exposure:
-        arrays["exposure"] = batch.marks[..., 1]
-    if spec.lookback:
-        arrays["observed"] = inputs.observed
-    if spec.horizon and isinstance(examples, SeriesExamples):
-        anchors = stages.anchor_of(index)
-        seen = (anchors.unsqueeze(1) + torch.arange(1 - spec.lookback, 1)).clamp(min=0)
-        arrays["target"] = torch.tensor(codec.transform.learned(examples.history.outcomes)[seen.numpy()]).where(
-            inputs.observed > 0, 0
-        )
-        frame = source.tensors["frame"][anchors].double()
-        arrays["center"], arrays["scale"] = frame[:, 0] + frame[:, 1], frame[:, 2]
-    return {name: arrays[name].contiguous() for name in sample_arrays(codec, 1)}
+    return {name: arrays[name] for name in input_names(spec)}
 
 
 class Exported(nn.Module):
-    """Takes the arrays in the order of `names`, and gives the quantiles at `levels` and the mean.
+    """Takes the arrays in the order of `names`, and gives the quantiles at `levels`, the mean, and what is `predicted`.
 
     The arrays are laid out as a `Source`, so scaling and restoring are the very code that `predict` runs.
     """
@@ -77,31 +43,32 @@ class Exported(nn.Module):
 
     def __init__(self, fitted: Fitted, levels: Sequence[float]) -> None:
         super().__init__()
-        self.forecaster, self._outcome, self._codec, self._spec = (
-            fitted.forecaster,
-            fitted.outcome,
-            fitted.codec,
-            fitted.codec.spec,
-        )
-        self.names = list(sample_arrays(self._codec, 1))
+        self.forecaster, self.outcome = fitted.forecaster, fitted.outcome
+        self._codec, self._spec = fitted.codec, fitted.codec.spec
+        self.names = input_names(self._spec)
         self.register_buffer("levels", torch.tensor(levels, dtype=torch.float64))
         self.eval()
 
-    def forward(self, *given: Tensor) -> tuple[Tensor, Tensor]:
-        arrays = dict(zip(self.names, given, strict=True))
-        exposure = arrays.pop("exposure").double().unsqueeze(-1) if "exposure" in arrays else 1.0
-        source, index = self.source(arrays)
-        values = self._outcome.restored(in_order(self.forecaster(source.gather(index).inputs)), source, index, exposure)
-        form, steps = (
-            self._outcome.form(values.flatten(0, -2)),
-            [self.forecaster.cells_each] * bool(self._spec.lookback),
-        )
-        return form.quantiles(self.levels).reshape(-1, *steps, self.levels.shape[0]), form.mean().reshape(-1, *steps)
+    def forward(self, *given: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        source, index = self.source(dict(zip(self.names, given, strict=True)))
+        predicted = in_order(self.forecaster(source.gather(index).inputs)).double()
+        form = self.outcome.form(self._restored(predicted, source, index, given))
+        steps = [self.forecaster.cells_each] * bool(self._spec.lookback)
+        quantiles = form.quantiles(self.levels).reshape(-1, *steps, self.levels.shape[0])
+        return quantiles, form.mean().reshape(-1, *steps), predicted
+
+    def restored(self, predicted: Tensor, *given: Tensor) -> Tensor:
+        """The values [rows, P] of the outcome's form, from those on the network's scale."""
+        return self._restored(predicted, *self.source(dict(zip(self.names, given, strict=True))), given)
+
+    def _restored(self, predicted: Tensor, source: Source, index: Tensor, given: Sequence[Tensor]) -> Tensor:
+        exposure = given[self.names.index("exposure")].double().unsqueeze(-1) if self._spec.exposure else 1.0
+        return self.outcome.restored(predicted, source, index, exposure).flatten(0, -2)
 
     def source(self, arrays: Arrays) -> tuple[Source, Tensor]:
         """The arrays as stored data, with each example's index."""
         count = arrays[self.names[0]].shape[0]
-        for prefix, (group, _) in _groups(self._spec).items():
+        for prefix, (group, _) in groups_of(self._spec).items():
             if group.levels:  # a code out of range would read another column's embedding
                 codes = arrays[f"{prefix}categorical"]
                 arrays[f"{prefix}categorical"] = codes * ((codes > 0) & (codes < torch.tensor(group.levels))).long()

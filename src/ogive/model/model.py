@@ -12,7 +12,7 @@ from ogive import files
 from ogive.core import OgiveError, suggestion
 from ogive.core.arguments import Count, Whole, converted, plain
 from ogive.drawing import Plot
-from ogive.model import graph, insight, saving, store
+from ogive.model import insight, saving, store
 from ogive.model.explaining import explained
 from ogive.model.export import export
 from ogive.model.fitted import Fitted
@@ -21,6 +21,7 @@ from ogive.model.question import Question
 from ogive.model.summary import Summary
 from ogive.model.totals import Totals
 from ogive.predict import Distribution
+from ogive.runtime import Inputs
 from ogive.system import places
 
 
@@ -137,12 +138,17 @@ class Model:
 
     def encode(self, frame: Any) -> dict[str, np.ndarray]:
         """The exported graph's inputs by name, for the rows or windows that `predict` would use."""
-        arrays = graph.encode(self._codec.to_predict(self._codec.read(frame)), self._fitted.sole("encode").codec)
-        return {name: values.numpy() for name, values in arrays.items()}
+        codec = self._fitted.sole("encode").codec
+        examples = codec.to_predict(codec.read(frame))
+        if codec.spec.horizon and not len(examples.index):
+            raise OgiveError(
+                f'the exported graph needs a history, but there is no value of "{codec.target}". Use predict.'
+            )
+        return Inputs(codec, examples).of(examples.index)
 
     def export(self, path: str | os.PathLike[str], quantiles: Sequence[float] = (0.05, 0.5, 0.95)) -> None:
-        """Write one ONNX file that gives these quantiles and the mean, from the arrays of `encode`."""
-        export(self._fitted.sole("export"), places.named(path), quantiles)
+        """Write one ONNX file for `ogive.runtime`. Its graph gives these quantiles and the mean from `encode`'s arrays."""
+        export(self._fitted, places.named(path), quantiles)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write `model.json` and `weights.safetensors` into `folder`, which must not be another run's."""

@@ -1,52 +1,27 @@
 """Finds models, heads and data: built in, loose in `plugins/`, behind an entry point, or defined in the program."""
 
-import ast
 import functools
 import hashlib
-import importlib.metadata
 import importlib.util
 import re
 import sys
 import traceback
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 import lightning
 
 from ogive import heads
-from ogive.core import OgiveError, listing, suggestion
-from ogive.core.arguments import Count, checked, converted, is_data, parameters
+from ogive.catalog import LATER, LOOSE, RESERVED, Catalog, Plugin, entry_points, loose_files, origin_of, registers
+from ogive.core import OgiveError, listing
+from ogive.core.arguments import Count, converted, is_data, parameters
 from ogive.core.remembering import remember_arguments
 from ogive.plugin.module import SeriesModule, TableModule
-from ogive.system import console, places
+from ogive.system import places
 
-_RESERVED = {"model": {"name", "members"}, "head": set(), "data": {"name", "kind", "example", "given"}}
-_LOOSE = "_ogive_plugin_"
 _Class = TypeVar("_Class", bound=type)
-
-
-@dataclass(frozen=True)
-class Plugin:
-    group: str  # "model", "head" or "data"
-    name: str
-    cls: Any
-    origin: str
-    defaults: Mapping[str, Any] = field(default_factory=dict)
-    version: int = 1
-
-    @property
-    def supplied(self) -> list[str]:
-        """The leading arguments that Ogive passes itself: a model's spec and head."""
-        return list(parameters(self.cls))[:2] if self.group == "model" else []
-
-    @property
-    def is_loose(self) -> bool:
-        return self.cls.__module__.startswith(_LOOSE)
-
-    def checked(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        return checked(self.cls, arguments, f"{self.group}.", self.supplied)
 
 
 _defined: dict[tuple[str, str, str], Plugin] = {}  # by module, group and name, so defining it again replaces it
@@ -73,18 +48,14 @@ def register(name: str, defaults: Mapping[str, Any] | None = None, version: int 
             raise OgiveError(f"data={name} is built in. Register {cls.__name__} under another name.")
         if group == "data" and defaults:
             raise OgiveError(f"defaults are for models. {cls.__name__} can pass data keys to super().__init__.")
-        if reserved := _RESERVED[group] & set(parameters(cls)):
+        if reserved := RESERVED[group] & set(parameters(cls)):
             raise OgiveError(f"{cls.__name__} cannot have an argument called {listing(reserved)}; Ogive uses that key.")
         if group == "model":
             remember_arguments(cls)
-        _defined[cls.__module__, group, name] = Plugin(group, name, cls, _origin(cls), dict(defaults or {}), version)
+        _defined[cls.__module__, group, name] = Plugin(group, name, cls, origin_of(cls), dict(defaults or {}), version)
         return cls
 
     return record
-
-
-def _origin(cls: type) -> str:
-    return getattr(sys.modules.get(cls.__module__), "__file__", None) or cls.__module__
 
 
 def _group_of(cls: type) -> str:
@@ -100,80 +71,25 @@ def _group_of(cls: type) -> str:
     return "head" if issubclass(cls, heads.Head) else "model"
 
 
-# A user's plugin of one of these names came first, and keeps it. Their version tells a saved model which it has.
-_LATER = {"head": ("normal", "student_t", "poisson", "negbin", "bernoulli"), "model": ("prior",), "data": ()}
 for _head in sorted(set(heads.__all__) - {"Head"}):
     _name = _head.lower().replace("studentt", "student_t")
-    register(_name, version=1 + (_name in _LATER["head"]))(getattr(heads, _head))
-
-
-@dataclass(frozen=True)
-class Catalog:
-    plugins: list[Plugin]
-    failures: list[str]
-
-    def names(self, group: str) -> list[str]:
-        return sorted({plugin.name for plugin in self.plugins if plugin.group == group})
-
-    def own(self, group: str, name: str) -> str:
-        """The name under which Ogive's own plugin of that name is to be found here."""
-        return f"ogive_{name}" if f"ogive_{name}" in self.names(group) else name
-
-    def clash(self, group: str, name: str) -> str | None:
-        origins = [plugin.origin for plugin in self.plugins if (plugin.group, plugin.name) == (group, name)]
-        if len(origins) < 2:
-            return None
-        return f'the {group} "{name}" is defined more than once, in {" and ".join(origins)}. Rename one.'
-
-    def problems(self) -> list[str]:
-        clashes = (self.clash(group, name) for group in _RESERVED for name in self.names(group))
-        return [*self.failures, *filter(None, clashes)]
-
-    def find(self, group: str, name: str) -> Plugin:
-        if name not in self.names(group) and name.removeprefix("ogive_") in _LATER[group]:
-            name = name.removeprefix("ogive_")
-        if clash := self.clash(group, name):
-            raise OgiveError(clash)
-        for plugin in self.plugins:
-            if (plugin.group, plugin.name) == (group, name):
-                return plugin
-        hints = [suggestion(name, self.names(group)), *self.failures]
-        raise OgiveError(f'the {group} plugin "{name}" is not installed. ' + "\n".join(hints))
-
-    def of(self, cls: type) -> Plugin:
-        """By where it is defined, since a loose file may also have been imported under its own name."""
-        for plugin in sorted(self.plugins, key=lambda plugin: plugin.cls is not cls):
-            if (plugin.origin, plugin.cls.__qualname__) == (_origin(cls), cls.__qualname__):
-                return plugin
-        raise OgiveError(
-            f'{cls.__name__} has no name to be saved by. Add @ogive.register("NAME"), and calibrate again.'
-        )
-
-    def warn(self) -> None:
-        for problem in self.problems():
-            console.warn(problem)
+    register(_name, version=1 + (_name in LATER["head"]))(getattr(heads, _head))
 
 
 def discover() -> Catalog:
     """Import what has not been imported yet. A plugin that fails takes no other with it."""
-    folders = dict.fromkeys([places.shipped("plugins"), Path.cwd().resolve() / "plugins"])
-    paths = [path for folder in folders for path in sorted(folder.glob("*.py")) if path.is_file()]
-    built_in = {path.name: path.read_bytes() for path in paths if path.parent == places.shipped("plugins")}
     failures = list(_load_entry_points())
     in_scope = set()
-    for path in paths:
-        source = _source(path)
-        if path.parent != places.shipped("plugins") and built_in.get(path.name) == source:
-            continue  # an installed Ogive, run inside a checkout
+    for path, source in loose_files():
         if _imported.get(path, (None,))[0] != source:
-            _imported[path] = source, _import(path, source) if _registers(source) else None
+            _imported[path] = source, _import(path, source) if registers(source) else None
         in_scope.add(_module_name(path))
         failures += filter(None, [_imported[path][1]])
 
     found = {
         (plugin.origin, *key): plugin  # one file, even if it was also imported under its own name
         for (module, *key), plugin in _defined.items()
-        if module in in_scope or not module.startswith(_LOOSE)
+        if module in in_scope or not module.startswith(LOOSE)
     }
     taken = {(plugin.group, plugin.name) for plugin in found.values() if not _is_later(plugin)}
     plugins = [
@@ -187,36 +103,11 @@ def discover() -> Catalog:
 
 def _is_later(plugin: Plugin) -> bool:
     is_ours = plugin.cls.__module__.startswith("ogive.heads") or Path(plugin.origin).parent == places.shipped("plugins")
-    return is_ours and plugin.name in _LATER[plugin.group] and plugin.version > 1
-
-
-def _source(path: Path) -> bytes:
-    try:
-        return path.read_bytes()
-    except OSError:
-        return b""
-
-
-def _registers(source: bytes) -> bool:
-    """Whether the source has an `ogive.register` decorator. Other tools keep files in `plugins/` too."""
-    if b"ogive" not in source:
-        return False
-    try:
-        nodes = list(ast.walk(ast.parse(source)))
-    except (SyntaxError, ValueError):
-        return b"register" in source  # importing it will report the fault
-    spellings = {"ogive.register"}
-    for node in nodes:
-        if isinstance(node, ast.Import):
-            spellings |= {f"{alias.asname}.register" for alias in node.names if alias.name == "ogive"}
-        elif isinstance(node, ast.ImportFrom) and node.module == "ogive":
-            spellings |= {alias.asname or alias.name for alias in node.names if alias.name == "register"}
-    decorators = [decorator for node in nodes for decorator in getattr(node, "decorator_list", [])]
-    return any(ast.unparse(getattr(decorator, "func", decorator)) in spellings for decorator in decorators)
+    return is_ours and plugin.name in LATER[plugin.group] and plugin.version > 1
 
 
 def _module_name(path: Path) -> str:
-    return _LOOSE + hashlib.sha256(bytes(path)).hexdigest()[:12]
+    return LOOSE + hashlib.sha256(bytes(path)).hexdigest()[:12]
 
 
 def _import(path: Path, source: bytes) -> str | None:
@@ -243,7 +134,7 @@ def _forget(module: str) -> None:
 @functools.cache
 def _load_entry_points() -> tuple[str, ...]:
     failures = []
-    for point in importlib.metadata.entry_points(group="ogive.plugins"):
+    for point in entry_points():
         try:
             point.load()
         except (Exception, SystemExit) as error:

@@ -4,6 +4,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+from ogive.core import OgiveError
+
 _PACKAGE = Path(__file__).resolve().parents[1]
 COMMAND = "command.json"  # marks the folder of a sweep, a search or a backtest
 RUN_HEADER = "# An Ogive run. Repeat it with: ogive train --config-dir THIS_FOLDER --config-name config out=NEW\n"
@@ -17,6 +19,24 @@ def named(path: Any) -> Path:
 def is_run(folder: Path) -> bool:
     config = folder / "config.yaml"
     return config.is_file() and config.read_bytes().startswith(RUN_HEADER.encode())
+
+
+def model_folder(path: Path) -> Path:
+    """`path` is that folder, or a run's."""
+    folder = next((place for place in (path, path / "model") if (place / "model.json").is_file()), None)
+    if folder is None:
+        unfinished = (path / "config.yaml").is_file()
+        fix = f"Finish the run with resume={path}." if unfinished else "Give the folder of a run or a saved model."
+        raise OgiveError(f"there is no model in {path}. {fix}")
+    return folder
+
+
+def is_checkpoint(path: Path) -> bool:
+    return path.suffix == ".ckpt" and not path.is_dir()
+
+
+def is_exported(path: Path) -> bool:
+    return path.suffix.lower() == ".onnx" and not path.is_dir()
 
 
 def shipped(name: str) -> Path:
