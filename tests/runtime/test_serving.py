@@ -77,7 +77,8 @@ def test_every_outcome_of_a_table_with_any_level_chance_and_blank(kind, exported
 
 @pytest.mark.parametrize("kind", ["bounded", "zeros", "rare", "binary"])
 def test_forecasts_with_blanks_a_short_series_and_one_with_no_history(kind, exported):
-    frame, keys = of_kind(series(), kind)
+    shops = pl.concat([series(), *(series().with_columns(shop=pl.col("shop") + more) for more in "ab")])  # for peers
+    frame, keys = of_kind(shops, kind)
     heads = ["head=negbin"] * (kind == "rare")
     model = quick(frame, "dense", "prior=false", *heads, steps=8, members=1, **SERIES_KEYS | keys)
     new = frame.filter((pl.col("shop") != "s1") | (DAY > 80)).with_columns(

@@ -58,7 +58,7 @@ def _arguments(cls: Any) -> dict[str, dict[str, Any]]:
     for name, parameter in parameters(cls).items():
         found[name] = {"default": parameter.default} if is_data(parameter.default) else {}
         with suppress(KeyError, NameError):
-            written = hints[name].__name__ if type(hints[name]) is type else repr(hints[name])
+            written = hints[name].__name__ if isinstance(hints[name], type) else repr(hints[name])
             found[name] |= {"type": written} if outline.hint_of(written) == hints[name] else {}
     return found
 

@@ -147,7 +147,7 @@ class Model:
         return Inputs(codec, examples).of(examples.index)
 
     def export(self, path: str | os.PathLike[str], quantiles: Sequence[float] = (0.05, 0.5, 0.95)) -> None:
-        """Write one ONNX file for `ogive.runtime`. Its graph gives these quantiles and the mean from `encode`'s arrays."""
+        """Write one ONNX file for `ogive.runtime`. Its graph gives these quantiles and the mean."""
         export(self._fitted, places.named(path), quantiles)
 
     def save(self, folder: str | os.PathLike[str]) -> None:

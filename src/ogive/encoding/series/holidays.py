@@ -46,7 +46,8 @@ class Holidays:
         keys, y = daily["series"].to_numpy().astype(np.int64) * 2**24 + daily["day"].to_numpy(), daily["y"].to_numpy()
         near = np.searchsorted(keys, keys[:, None] + _WEEKS_AROUND).clip(0, len(keys) - 1)
         usual = pl.DataFrame(np.where(keys[near] == keys[:, None] + _WEEKS_AROUND, y[near], np.nan)).fill_nan(None)
-        change = pl.col("y") - pl.lit(usual.select(pl.concat_list(pl.all()).list.median()).to_series())
+        daily = daily.with_columns(usual=usual.select(pl.concat_list(pl.all()).list.median()).to_series())
+        change = pl.col("y") - pl.col("usual")
         scaled = (change / change.abs().mean().over("series")).fill_nan(None).clip(-20, 20)
         effects: dict[str, dict[int, float]] = {}
         for day, effect in daily.select("day", y=scaled).drop_nulls().group_by("day").mean().sort("day").iter_rows():
