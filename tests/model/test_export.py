@@ -1,6 +1,4 @@
 import json
-import re
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -31,17 +29,71 @@ def assert_exports(model, frame, folder):
     model.export(folder / "m.onnx", LEVELS)
     outputs = session_of(folder / "m.onnx").run(None, model.encode(frame))
     assert_agrees(outputs, model.predict(frame, LEVELS))
+    served = ogive.runtime.load(folder / "m.onnx").predict(frame)
+    assert_agrees(outputs, served)
     return outputs
 
 
-def documented():
-    """The functions that docs/elsewhere.md gives for making the inputs."""
-    page = (Path(__file__).parents[2] / "docs" / "elsewhere.md").read_text(encoding="utf-8")
-    functions = {}
-    for block in re.findall(r"```python\n(.*?)```", page.partition("## ONNX")[2], re.DOTALL):
-        if "def " in block:
-            exec(block, functions)
-    return functions
+DAY = 86_400
+PERIODS = {"day": DAY, "half day": DAY / 2, "year": 365.2425 * DAY}
+
+# The next four functions follow the definitions of docs/elsewhere.md, and use nothing of Ogive's.
+
+
+def column_outputs(column, values):
+    def scaled(center, scale):
+        return np.nan_to_num((values - center) / scale).clip(-1e6, 1e6)
+
+    if values.dtype.kind != "M":
+        found = [scaled(column["center"], column["scale"])]
+    else:
+        values = (values - np.datetime64("1970-01-01")) / np.timedelta64(1, "s")
+        found = [scaled(*column["trend"])] if column["trend"] else []
+        for cycle in column["cycles"]:
+            angle = 2 * np.pi * (values / PERIODS[cycle] % 1)
+            found += [np.nan_to_num(np.sin(angle)), np.nan_to_num(np.cos(angle))]
+        found += [(values // DAY + 3) % 7 == day for day in range(7) if column["weekdays"]]
+    return found + [np.isnan(values)] * column["indicator"]
+
+
+def table_inputs(encoded_columns, columns, prefix=""):
+    """`encoded_columns` is saved["encoding"]["encoder"]["columns"], where `saved` is model.json."""
+    numeric, categorical = [], []
+    for column in encoded_columns:
+        values = columns[column["name"]]
+        if column["role"] == "categorical":
+            codes = {level: code for code, level in enumerate(column["levels"], 1)}
+            categorical.append([codes.get(value, 0) for value in values])
+        else:
+            numeric += column_outputs(column, values)
+    arrays = {"numeric": np.array(numeric, np.float32).T, "categorical": np.array(categorical, np.int64).T}
+    return {prefix + name: array for name, array in arrays.items() if len(array)}
+
+
+def center_and_scale(history, span, relative, typical):
+    """`history` holds all of one series' observed targets up to the origin, in order."""
+    centers = np.array([history[max(0, end - span) : end].mean() for end in range(1, len(history) + 1)])
+    distances, size = np.abs(history - centers), np.abs(history[-8 * span :]).mean()
+    borrowed = (relative * size if size else typical) / min(len(history), 8 * span) ** 2
+    floor = max(0.2 * distances[-8 * span :].mean(), borrowed, 1e-13 * size, 1e-30)
+    return centers[-1], max(distances[-span:].mean(), floor)
+
+
+def series_inputs(saved, columns):
+    """A batch of one. `columns` holds every step of one series, at least L + G + H, and ends with those to forecast."""
+    encoding, covariates = saved["encoding"], saved["encoding"]["covariates"]
+    origin = -encoding["gap"] - encoding["horizon"]
+    start, target = origin - encoding["lookback"], columns[encoding["target"]][:origin]
+    window = target[-encoding["lookback"] :]
+    scaling = encoding["window_scale"]
+    center, scale = center_and_scale(target[~np.isnan(target)], **scaling) if scaling else (0.0, 1.0)
+    arrays = {"target": window, "observed": np.float32(~np.isnan(window)), "center": center, "scale": scale}
+    for kind, steps in {"static": 0, "past": slice(start, origin), "future": slice(start, None)}.items():
+        encoded = covariates["encoders"][kind]["columns"]
+        if kind == "future" and covariates["calendar"]:
+            encoded = [*encoded, covariates["calendar"] | {"role": "calendar"}]
+        arrays |= {name: array[steps] for name, array in table_inputs(encoded, columns, f"{kind}_").items()}
+    return {name: np.array([array]) for name, array in arrays.items()}
 
 
 def saved_in(session):
@@ -82,7 +134,7 @@ def test_the_command_is_quiet_and_the_docs_suffice_for_a_table(tmp_path, capfd):
     session, frame = session_of(tmp_path / "m.onnx"), table(30, seed=1)
     frame[0, "group"], frame[1, "x"], frame[2, "when"], frame[3, "colour"] = "new", None, None, None
     columns = {column.name: column.to_numpy() for column in frame}
-    inputs = documented()["table_inputs"](saved_in(session)["encoding"]["encoder"]["columns"], columns)
+    inputs = table_inputs(saved_in(session)["encoding"]["encoder"]["columns"], columns)
     with pytest.warns(ogive.OgiveWarning, match="not seen in training"):
         wanted, encoded = table_model().predict(frame, [0.1, 0.9]), table_model().encode(frame)
     torch.testing.assert_close(inputs, encoded)
@@ -96,7 +148,7 @@ def test_the_command_is_quiet_and_the_docs_suffice_for_a_table(tmp_path, capfd):
 def test_the_docs_suffice_for_series(tmp_path):
     series_model().export(tmp_path / "m.onnx")
     session, frame = session_of(tmp_path / "m.onnx"), series(steps=200, ahead=3).filter(pl.col("shop") == "s2")
-    inputs = documented()["series_inputs"](saved_in(session), {column.name: column.to_numpy() for column in frame})
+    inputs = series_inputs(saved_in(session), {column.name: column.to_numpy() for column in frame})
     assert_agrees(session.run(None, inputs), series_model().predict(frame))
 
 

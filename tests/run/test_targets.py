@@ -58,7 +58,11 @@ def test_each_target_has_its_own_columns_bounds_and_scores(tmp_path):
     for twin in (ogive.load(tmp_path / "saved"), pickle.loads(pickle.dumps(model()))):
         np.testing.assert_array_equal(*(each.distribution(rows).paths(5, 0) for each in (twin, model())))
     with pytest.raises(ogive.OgiveError, match=r'model\["u"\]'):
-        model().export(tmp_path / "model.onnx")
+        model().encode(rows)
+    model().export(tmp_path / "model.onnx")
+    served = ogive.runtime.load(tmp_path / "model.onnx")
+    assert served.predict(rows, [0.5]).columns == found.columns
+    np.testing.assert_allclose(served["v"].predict(rows)["mean"], found["v_mean"], atol=1e-4)
 
 
 def test_series_of_two_targets_are_drawn_together():

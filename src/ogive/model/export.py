@@ -120,7 +120,7 @@ def _traced(graph: Exported, arrays: Arrays, dynamo: bool) -> Any:
 
 def _verify(content: bytes, graph: Exported, codec: Codec) -> None:
     """An exporter can freeze the batch size without a word, so the file is run at other sizes."""
-    session, spread = session_of(content), 0.0
+    session, spread = session_of(content, optimised=True), 0.0  # as others run it by default
     for count in _CHECKED:
         arrays = _samples(codec, count)
         found = session.run(_OUTPUTS, {name: values.numpy() for name, values in arrays.items()})

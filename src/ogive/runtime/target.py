@@ -155,7 +155,8 @@ def _codec(saved: dict[str, Any], name: str) -> Codec:
     return from_json(_CODECS[saved["kind"]], saved["encoding"], "encoding")
 
 
-def session_of(model: bytes) -> Any:
+def session_of(model: bytes, optimised: bool = False) -> Any:
+    """Optimising these graphs takes longer than the rest of their loading, and hardly speeds them up."""
     try:
         import onnxruntime
     except ImportError:
@@ -163,6 +164,8 @@ def session_of(model: bytes) -> Any:
 
     options, threads = onnxruntime.SessionOptions(), os.environ.get("OMP_NUM_THREADS", "")
     options.log_severity_level, options.intra_op_num_threads = 4, int(threads) if threads.isdecimal() else 0
+    if not optimised:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.add_session_config_entry("session.load_model_format", "ONNX")  # the only one that has been looked through
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # each stage has threads of its own
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
