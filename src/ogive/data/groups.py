@@ -7,7 +7,7 @@ import polars as pl
 
 from ogive.core import OgiveError
 from ogive.files import Table
-from ogive.system import console
+from ogive.system import console, mapped
 
 _FEWEST_COPIES = 0.02  # of the rows; fewer change no score
 
@@ -20,7 +20,7 @@ def named(table: Table, name: str, rows: np.ndarray) -> np.ndarray:
             f'column "{name}" of {table.name} is data.group, but {table.where(int(rows[values.is_null().arg_max()]))} '
             f"has no value ({values.null_count():,} such rows). Fill them in, or remove them."
         )
-    return values.rank("dense").to_numpy().astype(np.int64) - 1
+    return mapped.kept(values.rank("dense").to_numpy().astype(np.int64) - 1)
 
 
 def copies(
@@ -32,8 +32,10 @@ def copies(
     often with their columns shuffled, and others share their inputs but not their target.
     """
     # Equal rows have equal targets, which for most tables settles it before any input is read.
-    own, random = pl.Series(truth[rows]).hash().to_numpy(), np.random.default_rng(0)
-    whole, shuffled, kept = own, random.permutation(own), None
+    random, is_read = np.random.default_rng(0), False
+    whole, shuffled, kept = mapped.zeros((3, len(rows)), np.uint64)
+    whole[:] = shuffled[:] = pl.Series(truth[rows]).hash().to_numpy()
+    random.shuffle(shuffled)
     for name in inputs:
         if _repeats(whole) < _FEWEST_COPIES * len(rows):
             return None
@@ -42,11 +44,13 @@ def copies(
             values.dtype == pl.String or (values.dtype.is_integer() and values.is_sorted())
         ) and values.n_unique() == table.height:
             continue  # a row's id, which a copy need not share
-        hashes = values.gather(rows).hash().to_numpy()
-        whole, shuffled = _joined(whole, hashes), _joined(shuffled, random.permutation(hashes))
-        kept = hashes if kept is None else _joined(kept, hashes)
+        hashes, is_read = values.hash().to_numpy()[rows], True
+        _join(whole, hashes)
+        _join(kept, hashes)
+        random.shuffle(hashes)
+        _join(shuffled, hashes)
     count = _repeats(whole)
-    if kept is None or count < max(_FEWEST_COPIES * len(rows), 3 * _repeats(shuffled)):
+    if not is_read or count < max(_FEWEST_COPIES * len(rows), 3 * _repeats(shuffled)):
         return None
     if _repeats(kept) - count > 0.05 * (len(rows) - count):
         return None
@@ -55,12 +59,14 @@ def copies(
         "split, so that scores hold for new rows. If new rows will repeat these too, set data.copies=false."
     )
     _, first, groups = np.unique(whole, return_index=True, return_inverse=True)
-    return first.argsort().argsort()[groups]  # in the order of appearance, since hashes differ between versions
+    return mapped.kept(first.argsort().argsort()[groups])  # in order of appearance, as hashes differ between versions
 
 
 def _repeats(hashes: np.ndarray) -> int:
-    return len(hashes) - pl.Series(hashes).n_unique()
+    ordered = np.sort(hashes)
+    return int(np.count_nonzero(ordered[1:] == ordered[:-1]))
 
 
-def _joined(hashes: np.ndarray, more: np.ndarray) -> np.ndarray:
-    return hashes * np.uint64(0x9E3779B97F4A7C15) + more
+def _join(hashes: np.ndarray, more: np.ndarray) -> None:
+    hashes *= np.uint64(0x9E3779B97F4A7C15)
+    hashes += more

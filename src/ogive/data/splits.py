@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ogive.core import OgiveError
 from ogive.data.source import Sampler
+from ogive.system import mapped
 
 _MOST_HELD_OUT = 20_000  # rows per member, by default; more would not change when training stops
 
@@ -39,8 +40,8 @@ def split(
         rows = random.permutation(rows)
     else:
         order = np.argsort(times, kind="stable")
-        rows, times = rows[order], times[order]
-        cuts = [int(np.searchsorted(times, times[cut])) if cut < count else count for cut in cuts]
+        cuts = [int(np.count_nonzero(times < times[order[cut]])) if cut < count else count for cut in cuts]
+        rows = rows[order]
     start, stop = cuts
     if fold and start == stop:
         raise OgiveError(f"folds={fold[1]} is too many for {count:,} rows: a fold would be empty. Use fewer.")
@@ -99,10 +100,11 @@ class RowSampler(Sampler):
         return self._rows[torch.where(positions < count, positions, positions - count)]
 
     def _order(self, epoch: int, everything: bool) -> Tensor:
-        order = torch.randperm(len(self._rows) if everything else self._kept, generator=generator(self._seed, epoch))
-        needed = self.steps_per_epoch * self.batch_size
-        order = order[:needed] if needed <= len(order) else torch.cat([order, order[: needed - len(order)]])
-        return order.view(self.steps_per_epoch, self.batch_size)
+        count, needed = len(self._rows) if everything else self._kept, self.steps_per_epoch * self.batch_size
+        order = torch.from_numpy(mapped.zeros(max(count, needed), np.int64))
+        torch.randperm(count, generator=generator(self._seed, epoch), out=order[:count])
+        order[count:] = order[: len(order) - count]
+        return order[:needed].view(self.steps_per_epoch, self.batch_size)
 
 
 class SharedFolds(Sampler):

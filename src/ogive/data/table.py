@@ -29,9 +29,10 @@ from ogive.encoding import (
     timed_rows,
     weights,
 )
-from ogive.system import console
+from ogive.system import console, mapped
 
 _FEWEST_ROWS = 2
+_CODES_AT_ONCE = 2**21
 
 
 class PreparedTable(Prepared):
@@ -70,33 +71,34 @@ class PreparedTable(Prepared):
         )
         own, usable = usable, _with_any(table, usable, options.other_targets)
         if time:
-            own, usable = (
-                rows[timed_rows(table.take(usable), time)[np.searchsorted(usable, rows)]] for rows in (own, usable)
-            )
+            is_timed = np.zeros(table.height, bool)
+            is_timed[usable] = timed_rows(table.take(usable), time)
+            own, usable = (mapped.kept(rows[is_timed[rows]]) for rows in (own, usable))
         together = groups.named(table, group, usable) if group else None
         if options.copies and not (group or time):  # copies have one time
             together = groups.copies(table, names, roles["categorical"], observed.values, usable)
         share = 0.0 if options.test_path is not None else 0.2 if options.test is None else options.test
-        times = table.column(time, "time").gather(usable).to_physical().to_numpy() if time else None
-        self.rows, test = splits.split(usable, times, share, seed, fold, together)
+        times = mapped.kept(table.column(time, "time").gather(usable).to_physical().to_numpy()) if time else None
+        self.rows, test = map(mapped.kept, splits.split(usable, times, share, seed, fold, together))
         if len(own) < len(usable):
-            self.rows, test = (part[np.isin(part, own)] for part in (self.rows, test))
+            self.rows, test = (mapped.kept(part[np.isin(part, own)]) for part in (self.rows, test))
         if len(self.rows) < _FEWEST_ROWS:
             raise OgiveError(
                 f'{table.name} leaves {len(self.rows)} rows with a value of "{target}" to train on; '
                 f"at least {_FEWEST_ROWS} are needed."
             )
 
-        training = np.sort(self.rows)
+        training, test = mapped.kept(np.sort(self.rows)), mapped.kept(np.sort(test))
         self._edges, self.independent = None, len(training)
         if together is not None:
-            ordered = together[np.searchsorted(usable, self.rows)]
+            ordered = mapped.kept(together[np.searchsorted(usable, self.rows)])
             self._edges = torch.from_numpy(np.flatnonzero(np.diff(ordered, prepend=-1, append=-1)))
             self.independent = len(self._edges) - 1
             if self.independent < _FEWEST_ROWS:
                 raise OgiveError(f"{table.name} leaves one group to train on, and none to validate on. Add groups.")
         if codec is None:
-            known, encoder = observed[training], self._encoder(table, training, names, roles, time, observed.values)
+            encoder = self._encoder(table, training, names, roles, time, observed.values)
+            known = observed[training].map(mapped.kept)
             if group and not is_input:
                 encoder = replace(
                     encoder, left_out=encoder.left_out | {group: "it is data.group, and new groups are unknown"}
@@ -111,11 +113,11 @@ class PreparedTable(Prepared):
             )
         self.codec = codec
         if importance is not None:
-            importance = importance / importance[training].mean()
+            importance = mapped.kept(importance / importance[training].mean())
         arrays = self.codec.encode(table, observed, importance, warn=is_fitted)
         arrays.pop("unfamiliar", None)
         self.source = source_of(self.codec, arrays | self._hiding(arrays["categorical"], training))
-        self.test = self.codec.scored(arrays, np.sort(test), observed, importance) if len(test) else None
+        self.test = self.codec.scored(arrays, test, observed, importance) if len(test) else None
         if options.test_path is not None:
             self.test = self.codec.to_score(options.read(options.test_path, table.habits()))
         tested, order = (
@@ -129,8 +131,10 @@ class PreparedTable(Prepared):
         levels, unknown = self.codec.spec.levels, self._options.unknown
         if not (unknown and levels):
             return {}
-        counts = [np.bincount(codes[training, column], minlength=size) for column, size in enumerate(levels)]
-        return {"hiding": hiding_rates(np.concatenate(counts), unknown), "starts": np.cumsum([0, *levels[:-1]])}
+        starts, counts = np.cumsum([0, *levels[:-1]]), np.zeros(sum(levels), np.int64)
+        for rows in np.array_split(training, 1 + len(training) * len(levels) // _CODES_AT_ONCE):  # one pass, if on disk
+            counts += np.bincount((codes[rows] + starts).ravel(), minlength=len(counts))
+        return {"hiding": hiding_rates(counts, unknown), "starts": starts}
 
     def _encoder(
         self,

@@ -18,6 +18,7 @@ from ogive.system import console
 USUAL = 20  # values that stand for a column
 _FARTHEST = 1e6  # in scaled units; keeps float32 arithmetic finite whatever the input
 _SAMPLE = 200_000
+_AT_ONCE = 2**15  # values; their float64 copy stays in the cache
 _DAY = 86_400
 _YEAR = 365.2425 * _DAY
 SERIAL_DATES = "If they are a spreadsheet's day numbers, add date_format=excel."
@@ -37,9 +38,9 @@ def _distinct(levels: list[str]) -> list[str]:
 Zone = Annotated[str, AfterValidator(_known_zone)]
 
 
-def numbers(table: Table, name: str) -> np.ndarray:
-    """A column as float64, with NaN for missing values. An infinite value is an error."""
-    values = table.column(name, "number").cast(pl.Float64).to_numpy()
+def numbers(table: Table, name: str, read: pl.Series | None = None) -> np.ndarray:
+    """A column, which may be `read` already, as float64 with NaN for missing values. An infinite value is an error."""
+    values = np.asarray((table.column(name, "number") if read is None else read).to_numpy(), np.float64)
     refuse(table, name, values, np.isinf(values), "must be finite", "Correct it, or leave the cell empty.")
     return values
 
@@ -66,10 +67,13 @@ def center_and_scale(values: np.ndarray) -> tuple[float, float]:
 
 def scaled(values: np.ndarray, center: float, scale: float) -> np.ndarray:
     """Centred in float64, and cast once. Missing values become 0, the centre."""
-    result = values - center
-    result /= scale
-    result[np.isnan(result)] = 0.0
-    return result.clip(-_FARTHEST, _FARTHEST, out=result).astype(np.float32)
+    result = np.empty(values.shape, np.float32)
+    for start in range(0, len(values), _AT_ONCE):
+        part = values[start : start + _AT_ONCE] - center
+        part /= scale
+        part[np.isnan(part)] = 0.0
+        result[start : start + _AT_ONCE] = part.clip(-_FARTHEST, _FARTHEST, out=part)
+    return result
 
 
 @dataclass(frozen=True)
@@ -84,8 +88,10 @@ class Seen:
 
     def warn_of_range(self, name: str, values: np.ndarray) -> None:
         """By chance, 2 in every `rows` + 1 new values lie outside the range, and few of those far outside."""
-        distance = np.maximum(self.low - values, values - self.high)
-        count, far, total = int((distance > 0).sum()), (distance > (self.high - self.low) / 4).sum(), len(values)
+        if not len(outside := values[(values < self.low) | (values > self.high)]):
+            return
+        distance = np.maximum(self.low - outside, outside - self.high)
+        count, far, total = len(outside), (distance > (self.high - self.low) / 4).sum(), len(values)
         expected = 2 * total / (self.rows + 1)
         is_absurd = (distance > 20 * (self.high - self.low)).any()
         if is_absurd or count > min(6 * expected + 5, 0.7 * total + 2) or far > min(20 * expected, total / 2):
@@ -111,9 +117,9 @@ class Number:
     seen: Seen | None = None
 
     @classmethod
-    def fit(cls, table: Table, name: str, scale: bool = True) -> "Number":
-        values = numbers(table, name)
-        present = values[~np.isnan(values)]
+    def fit(cls, table: Table, name: str, scale: bool = True, read: pl.Series | None = None) -> "Number":
+        values = numbers(table, name, read)
+        present = values[~blank] if (blank := np.isnan(values)).any() else values
         center, spread = center_and_scale(present) if scale else (0.0, 1.0)
         usual, blanks = scaled(_usual(present), center, spread).tolist(), len(present) < len(values)
         return cls(
@@ -129,6 +135,16 @@ class Number:
         values = numbers(table, name)
         return [scaled(values, self.center, self.scale)], values
 
+    def encode_familiar(self, table: Table, name: str) -> list[list[Any]] | None:
+        """All the outputs for a few plain cells that call for no warning, at a tenth of `encode`'s cost; else None."""
+        if not self.seen or (cells := table.plain_numbers(name)) is None:
+            return None
+        low, high = self.seen.low, self.seen.high
+        if not all(self.indicator if cell is None else low <= cell <= high for cell in cells):
+            return None
+        values = [0 if x is None else max(-_FARTHEST, min((x - self.center) / self.scale, _FARTHEST)) for x in cells]
+        return [values, [cell is None for cell in cells]] if self.indicator else [values]
+
 
 @dataclass(frozen=True)
 class Category:
@@ -141,8 +157,8 @@ class Category:
     seen: Seen | None = None
 
     @classmethod
-    def fit(cls, table: Table, name: str) -> "Category":
-        values = _level_names(table.column(name, "text")).drop_nulls()
+    def fit(cls, table: Table, name: str, read: pl.Series | None = None) -> "Category":
+        values = _level_names(table.column(name, "text") if read is None else read).drop_nulls()
         counts = values.alias("level").value_counts().sort("level")
         usual = np.searchsorted(counts["count"].cum_sum(), (np.arange(USUAL) + 0.5) / USUAL * len(values)) + 1.0
         seen = Seen(len(values), len(values) < table.height, usual.tolist())
@@ -159,6 +175,20 @@ class Category:
                 f"(such as {listing(unseen)}); they are treated as unknown."
             )
         return codes.fill_null(-1).to_numpy() + 1, values.is_null().to_numpy()
+
+    def encode_familiar(self, table: Table, name: str) -> list[list[Any]] | None:
+        """As for a `Number`."""
+        if (cells := table.plain_levels(name)) is None:
+            return None
+        codes = [self._codes.get(cell) for cell in cells]
+        return None if None in codes else [codes]
+
+    @cached_property
+    def _codes(self) -> dict[str | None, int]:
+        """Of the levels that `_level_names` leaves as they are, and of a blank if training had any."""
+        named = zip(self.levels, _level_names(pl.Series(self.levels, dtype=pl.String)).to_list(), strict=True)
+        codes: dict[str | None, int] = {level: code for code, (level, same) in enumerate(named, 1) if level == same}
+        return codes | {None: 0} if not self.seen or self.seen.blanks else codes
 
     @cached_property
     def _type(self) -> pl.Enum:
@@ -198,8 +228,8 @@ class Calendar:
     seen: Seen | None = None  # its usual values are seconds
 
     @classmethod
-    def fit(cls, table: Table, name: str, trend: bool = True) -> "Calendar":
-        stamps = table.column(name, "time")
+    def fit(cls, table: Table, name: str, trend: bool = True, read: pl.Series | None = None) -> "Calendar":
+        stamps = table.column(name, "time") if read is None else read
         zone = getattr(stamps.dtype, "time_zone", None)
         seconds = _wall_seconds(stamps.drop_nulls(), zone)
         span = float(np.ptp(seconds))
@@ -225,10 +255,10 @@ class Calendar:
         return self.outputs(seconds), seconds
 
     def outputs(self, seconds: np.ndarray) -> list[np.ndarray]:
-        outputs = [] if self.trend is None else [scaled(seconds, *self.trend)]
+        outputs, blank = [] if self.trend is None else [scaled(seconds, *self.trend)], np.isnan(seconds)
         for cycle in self.cycles:
             angle = 2 * math.pi * (seconds / _CYCLES[cycle][0] % 1)
-            outputs += [np.nan_to_num(np.sin(angle)), np.nan_to_num(np.cos(angle))]
+            outputs += [np.where(blank, 0.0, wave(angle)) for wave in (np.sin, np.cos)]
         if self.weekdays:
             weekday = (seconds // _DAY + 3) % 7  # 1970 began on a Thursday
             outputs += [weekday == day for day in range(7)]

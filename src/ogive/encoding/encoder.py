@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,10 @@ import polars as pl
 
 from ogive.core import OgiveError, Spec
 from ogive.encoding.columns import USUAL, Calendar, Category, Column, Number
+from ogive.encoding.matrix import Matrix
 from ogive.files import Table
 from ogive.system import console
+from ogive.system.mapped import Zeros
 
 Arrays = dict[str, np.ndarray]
 READ_AS: dict[type, Any] = {Number: "number", Category: "text", Calendar: "time"}
@@ -43,9 +46,9 @@ class Encoder:
                     left_out[name] = reason
                     console.warn(f'column "{name}" is left out: {reason}.')
                 elif values.dtype.is_numeric():
-                    columns.append(Number.fit(table, name, scale))
+                    columns.append(Number.fit(table, name, scale, values))
                 else:
-                    columns.append((Calendar if values.dtype.is_temporal() else Category).fit(table, name))
+                    columns.append((Calendar if values.dtype.is_temporal() else Category).fit(table, name, read=values))
                 done(count + 1)
         return cls(columns, left_out)
 
@@ -53,46 +56,43 @@ class Encoder:
     def categories(self) -> list[Category]:
         return [column for column in self.columns if isinstance(column, Category)]
 
-    @property
+    @cached_property
     def spec(self) -> Spec:
         width = sum(column.width for column in self.columns if not isinstance(column, Category))
         return Spec(numeric=width, levels=tuple(len(column.levels) + 1 for column in self.categories))
 
-    def encode(self, table: Table, warn: bool = True, ahead: str | None = None, gappy: bool = False) -> Arrays:
+    def encode(
+        self, table: Table, warn: bool = True, ahead: str | None = None, gappy: bool = False, zeros: Zeros = np.zeros
+    ) -> Arrays:
         """`numeric` and `categorical` of every row; with `warn`, anything that training did not see is reported.
 
         Blanks that it never saw are then flagged in `unfamiliar` [rows, columns], unless the table is `gappy` by its
         nature. The column `ahead` is a time, which is expected to leave its range.
         """
-        spec = self.spec
-        numeric = np.empty((table.height, spec.numeric), np.float32)
-        categorical = np.empty((table.height, len(spec.levels)), np.int32)
-        arrays, numeric_slots, categorical_slots = (
-            {"numeric": numeric, "categorical": categorical},
-            iter(numeric.T),
-            iter(categorical.T),
-        )
-        names = [table.require(column.name, "the model") for column in self.columns]
+        matrices = {
+            "numeric": Matrix(table.height, self.spec.numeric, np.float32, zeros),
+            "categorical": Matrix(table.height, len(self.spec.levels), np.int32, zeros),
+        }
+        names, slots = [table.require(column.name, "the model") for column in self.columns], dict.fromkeys(matrices, 0)
         for place, (column, name) in enumerate(zip(self.columns, names, strict=True)):
-            if isinstance(column, Category):
-                codes, blank = column.encode(table, name, warn)
-                next(categorical_slots)[:], had_blanks = codes, not column.seen or column.seen.blanks
-            else:
-                outputs, values = column.encode(table, name)
-                blank, had_blanks = np.isnan(values), column.indicator
-                for output in [*outputs, blank] if column.indicator else outputs:
-                    next(numeric_slots)[:] = output
-                if warn and isinstance(column, Number) and column.seen and column.name != ahead:
-                    column.seen.warn_of_range(column.name, values)
-            if warn and not (gappy or had_blanks) and blank.any():
-                console.warn(
-                    f'column "{column.name}" was never blank in training, but is in {int(blank.sum()):,} of '
-                    f"{len(blank):,} rows, first in {table.where(int(blank.argmax()))}. Their predictions are less "
-                    "sure; fill it in if you can."
-                )
-                if column.seen:
-                    arrays.setdefault("unfamiliar", np.zeros((table.height, len(names)), bool))[:, place] = blank
-        return arrays
+            outputs: Any = None if isinstance(column, Calendar) else column.encode_familiar(table, name)
+            if outputs is None:
+                outputs, blank = _encoded(column, table, name, warn, ahead)
+                if warn and not gappy and blank is not None and blank.any():
+                    console.warn(
+                        f'column "{column.name}" was never blank in training, but is in {int(blank.sum()):,} of '
+                        f"{len(blank):,} rows, first in {table.where(int(blank.argmax()))}. Their predictions are less "
+                        "sure; fill it in if you can."
+                    )
+                    if column.seen:
+                        if "unfamiliar" not in matrices:
+                            matrices["unfamiliar"] = Matrix(table.height, len(names), bool, zeros)
+                        matrices["unfamiliar"][place] = blank
+            kind = "categorical" if isinstance(column, Category) else "numeric"
+            for output in outputs:
+                matrices[kind][slots[kind]] = output
+                slots[kind] += 1
+        return {kind: matrix.finished() for kind, matrix in matrices.items()}
 
     def blanks(self, table: Table) -> np.ndarray:
         """[rows, columns] which cells are blank."""
@@ -130,6 +130,19 @@ class Encoder:
             for column in self.columns
         }
         return used | {name: f"left out: {reason}" for name, reason in self.left_out.items()}
+
+
+def _encoded(
+    column: Column, table: Table, name: str, warn: bool, ahead: str | None
+) -> tuple[list[np.ndarray], np.ndarray | None]:
+    """A column's outputs; and which rows are blank, unless training had blanks too."""
+    if isinstance(column, Category):
+        codes, blank = column.encode(table, name, warn)
+        return [codes], None if not column.seen or column.seen.blanks else blank
+    outputs, values = column.encode(table, name)
+    if warn and isinstance(column, Number) and column.seen and column.name != ahead:
+        column.seen.warn_of_range(column.name, values)
+    return ([*outputs, np.isnan(values)], None) if column.indicator else (outputs, np.isnan(values))
 
 
 def _useless(values: pl.Series, declared: bool) -> str | None:

@@ -13,7 +13,7 @@ from ogive.encoding.columns import numbers, refuse
 from ogive.encoding.options import DataOptions
 from ogive.encoding.target import Kind, Observed, Transform, best_offset
 from ogive.files import Table
-from ogive.system import console
+from ogive.system import console, mapped
 
 _YES = frozenset(["yes", "y", "true", "t", "1", "ja", "j", "oui", "si", "sí", "sì", "sim", "positive", "pos", "on"])
 _NO = frozenset(["no", "n", "false", "f", "0", "nein", "nee", "non", "não", "none", "negative", "neg", "off"])
@@ -180,7 +180,7 @@ def observe(
         refuse(table, name, censored, np.isnan(censored) & ~np.isnan(values), "must be true or false", "Fill it in.")
         if transform.kind != "real":  # nor does "at least nothing"
             values = np.where((censored == 1) & (values <= transform.floor), np.nan, values)
-    return Observed(values, exposure, censored)
+    return Observed(values, exposure, censored).map(mapped.kept)
 
 
 def _values(

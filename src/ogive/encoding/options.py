@@ -13,7 +13,7 @@ from ogive.core.arguments import Count, NonNegative, Positive, Share, Whole
 from ogive.encoding.columns import numbers, refuse
 from ogive.encoding.encoder import resolve
 from ogive.files import ReadOptions, Table, read
-from ogive.system import console
+from ogive.system import console, mapped
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,7 +80,7 @@ def weights(table: Table, name: str, needed: np.ndarray) -> np.ndarray:
     values = numbers(table, name)
     bad = (values < 0) | (np.isnan(values) & needed)
     refuse(table, name, values, bad, "must hold weights of 0 or more", "Correct it, or use 0 to leave a row out.")
-    return np.nan_to_num(values)
+    return mapped.kept(np.nan_to_num(values))
 
 
 def timed_rows(table: Table, name: str) -> np.ndarray:

@@ -15,7 +15,9 @@ from ogive.encoding.options import weights
 from ogive.encoding.reading import Reading
 from ogive.encoding.target import Observed, TargetScale, Transform
 from ogive.files import Table
-from ogive.system import console
+from ogive.system import console, mapped
+
+_WORKING = 60  # bytes a row, to read one column and to score
 
 
 @dataclass(frozen=True)
@@ -45,16 +47,20 @@ class TableCodec(Codec):
         return self.reading.read(source, **options)
 
     def encode(self, table: Table, observed: Observed, weight: np.ndarray | None = None, warn: bool = True) -> Arrays:
-        arrays = self.encoder.encode(table, warn, ahead=self.time)
+        shape = self.encoder.spec
+        size = 4 * table.height * (shape.numeric + len(shape.levels))
+        zeros = mapped.room_for(table.name, size, _WORKING * table.height)
+        arrays = self.encoder.encode(table, warn, ahead=self.time, zeros=zeros)
         if "unfamiliar" in arrays:
             console.note("Rows with such a blank are predicted over the column's usual values.")
-        arrays["target"] = self.scaling.encode(self.transform.learned(observed))
+        arrays["target"] = mapped.kept(self.scaling.encode(self.transform.learned(observed)))
         if weight is not None:
-            arrays["weight"] = weight.astype(np.float32)
+            arrays["weight"] = mapped.kept(weight.astype(np.float32))
         return arrays | self.transform.marks(observed)
 
     def to_predict(self, table: Table, origin: Any = None, others: Sequence[str] = ()) -> Examples:
-        return Examples(self.encode(table, observe(table, None, self.transform, (None, None))), np.arange(table.height))
+        arrays = self.encode(table, observe(table, None, self.transform, (None, None)))
+        return Examples(arrays, mapped.kept(np.arange(table.height)))
 
     def to_score(self, table: Table) -> Examples:
         observed = observe(table, table.require(self.target, "scoring"), self.transform, (self.lower, self.upper))
@@ -69,7 +75,7 @@ class TableCodec(Codec):
 
     @staticmethod
     def scored(arrays: Arrays, rows: np.ndarray, observed: Observed, weight: np.ndarray | None) -> Examples:
-        known, chosen = observed[rows], None if weight is None else weight[rows]
+        known, chosen = observed[rows].map(mapped.kept), None if weight is None else mapped.kept(weight[rows])
         return Examples(
             arrays, rows, truth=known.values, weight=chosen, censored=known.censored, exposure=known.exposure, rows=rows
         )
@@ -91,4 +97,4 @@ def scored_rows(target: str, observed: Observed, weight: np.ndarray | None) -> n
         console.warn(
             f'{int(missing.sum()):,} of {len(missing):,} rows have no value of "{target}"{cause} and are left out.'
         )
-    return np.flatnonzero(~missing if weight is None else ~missing & (weight > 0))
+    return mapped.kept(np.flatnonzero(~missing if weight is None else ~missing & (weight > 0)))

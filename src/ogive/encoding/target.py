@@ -9,6 +9,7 @@ import numpy as np
 
 from ogive.core.arguments import Positive
 from ogive.encoding.columns import center_and_scale, scaled
+from ogive.system import mapped
 
 Kind = Literal["real", "positive", "count", "binary"]
 
@@ -152,7 +153,7 @@ class Transform:
         """The array behind `MarkedBatch`, unless the scaled target says it all."""
         if self.is_plain:
             return {}
-        marks = np.zeros((len(observed.values), 3), np.float32)
+        marks = mapped.zeros((len(observed.values), 3), np.float32)
         marks[:, 0], marks[:, 1] = observed.values - self.floor, 1 if observed.exposure is None else observed.exposure
         marks[:, 2] = 0 if observed.censored is None else observed.censored
         return {"marks": np.nan_to_num(marks, copy=False)}

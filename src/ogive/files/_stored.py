@@ -4,6 +4,7 @@ import io
 import json
 import re
 from functools import lru_cache
+from itertools import accumulate, pairwise
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -24,7 +25,7 @@ _CELLS_AT_ONCE = 2**22
 
 def read_parquet(name: str, file: Path | bytes) -> RawTable:
     with reading(name, "Parquet"):
-        return _from_scan(name, pl.scan_parquet(file, glob=False, hive_partitioning=False))
+        return _from_scans(name, [pl.scan_parquet(file, glob=False, hive_partitioning=False)])
 
 
 def read_folder(name: str, folder: Path) -> RawTable:
@@ -56,7 +57,7 @@ def read_folder(name: str, folder: Path) -> RawTable:
                 f'{file.relative_to(folder)} has "{min(differing)}". Keep one table in a folder.'
             )
     with reading(name, "Parquet"):
-        return _from_scan(name, pl.concat(scans, how="diagonal_relaxed"))
+        return _from_scans(name, scans)
 
 
 def first_bytes(file: Path) -> bytes:
@@ -64,8 +65,9 @@ def first_bytes(file: Path) -> bytes:
         return stream.read(8)
 
 
-def _from_scan(name: str, scan: pl.LazyFrame) -> RawTable:
+def _from_scans(name: str, scans: list[pl.LazyFrame]) -> RawTable:
     """Columns that stay on disk until they are asked for. The row labels that pandas stores are left out."""
+    scan = pl.concat(scans, how="diagonal_relaxed")
     schema = scan.collect_schema()
     stored = [
         (place, column)
@@ -73,7 +75,8 @@ def _from_scan(name: str, scan: pl.LazyFrame) -> RawTable:
         if not (re.fullmatch(r"__index_level_\d+__", column) and dtype.is_integer())
     ]
 
-    height = scan.select(pl.len()).collect().item()
+    edges = [0, *accumulate(part.select(pl.len()).collect().item() for part in scans)]
+    height = edges[-1]
     group = max(1, _CELLS_AT_ONCE // max(1, height)) if len(stored) > _WIDE else 1
 
     # Each read parses the whole footer, so a short, wide table is read many columns at a time.
@@ -85,8 +88,18 @@ def _from_scan(name: str, scan: pl.LazyFrame) -> RawTable:
     def fetch(at: int) -> pl.Series:
         return load(at - at % group).to_series(at % group)
 
+    def fetch_rows(start: int, stop: int) -> pl.DataFrame:
+        parts = [
+            part.slice(max(start, first) - first, min(stop, end) - max(start, first))
+            for part, (first, end) in zip(scans, pairwise(edges), strict=True)
+            if first < stop and start < end
+        ]
+        with reading(name, "Parquet"):  # the empty frame gives every piece the types and order of the whole
+            piece = pl.concat([pl.LazyFrame(schema=schema), *parts], how="diagonal_relaxed")
+            return piece.select(pl.nth([place for place, _ in stored])).collect()
+
     names = column_names(name, ["index" if column == "__index_level_0__" else column for _, column in stored])
-    return RawTable(name, names, height, fetch, on_disk=True)
+    return RawTable(name, names, height, fetch, on_disk=True, fetch_rows=fetch_rows)
 
 
 def read_arrow(name: str, content: bytes) -> RawTable:

@@ -2,14 +2,16 @@
 
 import copy
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from ogive.core import OgiveError, suggestion
+from ogive.files import _plain
 from ogive.files._cells import Cells
 from ogive.files._columns import read_column
 from ogive.files._context import Context
@@ -37,9 +39,8 @@ class Table:
 
     def find(self, name: object) -> str | None:
         """The column of that name, or the only one that differs just in case, padding or Unicode form."""
-        for exact in (str(name), tidy_name(str(name))):
-            if exact in self._places:
-                return exact
+        if (exact := str(name)) in self._places or (exact := tidy_name(exact)) in self._places:
+            return exact
         matches = self._by_loose_name.get(loose_name(str(name)), [])
         return matches[0] if len(matches) == 1 else None
 
@@ -73,6 +74,19 @@ class Table:
         if name in self._hours:
             return self._summed(self._typed(name, "time"), self._typed(self._hours[name], "number"))
         return self._typed(name, kind)
+
+    def plain_numbers(self, name: str) -> list[float | None] | None:
+        """What `column` would give, if there are few rows and their cells need no reading and no warning."""
+        return _plain.numbers(self._peek(name), self._context)
+
+    def plain_levels(self, name: str) -> list[str | None] | None:
+        """As `plain_numbers`, for text."""
+        return _plain.levels(self._peek(name), self._context)
+
+    def _peek(self, name: str) -> list[Any] | None:
+        peek = self._source.peek
+        is_as_given = self.positions is None and name not in self._hidden and name not in self._hours
+        return peek(self._places[name]) if peek and is_as_given and self.height <= _plain.FEW else None
 
     def _typed(self, name: str, kind: Kind | None) -> pl.Series:
         values = self._parsed.get((name, kind))
@@ -147,7 +161,9 @@ class Table:
             return own.extend_constant(None, len(rows) - len(own))
 
         numbers = rows + 1 if source.row_numbers is None else source.row_numbers[rows]
-        source = replace(source, columns=names, height=len(rows), fetch=fetch, row_numbers=numbers)
+        source = replace(
+            source, columns=names, height=len(rows), fetch=fetch, row_numbers=numbers, fetch_rows=None, peek=None
+        )
         rebuilt = Table(source, self._context.options, {})
         vars(rebuilt).update(_context=self._context.over(source))
         return rebuilt
@@ -174,13 +190,25 @@ class Table:
         found = readings(pl.Series(texts, dtype=pl.String), self._context.options.date_format)
         return next(iter(found.values())).is_not_null().to_list()
 
-    def original(self) -> pl.DataFrame:
+    def original(self, names: Sequence[str] | None = None) -> pl.DataFrame:
         """The columns as given, to be repeated beside predictions. Text gets a type only where nothing is lost."""
         columns = []
-        for name in self._places:
+        for name in self._places if names is None else names:
             values = self._lossless(name) if self._source.untyped else self._stored(name)
             columns.append(self._taken(values).alias(name))
         return pl.DataFrame(columns)
+
+    def original_pieces(self, size: int) -> Iterator[pl.DataFrame]:
+        """`original`, that many rows at a time, in one piece or more. Parquet is read only as they are asked for."""
+        starts, fetch_rows = range(0, max(self.height, 1), size), self._source.fetch_rows
+        if fetch_rows is None or self.positions is not None or self._hidden:
+            whole = self.original()
+            yield from (whole.slice(start, size) for start in starts)
+            return
+        for start in starts:
+            piece = fetch_rows(start, start + size)
+            piece.columns = self._source.columns
+            yield piece
 
     def _lossless(self, name: str) -> pl.Series:
         cells = self._stored(name)

@@ -69,6 +69,11 @@ def to_levels(cells: pl.Series, codes: Collection[str], na_is_level: bool) -> tu
     return (cells.replace(changes) if changes else cells), na_is_level
 
 
+def is_own_level(cell: str, codes: Collection[str]) -> bool:
+    """Whether `to_levels` leaves it as it is, whatever the other cells."""
+    return cell != "NA" and cell not in _MISSING_LEVELS and cell not in codes and _level(cell) == cell
+
+
 def _level(cell: str) -> str:
     level = unicodedata.normalize("NFC", cell.strip(_PADDING))
     if len(level) > 2 and level.startswith('="') and level.endswith('"'):  # how exports keep Excel off an id's zeros

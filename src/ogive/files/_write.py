@@ -2,10 +2,15 @@
 
 import math
 import os
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from itertools import chain
+from queue import Full, Queue
 from typing import Any
 
 import polars as pl
+from polars.io.plugins import register_io_source
 
 from ogive.core import OgiveError
 from ogive.files._text import as_text
@@ -19,8 +24,8 @@ _HARMLESS = r"^\s*(?:[-+][$€£]?[0-9.,][0-9.,' \xa0\u202f]*(?:[eE][-+]?[0-9]+)
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_LETTERS, _CELL_DIGITS = 1_048_575, 16_384, 32_767, 15
 
 
-def check_writable(path: str | os.PathLike[str]) -> None:
-    """Refuse a path that `write` would, before the work is done."""
+def check_writable(path: str | os.PathLike[str], rows: int = 0, columns: int = 0) -> None:
+    """Refuse a path that `write` would, or a frame too large for it, before the work is done."""
     file = places.named(path)
     if os.path.isdir(file):  # noqa: PTH112 (the Path method raises for a name that is too long)
         raise OgiveError(f"{file} is a folder. Name a file, such as {file / 'predictions.csv'}.")
@@ -29,39 +34,87 @@ def check_writable(path: str | os.PathLike[str]) -> None:
     folder = next(parent for parent in file.absolute().parents if os.path.exists(parent))  # noqa: PTH110
     if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise OgiveError(f"cannot write {file}: {folder} is not a folder that you may write in.")
+    if file.suffix.lower() == ".xlsx" and (rows > _SHEET_ROWS or columns > _SHEET_COLUMNS):
+        raise OgiveError(
+            f"a sheet holds {_SHEET_ROWS:,} rows and {_SHEET_COLUMNS:,} columns, but there are {rows:,} and "
+            f"{columns:,}. Write .csv or .parquet."
+        )
 
 
 def write(frame: pl.DataFrame, path: str | os.PathLike[str], escape: bool = True) -> None:
     """Write the whole file or nothing. With `escape`, CSV text that a spreadsheet would run gets an apostrophe."""
+    write_pieces([frame], path, escape)
+
+
+def write_pieces(pieces: Iterable[pl.DataFrame], path: str | os.PathLike[str], escape: bool = True) -> int:
+    """As `write`, for one or more frames of the same types. Only a sheet holds them all at once. Returns the rows."""
     check_writable(path)
-    file = places.named(path)
-    suffix = file.suffix.lower()
-    # Polars takes a name such as `^a$` for a pattern, so the work is done on columns named by position.
-    names, body = frame.columns, pl.DataFrame([column.alias(str(place)) for place, column in enumerate(frame)])
+    file, heights = places.named(path), list[int]()
+    suffix, counted = file.suffix.lower(), (heights.append(piece.height) or piece for piece in pieces)  # type: ignore[func-returns-value]
     with replacing(file) as scratch, scratch.open("wb") as stream:
         try:
             if suffix == ".parquet":
-                frame.write_parquet(stream)
+                _write_parquet(counted, stream)
             elif suffix == ".xlsx":
-                _write_workbook(names, _flat(body), stream)
+                whole = pl.concat(counted)
+                check_writable(path, *whole.shape)
+                _write_workbook(whole.columns, _flat(whole), stream)
             else:
-                _write_text(names, _flat(body), stream, _SEPARATORS[suffix], escape)
+                for place, piece in enumerate(counted):
+                    _write_text(None if place else piece.columns, _flat(piece), stream, _SEPARATORS[suffix], escape)
         except pl.exceptions.PolarsError as error:  # which is how Polars can report a full disk
             raise OSError(str(error).splitlines()[0]) from error
+    return sum(heights)
+
+
+def _write_parquet(pieces: Iterator[pl.DataFrame], stream: Any) -> None:
+    """Polars cannot append, but can drain a source. It does so on another thread, so that this one hears signals."""
+    waiting: Queue[pl.DataFrame | None] = Queue(1)
+    first, second = next(pieces), next(pieces, None)
+    if second is None:
+        first.write_parquet(stream)
+        return
+
+    def arriving(*_: object) -> Iterator[pl.DataFrame]:
+        while (piece := waiting.get()) is not None:
+            yield piece
+
+    source = register_io_source(arriving, schema=first.schema)
+    with ThreadPoolExecutor(1) as other:
+        writing = other.submit(source.sink_parquet, stream, row_group_size=first.height)
+
+        def hand_over(piece: pl.DataFrame | None) -> None:
+            while not writing.done():
+                with suppress(Full):
+                    return waiting.put(piece, timeout=0.1)
+            with suppress(Full):  # the source may still be listening
+                waiting.put_nowait(None)
+            writing.result()
+
+        try:
+            for piece in chain([first, second], pieces):
+                hand_over(piece)
+        finally:
+            hand_over(None)
+        writing.result()
 
 
 def _flat(frame: pl.DataFrame) -> pl.DataFrame:
-    """Text in place of the types that a cell cannot hold."""
-    plain = (pl.Boolean, pl.Date, pl.Datetime, pl.String)
-    return pl.DataFrame([c if c.dtype.is_numeric() or c.dtype in plain else as_text(c) for c in frame])
+    """Text in place of the types that a cell cannot hold.
+
+    Polars takes a name such as `^a$` for a pattern, so the columns are named by position.
+    """
+    plain, columns = (pl.Boolean, pl.Date, pl.Datetime, pl.String), (c.alias(str(at)) for at, c in enumerate(frame))
+    return pl.DataFrame([c if c.dtype.is_numeric() or c.dtype in plain else as_text(c) for c in columns])
 
 
-def _write_text(names: list[str], frame: pl.DataFrame, stream: Any, separator: str, escape: bool) -> None:
+def _write_text(names: list[str] | None, frame: pl.DataFrame, stream: Any, separator: str, escape: bool) -> None:
     columns = [as_text(column) if column.dtype == pl.Datetime else column for column in frame]
     if escape:
         columns = [_escaped(column) if column.dtype == pl.String else column for column in columns]
-        names = _escaped(pl.Series(names, dtype=pl.String)).to_list()
-    pl.DataFrame([names], orient="row").write_csv(stream, separator=separator, include_header=False)
+    if names is not None:
+        names = _escaped(pl.Series(names, dtype=pl.String)).to_list() if escape else names
+        pl.DataFrame([names], orient="row").write_csv(stream, separator=separator, include_header=False)
     pl.DataFrame(columns).write_csv(stream, separator=separator, include_header=False)
 
 
@@ -74,11 +127,6 @@ def _write_workbook(names: list[str], frame: pl.DataFrame, stream: Any) -> None:
     """Polars' `write_excel` writes no rows if two names differ only in case, and holds every cell in memory."""
     import xlsxwriter
 
-    if frame.height > _SHEET_ROWS or frame.width > _SHEET_COLUMNS:
-        raise OgiveError(
-            f"a sheet holds {_SHEET_ROWS:,} rows and {_SHEET_COLUMNS:,} columns, but there are {frame.height:,} and "
-            f"{frame.width:,}. Write .csv or .parquet."
-        )
     frame = pl.DataFrame([_for_sheet(column) for column in frame])
     try:
         with xlsxwriter.Workbook(stream, {"constant_memory": True}) as book:

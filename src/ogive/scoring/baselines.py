@@ -74,7 +74,7 @@ class Baselines:
         x, y, w = self._x, self._y, self._of_amounts()
         inverse = torch.linalg.pinv(x.T @ (x * w.unsqueeze(1)) + self._ridge.diag(), hermitian=True)
         slopes = inverse @ (x.T @ (y * w))
-        leverage = ((x @ inverse) * x).sum(1) * w
+        leverage = (x @ inverse).mul_(x).sum(1) * w
         residuals = grid.of_sample((y - x @ slopes) / (1 - leverage).clamp(min=0.01), w)
         return lambda rows: (self._design(rows) @ slopes).unsqueeze(1) + residuals
 

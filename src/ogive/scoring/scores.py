@@ -12,6 +12,7 @@ from torch import Tensor
 from ogive.encoding import Examples
 from ogive.predict import Form, Knots, YesNo, grid
 from ogive.scoring import metrics
+from ogive.system import mapped
 
 Chunks = Iterable[tuple[np.ndarray, Form]]  # positions among the examples' output rows, with their predictions
 _TWENTIETHS = [grid.place(i / 20) for i in range(1, 20)]
@@ -31,7 +32,7 @@ class Judgement(NamedTuple):
 
 def judge(chunks: Chunks, examples: Examples) -> Judgement:
     truths = np.asarray(examples.truth)
-    weights = np.ones(len(truths)) if examples.weight is None else examples.weight
+    weights = mapped.kept(np.ones(len(truths))) if examples.weight is None else examples.weight
     last, capped, complete = scorable(truths, examples.censored, weights)
     pinball, wql = (
         metrics.Pinball(grid.LEVELS[_TWENTIETHS]),
@@ -41,11 +42,11 @@ def judge(chunks: Chunks, examples: Examples) -> Judgement:
     steps = 0 if examples.step is None else int(examples.step.max(initial=0))
     by_step, (predicted, covered), is_binary = (
         torch.zeros(2, steps + 1, dtype=torch.float64),
-        np.zeros((2, len(truths))),
+        mapped.zeros((2, len(truths))),
         False,
     )
 
-    each = np.zeros((2, len(truths)))
+    each = mapped.zeros((2, len(truths)))
     for rows, form in chunks:
         censored = None if examples.censored is None else _part(examples.censored, rows)
         covered[rows], predicted[rows] = (
