@@ -1,12 +1,16 @@
 """Times and weighs the data's way from a file to a prediction. See docs/speed.md.
 
-python scripts/bench_data.py [--only windows long_series large_table throughput calendars]
+python scripts/bench_data.py [--only windows long_series large_table beyond_memory one_row throughput calendars]
 """
 
 import argparse
+import json
 import multiprocessing
+import os
 import resource
+import shutil
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
@@ -24,9 +28,12 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import ogive
 from ogive import files
-from ogive.data import examples
+from ogive.data import PreparedTable, examples
+from ogive.encoding import DataOptions
 from ogive.encoding.series.calendars import infer
 from ogive.plugin import registry
+
+CAP_MB = 1000  # of private memory; the imports take nearly half
 
 
 def seconds(work: Callable[[], Any], repeats: int = 1) -> float:
@@ -88,6 +95,64 @@ def large_table(folder: Path) -> None:
     )
 
 
+def write_folder(folder: Path, megabytes: float, columns: int = 400, each: int = 25_000) -> int:
+    """Files of `each` rows, of at least that size as float32. The numbers have few values, to spare the disk."""
+    folder.mkdir()
+    for part in range(count := int(-(-megabytes * 1e6 // (4 * columns * each)))):
+        random = np.random.default_rng(part)
+        frame = pl.DataFrame({f"x{at}": random.integers(-8, 9, each).astype(np.float32) for at in range(columns - 1)})
+        shop = pl.Series(random.integers(50, size=each))
+        y = pl.col("x0") + pl.col("x1") / 2 + shop % 5 + random.standard_normal(each)
+        frame.with_columns(shop="s" + shop.cast(pl.String), y=y).write_parquet(folder / f"{part}.parquet")
+    return count * each
+
+
+def command(cap_mb: int | None, *arguments: str) -> str:
+    """Run `ogive` under RLIMIT_DATA, which counts private memory and no shared mapping. Returns the time it took."""
+
+    def limit() -> None:
+        resource.setrlimit(resource.RLIMIT_DATA, (cap_mb * 10**6,) * 2) if cap_mb else None
+
+    threads = {"OMP_NUM_THREADS": "1", "POLARS_MAX_THREADS": "2"}  # each thread's stack counts towards the cap
+    start, line = time.perf_counter(), [sys.executable, "-m", "ogive", *arguments]
+    done = subprocess.run(line, preexec_fn=limit, env=os.environ | threads, capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(f"ogive {arguments[0]} ended with {done.returncode}: {done.stderr[-2000:]}")
+    return f"{time.perf_counter() - start:.0f} s, {'mapped' if 'scratch file' in done.stderr else 'in memory'}"
+
+
+def beyond_memory(folder: Path) -> None:
+    """A folder of 400 input columns under a cap on private memory (Linux): half the cap's size, then four times it."""
+    if shutil.disk_usage(folder).free < 7e6 * CAP_MB:
+        print(f"left out: it needs {7 * CAP_MB:,} MB of disk")
+        return
+    for times, caps in ((0.5, (None, CAP_MB)), (4, (CAP_MB,))):
+        rows, found = write_folder(data := folder / f"{times}", times * CAP_MB), []
+        print(f"{rows:,} rows, {rows * 1600 / 1e6:,.0f} MB as float32", flush=True)
+        for cap in caps:
+            run, output = folder / f"run-{times}-{cap}", folder / "predictions.parquet"
+            trained = command(cap, "train", "model=linear", f"data.path={data}", "data.target=y", f"out={run}")
+            predicted = command(cap, "predict", f"run={run}", f"input={data}", f"output={output}")
+            scores = {key: x for key, x in json.loads((run / "metrics.json").read_text()).items() if "sec" not in key}
+            found.append((scores, pl.read_parquet(output, columns=["mean", "q0.05", "q0.95"])))
+            print(f"  cap {cap}: train {trained}; predict {found[-1][1].height:,} rows {predicted}", end="; ")
+            print(f"CRPS {scores['test/crps']!r}, where the truth has {np.pi**-0.5:.3f}", flush=True)
+        if len(found) > 1:
+            print(f"  same scores: {found[0][0] == found[1][0]}; same predictions: {found[0][1].equals(found[1][1])}")
+
+
+def one_row(folder: Path) -> None:
+    """Reading and encoding for a fitted model, from a frame of 15 numbers and 5 texts."""
+    random = np.random.default_rng(0)
+    texts = {f"c{at}": random.choice([f"level {n}" for n in range(30)], 200_000) for at in range(5)}
+    frame = pl.DataFrame({f"x{at}": random.standard_normal(200_000) for at in range(16)} | texts)
+    codec = PreparedTable(frame, DataOptions(target="x0"), 0).codec
+    for rows, repeats in ((1, 1001), (10, 1001), (200_000, 11)):
+        for name, part in {"Polars": frame[:rows], "pandas": frame[:rows].to_pandas()}.items():
+            taken = seconds(lambda: codec.to_predict(codec.read(part)), repeats)  # noqa: B023
+            print(f"{rows:,} rows from {name}: {1e3 * taken:.2f} ms")
+
+
 def throughput(folder: Path) -> None:
     """10 million rows of 10 columns, one of them text; then single rows."""
     for path in (folder / "rows.csv", folder / "rows.parquet"):
@@ -124,7 +189,10 @@ def quietly(part: Callable[[Path], None]) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (windows, long_series, large_table, throughput, calendars)}
+    parts = {
+        part.__name__: part
+        for part in (windows, long_series, large_table, beyond_memory, one_row, throughput, calendars)
+    }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     for name in parser.parse_args().only:

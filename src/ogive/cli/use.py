@@ -14,7 +14,7 @@ from ogive.cli import printing
 from ogive.config import overrides as grammar
 from ogive.core import OgiveError, suggestion
 from ogive.drawing import Plot
-from ogive.model import Fitted, Model, Question, Summary, Totals, beside, explained, plot
+from ogive.model import Fitted, Model, Question, Summary, Totals, beside, explained, plot, streaming
 from ogive.plugin import registry
 from ogive.system import places
 
@@ -104,12 +104,12 @@ def predict(arguments: list[str]) -> None:
         raise OgiveError("series= chooses what to draw, so add plot=FILE.")
     question = Question(*_opened(given), given.get("origin"))
     if total or by is not None:
-        predictions = Totals(question, total, by).frame(summary, paths, seed)
+        pieces = iter([Totals(question, total, by).frame(summary, paths, seed)])
     else:
-        predictions = _beside_input(question, question.predictions(summary, paths, seed))
+        pieces = streaming.in_pieces(question, summary, paths, seed)
     picture = plot(question, by, series) if "plot" in given else None
-    files.write(predictions, output, escape=escape)
-    print(f"Wrote {predictions.height:,} rows to {output}")
+    rows = files.write_pieces(pieces, output, escape=escape)
+    print(f"Wrote {rows:,} rows to {output}")
     if picture:
         picture.save(given["plot"])
         print(f"Wrote {given['plot']}")

@@ -19,6 +19,7 @@ USUAL = 20  # values that stand for a column
 _FARTHEST = 1e6  # in scaled units; keeps float32 arithmetic finite whatever the input
 _SAMPLE = 200_000
 _AT_ONCE = 2**15  # values; their float64 copy stays in the cache
+_LONG = 5000  # rows, from which a quicker way is worth trying
 _DAY = 86_400
 _YEAR = 365.2425 * _DAY
 SERIAL_DATES = "If they are a spreadsheet's day numbers, add date_format=excel."
@@ -166,7 +167,9 @@ class Category:
 
     def encode(self, table: Table, name: str, warn: bool = True) -> tuple[np.ndarray, np.ndarray]:
         """The codes, and which rows are blank."""
-        values = _level_names(table.column(name, "text"))
+        is_long = table.height > max(_LONG, 4 * len(self.levels)) and all(map(self._codes.get, self.levels))
+        if (values := table.among(name, self._type) if is_long else None) is None:
+            values = _level_names(table.column(name, "text"))
         codes = values.cast(self._type, strict=False).to_physical().cast(pl.Int32)
         if warn and (count := codes.null_count() - values.null_count()):
             unseen = values.filter(codes.is_null()).drop_nulls().unique(maintain_order=True).head(4)
@@ -269,7 +272,7 @@ def _wall_seconds(stamps: pl.Series, zone: str | None) -> np.ndarray:
     """Seconds since 1970 on the wall clock, NaN where missing. Stamps with no zone are already on it."""
     if getattr(stamps.dtype, "time_zone", None):
         stamps = (stamps.dt.convert_time_zone(zone) if zone else stamps).dt.replace_time_zone(None)
-    return stamps.cast(pl.Datetime("ms")).to_physical().cast(pl.Float64).to_numpy() / 1000
+    return stamps.cast(pl.Datetime("ms")).to_physical().to_numpy() / 1000
 
 
 def clock(table: Table, name: str, target: np.ndarray, scale: bool) -> Calendar | Number:

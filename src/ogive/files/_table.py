@@ -17,7 +17,7 @@ from ogive.files._columns import read_column
 from ogive.files._context import Context
 from ogive.files._options import Kind, ReadOptions
 from ogive.files._raw import RawTable, loose_name, shown, tidy_name
-from ogive.files._text import as_text, without_missing
+from ogive.files._text import as_text, is_own_level, suspect_levels, without_missing
 from ogive.files._time_columns import readings
 from ogive.files._zones import as_written
 
@@ -82,6 +82,16 @@ class Table:
     def plain_levels(self, name: str) -> list[str | None] | None:
         """As `plain_numbers`, for text."""
         return _plain.levels(self._peek(name), self._context)
+
+    def among(self, name: str, levels: pl.Enum) -> pl.Series | None:
+        """The text that `column` would give, as those levels, if every cell is stored as one of them. One pass."""
+        codes = self._context.text_codes
+        if self._source.untyped or not all(is_own_level(x, codes) for x in suspect_levels(levels.categories, codes)):
+            return None
+        if (stored := self._taken(self._stored(name))).dtype not in (pl.String, pl.Categorical):
+            return None
+        found = stored.cast(levels, strict=False)
+        return found if found.null_count() == stored.null_count() else None
 
     def _peek(self, name: str) -> list[Any] | None:
         peek = self._source.peek

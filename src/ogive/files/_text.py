@@ -58,8 +58,7 @@ def to_levels(cells: pl.Series, codes: Collection[str], na_is_level: bool) -> tu
     """Spell each level one way, and say whether "NA" is a level: by default it is, among codes such as "EU"."""
     distinct = suspects = cells
     if len(cells) > 100:
-        distinct = cells.unique()
-        suspects = distinct.filter(distinct.str.contains(_IRREGULAR) | distinct.is_in([*_MISSING_LEVELS, "NA", *codes]))
+        suspects = suspect_levels(distinct := cells.unique(), codes)
     spelling = {cell: _level(cell) for cell in suspects.to_list() if cell is not None}
     if not na_is_level:
         na_is_level = "NA" in spelling.values() and _are_codes(distinct)
@@ -67,6 +66,11 @@ def to_levels(cells: pl.Series, codes: Collection[str], na_is_level: bool) -> tu
     changes = {cell: None if level in missing else level for cell, level in spelling.items()}
     changes = {cell: level for cell, level in changes.items() if level != cell}
     return (cells.replace(changes) if changes else cells), na_is_level
+
+
+def suspect_levels(cells: pl.Series, codes: Collection[str]) -> pl.Series:
+    """Those that `to_levels` might change."""
+    return cells.filter(cells.str.contains(_IRREGULAR) | cells.is_in([*_MISSING_LEVELS, "NA", *codes]))
 
 
 def is_own_level(cell: str, codes: Collection[str]) -> bool:

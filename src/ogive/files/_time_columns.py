@@ -1,6 +1,7 @@
 """A column as times: the order of its day and month, and numbers that stand for dates."""
 
 import re
+from typing import cast
 
 import polars as pl
 
@@ -22,6 +23,7 @@ _DATE_CODES = (
     "2262-04-11",
     "2999-12-31",
 )
+_PER_YEAR = {"d": 365, "ms": 365 * 864e5, "us": 365 * 864e8, "ns": 365 * 864e11}
 _DATE_NAME = re.compile(r"(?i)(?<![a-z])(date|datum|fecha|datetime|timestamp)(?![a-z])")
 
 
@@ -52,6 +54,9 @@ def without_codes(cells: Cells, times: pl.Series) -> pl.Series:
                 else times
             )
             times = times.set((own.dt.epoch("us") == found[0].dt.epoch("us")[0]).fill_null(False), None)
+    ticks, per_year = times.to_physical(), _PER_YEAR[getattr(times.dtype, "time_unit", "d")]
+    if -69 * per_year < cast(int, ticks.min()) and cast(int, ticks.max()) < 129 * per_year:  # no code lies between
+        return times
     for day in (
         times.gather([times.arg_min() or 0, times.arg_max() or 0]).dt.date().drop_nulls().unique().cast(pl.String)
     ):

@@ -24,8 +24,8 @@ _HARMLESS = r"^\s*(?:[-+][$€£]?[0-9.,][0-9.,' \xa0\u202f]*(?:[eE][-+]?[0-9]+)
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_LETTERS, _CELL_DIGITS = 1_048_575, 16_384, 32_767, 15
 
 
-def check_writable(path: str | os.PathLike[str], rows: int = 0, columns: int = 0) -> None:
-    """Refuse a path that `write` would, or a frame too large for it, before the work is done."""
+def check_writable(path: str | os.PathLike[str]) -> None:
+    """Refuse a path that `write` would, before the work is done."""
     file = places.named(path)
     if os.path.isdir(file):  # noqa: PTH112 (the Path method raises for a name that is too long)
         raise OgiveError(f"{file} is a folder. Name a file, such as {file / 'predictions.csv'}.")
@@ -34,11 +34,6 @@ def check_writable(path: str | os.PathLike[str], rows: int = 0, columns: int = 0
     folder = next(parent for parent in file.absolute().parents if os.path.exists(parent))  # noqa: PTH110
     if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise OgiveError(f"cannot write {file}: {folder} is not a folder that you may write in.")
-    if file.suffix.lower() == ".xlsx" and (rows > _SHEET_ROWS or columns > _SHEET_COLUMNS):
-        raise OgiveError(
-            f"a sheet holds {_SHEET_ROWS:,} rows and {_SHEET_COLUMNS:,} columns, but there are {rows:,} and "
-            f"{columns:,}. Write .csv or .parquet."
-        )
 
 
 def write(frame: pl.DataFrame, path: str | os.PathLike[str], escape: bool = True) -> None:
@@ -49,22 +44,27 @@ def write(frame: pl.DataFrame, path: str | os.PathLike[str], escape: bool = True
 def write_pieces(pieces: Iterable[pl.DataFrame], path: str | os.PathLike[str], escape: bool = True) -> int:
     """As `write`, for one or more frames of the same types. Only a sheet holds them all at once. Returns the rows."""
     check_writable(path)
-    file, heights = places.named(path), list[int]()
-    suffix, counted = file.suffix.lower(), (heights.append(piece.height) or piece for piece in pieces)  # type: ignore[func-returns-value]
+    file, rows = places.named(path), 0
+
+    def counting() -> Iterator[pl.DataFrame]:
+        nonlocal rows
+        for piece in pieces:
+            rows += piece.height
+            yield piece
+
+    suffix, counted = file.suffix.lower(), counting()
     with replacing(file) as scratch, scratch.open("wb") as stream:
         try:
             if suffix == ".parquet":
                 _write_parquet(counted, stream)
             elif suffix == ".xlsx":
-                whole = pl.concat(counted)
-                check_writable(path, *whole.shape)
-                _write_workbook(whole.columns, _flat(whole), stream)
+                _write_workbook(counted, stream)
             else:
                 for place, piece in enumerate(counted):
                     _write_text(None if place else piece.columns, _flat(piece), stream, _SEPARATORS[suffix], escape)
         except pl.exceptions.PolarsError as error:  # which is how Polars can report a full disk
             raise OSError(str(error).splitlines()[0]) from error
-    return sum(heights)
+    return rows
 
 
 def _write_parquet(pieces: Iterator[pl.DataFrame], stream: Any) -> None:
@@ -123,11 +123,19 @@ def _escaped(cells: pl.Series) -> pl.Series:
     return ("'" + cells).zip_with(runs, cells).alias(cells.name) if runs.any() else cells
 
 
-def _write_workbook(names: list[str], frame: pl.DataFrame, stream: Any) -> None:
+def _write_workbook(pieces: Iterator[pl.DataFrame], stream: Any) -> None:
     """Polars' `write_excel` writes no rows if two names differ only in case, and holds every cell in memory."""
     import xlsxwriter
 
-    frame = pl.DataFrame([_for_sheet(column) for column in frame])
+    held, height = [], 0
+    for piece in pieces:
+        if (height := height + piece.height) > _SHEET_ROWS or piece.width > _SHEET_COLUMNS:
+            raise OgiveError(
+                f"a sheet holds {_SHEET_ROWS:,} rows and {_SHEET_COLUMNS:,} columns, but there are "
+                f"{height + sum(rest.height for rest in pieces):,} and {piece.width:,}. Write .csv or .parquet."
+            )
+        held.append(piece)
+    names, frame = held[0].columns, pl.DataFrame([_for_sheet(column) for column in _flat(pl.concat(held))])
     try:
         with xlsxwriter.Workbook(stream, {"constant_memory": True}) as book:
             sheet = book.add_worksheet()
