@@ -33,6 +33,7 @@ optim:
   warmup: 0.05
   steps: null
   patience: 15
+  race: true
   average: 0.1
 
 hydra:

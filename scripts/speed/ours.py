@@ -34,7 +34,7 @@ def preset(name: str, device: str) -> Stepper:
 
 
 def command(arguments: list[str], cache: str, threads: int | None = None) -> dict[str, float]:
-    """`ogive train` in a new process on every core, or on so many `threads`: its metrics, and `seconds` from start to exit."""
+    """`ogive train` in a new process, by default on every core: its metrics, and `seconds` from start to exit."""
     environment = {name: value for name, value in os.environ.items() if not name.endswith("_THREADS")}
     environment |= {"OMP_NUM_THREADS": str(threads)} if threads else {}
     with tempfile.TemporaryDirectory() as out:

@@ -46,7 +46,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _dispatch(name: str, arguments: list[str]) -> int:
     """Under torchrun, training is shared and the first rank does anything else. Tasks of srun may be unrelated."""
-    place = ranks.place() if "strategy=ddp" in arguments else ranks.from_torchrun()
+    place = ranks.place() if {"strategy=ddp", "strategy=members"} & {*arguments} else ranks.from_torchrun()
     if name not in ("train", "backtest"):
         if place and place.rank:
             return 0

@@ -23,7 +23,7 @@ With no data.path, a bundled example is used.
   model=    tables: embed_mlp, bernstein, vae, linear, mlp; series: lstm, gru, tcn, dense; or your plugin
   head=     point, quantile, bernstein, normal, student_t, poisson, negbin, bernoulli
   data.outcome=  auto, real, positive, count, binary   optim=     adamw, adam, sgd
-  trainer=  auto, cpu, gpu                        strategy=  single, ddp
+  trainer=  auto, cpu, gpu                        strategy=  single, members, ddp
   engine=   auto, fused, plain                    logger=    csv, tensorboard, mlflow, wandb, none
   out=DIR   resume=DIR   init=DIR   seed=N   model.members=N   experiment=NAME   search=optuna
 

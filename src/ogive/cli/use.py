@@ -83,19 +83,18 @@ def predict(arguments: list[str]) -> None:
     beyond["device="] = given.get("device", "cpu") != "cpu"
     purpose = next((key for key, is_asked in beyond.items() if is_asked), "")
     if places.is_exported(places.named(given["run"])) and not purpose:
-        predictions = _served(given, wanted if "quantiles" in given else None, *limits)
+        pieces = iter([_served(given, wanted if "quantiles" in given else None, *limits)])
     else:
         opened = _opened(given, purpose)
-        from ogive.model import Question, Summary, Totals, plot
+        from ogive.model import Question, Summary, Totals, plot, streaming
 
         question, summary = Question(*opened, given.get("origin")), Summary(wanted, *limits)
         if total or by is not None:
-            predictions = Totals(question, total, by).frame(summary, paths, seed)
+            pieces = iter([Totals(question, total, by).frame(summary, paths, seed)])
         else:
-            predictions = _beside_input(*opened, question.predictions(summary, paths, seed))
+            pieces = streaming.in_pieces(question, summary, paths, seed)
         picture = plot(question, by, series) if "plot" in given else None
-    files.write(predictions, output, escape=escape)
-    print(f"Wrote {predictions.height:,} rows to {output}")
+    print(f"Wrote {files.write_pieces(pieces, output, escape=escape):,} rows to {output}")
     if picture:
         picture.save(given["plot"])
         print(f"Wrote {given['plot']}")

@@ -30,4 +30,5 @@ UNSAID |= dict.fromkeys(
     "data.wild": "keep",
     "data.calendar": "plain",
     "prior": False,
+    "optim.race": False,
 }

@@ -60,7 +60,7 @@ def fitted(job: Job, fold: _Fold = None) -> Fitted:
 def _in_workers(job: Job, fold: _Fold) -> _Packed | None:
     if job.callbacks or job.loggers:
         raise OgiveError(
-            "strategy=ddp starts new processes, which cannot share the objects in callbacks= or logger=. "
+            "this strategy starts new processes, which cannot share the objects in callbacks= or logger=. "
             "Name their classes in overrides=, or start the script with torchrun."
         )
     catalog = registry.discover()
@@ -69,7 +69,7 @@ def _in_workers(job: Job, fold: _Fold) -> _Packed | None:
     for plugin in plugins:
         if plugin.cls.__module__ == "__main__":
             raise OgiveError(
-                f'strategy=ddp starts new processes, which cannot import the {plugin.group} "{plugin.name}" from a '
+                f'this strategy starts new processes, which cannot import the {plugin.group} "{plugin.name}" from a '
                 "script or notebook. Move it to plugins/, or start the script with torchrun."
             )
     modules = [plugin.cls.__module__ for plugin in plugins if not plugin.is_loose]

@@ -29,7 +29,7 @@ def held_out_losses(
     log: Callable[[dict[str, Any]], None] | None = None,
     only: Sequence[int] | None = None,
 ) -> Tensor:
-    """[M] weighted means, for the first members or all of them; with `only`, 0 for others. They must be in evaluation mode.
+    """[M] weighted means, for the first members or all of them, in evaluation mode. With `only`, others get 0.
 
     They see the counts of the run's end throughout, so that a loss that warms up does not favour early weights.
     """

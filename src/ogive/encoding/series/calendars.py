@@ -20,6 +20,7 @@ AGGREGATE = (
     'frame.sort(TIME).group_by_dynamic(TIME, every="1h", group_by=SERIES).agg(pl.sum(TARGET)); then add data.fill=0.'
 )
 _RAREST_STEP = 0.05  # a shorter step than the usual one is a stray stamp, unless this share of all steps is as short
+_FEWEST_FOR_ANY_PERIOD = 12  # slots; among so many periods, one fits fewer by chance
 _SAMPLE, _PIECES = 60_000, 4  # rows to learn from
 
 
@@ -244,7 +245,7 @@ def _with_closures(clock: Frequency, rows: _Rows) -> Iterator[_Reading]:
             yield _Reading(closing(week | is_weekend), closing(sure) if seen[-1] - seen[0] < 2 * len(week) else None)
     yield _Reading(closing(sure), other)
     yield _Reading(clock)
-    for period in pattern.periods(seen):
+    for period in pattern.periods(seen) if len(seen) >= _FEWEST_FOR_ANY_PERIOD else ():
         if (closed := pattern.closures(seen, period).sure).mean() > sure.mean() + (0.2 if is_timed else 0.05):
             yield _Reading(closing(closed))
             break
