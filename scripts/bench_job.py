@@ -41,7 +41,9 @@ def measured(folder: Path, options: argparse.Namespace) -> dict[str, float]:
         if task["kind"] == "series":
             rows = bench_accuracy.forecast(model, train, test, task["data"])
         else:
-            rows = test.select(task["data"]["target"]).hstack(model.predict(test, bench_accuracy.LEVELS)).drop_nulls()
+            rows = (
+                test.select(task["data"]["target"]).hstack(model.predict(test, [*bench_accuracy.LEVELS])).drop_nulls()
+            )
         score = bench_accuracy.measure(rows[task["data"]["target"]].to_numpy(), rows[bench_accuracy.NAMES].to_numpy())[
             0
         ]
@@ -83,11 +85,9 @@ def plot(results: dict[Path, list[dict[str, float]]], path: Path) -> None:
         ]
     axes = (figure := Figure((6.4, 3.8), layout="constrained")).subplots()
     for name, each in points.items():
-        at = tuple(
-            statistics.geometric_mean(max(value, 1e-3) for value in values) for values in zip(*each, strict=True)
-        )
-        axes.scatter(*at, color="#1f6fb2" if name == "Ogive" else "#8a9199")
-        axes.annotate(name, at, (5, 4), textcoords="offset points")
+        x, y = (statistics.geometric_mean(max(value, 1e-3) for value in values) for values in zip(*each, strict=True))
+        axes.scatter(x, y, color="#1f6fb2" if name == "Ogive" else "#8a9199")
+        axes.annotate(name, (x, y), (5, 4), textcoords="offset points")
     axes.set(
         xscale="log", xlabel="CPU seconds to fit", ylabel="pinball loss over the best peer's", xmargin=0.15, ymargin=0.1
     )

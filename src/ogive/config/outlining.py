@@ -37,7 +37,7 @@ def text() -> str:
         }
         for plugin in sorted(plugins, key=lambda plugin: (plugin.group, plugin.name))
     ]
-    signatures = {
+    signatures: dict[str, Any] = {
         name: _arguments(cls) if cls.__module__.startswith("ogive.") else {key: {} for key in parameters(cls)}
         for name, cls in SIGNATURES.items()
     }

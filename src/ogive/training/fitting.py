@@ -128,7 +128,7 @@ def fit(members: Sequence[Module], source: Source, sampler: Sampler, settings: S
         before_refit,
         is_first,
         plan.last,
-        supervisor.race and supervisor.race.dropped,
+        supervisor.race.dropped if supervisor.race else None,
     )
 
 

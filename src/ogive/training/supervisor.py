@@ -70,7 +70,8 @@ class Supervisor(lightning.Callback):
         self.race = Race(**state_dict["race"]) if "race" in state_dict else None
 
     def _heed_race(self) -> None:
-        self._plan.running = self.race and self.race.running(len(self._members), self._plan.main_ended is not None)
+        if self.race:
+            self._plan.running = self.race.running(len(self._members), self._plan.main_ended is not None)
 
     def _elapsed(self) -> float:
         now = time.perf_counter()

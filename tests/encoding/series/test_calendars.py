@@ -277,9 +277,9 @@ def test_empty_rows_in_closed_hours_open_nothing():
 @pytest.mark.parametrize("seed", range(25))
 def test_scattered_days_are_daily(seed):
     random, days = np.random.default_rng(seed), pd.date_range("2024-01-01", periods=204)
-    assert calendar(rows_of(pl.Series(days[np.sort(random.choice(70, 8, replace=False))])), fill=0, horizon=1).startswith(
-        ("daily", "business")
-    )
+    assert calendar(
+        rows_of(pl.Series(days[np.sort(random.choice(70, 8, replace=False))])), fill=0, horizon=1
+    ).startswith(("daily", "business"))
     assert calendar(rows_of(pl.Series(days[(days.weekday < 6) | (random.random(204) < 0.2)]))).startswith("daily")
 
 

@@ -1,0 +1,45 @@
+"""Each quick way gives what a loop over the members gives."""
+
+import pytest
+import torch
+from support.small_models import series, series_model, table, table_model
+from support.training import Net, data, members_of
+
+from ogive import native
+from ogive.predict import Forecaster, quick
+
+
+def by_hand(members, inputs, shares):
+    return sum(share * member(inputs) for member, share in zip(members, shares, strict=True)) / sum(shares)
+
+
+class Branching(Net):
+    def forward(self, batch):
+        return super().forward(batch) * (2 if float(batch.numeric[0, 0]) > 1e9 else 1)
+
+
+@pytest.fixture
+def programs(monkeypatch):
+    ran, run = [], native.Program.run
+    monkeypatch.setattr(native.Program, "run", lambda *given, **keys: ran.append(1) or run(*given, **keys))
+    return ran
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("plugin", [Net, Branching])
+@pytest.mark.parametrize(("rows", "outputs"), [(1, 1), (30, 30), (100, 100), (1, 10**6), (131, 10**6)])
+def test_every_way_gives_the_weighted_average(plugin, rows, outputs, programs):
+    members, inputs = members_of(plugin, 3), data().source.gather(torch.arange(rows)).inputs
+    found = Forecaster(members).quick(members, [0.5, 0.2, 0.3])(inputs, outputs)
+    torch.testing.assert_close(found[:, :1], by_hand(members, inputs, [0.5, 0.2, 0.3]))
+    assert bool(programs) == (plugin is Net and outputs == 10**6)
+
+
+@pytest.mark.parametrize(("made", "frame"), [(table_model, table(300, 1)), (series_model, series(ahead=3))])
+def test_a_model_predicts_the_same_through_the_compiler(made, frame, programs, monkeypatch):
+    eager = made().predict(frame)
+    assert not programs
+    monkeypatch.setattr(quick, "_WORTH_COMPILING", {"table": 0, "series": 0})
+    compiled, names = made().predict(frame), ["mean", "q0.05", "q0.95"]
+    assert programs
+    torch.testing.assert_close(compiled[names].to_torch(), eager[names].to_torch(), rtol=1e-4, atol=1e-4)
