@@ -23,7 +23,7 @@ ROOT = Path(__file__).resolve().parents[1]
 
 def measured(folder: Path, options: argparse.Namespace) -> dict[str, float]:
     """In a child, whose `ogive` is either version. A short fit comes first, to fill the compiler's cache."""
-    import bench_accuracy
+    import measures
     import numpy as np
     import polars as pl
 
@@ -39,14 +39,10 @@ def measured(folder: Path, options: argparse.Namespace) -> dict[str, float]:
         model = ogive.fit(train, options.model, test=0, overrides=[seed], **task["data"])
         found.append({"fit, CPU s": time.process_time() - start})
         if task["kind"] == "series":
-            rows = bench_accuracy.forecast(model, train, test, task["data"])
+            rows = measures.forecast(model, train, test, task["data"])
         else:
-            rows = (
-                test.select(task["data"]["target"]).hstack(model.predict(test, [*bench_accuracy.LEVELS])).drop_nulls()
-            )
-        score = bench_accuracy.measure(rows[task["data"]["target"]].to_numpy(), rows[bench_accuracy.NAMES].to_numpy())[
-            0
-        ]
+            rows = test.select(task["data"]["target"]).hstack(model.predict(test, [*measures.LEVELS])).drop_nulls()
+        score = measures.measure(rows[task["data"]["target"]].to_numpy(), rows[measures.NAMES].to_numpy())[0]
         found[-1]["score"] = score / min(peer["score"] for peer in task["peers"].values())
     if options.what == "fit":
         return {name: statistics.geometric_mean(each[name] for each in found) for name in found[0]}

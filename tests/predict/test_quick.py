@@ -18,6 +18,26 @@ class Branching(Net):
         return super().forward(batch) * (2 if float(batch.numeric[0, 0]) > 1e9 else 1)
 
 
+class Reading(Net):
+    def forward(self, batch):
+        return super().forward(batch) + batch.numeric.tolist()[0][0]
+
+
+class Masking(Net):
+    def forward(self, batch):
+        return super().forward(batch) + len(batch.numeric[batch.numeric > 0])
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("plugin", [Net, Branching, Reading, Masking])
+def test_row_after_row_gives_each_its_own_answer_and_the_same_bits_as_at_first(plugin):
+    members, rows = members_of(plugin, 3), [data().source.gather(torch.tensor([at])).inputs for at in range(12)]
+    way = Forecaster(members).quick(members)
+    found = [way(row, 1) for row in [*rows, rows[0]]]
+    torch.testing.assert_close([each[:, :1] for each in found[:-1]], [by_hand(members, row, [1] * 3) for row in rows])
+    assert found[0].equal(found[-1])
+
+
 @pytest.fixture
 def programs(monkeypatch):
     ran, run = [], native.Program.run

@@ -25,7 +25,8 @@ class Runners(ogive.TableModule):
     def __init__(self, spec, head):
         super().__init__(spec, head)
         self.features = ogive.nn.Features(spec)
-        self.net = nn.Sequential(nn.Linear(self.features.width, 8), nn.Tanh(), nn.Dropout(0.1), nn.Linear(8, head.width))
+        layers = nn.Linear(self.features.width, 8), nn.Tanh(), nn.Dropout(0.1), nn.Linear(8, head.width)
+        self.net = nn.Sequential(*layers)
         self.register_buffer("sight", torch.ones(()))
 
     def vary(self, variant):

@@ -138,9 +138,9 @@ class Number:
 
     def encode_familiar(self, table: Table, name: str) -> list[list[Any]] | None:
         """All the outputs for a few plain cells that call for no warning, at a tenth of `encode`'s cost; else None."""
-        if not self.seen or (cells := table.plain_numbers(name)) is None:
+        if (cells := table.plain_numbers(name)) is None:
             return None
-        low, high = self.seen.low, self.seen.high
+        low, high = (self.seen.low, self.seen.high) if self.seen else (-np.inf, np.inf)
         if not all(self.indicator if cell is None else low <= cell <= high for cell in cells):
             return None
         values = [0 if x is None else max(-_FARTHEST, min((x - self.center) / self.scale, _FARTHEST)) for x in cells]

@@ -52,7 +52,7 @@ def trace_step(step: Step, own: Tensors, shared: Tensors, each: Tensors) -> Trac
     validated = distributions_validate()
     try:  # The checks of distributions branch on values. A bad argument still shows, as a loss that is not a number.
         Distribution.set_default_validate_args(False)
-        with _HostReads(), tracer:
+        with HostReads(), tracer:
             step(*groups.values())
     except (NotCompilable, IndexError):
         raise
@@ -64,7 +64,7 @@ def trace_step(step: Step, own: Tensors, shared: Tensors, each: Tensors) -> Trac
     return tracer.trace
 
 
-class _HostReads(TorchFunctionMode):
+class HostReads(TorchFunctionMode):
     """Catches the ways of reading a value that bypass torch's dispatcher."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -6,7 +6,9 @@ torch when it is first used, and gives way to that if it differs or fails.
 
 import copy
 import threading
+from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -14,11 +16,12 @@ from torch import Tensor
 
 from ogive import native
 from ogive.plugin import Module, at_step, prediction
+from ogive.predict.replay import Replay
 from ogive.system.torch_private import pytree, tensor_slots
 
 # In outputs times members. A network for series has many outputs for its work, and takes longer to compile.
 _WORTH_COMPILING = {"table": 400_000, "series": 6_000_000}
-_MOST_MAPPED = 32  # rows
+_MOST_MAPPED, _REPLAYED_FROM = 32, 4  # rows; calls
 _BLOCK = 128  # outputs that a compiled step predicts, for which its temporaries stay in the cache
 
 Tensors = dict[str, Tensor]
@@ -81,9 +84,21 @@ class Quick:
         return predict, stacked
 
     def _mapped(self, _: Any) -> Callable[[Any], Tensor]:
+        """A count of rows that keeps coming is replayed, which gives the same bits."""
         predict, stacked = self._function()
-        every = torch.vmap(predict, (0, None))
-        return lambda inputs: torch.tensordot(self._shares, every(stacked, inputs), 1)
+        every, calls, replays = torch.vmap(predict, (0, None)), Counter[int](), dict[int, Replay]()
+
+        def mapped(inputs: Any) -> Tensor:
+            return torch.tensordot(self._shares, every(stacked, inputs), 1)
+
+        def run(inputs: Any) -> Tensor:
+            calls[rows := len(inputs[0])] += 1
+            if calls[rows] == _REPLAYED_FROM:
+                with suppress(Exception):
+                    replays[rows] = Replay(lambda: mapped(inputs), inputs)
+            return replays[rows](inputs) if rows in replays else mapped(inputs)
+
+        return run
 
     def _compiled(self, some: Any) -> Callable[[Any], Tensor]:
         """To the compiler, a block of rows is a member and each network is a step. So threads share out the rows."""
