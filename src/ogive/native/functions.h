@@ -67,8 +67,12 @@ INLINE Floats expm1_near_zero(Floats x) {
 }
 
 INLINE Floats exp(Floats x) {
+#if defined(OGIVE_AVX2)
+  x = __builtin_ia32_minps256(splat(89.f), __builtin_ia32_maxps256(splat(-104.f), x));
+#else
   x = x < -104.f ? splat(-104.f) : x;
   x = x > 89.f ? splat(89.f) : x;
+#endif
   Floats rounded = x * 1.44269504f + ROUNDER, n = rounded - ROUNDER;
   Floats y = 1 + expm1_near_zero(x - n * 0.693145751953125f - n * 1.42860677e-6f);
 #if defined(OGIVE_AVX512)
@@ -91,6 +95,14 @@ INLINE Floats sigmoid(Floats x) {
   asm("vscalefps %2, %1, %0" : "=v"(y) : "v"(y), "v"(power));
   return 1 / (1 + y);
 }
+#elif defined(OGIVE_AVX2)
+// The same in a short chain of dependent steps, which is what bounds its speed here.
+INLINE Floats sigmoid(Floats x) {
+  Floats power = __builtin_ia32_minps256(splat(128.f), __builtin_ia32_maxps256(splat(-127.f), x * -1.44269504f));
+  Floats whole = __builtin_ia32_roundps256(power, 9), f = power - whole, square = f * f;
+  Floats y = square * (f * 0.00186713048f + 0.00901702918f) + (f * 0.0557999142f + 0.24016445f);
+  return 1 / (1 + (y * square + (f * 0.693151312f + 1)) * (Floats)((Ints)(whole + (ROUNDER + 127)) << 23));
+}
 #endif
 
 INLINE Floats expm1(Floats x) { return abs(x) < 0.35f ? expm1_near_zero(x) : exp(x) - 1; }
@@ -110,6 +122,16 @@ INLINE Floats log(Floats x) {
 INLINE Floats log1p(Floats x) {
   Floats sum = 1 + x, lost = x - (sum - 1);
   return log(sum) + (x < 1 ? lost * (1 - x) : Floats{});
+}
+
+template <class T> INLINE T softplus(T x) { return maximum<T>(x, 0) + log1p(exp(-abs(x))); }
+
+// The logarithm is needed between 1 and 2 only, where one polynomial serves.
+INLINE Floats softplus(Floats x) {
+  Floats t = exp(-abs(x)), square = t * t;
+  Floats high = (t * 0.00536472472f - 0.030065398f) * square + (t * 0.0792039021f - 0.137537495f);
+  Floats low = (t * 0.191536306f - 0.248571576f) * square + (t * 0.333213219f - 0.499996479f);
+  return (x > 0 ? x + t : t) + square * (high * (square * square) + low);
 }
 
 // The sine of x - turns * pi, negated where the low bit of `flip` is set.

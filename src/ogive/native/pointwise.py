@@ -10,7 +10,7 @@ import torch
 from ogive.native.expressions import BOOL, INT, Expr, Operand, apply, cast, where
 
 Formula = Callable[..., Any]
-VECTOR_FUNCTIONS = "abs sqrt exp expm1 log log1p sin cos tanh erf sigmoid floor ceil trunc rint".split()  # noqa: SIM905
+VECTOR_FUNCTIONS = "abs sqrt exp expm1 log log1p sin cos tanh erf sigmoid softplus floor ceil trunc rint".split()  # noqa: SIM905
 SCALAR_FUNCTIONS = "tan asin acos atan atan2 sinh cosh asinh acosh atanh erfc lgamma hypot".split()  # noqa: SIM905
 exp, log, log1p, sqrt, sigmoid, erf, magnitude, maximum, minimum, equal = (
     functools.partial(apply, op)
@@ -161,7 +161,7 @@ FORMULAS: dict[str, Formula] = {op: _function(op) for op in VECTOR_FUNCTIONS + S
     "elu_backward": _elu_backward,
     "sigmoid_backward": lambda gradient, y: gradient * (1 - y) * y,
     "tanh_backward": lambda gradient, y: gradient * (1 - y * y),
-    "softplus": lambda x, beta, limit: where(x * beta > limit, x, log1p(exp(x * beta)) / beta),
+    "softplus": lambda x, beta, limit: where(x * beta > limit, x, apply("softplus", x * beta) / beta),
     "softplus_backward": lambda gradient, x, beta, limit: gradient * where(x * beta > limit, 1, sigmoid(x * beta)),
     "silu": lambda x: x * sigmoid(x),
     "silu_backward": lambda gradient, x: gradient * sigmoid(x) * (1 + x * (1 - sigmoid(x))),

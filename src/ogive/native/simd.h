@@ -91,6 +91,15 @@ INLINE Floats load(const float* from, int lanes = LANES) {
 #if defined(OGIVE_AVX512)
   return __builtin_ia32_loadups512_mask(from, Floats{}, (1 << lanes) - 1);
 #elif defined(OGIVE_AVX2)
+  if (__builtin_constant_p(lanes) && lanes <= 4) {  // in the pieces that `store` writes, or it would wait for them
+    typedef double Pairs __attribute__((vector_size(32)));
+    double low = 0, high = 0;
+    if (lanes & 6) __builtin_memcpy(&low, from, 8);
+    if (lanes & 4) __builtin_memcpy(&high, from + 2, 8);
+    x = (Floats)Pairs{low, high, 0, 0};
+    if (lanes & 1) x[lanes - 1] = from[lanes - 1];
+    return x;
+  }
   return __builtin_ia32_maskloadps256((const Floats*)from, lane_numbers() < lanes);
 #else
   return load(from, lanes, 1);
@@ -101,8 +110,12 @@ INLINE void store(Floats x, float* to, int lanes = LANES) {
   if (IS_FULL(lanes)) return (void)__builtin_memcpy(to, &x, sizeof x);
 #if defined(OGIVE_AVX512)
   __builtin_ia32_storeups512_mask(to, x, (1 << lanes) - 1);
-#elif defined(OGIVE_AVX2)
-  __builtin_ia32_maskstoreps256((Floats*)to, lane_numbers() < lanes, x);
+#elif defined(OGIVE_AVX2)  // on AMD's processors, a masked store takes as long as a dozen plain ones
+  typedef float Half __attribute__((vector_size(16)));
+  Half rest = {x[0], x[1], x[2], x[3]};
+  if (lanes & 4) __builtin_memcpy(to, &rest, 16), rest = Half{x[4], x[5], x[6], x[7]}, to += 4;
+  if (lanes & 2) __builtin_memcpy(to, &rest, 8), rest = Half{rest[2], rest[3], rest[2], rest[3]}, to += 2;
+  if (lanes & 1) *to = rest[0];
 #else
   store(x, to, lanes, 1);
 #endif
