@@ -38,7 +38,8 @@ def reading(name: str) -> Iterator[None]:
     except (OgiveError, MemoryError):
         raise
     except Exception as error:
-        cause = {KeyError: f"{error} is missing", IndexError: "it is cut short"}.get(type(error), first_line(error))
+        causes: dict[type, str] = {KeyError: f"{error} is missing", IndexError: "it is cut short"}
+        cause = causes.get(type(error), first_line(error))
         raise OgiveError(f"{name} is damaged, or is not an ONNX file: {cause[:200]}. {_AGAIN}.") from error
 
 

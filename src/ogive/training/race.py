@@ -22,9 +22,10 @@ class Race:
         now, least = (np.reshape(each, (-1, self.variants)) for each in (losses, best))
         self.curve.append(now.mean(0).tolist())
         peaks, leader = np.argmin(self.curve, 0) + 1, least[:, least.mean(0).argmin()]
+        gains = np.min(self.curve[: max(len(self.curve) // 2, 1)], 0) - np.min(self.curve, 0)  # since half-time
         for variant in set(range(self.variants)) - {*self.stalled, *self.dropped}:
-            behind = least[:, variant] - leader
-            if progress >= _FROM and behind.min() > 0 and behind.mean() > _BEHIND * abs(leader.mean()):
+            behind, gaining = least[:, variant] - leader, max(gains[variant] - gains[least.mean(0).argmin()], 0)
+            if progress >= _FROM and behind.min() > 0 and behind.mean() - gaining > _BEHIND * abs(leader.mean()):
                 self.dropped.append(variant)
             elif len(self.curve) - peaks[variant] >= max(_FEWEST_CHECKS, _OF_THE_PEAK * peaks[variant]):
                 self.stalled.append(variant)
