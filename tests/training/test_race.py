@@ -78,7 +78,7 @@ def test_the_blind_variant_is_not_saved_and_a_resumed_race_ends_the_same(engine)
     assert len(sights("whole")) in (3, 6)
     assert ogive.load("whole").evaluate(table(2000, seed=1))["crps"] < 1.25 * 0.5 / np.sqrt(np.pi)
     assert (
-        train(*JOB, f"engine={engine}", *callback("Signal", number=signal.SIGTERM.value, step=70), "out=parts") == 143
+        train(*JOB, f"engine={engine}", *callback("Signal", number=signal.SIGTERM.value, step=45), "out=parts") == 143
     )
     assert torch.load("parts/checkpoints/last.ckpt")["callbacks"]["Supervisor"]["race"]["dropped"] == [1]
     assert train("resume=parts") == 0
