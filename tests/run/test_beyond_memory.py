@@ -1,4 +1,4 @@
-"""A table that is encoded into a scratch file, and predicted in pieces, gives the bits of one that is held in memory."""
+"""A table that is encoded into a scratch file, and predicted in pieces, gives the bits of one held in memory."""
 
 import shutil
 from pathlib import Path
