@@ -1,6 +1,6 @@
 """Times training steps beside a hand-written loop and other frameworks, and whole commands. See docs/speed.md.
 
-python scripts/bench_speed.py [--only presets scaling commands ranks] [--device cuda] [--plot docs/images/speed.png]
+python scripts/bench_speed.py [--only presets scaling commands ranks serving] [--device cuda] [--plot FILE]
 """
 
 import argparse
@@ -17,6 +17,9 @@ import polars as pl
 import torch
 from speed import in_jax, loops, ours, peers
 from speed.loops import Stepper
+
+import ogive
+from ogive.data import examples
 
 BARE, JAX = "bare loop", "JAX with optax"
 CONTENDERS: dict[str, Callable[[str, str], Stepper | None]] = {
@@ -136,8 +139,30 @@ def ranks(options: argparse.Namespace) -> None:
             )
 
 
+def serving(options: argparse.Namespace) -> None:
+    """Whole commands on one thread, taking turns. The model is a default `bernstein` of the bundled flights."""
+    flights, keys = examples.load("flights")
+    with tempfile.TemporaryDirectory() as folder:
+        run, graph, rows, output = (f"{folder}/{name}" for name in ("run", "model.onnx", "rows.csv", "out.csv"))
+        ogive.fit(flights, "bernstein", out=run, **keys).export(graph)
+        pl.read_parquet(flights).head(100).write_csv(rows)
+        predict = ["-m", "ogive", "predict", f"input={rows}", f"output={output}"]
+        lines = {
+            'python -c "import torch"': ["-c", "import torch"],
+            "ogive predict run=model.onnx": [*predict, f"run={graph}"],
+            "ogive predict run=FOLDER": [*predict, f"run={run}"],
+            "ogive --help": ["-m", "ogive", "--help"],
+            "ogive train modle=linear": ["-m", "ogive", "train", "modle=linear"],
+        }
+        rounds = [[ours.seconds(line, fails="modle" in name) for name, line in lines.items()] for _ in range(7)]
+    times = np.median(rounds, axis=0)
+    print("\n| | s | over the first |\n|---|--:|--:|")
+    for name, time in zip(lines, times, strict=True):
+        print(f"| `{name}` | {time:.2f} | {time / times[0]:.2f} |")
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (presets, scaling, commands, ranks)}
+    parts = {part.__name__: part for part in (presets, scaling, commands, ranks, serving)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--device", choices=["cpu", "cuda", "mps"], default="cpu")

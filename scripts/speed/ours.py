@@ -42,3 +42,13 @@ def command(arguments: list[str], cache: str, threads: int | None = None) -> dic
         line = [sys.executable, "-m", "ogive", "train", *arguments, f"out={out}"]
         subprocess.run(line, env=environment | {"OGIVE_CACHE": cache}, check=True, capture_output=True)
         return {"seconds": time.perf_counter() - start} | json.loads(Path(out, "metrics.json").read_text())
+
+
+def seconds(arguments: list[str], fails: bool) -> float:
+    """From the start of a new Python, on one thread, to its exit."""
+    environment = os.environ | dict.fromkeys(["OMP_NUM_THREADS", "POLARS_MAX_THREADS"], "1")
+    start = time.perf_counter()
+    done = subprocess.run([sys.executable, *arguments], env=environment, capture_output=True, text=True)
+    if bool(done.returncode) != fails:
+        raise RuntimeError(f"{arguments} ended with {done.returncode}: {done.stderr[-2000:]}")
+    return time.perf_counter() - start
