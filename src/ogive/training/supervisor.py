@@ -215,9 +215,10 @@ class Supervisor(lightning.Callback):
 
     @torch.no_grad()
     def _probe_loss(self) -> float:
-        """The worst member's median loss on one fixed batch, so that an outlier is not mistaken for divergence."""
-        with evaluating(self._members), torch.random.fork_rng(devices=[]), at_step(*self._plan.last):
-            losses = [weighted_losses(member, self._probe).abs().flatten() for member in self._members]
+        """The worst running member's median loss on one batch, so that an outlier is not mistaken for divergence."""
+        members = [self._members[at] for at in self._plan.running or self.kept()]
+        with evaluating(members), torch.random.fork_rng(devices=[]), at_step(*self._plan.last):
+            losses = [weighted_losses(member, self._probe).abs().flatten() for member in members]
         return float(torch.stack(losses).float().sort().values[:, len(losses[0]) // 2].max())
 
     def _refuse_blow_up(self, trainer: lightning.Trainer) -> None:

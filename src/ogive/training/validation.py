@@ -28,10 +28,12 @@ def held_out_losses(
     feed: Feed,
     log: Callable[[dict[str, Any]], None] | None = None,
     only: Sequence[int] | None = None,
+    skip: int = 0,
 ) -> Tensor:
     """[M] weighted means, for the first members or all of them, in evaluation mode. With `only`, others get 0.
 
     They see the counts of the run's end throughout, so that a loss that warms up does not favour early weights.
+    `skip` leaves out so many of the first examples.
     """
     losses = []
     for place, (member, index) in enumerate(zip(members, _examples(feed), strict=False)):
@@ -39,7 +41,7 @@ def held_out_losses(
             losses.append(torch.zeros((), device=feed.device))
             continue
         sums = []
-        for batch in feed.examples(index):
+        for batch in feed.examples(index[skip:]):
             with at_step(*feed.plan.last) as logged:
                 sums.append((weighted_losses(member, batch).sum(), batch.weight.sum()))
             if log:
@@ -68,18 +70,19 @@ class CompiledValidation:
         self._own = {name: value for name, value in step.state.items() if name not in step.moments}
         self._own["loss"], self._shared = torch.zeros(len(index), 2), shared
         logged: dict[str, Any] = {}
+        first = max(len(places) - 2, 0)  # the check takes the last two batches, of which one may be short
         with evaluating(members), torch.random.fork_rng(devices=[]):
-            expected = held_out_losses(members[:2], feed, logged.update)
+            expected = held_out_losses(members[:2], feed, logged.update, skip=first * size)
         if logged:
             raise native.NotCompilable("it logs")
         with evaluating([step.member]), at_step(*feed.plan.last):
             self._program = native.compile_step(step.judge, self._own, shared, self._each)
-        if not torch.allclose(self(range(len(expected)))[:2], expected, rtol=1e-3, atol=1e-6, equal_nan=True):
+        if not torch.allclose(self(range(len(expected)), first)[:2], expected, rtol=1e-3, atol=1e-6, equal_nan=True):
             raise native.NotCompilable("its compiled validation disagrees with eager torch")
 
-    def __call__(self, only: Sequence[int]) -> Tensor:
-        sums = self._own["loss"].zero_()
-        self._program.run(self._own, self._shared, self._each, torch.get_num_threads(), only)
+    def __call__(self, only: Sequence[int], first: int = 0) -> Tensor:
+        sums, each = self._own["loss"].zero_(), {name: value[first:] for name, value in self._each.items()}
+        self._program.run(self._own, self._shared, each, torch.get_num_threads(), only)
         return sums[:, 0] / sums[:, 1].clamp(min=1e-30)
 
 
