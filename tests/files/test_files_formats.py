@@ -3,7 +3,7 @@
 import json
 import subprocess
 import sys
-from datetime import date, datetime, time
+from datetime import date, datetime, time, timedelta
 
 import numpy as np
 import openpyxl
@@ -99,6 +99,40 @@ def test_a_partitioned_folder(tmp_path):
     pl.DataFrame({"y": [1]}).write_parquet(folder / "other.parquet")
     with pytest.raises(OgiveError, match="same columns"):
         read(folder)
+
+
+def test_a_folder_gives_all_its_rows_whatever_the_files_are_called_and_wherever_they_lie(tmp_path):
+    for name in ("data", "other"):
+        (tmp_path / name).mkdir()
+    for x, name in enumerate(["data/a.parquet", "data/b.parquet.gzip", "data/c.snappy", "other/d.pq"]):
+        labels = {"__index_level_0__": [7]} if x == 1 else {}
+        pl.DataFrame({"x": [x]} | labels).write_parquet(tmp_path / name)
+    pl.DataFrame().write_parquet(tmp_path / "data" / "0.parquet")
+    (tmp_path / "data" / "notes.txt").write_text("x\n9\n")
+    (tmp_path / "data" / "later").symlink_to(tmp_path / "other")
+    (tmp_path / "other" / "back").symlink_to(tmp_path / "data")
+    assert values(read(tmp_path / "data")) == {"x": [0, 1, 2, 3]}
+
+
+NOON = pl.Series([datetime(2020, 1, 1, 12)])
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (NOON, [1577880000]),
+        (NOON.dt.date(), [20200102]),
+        ([timedelta(seconds=5)], [5]),
+        (NOON, NOON.dt.replace_time_zone("Asia/Tokyo")),
+    ],
+)
+def test_files_that_disagree_on_a_type_are_named_unless_one_is_blank(tmp_path, first, second):
+    pl.DataFrame({"when": first}).write_parquet(tmp_path / "b.parquet")
+    pl.DataFrame({"when": second}).write_parquet(tmp_path / "a.parquet")
+    with pytest.raises(OgiveError, match=r'"when".* in a\.parquet, but .* in b\.parquet'):
+        read(tmp_path)
+    pl.DataFrame({"when": second}).clear(1).write_parquet(tmp_path / "a.parquet")
+    assert values(read(tmp_path)) == {"when": [None, *values(read(tmp_path / "b.parquet"))["when"]]}
 
 
 def test_json_lines(tmp_path):

@@ -3,6 +3,7 @@
 import io
 import json
 import re
+from collections.abc import Iterator
 from functools import lru_cache
 from itertools import accumulate, pairwise
 from pathlib import Path
@@ -30,34 +31,79 @@ def read_parquet(name: str, file: Path | bytes) -> RawTable:
 
 def read_folder(name: str, folder: Path) -> RawTable:
     """Every Parquet file below a folder, in natural order. Subfolders named `key=value` add a column."""
-    files = [
-        file
-        for file in folder.rglob("*")
-        if file.is_file()
-        and not any(part.startswith((".", "_")) and "=" not in part for part in file.relative_to(folder).parts)
-        and (file.suffix.lower() in _SUFFIXES if file.suffix else first_bytes(file).startswith(PARQUET))
-    ]
+    with reading(name, "a folder of Parquet files"):
+        files = list(_parquet_files(folder, set()))
     if not files:
         raise OgiveError(f"{folder} is a folder with no Parquet files. Name a file, or a folder of Parquet files.")
     files.sort(key=lambda file: re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), str(file)))
-    scans, layouts = [], {}
+    scans = {}
     for file in files:
         with reading(f"{name}/{file.relative_to(folder)}", "Parquet"):
             scan = pl.scan_parquet(file, glob=False, hive_partitioning=False)
-            stored = scan.collect_schema().names()
+            stored = scan.collect_schema()
         # `hive_partitioning` would read `shop=07` as 7, and take keys from the folders above this one too.
         pairs = (part.partition("=") for part in file.relative_to(folder).parts[:-1])
         keys = {unquote(key): unquote(value) for key, sign, value in pairs if sign}
         added = {key: None if value == "__HIVE_DEFAULT_PARTITION__" else value for key, value in keys.items()}
-        scans.append(scan.with_columns(pl.lit(v, pl.String).alias(k) for k, v in added.items() if k not in stored))
-        layouts[file] = {*stored, *keys}
-        if differing := layouts[file] ^ layouts[files[0]]:
-            raise OgiveError(
-                f"the files of {name} do not have the same columns: only one of {files[0].relative_to(folder)} and "
-                f'{file.relative_to(folder)} has "{min(differing)}". Keep one table in a folder.'
-            )
+        if stored:  # pandas writes a file even for a frame with nothing in it
+            scan = scan.drop(column for column, dtype in stored.items() if _is_row_label(column, dtype))
+            more = [pl.lit(value, pl.String).alias(key) for key, value in added.items() if key not in stored]
+            scans[file.relative_to(folder)] = scan.with_columns(more)
     with reading(name, "Parquet"):
-        return _from_scans(name, scans)
+        return _from_scans(name, _alike(name, scans) or [pl.LazyFrame()])
+
+
+def _parquet_files(folder: Path, seen: set[Path]) -> Iterator[Path]:
+    """By content or by name, so that a damaged one is not passed over. Links are followed, to each folder once."""
+    seen.add(folder.resolve())
+    for path in sorted(folder.iterdir()):
+        if path.name.startswith((".", "_")) and "=" not in path.name:
+            continue
+        if path.is_dir():
+            yield from () if path.resolve() in seen else _parquet_files(path, seen)
+        elif path.suffix.lower() in _SUFFIXES or (path.is_file() and first_bytes(path).startswith(PARQUET)):
+            yield path
+
+
+def _alike(name: str, scans: dict[Path, pl.LazyFrame]) -> list[pl.LazyFrame]:
+    """With types that can be joined. Polars would turn dates into numbers, if another file has numbers there."""
+    schemas = {file: scan.collect_schema() for file, scan in scans.items()}
+    first = next(iter(schemas), Path())
+    for file, schema in schemas.items():
+        if differing := {*schema} ^ {*schemas[first]}:
+            raise OgiveError(
+                f"the files of {name} do not have the same columns: only one of {first} and {file} has "
+                f'"{min(differing)}". Keep one table in a folder.'
+            )
+    for column in schemas.get(first, ()):
+        kinds = {file: _kind(schema[column]) for file, schema in schemas.items()}
+        if len({*kinds.values()}) == 1:
+            continue
+        filled = [
+            file
+            for file in kinds
+            if scans[file].select(pl.nth(schemas[file].names().index(column)).count()).collect().item()
+        ] or [first]
+        if other := next((file for file in filled if kinds[file] != kinds[filled[0]]), None):
+            raise OgiveError(
+                f'column "{column}" of {name} holds {kinds[filled[0]]} in {filled[0]}, but {kinds[other]} in {other}. '
+                "Save it with one type in all the files."
+            )
+        for file in kinds.keys() - filled:
+            scans[file] = scans[file].with_columns(pl.lit(None, schemas[filled[0]][column]).alias(column))
+    return list(scans.values())
+
+
+def _kind(dtype: pl.DataType) -> str:
+    if isinstance(dtype, pl.Datetime) and dtype.time_zone:
+        return f"times in {dtype.time_zone}"
+    if isinstance(dtype, pl.Datetime | pl.Date):
+        return "dates with no time zone"
+    return f"{dtype.base_type()} values" if dtype.is_temporal() or dtype.is_nested() else "numbers or text"
+
+
+def _is_row_label(column: str, dtype: pl.DataType) -> bool:
+    return bool(re.fullmatch(r"__index_level_\d+__", column)) and dtype.is_integer()
 
 
 def first_bytes(file: Path) -> bytes:
@@ -69,11 +115,7 @@ def _from_scans(name: str, scans: list[pl.LazyFrame]) -> RawTable:
     """Columns that stay on disk until they are asked for. The row labels that pandas stores are left out."""
     scan = pl.concat(scans, how="diagonal_relaxed")
     schema = scan.collect_schema()
-    stored = [
-        (place, column)
-        for place, (column, dtype) in enumerate(schema.items())
-        if not (re.fullmatch(r"__index_level_\d+__", column) and dtype.is_integer())
-    ]
+    stored = [(place, column) for place, column in enumerate(schema) if not _is_row_label(column, schema[column])]
 
     edges = [0, *accumulate(part.select(pl.len()).collect().item() for part in scans)]
     height = edges[-1]
