@@ -22,9 +22,9 @@ class Loss(lightning.Callback):
 def test_two_ranks_give_the_bits_of_one_process_even_after_one_is_lost(capfd, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(Path(__file__).parent), os.environ.get("PYTHONPATH", "")]))
     assert train(*JOB, "out=one") == 0
-    assert train(*JOB, "strategy=members", f"+callbacks.loss._target_={__name__}.Loss", "out=two") != 0
+    assert train(*JOB, "strategy=members", f"+callbacks.loss._target_={__name__}.Loss", "out=two") == 1
     said = capfd.readouterr().err
-    assert "resume=" in said
+    assert "ogive train resume=two" in said
     assert "Traceback" not in said
     assert train("resume=two") == 0
     assert_same_weights("one", "two")

@@ -33,8 +33,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             return _dispatch(name, rest)
     except OgiveError as error:
         if not ranks.has_followed():
-            console.say("error", error)
-        return 2
+            console.say("error", " ".join([str(error), *getattr(error, "__notes__", [])]))
+        return 1 if isinstance(error, ranks.Lost) else 2
     except BrokenPipeError:  # the reader, such as `head`, has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1

@@ -86,11 +86,10 @@ def _outcome(scratch: Path, workers: "list[subprocess.Popen[bytes]]", failed: li
         console.warn(text)
     if not failed:
         return found[0]["result"]
-    if lost := [report["error"] for report in found.values() if isinstance(report.get("error"), ranks.Lost)] * (
-        failed[0] not in found
-    ):
-        raise lost[0]
     if failed[0] not in found:
+        for report in found.values():
+            if isinstance(report.get("error"), ranks.Lost):
+                raise report["error"]
         log = (scratch / f"log{failed[0]}").read_text(errors="replace")[-2000:]
         raise RuntimeError(f"the process of rank {failed[0]} ended with status {workers[failed[0]].returncode}.\n{log}")
     raise min((found[rank] for rank in failed if rank in found), key=lambda report: report["time"])["error"]

@@ -106,10 +106,7 @@ def gathered(value: _Value, fault: OgiveError | None = None) -> list[_Value]:
     try:
         distributed.all_gather_object(answers, (value, fault))
     except RuntimeError as error:
-        raise Lost(
-            "a rank was lost, so the run has ended. With its out= folder as resume=, it goes on from its last "
-            "checkpoint."
-        ) from error
+        raise Lost("a rank was lost, so the run has ended.") from error
     if failure := next((found for _, found in answers if found), None):
         failure = fault if fault and is_first() else failure  # an original keeps its cause
         vars(failure)["is_known_to_all"] = True

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
+from ogive.system.ranks import Lost
+
 
 class Interrupted(KeyboardInterrupt):
     """A signal ended the run."""
@@ -42,9 +44,9 @@ def handled_by(handler: Callable[[int, Any], None]) -> Iterator[None]:
 
 @contextmanager
 def advising(advice: str) -> Iterator[None]:
-    """Say what to do after an interruption of the block. The outermost advice holds."""
+    """Say what to do after an interruption of the block, or the loss of a rank. The outermost advice holds."""
     try:
         yield
-    except KeyboardInterrupt as interruption:
+    except (KeyboardInterrupt, Lost) as interruption:
         interruption.__notes__ = [advice]
         raise
