@@ -60,15 +60,20 @@ WITH_NO_PLUGINS = [
 ]
 CHILD = """
 import contextlib, io, json, sys
+from importlib.machinery import ModuleSpec
 from ogive.cli import main
 
 class Late(BaseException):
     pass
 
 class Guard:
-    def find_spec(self, name, *_):
-        if name == "torch":
-            raise Late
+    def find_spec(self, name, *_):  # Polars looks for torch, and does not import it
+        return ModuleSpec(name, self) if name == "torch" else None
+
+    def create_module(self, spec):
+        raise Late
+
+    exec_module = create_module
 
 sys.meta_path.insert(0, Guard())
 for command in sys.argv[1:]:

@@ -28,7 +28,7 @@ def parts(folder, monkeypatch):  # noqa: F811
             x=pl.when(pl.col("n") % 17 > 0).then("x"),
             w=1.0 + pl.col("n") % 3,
             g=pl.col("n") % 40,
-            t=pl.col("n") + part / 3,
+            t=3 * pl.col("n") + part,
         ).drop("n").write_parquet(f"parts/{part}.parquet")
     monkeypatch.setenv("OGIVE_SCRATCH", "scratch")
 

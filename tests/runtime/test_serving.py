@@ -2,6 +2,7 @@
 
 import datetime
 import functools
+import pickle
 import warnings
 from pathlib import Path
 
@@ -198,3 +199,8 @@ def test_external_data_and_custom_operators_are_refused(habit, exported, tmp_pat
     onnx.save(proto, tmp_path / "m.onnx", save_as_external_data=habit == "weights", size_threshold=0)
     with pytest.raises(ogive.OgiveError, match="custom operators" if habit == "operators" else "data in other files"):
         runtime.load(tmp_path / "m.onnx")
+
+
+def test_a_loaded_file_can_be_sent_to_another_process(exported):
+    model = runtime.load(exported(table_model()))
+    assert model.predict(table(5)).equals(pickle.loads(pickle.dumps(model)).predict(table(5)))

@@ -58,10 +58,10 @@ def _scores(job: Job, part: Fitted, fold: Fold) -> Scores | None:
     """From the data prepared anew, since the part may have been trained by another process."""
     with console.silenced():
         _, data, _ = pipeline.prepared(job.resolved(), None, fold)
-    members = part.forecaster.networks
-    return residuals.held_out_scores(
-        part.outcome, part.forecaster, data, data.sampler(len(members), part.forecaster.variants)
-    )
+    forecaster = part.forecaster
+    forecaster.places = list(range(len(forecaster.networks)))  # as after loading: the sampler has no dropped variants
+    sampler = data.sampler(len(forecaster.networks), forecaster.variants)
+    return residuals.held_out_scores(part.outcome, forecaster, data, sampler)
 
 
 def _tested(run: Path, part: Fitted) -> pl.DataFrame:

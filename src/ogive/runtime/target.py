@@ -66,6 +66,10 @@ class Target:
             if {given.name for given in self._session("network").get_inputs()} != set(input_names(self.codec.spec)):
                 raise ValueError("the graph's inputs do not match its encoders")
 
+    def __getstate__(self) -> dict[str, Any]:
+        """For process pools. Sessions cannot be pickled, and are made again when needed."""
+        return vars(self) | {"_sessions": {}}
+
     def _session(self, stage: str) -> Any:
         if stage not in self._sessions:
             self._sessions[stage] = session_of(self._graphs[stage])

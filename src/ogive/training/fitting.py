@@ -135,11 +135,8 @@ def fit(members: Sequence[Module], source: Source, sampler: Sampler, settings: S
 def _race(members: int, settings: Settings, sampler: Sampler) -> Race | None:
     """It takes several folds of each variant to judge them."""
     is_wanted = settings.recipe.race and settings.recipe.patience and sampler.held_out.numel()
-    return (
-        Race(settings.variants)
-        if is_wanted and members % settings.variants == 0 and members >= 3 * settings.variants
-        else None
-    )
+    folds, rest = divmod(members, settings.variants)
+    return Race(settings.variants) if is_wanted and settings.variants > 1 and folds >= 3 and not rest else None
 
 
 def _plan(sampler: Sampler, settings: Settings) -> Plan:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-_FEWEST_CHECKS, _OF_THE_PEAK = 3, 0.4  # a variant has stalled when it is that far past its best
+_OF_PATIENCE, _OF_THE_PEAK = 0.2, 0.4  # a variant has stalled when it is that far past its best
 _FROM, _BEHIND = 0.15, 0.1  # of the planned steps; of the leader's loss
 
 
@@ -17,7 +17,7 @@ class Race:
     stalled: list[int] = field(default_factory=list)
     dropped: list[int] = field(default_factory=list)  # for good: they are not refitted, weighted or saved
 
-    def judge(self, losses: list[float], best: list[float], progress: float) -> None:
+    def judge(self, losses: list[float], best: list[float], progress: float, patience: int) -> None:
         """From the members' losses now, their best ones, and the share of the main stage that is done."""
         now, least = (np.reshape(each, (-1, self.variants)) for each in (losses, best))
         self.curve.append(now.mean(0).tolist())
@@ -27,7 +27,7 @@ class Race:
             behind, gaining = least[:, variant] - leader, max(gains[variant] - gains[least.mean(0).argmin()], 0)
             if progress >= _FROM and behind.min() > 0 and behind.mean() - gaining > _BEHIND * abs(leader.mean()):
                 self.dropped.append(variant)
-            elif len(self.curve) - peaks[variant] >= max(_FEWEST_CHECKS, _OF_THE_PEAK * peaks[variant]):
+            elif len(self.curve) - peaks[variant] >= max(_OF_PATIENCE * patience, _OF_THE_PEAK * peaks[variant]):
                 self.stalled.append(variant)
 
     def running(self, members: int, is_refit: bool) -> list[int]:

@@ -155,7 +155,8 @@ class Supervisor(lightning.Callback):
                 self._best_losses[position], self._stalls[position] = loss, 0
                 self.best[position], self._best_steps[position] = weights_of(member), self._plan.step
         if self.race:
-            self.race.judge(values, self._best_losses, self._plan.step / self._plan.main_steps)
+            plan = self._plan
+            self.race.judge(values, self._best_losses, plan.step / plan.main_steps, plan.recipe.patience)
 
     def _collect(self, trainer: lightning.Trainer, more: dict[str, float]) -> None:
         """What the members have logged, for callbacks now and for loggers at the epoch's end."""
