@@ -79,7 +79,7 @@ class Job(Draft):
     def adds_prior(self) -> bool:
         """Whether the prior is mixed in. It would blur a head of another shape, and cannot read unscaled windows."""
         data, is_wanted = self.config["data"], converted(self.config.get("prior", UNSAID["prior"]), bool, "prior")
-        if is_wanted and data["kind"] != "series":
+        if is_wanted and self.plugin.cls.kind != "series":
             raise OgiveError("prior=true is for forecasts. Choose a series model, such as model=dense.")
         suits = self.head.cls in (Bernstein, Poisson, NegBin, Bernoulli) and data.get("scale", True)
         return (
