@@ -11,6 +11,7 @@ from ogive.system import console
 from ogive.training import Recipe, Settings, fit
 
 _MOST_FOLDS, _MOST_STEPS, _RATE = 4, 400, 7e-4
+_MOST_BATCHES = 2.5  # in a step of all the copies together: their mean evens out the noise of smaller batches
 _FEWEST, _AMPLE = 500, 1500  # examples: with fewer than the first, tuning gains nothing; the second halves its rate
 
 
@@ -26,7 +27,8 @@ def add_prior(
     if start and start.forecaster.prior:
         prior.load_state_dict(start.forecaster.prior.state_dict())
     if spec.examples >= _FEWEST:
-        own = data.sampler(min(math.ceil(len(forecaster.networks) / forecaster.variants), _MOST_FOLDS))
+        count = min(math.ceil(len(forecaster.networks) / forecaster.variants), _MOST_FOLDS)
+        own = data.sampler(count, batch_size=math.ceil(data.sampler(1).batch_size * min(_MOST_BATCHES / count, 1)))
         copies = [deepcopy(prior) for _ in range(own.members)]
         with console.talkative(False):
             training = fit(copies, data.source, own, _quiet(settings, steps, spec.examples))
