@@ -195,3 +195,9 @@ def test_init_starts_from_the_saved_model_and_its_encoders(command, new):
 def test_a_users_checkpoint_loads_without_running_code():
     assert train(*LINEAR, "out=run") == 0
     assert torch.load(CHECKPOINT, weights_only=True)["pytorch-lightning_version"] == lightning.__version__
+
+
+def test_running_out_of_memory_is_one_line(monkeypatch, capsys):
+    monkeypatch.setattr("ogive.data.table.observe", lambda *_: np.empty(2**60, np.uint8))
+    assert train(*LINEAR, "out=run") == 1
+    assert capsys.readouterr().err.splitlines()[-1].startswith("error: memory ran out.")

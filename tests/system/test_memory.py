@@ -39,3 +39,13 @@ def test_the_tightest_limit_counts(files, free, tmp_path, monkeypatch):
     monkeypatch.setattr(memory, "_PROC", tmp_path / "proc")
     monkeypatch.setattr(memory, "_CGROUPS", tmp_path / "groups")
     assert memory.free() == free
+
+
+@pytest.mark.parametrize(("limit", "is_set"), [("unlimited", False), ("500000", True)])
+def test_polars_unmaps_freed_memory_only_under_a_limit_on_data(limit, is_set, tmp_path, monkeypatch):
+    (tmp_path / "self").mkdir()
+    (tmp_path / "self/limits").write_text(f"Max data size   {limit}   unlimited   bytes\n")
+    monkeypatch.setattr(memory, "_PROC", tmp_path)
+    monkeypatch.setattr(memory.os, "environ", environment := {})
+    memory.unmap_freed()
+    assert ("retain:false" in environment.get("_RJEM_MALLOC_CONF", "")) == is_set

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 import ogive
 from ogive.cli.usage import COMMANDS, overview
 from ogive.core import OgiveError, suggestion
-from ogive.system import console, ranks, signals
+from ogive.system import console, memory, ranks, signals
 from ogive.system.importing import importing
 
 
@@ -29,12 +29,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if "-h" in rest or "--help" in rest:
             print(COMMANDS[name].help(name))
             return 0
+        memory.unmap_freed()
         with signals.handled_by(signals.interrupt), console.speaking():
             return _dispatch(name, rest)
     except OgiveError as error:
         if not ranks.has_followed():
             console.say("error", " ".join([str(error), *getattr(error, "__notes__", [])]))
         return 1 if isinstance(error, ranks.Lost) else 2
+    except MemoryError:
+        console.say("error", "memory ran out. Free some, or use fewer rows. A table takes least when it is in Parquet.")
+        return 1
     except BrokenPipeError:  # the reader, such as `head`, has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1

@@ -34,8 +34,20 @@ def free() -> float:
     with suppress(OSError, ValueError):
         left.append(1024 * _field(_PROC / "meminfo", "MemAvailable:"))
     with suppress(OSError, ValueError):
-        left.append(_field(_PROC / "self/limits", "Max data size") - 1024 * _field(_PROC / "self/status", "VmData:"))
+        left.append(_data_limit() - 1024 * _field(_PROC / "self/status", "VmData:"))
     return max(0, min(left))
+
+
+def unmap_freed() -> None:
+    """Before Polars is imported. Its allocator keeps the addresses of freed memory, and RLIMIT_DATA counts those."""
+    with suppress(OSError, ValueError):
+        if _data_limit():
+            os.environ.setdefault("_RJEM_MALLOC_CONF", "retain:false,muzzy_decay_ms:0")
+
+
+def _data_limit() -> int:
+    """Raises a ValueError if there is none."""
+    return _field(_PROC / "self/limits", "Max data size")
 
 
 def _left_by_groups() -> Iterator[float]:
