@@ -1,7 +1,7 @@
 """Whole jobs beside an earlier commit's, which is unpacked from git. Each runs in a process of its own, on one thread.
 
 python scripts/bench_job.py fit TASKS [--model bernstein] [--against 5a03950] [--seeds 1] [--plot FILE]
-python scripts/bench_job.py predict TASKS [--only diamonds]
+python scripts/bench_job.py predict TASKS [--only diamonds] [--rows 200000 1]
 """
 
 import argparse
@@ -15,13 +15,14 @@ import tarfile
 import tempfile
 import time
 import warnings
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parents[1]
 
 
-def measured(folder: Path, options: argparse.Namespace) -> dict[str, float]:
+def measure(folder: Path, options: argparse.Namespace) -> None:
     """In a child, whose `ogive` is either version. A short fit comes first, to fill the compiler's cache."""
     import measures
     import numpy as np
@@ -44,29 +45,46 @@ def measured(folder: Path, options: argparse.Namespace) -> dict[str, float]:
             rows = test.select(task["data"]["target"]).hstack(model.predict(test, [*measures.LEVELS])).drop_nulls()
         score = measures.measure(rows[task["data"]["target"]].to_numpy(), rows[measures.NAMES].to_numpy())[0]
         found[-1]["score"] = score / min(peer["score"] for peer in task["peers"].values())
+    print(json.dumps({name: statistics.geometric_mean(each[name] for each in found) for name in found[0]}), flush=True)
     if options.what == "fit":
-        return {name: statistics.geometric_mean(each[name] for each in found) for name in found[0]}
+        return
     with tempfile.TemporaryDirectory() as saved:
         model.save(saved)
-        model, times = ogive.load(saved), {}
-    for name, rows, repeats in (
-        ("200,000 rows, s", test[np.arange(200_000) % test.height], 3),
-        ("one row, ms", test[:1], 201),
-    ):
-        taken = []
-        for _ in range(repeats):
-            start = time.process_time()
+        model = ogive.load(saved)
+    for line in sys.stdin:
+        count, calls = map(int, line.split())
+        rows, start = test[np.arange(count) % test.height], time.process_time()
+        for _ in range(calls):
             model.predict(rows)
-            taken.append(time.process_time() - start)
-        times[name] = statistics.median(taken) * (1000 if rows.height == 1 else 1)
-    return times
+        print((time.process_time() - start) / calls, flush=True)
 
 
-def in_child(tree: Path, folder: Path) -> dict[str, float]:
+def in_children(trees: list[Path], folder: Path, options: argparse.Namespace) -> list[dict[str, float]]:
+    """One fits after the other. At predicting they take turns, since a machine's speed drifts from second to second."""
     threads = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "POLARS_MAX_THREADS"], "1")
     line = [sys.executable, __file__, *sys.argv[1:], "--child", str(folder)]
-    environment = os.environ | threads | {"PYTHONPATH": str(tree / "src")}
-    return json.loads(subprocess.run(line, env=environment, check=True, stdout=subprocess.PIPE).stdout)
+    children: list[Any] = []
+    found = []
+    with ExitStack() as running:
+        for tree in trees:
+            environment = os.environ | threads | {"PYTHONPATH": str(tree / "src")}
+            child = subprocess.Popen(line, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+            children.append(running.enter_context(child))
+            found.append(json.loads(children[-1].stdout.readline()))
+        if options.what == "fit":
+            return found
+
+        def turn(child: Any, count: int, calls: int) -> float:
+            print(count, calls, file=child.stdin, flush=True)
+            return float(child.stdout.readline())
+
+        found = [{} for _ in trees]
+        for count in options.rows:
+            rounds, calls = (3, 1) if count > 1000 else (25, 20)
+            times = [[turn(child, count, calls) for child in children] for _ in range(rounds)]
+            for own, taken in zip(found, zip(*times, strict=True), strict=True):
+                own[f"{count:,} rows, ms"] = 1000 * statistics.median(taken)
+        return found
 
 
 def plot(results: dict[Path, list[dict[str, float]]], path: Path) -> None:
@@ -99,11 +117,12 @@ def main() -> None:
     parser.add_argument("--against", default="5a03950", help="a commit")
     parser.add_argument("--only", nargs="+", help="task names")
     parser.add_argument("--seeds", type=int, default=1)
+    parser.add_argument("--rows", type=int, nargs="+", default=[200_000, 1], help="to predict at once")
     parser.add_argument("--plot", type=Path, help="draw the score against the fit's time, beside the peers")
     parser.add_argument("--child", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.child:
-        print(json.dumps(measured(options.child, options)))
+        measure(options.child, options)
         return
     kind, results = "series" if options.model in ("dense", "lstm", "gru", "tcn") else "table", {}
     with tempfile.TemporaryDirectory() as earlier:
@@ -115,7 +134,7 @@ def main() -> None:
             if json.loads(path.read_bytes())["kind"] == kind and path.parent.name in (
                 options.only or [path.parent.name]
             ):
-                then, now = results[path.parent] = [in_child(tree, path.parent) for tree in (Path(earlier), ROOT)]
+                then, now = results[path.parent] = in_children([Path(earlier), ROOT], path.parent, options)
                 print(
                     f"{path.parent.name}: " + "; ".join(f"{name} {then[name]:.4g} to {now[name]:.4g}" for name in now),
                     flush=True,

@@ -272,7 +272,7 @@ def _wall_seconds(stamps: pl.Series, zone: str | None) -> np.ndarray:
     """Seconds since 1970 on the wall clock, NaN where missing. Stamps with no zone are already on it."""
     if getattr(stamps.dtype, "time_zone", None):
         stamps = (stamps.dt.convert_time_zone(zone) if zone else stamps).dt.replace_time_zone(None)
-    return stamps.cast(pl.Datetime("ms")).to_physical().to_numpy() / 1000
+    return stamps.cast(pl.Datetime("ms")).cast(pl.Int64).to_numpy() / 1000
 
 
 def clock(table: Table, name: str, target: np.ndarray, scale: bool) -> Calendar | Number:

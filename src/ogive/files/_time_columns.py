@@ -54,7 +54,7 @@ def without_codes(cells: Cells, times: pl.Series) -> pl.Series:
                 else times
             )
             times = times.set((own.dt.epoch("us") == found[0].dt.epoch("us")[0]).fill_null(False), None)
-    ticks, per_year = times.to_physical(), _PER_YEAR[getattr(times.dtype, "time_unit", "d")]
+    ticks, per_year = times.cast(pl.Int64), _PER_YEAR[getattr(times.dtype, "time_unit", "d")]
     if -69 * per_year < cast(int, ticks.min()) and cast(int, ticks.max()) < 129 * per_year:  # no code lies between
         return times
     for day in (

@@ -10,6 +10,7 @@ from ogive.native.tracing import HostReads
 from ogive.system.torch_private import DispatchMode, Operator, pytree, schema_of
 
 _BY_VALUE = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+_RESHAPES = {getattr(torch.ops.aten, name).default for name in ("expand", "view", "_unsafe_view")}
 
 
 class _Slot(int):
@@ -24,11 +25,12 @@ class Replay(DispatchMode):
 
     def __init__(self, function: Callable[[], Tensor], inputs: Sequence[Tensor]) -> None:
         super().__init__()
-        self._kept, self._calls = list(inputs), list[tuple[Operator, list[Any], dict[str, Any]]]()
+        self._kept, self._calls = list(inputs), list[tuple[Callable[..., Any], list[Any], dict[str, Any]]]()
+        self._aliases = list[Tensor]()  # held, so that no other tensor gets their ids
         self._slots = {id(tensor): _Slot(at) for at, tensor in enumerate(inputs)}
         with HostReads(), self:
             self._result = self._noted(function())
-        self._kept = []
+        self._kept, self._aliases = [], []
 
     def __torch_dispatch__(self, func: Operator, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, noted = kwargs or {}, self._noted(args)
@@ -39,8 +41,11 @@ class Replay(DispatchMode):
         if is_impure or is_by_value or any(isinstance(value, Tensor) for value in kwargs.values()):
             raise ValueError(f"{func} cannot be replayed")
         result = func(*args, **kwargs)
-        if varies:
-            self._calls.append((func, noted, kwargs))
+        if varies and func in _RESHAPES and result.shape == args[0].shape:  # `vmap` makes many that change nothing
+            self._slots[id(result)] = noted[0]
+            self._aliases.append(result)
+        elif varies:
+            self._calls.append((func.op, noted, kwargs))
             for tensor in result if isinstance(result, list | tuple) else [result]:
                 self._slots[id(tensor)] = _Slot(len(self._kept))
                 self._kept.append(tensor)

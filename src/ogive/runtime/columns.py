@@ -47,7 +47,7 @@ class Columns:
         return np.concatenate(parts, 1).T
 
     def frame(self, values: np.ndarray) -> pl.DataFrame:
-        return pl.DataFrame(dict(zip(self.names, values, strict=True)))
+        return pl.DataFrame([pl.Series(name, column) for name, column in zip(self.names, values, strict=True)])
 
 
 def beside(inputs: pl.DataFrame | None, predictions: pl.DataFrame) -> pl.DataFrame:
