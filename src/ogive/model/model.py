@@ -69,7 +69,8 @@ class Model:
         `total=True` sums over the horizon, and `by` over the series that agree in those columns; `by=[]` sums all.
         `origin` is the last known time, from which every series is then forecast.
         """
-        summary, total, groups = Summary(quantiles, above, below), converted(total, bool, "total"), _names(by)
+        summary, groups = Summary(quantiles, above, below), _names(by)
+        total = total is not False and converted(total, bool, "total")
         question = self._asked(frame, origin)
         if total or groups is not None:
             return files.like(Totals(question, total, groups).frame(summary), frame)

@@ -13,6 +13,7 @@ __all__ = ["QUANTILES", "Summary", "beside", "by_target", "path_names", "side_by
 
 
 class Summary(Columns):
+    @torch.inference_mode()
     def of(self, form: Form) -> np.ndarray:
         """[names, rows]"""
         return self.read(

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from ogive.plugin import Module, at_step, prediction
@@ -52,9 +53,14 @@ class Forecaster(nn.Module):
     def frozen(self) -> Callable[[Any, int], Tensor]:
         """`forward` by the quickest way for a job of so many outputs, for as long as the weights stay as they are."""
         members, prior = self.quick(self.networks, self.calibration.shares), self.prior and self.quick([self.prior])
-        return lambda inputs, outputs: self._finished(
-            members(inputs, outputs), prior(inputs, outputs) if prior else None
-        )
+
+        def forward(inputs: Any, outputs: int) -> Tensor:
+            parts = members(inputs, outputs), prior(inputs, outputs) if prior else None
+            with torch.inference_mode():  # not around a plugin, which may keep what it makes and train on with it
+                finished = self._finished(*parts)
+            return finished.clone()
+
+        return forward
 
     def quick(self, members: Sequence[Module], shares: Sequence[float] = ()) -> Quick:
         """The same for `mixed`."""

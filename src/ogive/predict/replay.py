@@ -53,7 +53,8 @@ class Replay(DispatchMode):
 
     def _noted(self, value: Any) -> Any:
         if isinstance(value, list | tuple):
-            return [self._noted(item) for item in value]
+            items = [self._noted(item) for item in value]  # a tuple has nothing to fill in
+            return items if any(type(item) in (_Slot, list) for item in items) else tuple(items)
         return self._slots.get(id(value), value) if isinstance(value, Tensor) else value
 
     def __call__(self, inputs: Sequence[Tensor]) -> Tensor:
@@ -62,7 +63,8 @@ class Replay(DispatchMode):
         def filled(values: list[Any]) -> list[Any]:
             return [kept[x] if type(x) is _Slot else filled(x) if type(x) is list else x for x in values]
 
-        for func, args, kwargs in self._calls:
-            result = func(*filled(args), **kwargs)
-            kept += result if isinstance(result, list | tuple) else [result]
-        return filled([self._result])[0]
+        with torch.inference_mode():
+            for func, args, kwargs in self._calls:
+                result = func(*filled(args), **kwargs)
+                kept += result if isinstance(result, list | tuple) else [result]
+        return filled([self._result])[0].clone()  # which may be changed in place again

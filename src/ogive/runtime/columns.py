@@ -30,7 +30,7 @@ class Columns:
     def __init__(self, quantiles: Any = QUANTILES, above: Any = (), below: Any = ()) -> None:
         self.levels = distinct_levels(quantiles)
         highs, lows = (
-            list(dict.fromkeys(converted(x, Sequence[float], key)))
+            [] if isinstance(x, tuple) and not x else list(dict.fromkeys(converted(x, Sequence[float], key)))
             for key, x in {"above": above, "below": below}.items()
         )
         self.points, self._highs = [*highs, *(math.nextafter(x, -math.inf) for x in lows)], len(highs)
