@@ -46,6 +46,6 @@ def test_polars_unmaps_freed_memory_only_under_a_limit_on_data(limit, is_set, tm
     (tmp_path / "self").mkdir()
     (tmp_path / "self/limits").write_text(f"Max data size   {limit}   unlimited   bytes\n")
     monkeypatch.setattr(memory, "_PROC", tmp_path)
-    monkeypatch.setattr(memory.os, "environ", environment := {})
+    monkeypatch.setattr(memory.os, "environ", environment := {"_RJEM_MALLOC_CONF": "narenas:2"})
     memory.unmap_freed()
-    assert ("retain:false" in environment.get("_RJEM_MALLOC_CONF", "")) == is_set
+    assert environment["_RJEM_MALLOC_CONF"].split(",")[:2] == ["narenas:2", *["retain:false"] * is_set]

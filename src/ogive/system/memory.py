@@ -42,7 +42,8 @@ def unmap_freed() -> None:
     """Before Polars is imported. Its allocator keeps the addresses of freed memory, and RLIMIT_DATA counts those."""
     with suppress(OSError, ValueError):
         if _data_limit():
-            os.environ.setdefault("_RJEM_MALLOC_CONF", "retain:false,muzzy_decay_ms:0")
+            given = os.environ.get("_RJEM_MALLOC_CONF")  # as by any parent process that has imported Polars
+            os.environ["_RJEM_MALLOC_CONF"] = ",".join(filter(None, [given, "retain:false,muzzy_decay_ms:0"]))
 
 
 def _data_limit() -> int:
