@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, islice
 from queue import Full, Queue
 from typing import Any
 
@@ -17,6 +17,7 @@ from ogive.files._text import as_text
 from ogive.system import places
 from ogive.system.atomic import replacing
 
+_GROUP_CELLS = 2**24  # of a Parquet row group. Until the end, the writer holds some 3 KB for each column of each
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _SUFFIXES = (*_SEPARATORS, ".parquet", ".xlsx")
 _FORMULA = r"^(?:\s*[-+=@\uff0b\uff0d\uff1d\uff20]|[\t\r])"
@@ -70,18 +71,18 @@ def write_pieces(pieces: Iterable[pl.DataFrame], path: str | os.PathLike[str], e
 def _write_parquet(pieces: Iterator[pl.DataFrame], stream: Any) -> None:
     """Polars cannot append, but can drain a source. It does so on another thread, so that this one hears signals."""
     waiting: Queue[pl.DataFrame | None] = Queue(1)
-    first, second = next(pieces), next(pieces, None)
-    if second is None:
-        first.write_parquet(stream)
+    early = list(islice(pieces, 2))
+    if len(early) == 1:
+        early[0].write_parquet(stream)
         return
 
     def arriving(*_: object) -> Iterator[pl.DataFrame]:
         while (piece := waiting.get()) is not None:
             yield piece
 
-    source = register_io_source(arriving, schema=first.schema)
+    source = register_io_source(arriving, schema=early[0].schema)
     with ThreadPoolExecutor(1) as other:
-        writing = other.submit(source.sink_parquet, stream, row_group_size=first.height)
+        writing = other.submit(source.sink_parquet, stream, row_group_size=max(1, _GROUP_CELLS // early[0].width))
 
         def hand_over(piece: pl.DataFrame | None) -> None:
             while not writing.done():
@@ -92,7 +93,9 @@ def _write_parquet(pieces: Iterator[pl.DataFrame], stream: Any) -> None:
             writing.result()
 
         try:
-            for piece in chain([first, second], pieces):
+            while early:
+                hand_over(early.pop(0))
+            for piece in pieces:
                 hand_over(piece)
         finally:
             hand_over(None)
