@@ -56,6 +56,8 @@ class Forecaster(nn.Module):
 
         def forward(inputs: Any, outputs: int) -> Tensor:
             parts = members(inputs, outputs), prior(inputs, outputs) if prior else None
+            if self.levels.device.type != "cpu":
+                return self._finished(*parts)
             with torch.inference_mode():  # not around a plugin, which may keep what it makes and train on with it
                 finished = self._finished(*parts)
             return finished.clone()
