@@ -1,7 +1,20 @@
 import os
 from pathlib import Path
 
+import pytest
 import torch
 
 os.environ.setdefault("OGIVE_CACHE", str(Path(__file__).parents[1] / ".ogive_cache"))
 torch.set_num_threads(1)  # tests run side by side, on networks too small to gain from more
+
+
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the slow statistical and install tests")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--slow"):
+        return
+    for item in items:
+        if item.get_closest_marker("slow"):
+            item.add_marker(pytest.mark.skip(reason="slow; add --slow to run it"))
