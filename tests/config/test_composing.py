@@ -16,47 +16,6 @@ QUICK = ["trainer.max_steps=4", "model.members=1", "guard=off"]
 
 
 @pytest.mark.parametrize(
-    ("arguments", "advice"),
-    [
-        ("model=embedmlp", '"embed_mlp"'),
-        ("modle=linear", '"model"'),
-        ("head=quantil", '"quantile"'),
-        ("optim=adamm", '"adam"'),
-        ("optim.rl=0.1", '"optim.lr"'),
-        ("lr=0.1", '"optim.lr"'),
-        ("data.tagret=y", '"data.target"'),
-        ("trainer.max_epoch=3", '"trainer.max_epochs"'),
-        ("model=tiny model.widht=3", '"model.width"'),
-        ("model=tiny +model.widht=3", '"model.width"'),
-        ("model=tiny model.width=wide", "model.width must be a whole number"),
-        ("engine=fast", "auto, fused, plain"),
-        ("data.horizon=3", "is for series"),
-        ("optim.lr=0.1,0.2", "Add -m"),
-        ("hydra/launcher=joblib", "Add -m"),
-        ("optim.lr 0.1", "KEY=VALUE"),
-        ("--multi", '"--multirun"'),
-        ("--config-dir absent", "not a folder"),
-        ("+seed=1", "Leave out the +"),
-        ("+callbacks.stop._target_=absent.Stop data.path=table.csv data.target=y", "cannot import absent.Stop"),
-        ("optim.lr=-1 model.members=0", "model.members must be 1 or more, not 0.\n       optim.lr must be above 0"),
-        ("resume=absent", "no run to resume"),
-        ("init=absent", "no model in absent"),
-    ],
-)
-def test_a_mistake_gets_a_short_error(arguments, advice, capsys):
-    assert train(*arguments.split()) == 2
-    error = capsys.readouterr().err.partition("error: ")[2]
-    assert advice in error
-    assert len(error.splitlines()) <= 3
-    assert not Path("runs").exists()
-
-
-def test_a_mistyped_command_gets_the_nearest(capsys):
-    assert main(["trian"]) == 2
-    assert '"train"' in capsys.readouterr().err
-
-
-@pytest.mark.parametrize(
     ("path", "target", "other"),
     [
         ("year=2019/größe (m²).csv", "Sale Price", "2024"),

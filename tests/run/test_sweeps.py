@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 from hydra.core.config_store import ConfigStore
-from support.commands import LINEAR, TABLE, assert_same_weights, callback, metrics, start, table, train
+from support.commands import LINEAR, TABLE, assert_same_weights, callback, metrics, table, train
 
 from ogive.cli import main
 
@@ -201,10 +201,3 @@ def test_compare_ranks_by_validation_and_shows_what_differs(capsys):
     assert main(["compare", "runs", "other"]) == 0
     assert "differ in data.target" in capsys.readouterr().err
     assert [main(["compare", *names]) for names in ([], ["absent"], ["plugins"])] == [2, 2, 2]
-
-
-def test_help_and_compare_do_not_import_torch():
-    scored("run", val=1.0, test=1.0)
-    calls = "main(['--help']), main(['train', '--help']), main(['compare', 'run'])"
-    process = start("-c", f"import sys; from ogive.cli import main; print({calls}, 'torch' in sys.modules)")
-    assert process.communicate()[0].endswith("0 0 0 False\n")

@@ -15,10 +15,6 @@ LOOSE = "_ogive_plugin_"  # begins the name of a loose file's module
 LATER = {"head": ("normal", "student_t", "poisson", "negbin", "bernoulli"), "model": ("prior",), "data": ()}
 
 
-class Undecided(Exception):
-    """The answer depends on code that has not been imported."""
-
-
 @dataclass(frozen=True)
 class Plugin:
     group: str  # "model", "head" or "data"
@@ -45,12 +41,6 @@ class Plugin:
 class Catalog:
     plugins: list[Plugin]
     failures: list[str]
-    is_whole: bool = True  # false while users' plugins wait to be imported
-
-    def require_whole(self) -> None:
-        """Call it before reporting a fault that some plugin might mend."""
-        if not self.is_whole:
-            raise Undecided
 
     def names(self, group: str) -> list[str]:
         return sorted({plugin.name for plugin in self.plugins if plugin.group == group})
@@ -77,7 +67,6 @@ class Catalog:
         for plugin in self.plugins:
             if (plugin.group, plugin.name) == (group, name):
                 return plugin
-        self.require_whole()
         hints = [suggestion(name, self.names(group)), *self.failures]
         raise OgiveError(f'the {group} plugin "{name}" is not installed. ' + "\n".join(hints))
 

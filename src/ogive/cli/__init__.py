@@ -1,7 +1,4 @@
-"""The `ogive` command: finds the subcommand, and turns what happens in it into an exit status.
-
-A command imports torch only once its arguments have passed every check that can do without.
-"""
+"""The `ogive` command: finds the subcommand, and turns what happens in it into an exit status."""
 
 import importlib
 import os

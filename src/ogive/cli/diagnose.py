@@ -1,11 +1,12 @@
 """`ogive check` and `ogive speed`."""
 
+from ogive.api import conformance
+from ogive.api.speed import advice, timings
 from ogive.cli import printing
-from ogive.config import early
 from ogive.config import overrides as grammar
+from ogive.config.job import Job
 from ogive.config.request import parse
 from ogive.core import OgiveError
-from ogive.system.importing import importing
 
 
 def check(arguments: list[str]) -> None:
@@ -13,9 +14,6 @@ def check(arguments: list[str]) -> None:
     if not model:
         raise OgiveError("model= must name the plugin to check. `ogive plugins` lists them.")
     results, others = [], [given for given in arguments if grammar.split(given)[1] != "model"]
-    with importing():
-        from ogive.api import conformance
-
     for result in conformance.results_of(model, others):
         detail = "" if result.status == "failed" else result.detail
         print(f"{result.check:<15}{result.status:<9}{detail}".rstrip(), flush=True)
@@ -36,11 +34,6 @@ def speed(arguments: list[str]) -> None:
     except ValueError:
         raise OgiveError("batch_sizes= and seconds= must be positive, as in batch_sizes=[64,512] seconds=2.") from None
     request = request.without("batch_sizes", "seconds")
-    early.check_job(request)
-    with importing():
-        from ogive.api.speed import advice, timings
-        from ogive.config.job import Job
-
     job = Job(request.config() | {"logger": None, "callbacks": None})  # a timing has neither
     results = list(timings(job, batch_sizes, seconds))
     verdict = advice(results)

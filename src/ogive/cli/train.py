@@ -4,20 +4,20 @@ from omegaconf import OmegaConf
 
 from ogive.cli import printing
 from ogive.cli.backtest import is_backtest, run_backtest
-from ogive.config import early
+from ogive.cli.multirun import multirun
 from ogive.config.interpolation import placed
+from ogive.config.job import Job
 from ogive.config.overrides import escaped
 from ogive.config.request import Request, parse
 from ogive.core import OgiveError
 from ogive.run import command, folder
+from ogive.run.launch import launch
 from ogive.system import places, ranks
-from ogive.system.importing import importing
 
 
 def train(arguments: list[str]) -> int:
     request = command.recalled(parse(arguments))
     if request.show:
-        early.check_keys(request)
         config = request.config()
         config = placed(config, config["out"]) if config["out"] else config
         print(OmegaConf.to_yaml(OmegaConf.create(escaped(config))), end="")
@@ -32,18 +32,10 @@ def train(arguments: list[str]) -> int:
         if key == "folds" or key not in _own_keys(request):
             raise OgiveError(f"{key}= is for `ogive backtest`, which takes all of train's keys too.")
     if request.multirun:
-        early.check_sweep(request)
-        with importing():
-            from ogive.cli.multirun import multirun
         return multirun(request)
     for key in ("search", "hydra/launcher", "hydra/sweeper", "hydra.sweep.dir", "hydra.mode"):
         if request.value(key) and not request.value("resume"):
             raise OgiveError(f"{key}= is for sweeps. Add -m.")
-
-    early.check_job(request, reads=not request.value("resume"))
-    with importing():
-        from ogive.config.job import Job
-        from ogive.run.launch import launch
 
     config = request.config()
     if config.get("search"):

@@ -20,8 +20,8 @@ from ogive.config import Config, flat, own_data
 from ogive.config import overrides as grammar
 from ogive.config.hydra_private import ConfigLoader, search_path_of
 from ogive.config.interpolation import placed, resolvable
-from ogive.config.outline import catalog
 from ogive.core import OgiveError, arguments, suggestion
+from ogive.plugin import registry
 from ogive.system import places
 
 GROUPS = ("model", "head", "data", "optim", "trainer", "strategy", "logger", "callbacks", "experiment", "search")
@@ -63,7 +63,6 @@ class Composer:
         try:
             yield
         except MissingConfigException as error:
-            catalog().require_whole()
             raise self._unknown_option(error) from error
         except OverrideParseException as error:
             raise OgiveError(f"cannot read {error.override}. If the value is text, write KEY=\"'text'\".") from error
@@ -74,7 +73,6 @@ class Composer:
                 raise OgiveError(f"{known[1]} is a key already. Leave out the +.") from error
             if swept := re.match(r"Ambiguous value for argument '(.*)'", str(error)):
                 raise OgiveError(f"{swept[1]} lists several values. Add -m to sweep, or [ ] for a list.") from error
-            catalog().require_whole()  # a plugin may bring a resolver
             cause = f" ({str(error.__cause__).splitlines()[0]})" if error.__cause__ else ""
             raise OgiveError(" ".join(str(error).split("\n\n")[0].splitlines()[:3]) + cause) from error
 
@@ -85,9 +83,9 @@ class Composer:
         if group == "hydra/launcher" and option in _LAUNCHERS:
             return OgiveError(f"hydra/launcher={option} is not installed. Add it with: pip install 'ogive[launchers]'")
         if group in ("model", "head"):
-            catalog().find(group, option)
+            registry.discover().find(group, option)
         options = [name for name in error.options or [] if not name.startswith("_")]
-        failures = catalog().failures if group == "data" else []
+        failures = registry.discover().failures if group == "data" else []
         return OgiveError("\n".join([f"{group}={option} is unknown. {suggestion(option, options)}", *failures]))
 
     def _unknown_key(self, key: str, overrides: Sequence[str]) -> OgiveError:
@@ -142,7 +140,7 @@ def _own_store() -> Iterator[None]:
         theirs = store.repo
         store.repo = {name: node for name, node in theirs.items() if name.startswith(("hydra", "_"))}
         try:
-            _store_plugins(store, catalog())
+            _store_plugins(store, registry.discover())
             yield
         finally:
             store.repo = theirs

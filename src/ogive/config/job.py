@@ -1,33 +1,47 @@
 """A composed config, checked before any data is read, and turned into the typed arguments of the layers below."""
 
 import difflib
-from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import hydra.utils
 import lightning
 from hydra.errors import InstantiationException
 from omegaconf.errors import OmegaConfBaseException
 
+from ogive.catalog import Plugin
 from ogive.config import UNSAID, Config, attachments, own_data, strategies, targets
 from ogive.config.composing import GROUPS, plain_defaults
-from ogive.config.draft import FROM_A_FRAME, Draft
 from ogive.config.optimizers import recipe_of
 from ogive.config.overrides import escaped
-from ogive.core import OgiveError, Spec
-from ogive.core.arguments import checked, converted, parameters, plain
+from ogive.core import OgiveError, Spec, suggestion
+from ogive.core.arguments import Count, checked, converted, parameters, plain
 from ogive.data import Prepared, PreparedSeries, PreparedTable, examples
-from ogive.encoding import Codec, DataOptions, Learner
+from ogive.encoding import Codec, DataOptions, Learner, SeriesOptions
 from ogive.heads import Bernoulli, Bernstein, Discrete, NegBin, Point, Poisson
 from ogive.plugin import Blueprint, Module, outcomes_of, registry
 from ogive.scoring import checked_metrics
 from ogive.system import console, places, ranks
 from ogive.training import Recipe, Settings
 
-SIGNATURES = {"Recipe": Recipe, "Settings": Settings, "Trainer": lightning.Trainer}
+FROM_A_FRAME = "???"  # data.path in the config of a run that was given a frame
+_PLANNED: tuple[str, ...] = ("max_epochs", "max_steps", "limit_train_batches", "check_val_every_n_epoch", "fallback")
+_PLANNED += ("accumulate_grad_batches",)
+_REPLACED = {
+    "gradient_clip_val": "optim.clip",
+    "gradient_clip_algorithm": "optim.clip",
+    "val_check_interval": "trainer.check_val_every_n_epoch",
+    "limit_val_batches": "data.val",
+    "overfit_batches": "trainer.limit_train_batches",
+    "fast_dev_run": "trainer.max_steps=1",
+    "min_epochs": "optim.patience=0",
+    "min_steps": "optim.patience=0",
+    "strategy": "the strategy group",
+    "logger": "the logger group",
+    "callbacks": "the callbacks group",
+}
 TOP_KEYS: tuple[str, ...] = (*GROUPS, "seed", "out", "resume", "init", "engine", "guard", "calibrate", "adapt_head")
 TOP_KEYS += ("metrics", "prior")
 _NOT_INHERITED: tuple[str, ...] = ("test", "test_path", "labels", "val", "batch_size", "device_memory_mb")
@@ -35,25 +49,114 @@ _NOT_INHERITED += ("outcome", "copies", "separator", "encoding", "sheet", "heade
 
 
 @dataclass(frozen=True)
-class Job(Draft):
+class Job:
     """Making one raises an `OgiveError` that lists every fault of the config."""
 
+    config: Config
     frame: Any = None  # takes the place of data.path
     metrics: dict[str, Any] = field(default_factory=dict)  # objects, beside those that the config names
     callbacks: tuple[Any, ...] = ()  # objects, beside those that the config names
     loggers: tuple[Any, ...] = ()
 
-    def _checks(self) -> list[Callable[[], Any]]:
+    def __post_init__(self) -> None:
+        if missing := [key for key in ("model", "head", "data", "optim", "trainer") if not self.config.get(key)]:
+            raise OgiveError(f"the config has no {missing[0]} section. Use a run's config.yaml, or an experiment.")
+        faults = []
         first = [self._check_keys, self._check_data, lambda: self.calibrate]
-        return [*first, self.blueprint, self.learner, self.checked_settings]
+        for check in [*first, self.blueprint, self.learner, self.checked_settings]:
+            try:
+                check()
+            except OgiveError as fault:
+                faults.append(str(fault))
+        if faults:
+            raise OgiveError("\n".join(dict.fromkeys(faults)))
 
-    def _signature(self, name: str) -> Any:
-        return SIGNATURES[name]
+    @property
+    def plugin(self) -> Plugin:
+        return registry.discover().find("model", self.config["model"]["name"])
 
-    def _recipe(self, optim: Config, spec: Spec | None) -> Recipe:
+    @property
+    def calibrate(self) -> bool | Literal["overall"]:
+        return converted(self.config.get("calibrate", UNSAID["calibrate"]), bool | Literal["overall"], "calibrate")
+
+    @property
+    def head(self) -> Plugin:
+        return registry.discover().find("head", self.config["head"]["name"])
+
+    def _check_kind(self) -> None:
+        plugin, kind = self.plugin, self.config["data"]["kind"]
+        if plugin.cls.kind != kind:
+            raise OgiveError(f"model={plugin.name} is a {plugin.cls.kind} model, and the data is of kind {kind}.")
+
+    def _options(self) -> Any:
+        return DataOptions if self.config["data"]["kind"] == "table" else SeriesOptions
+
+    def _check_data(self) -> None:
+        sections = targets.each_target(own_data.parted(self.config["data"])[0])
+        if len(sections) > 1 and self.config.get("init"):
+            raise OgiveError("init is for one target at a time. Give one data.target.")
+        for section in sections:
+            self._data_keys(section)
+
+    def _data_keys(self, section: Config | None = None) -> dict[str, Any]:
+        section = section or targets.each_target(own_data.parted(self.config["data"])[0])[0]
+        keys = {key: value for key, value in section.items() if key not in ("kind", "example", "path", "calendar")}
+        keys |= {"calendar": section.get("calendar", UNSAID["data.calendar"])} if section["kind"] == "series" else {}
+        if self.config["data"]["kind"] == "table" and (
+            others := keys.keys() & {"series", "horizon", "lookback", "frequency", "fill", "holidays"}
+        ):
+            raise OgiveError(f"data.{min(others)} is for series. Choose a series model, such as model=dense.")
+        checked(self._options(), keys, "data.")
+        return keys
+
+    def _section(self, name: str, spec: Spec | None) -> dict[str, Any]:
+        """A section of the config. The plugin's defaults that depend on the data wait until `spec` is known."""
+        section = dict(self.config[name])
+        for key, default in self.plugin.defaults.items():
+            owner, _, argument = key.partition(".")
+            if owner == name and callable(default) and section.get(argument) is None:
+                section.pop(argument, None)
+                if spec is not None:
+                    section[argument] = default(spec)
+        return section
+
+    def blueprint(self, spec: Spec | None = None, other_head: str | None = None) -> Blueprint:
+        catalog, model = registry.discover(), self._section("model", spec)
+        head = {"name": catalog.own("head", other_head)} if other_head else dict(self.config["head"])
+        plugins = self.plugin, catalog.find("head", head.pop("name"))
+        del model["name"]
+        members = converted(model.pop("members", 1), Count, "model.members")
+        model, head = (
+            plugin.checked({key: value for key, value in arguments.items() if value != "???"})
+            for plugin, arguments in zip(plugins, (model, head), strict=True)
+        )
+        plugins[1].cls(**head)  # a head checks the rest as it is built
+        return Blueprint(plugins[0].name, model, plugins[1].name, head, members)
+
+    def checked_settings(self, spec: Spec | None = None) -> Settings:
+        trainer = {key: value for key, value in self.config["trainer"].items() if value is not None}
+        for key in trainer:
+            if key in _REPLACED:
+                raise OgiveError(f"trainer.{key} is not used by Ogive. Use {_REPLACED[key]}.")
+        if isinstance(trainer.get("max_time"), int | float):
+            trainer["max_time"] = {"seconds": trainer["max_time"]}
+        planned = {key: value for key in _PLANNED if (value := trainer.pop(key, -1)) != -1}
+        known = [f"trainer.{key}" for key in [*parameters(lightning.Trainer), "fallback"]]
+        if unknown := [f"trainer.{key}" for key in trainer if f"trainer.{key}" not in known]:
+            raise OgiveError(f"unknown key {unknown[0]}. {suggestion(unknown[0], known)}")
+        top: dict[str, Any] = {key: self.config[key] for key in ("seed", "engine", "guard") if key in self.config}
+        if top.get("guard") is False:  # how YAML reads `off`
+            top["guard"] = "off"
+        megabytes, optim = self.config["data"].get("device_memory_mb"), self._section("optim", spec)
         if optim.get("steps") is None:
             optim["steps"] = Recipe.steps if spec is None else _default_steps(spec)
-        return recipe_of(optim)
+        return Settings(
+            recipe=recipe_of(optim),
+            device_bytes=megabytes * 2**20 if isinstance(megabytes, int | float) else None,
+            trainer=trainer,
+            **checked(Settings, top),
+            **checked(Settings, planned, "trainer."),
+        )
 
     @property
     def seed(self) -> int:
@@ -193,14 +296,6 @@ class Job(Draft):
         if not isinstance(named, dict) or "_target_" in named:
             raise OgiveError("each metric needs a name, as in +metrics.r2._target_=torchmetrics.R2Score.")
         return checked_metrics({name: _built(each, f"metrics.{name}") for name, each in named.items()} | self.metrics)
-
-    def blueprint(self, spec: Spec | None = None, other_head: str | None = None) -> Blueprint:
-        model, arguments, head, head_arguments, members = self._network(spec, other_head)
-        head.cls(**head_arguments)  # a head checks the rest as it is built
-        return Blueprint(model.name, arguments, head.name, head_arguments, members)
-
-    def checked_settings(self, spec: Spec | None = None) -> Settings:
-        return Settings(**self._settings(spec))
 
     def settings(self, spec: Spec, out: Path | None) -> Settings:
         """How to train, with the loggers, callbacks and strategy built. Without `out`, nothing is written."""

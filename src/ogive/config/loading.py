@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ogive.config import Config, flat, outline
+from ogive.config import Config, flat
 from ogive.config import overrides as grammar
 from ogive.config.composing import GROUPS, Composer
 from ogive.core import OgiveError
+from ogive.model import store
 from ogive.system import places
 
 # What a resumed run may change without changing its result.
@@ -36,10 +37,6 @@ def with_init(overrides: Sequence[str], composer: Composer) -> list[str]:
     folder = grammar.value_of(list(overrides), "init")
     if folder is None or composer.name != "train":
         return list(overrides)
-    places.model_folder(places.named(folder))
-    outline.require_classes()
-    from ogive.model import store
-
     saved = store.load(places.named(folder))
     if saved.siblings:
         raise OgiveError(f"init is for one target at a time. Name that target's own run, such as {folder}/targets/1.")

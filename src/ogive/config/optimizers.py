@@ -7,15 +7,19 @@ import hydra.utils
 import torch
 
 from ogive.config import Config
-from ogive.config.draft import OFFERED, recipe_keys
 from ogive.core import OgiveError, first_line
 from ogive.core.arguments import checked, parameters
 from ogive.training import Recipe
 
+OFFERED = ("lr", "weight_decay", "betas", "eps", "momentum")  # to an optimiser that `_target_` names
+_BUILT = ("build", "scheduler", "interval")
+
 
 def recipe_of(section: Config) -> Recipe:
-    (recipe, further), built = recipe_keys(section, Recipe), dict[str, Any]()
-    target, scheduler = section.get("_target_"), section.get("scheduler")
+    section = {key: value for key, value in section.items() if value is not None or key not in OFFERED[2:]}
+    target, scheduler = section.pop("_target_", None), section.pop("scheduler", None)
+    further = {key: section.pop(key) for key in list(section) if target and key not in parameters(Recipe, _BUILT)}
+    recipe, built = checked(Recipe, section, "optim.", _BUILT), dict[str, Any]()
     trial = torch.optim.SGD([torch.zeros(2, 2, requires_grad=True)], lr=0.1)
     if target:
         offered = {key: recipe[key] for key in OFFERED if key in recipe}

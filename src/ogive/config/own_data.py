@@ -11,9 +11,10 @@ import yaml
 from ogive.catalog import Plugin
 from ogive.config import Config
 from ogive.config import overrides as grammar
-from ogive.config.outline import catalog
 from ogive.core import OgiveError
 from ogive.core.arguments import parameters, plain
+from ogive.data import declared_by
+from ogive.plugin import registry
 from ogive.system import places
 
 
@@ -25,7 +26,7 @@ def note_given(section: Config, keys: Sequence[str]) -> None:
 
 
 def _plugin(section: Config) -> Plugin:
-    return catalog().find("data", section["name"])
+    return registry.discover().find("data", section["name"])
 
 
 def _arguments(section: Config) -> set[str]:
@@ -60,7 +61,7 @@ def resolved(config: Config, model: Plugin) -> tuple[Config, Any]:
     """Build the plugin. Returns a config that no longer needs it, and its source."""
     section = config["data"]
     ours, arguments = parted(section)
-    source, keys, seed = _declared_by(_plugin(section).cls(**arguments))
+    source, keys, seed = declared_by(_plugin(section).cls(**arguments))
     if "batch_size" in arguments:  # in Lightning a DataModule keeps this for its loaders, and here it has none
         keys = {"batch_size": arguments["batch_size"]} | keys
     usual = _usual(section["kind"])
@@ -73,17 +74,11 @@ def resolved(config: Config, model: Plugin) -> tuple[Config, Any]:
 
 def unpacked(module: Any, keys: Config, overrides: Sequence[str]) -> tuple[Any, Config, list[str]]:
     """The source, keys and overrides of `ogive.fit`, when it is given a DataModule."""
-    source, own, seed = _declared_by(module)
+    source, own, seed = declared_by(module)
     named = [grammar.split(override)[1] for override in overrides]
     given = {*keys, *(key.removeprefix("data.") for key in named if key.startswith("data."))}
     seeded = [] if seed is None or "seed" in named else [f"seed={seed}"]
     return source, _beneath(own, given) | keys, [*seeded, *overrides]
-
-
-def _declared_by(module: Any) -> tuple[Any, Config, int | None]:
-    from ogive.data import declared_by  # composing needs no torch
-
-    return declared_by(module)
 
 
 def _beneath(keys: Config, given: set[str]) -> Config:
