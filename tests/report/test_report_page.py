@@ -6,9 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from ogive.core import Spec
+from ogive.data import Fan, ForecastTask
 from ogive.drawing import chart
 from ogive.report import plots
-from ogive.report.facts import EmbeddingMap, Facts, Fan, Importance, Outcomes
+from ogive.report.facts import EmbeddingMap, Facts, Importance, Outcomes
 from ogive.report.page import page
 
 
@@ -30,7 +32,7 @@ def page_with(name, columns=1):
     values, names = np.linspace(0.1, 0.9, 5), [name + " " * at for at in range(columns)]
     facts = Facts(
         target=name,
-        kind="forecast",
+        task=ForecastTask(Spec(lookback=4, horizon=1)),
         summary=name,
         judged_on="test",
         scores={"crps": 1.5, "coverage90": 0.875},

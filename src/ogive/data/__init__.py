@@ -8,3 +8,4 @@ from ogive.data.rows import RowSource
 from ogive.data.series.windows import ForecastSource, MatrixSource, SequenceSource
 from ogive.data.source import Sampler, Source, gather_to
 from ogive.data.table import PreparedTable
+from ogive.data.tasks import Fan, ForecastTask, LabellingTask, SeriesTask, TableTask, Task, series_task_of, task_of

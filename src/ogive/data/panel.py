@@ -7,13 +7,15 @@ import numpy as np
 import torch
 
 from ogive import files
-from ogive.core import OgiveError, listing
+from ogive.core import OgiveError, Spec, listing
+from ogive.data import sampling
 from ogive.data.prepared import Prepared, source_of
-from ogive.data.series import sampling, splits
+from ogive.data.series import splits
 from ogive.data.series.reader import SeriesReader
 from ogive.data.series.windows import MatrixSource
 from ogive.data.source import Sampler
 from ogive.data.splits import RowSampler
+from ogive.data.tasks import Fan, SeriesTask, series_task_of
 from ogive.encoding import (
     History,
     Learner,
@@ -46,6 +48,7 @@ class PreparedSeries(Prepared):
     """Takes the arguments of `PreparedTable`. `history` is the target on its grid, and `cuts` where that is split."""
 
     codec: SeriesCodec
+    task: SeriesTask
     test: SeriesExamples | None
 
     def __init__(
@@ -64,40 +67,44 @@ class PreparedSeries(Prepared):
             if not codec.wide and len(options.series) != len(codec.series):
                 ids = listing(codec.series) or "no column"
                 console.warn(f"data.series is ignored: with init, series are named as in that model, by {ids}.")
-            codec = replace(codec, masks_wild=bool(codec.horizon) and options.wild == "mask")
+            task = series_task_of(codec.spec)
+            codec = replace(codec, masks_wild=task.forecasts and options.wild == "mask")
             self.history = codec.history(self._reader.read(source, self._options.labels), weighted=True)
-            self._cut(codec.time is not None, codec.gap, codec.horizon, codec.lookback, fold)
+            self._cut(task, codec.time is not None, fold)
             self.codec = replace(codec, trained_until=self._last_tick() if codec.time else None)
         else:
             self.codec = self._fit(source, fold, learner)
         history, cuts, codec = self.history, self.cuts, self.codec
+        self.task = series_task_of(codec.spec)
         arrays = codec.encode(history, cuts.edges, options.unknown, warn=is_fitted)
         history.warn_of_wild(codec.target)
-        if codec.horizon:
+        if self.task.forecasts:
             peers = Peers.fit(history, cuts.tested, codec.encoders()["static"], arrays, codec.seasons)
             self.codec = codec = replace(codec, peers=peers or codec.peers)
         self.source = source_of(codec, arrays)
         self._prepare_training()
         self.test = codec.scored(history, arrays, cuts.tested, cuts.end)
-        if self._is_sequences:
+        if self.cuts.whole_series:
             self._store_as_rows()
         if self._options.test_path is not None and not fold:
             later = self._reader.read(self._options.test_path)
-            self.test = codec.to_score(later) if self._is_sequences else codec.continued(history, later)
+            self.test = codec.to_score(later) if self.cuts.whole_series else codec.continued(history, later)
             if self.test is None:
                 raise OgiveError(f'{later.name} (data.test_path) has no value of "{codec.target}" to score.')
         self.summary, self.independent = self._summary(), codec.examples
 
     def _fit(self, source: Any, fold: tuple[int, int] | None, learner: Learner) -> SeriesCodec:
         horizon = int(self._options.labels is None) if self._options.horizon is None else self._options.horizon
-        table, options = self._reader.long(source, horizon)
+        shape = Spec(gap=self._options.gap, horizon=horizon)
+        task = series_task_of(shape)
+        table, options = self._reader.long(source, task.forecasts)
         target = table.require(options.target, "data.target")
         series = resolve(table, options.series, "data.series")
         weight = options.weight and table.require(options.weight, "data.weight")
         panel = self._reader.panel(table, series, options)
         table, time = panel.table, panel.time if options.time else None
         transform = infer(table, target, options, learner)
-        if horizon:  # its windows are clamped at the bound, with no hurdle
+        if task.forecasts:  # its windows are clamped at the bound, with no hurdle
             transform = replace(transform, floor=0.0, kind="real" if transform.floor < 0 else transform.kind)
         taken = {"target": target, "time": time, "weight": weight}
         taken |= {"exposure": transform.exposure, "censored": transform.censored}
@@ -106,18 +113,18 @@ class PreparedSeries(Prepared):
             _note_missing_time(table, names["past"])
 
         history = self.history = History.of(panel, target, weight, (options.lower, options.upper), transform)
-        if masks_wild := bool(horizon) and options.wild == "mask":
+        if masks_wild := task.forecasts and options.wild == "mask":
             history = self.history = history.tamed()
         if history.masked and transform.kind == "positive":  # perhaps only a wild value made them span magnitudes
             tame = infer(table.take(history.observed[panel.positions]), target, options, learner)
             transform = tame if tame.kind == "real" else transform
         ahead = options.gap + horizon
         lookback = options.lookback or seasons.default_lookback((), ahead, int(np.diff(panel.starts).max()))
-        self._cut(bool(time), options.gap, horizon, lookback, fold)
+        self._cut(series_task_of(replace(shape, lookback=lookback)), bool(time), fold)
         first, known = history.extent[0], panel.before(self.cuts.tested)
         longest = int((self.cuts.tested - first).max())
-        cycles = self._seasons(longest) if horizon else ()
-        if horizon and not options.lookback:
+        cycles = self._seasons(longest) if task.forecasts else ()
+        if task.forecasts and not options.lookback:
             lookback = seasons.default_lookback(cycles, ahead, longest, learner.pretrained)
         if lookback > max(100 * longest, 10_000):
             raise OgiveError(f"data.lookback={lookback:,} is far beyond the longest series, of {longest:,} steps.")
@@ -137,9 +144,9 @@ class PreparedSeries(Prepared):
         span = max(min(lookback, seasons.scaling_span(cycles, ahead)), 2)  # one value has no spread
         is_scaled = ((options.scale and learner.scaled) or learner.pretrained) and transform.kind != "binary"
         is_logged = is_scaled and (
-            not horizon or (transform.kind == "positive" and _multiplies(values, panel.owner[known]))
+            not task.forecasts or (transform.kind == "positive" and _multiplies(values, panel.owner[known]))
         )
-        transform = transform.fitted(history.outcomes[known], forecasts=horizon > 0, scaled=is_logged)
+        transform = transform.fitted(history.outcomes[known], forecasts=task.forecasts, scaled=is_logged)
         learned = transform.learned(history.outcomes[known])
         fitted = covariates.Covariates.fit(history, rows, names, options)
         return SeriesCodec(
@@ -158,7 +165,7 @@ class PreparedSeries(Prepared):
             frequency=panel.frequency,
             covariates=fitted,
             scaling=transform.scaling(history.outcomes[known]) if is_scaled else TargetScale(),
-            window_scale=WindowScale.fit(learned, panel.owner[known], span) if is_scaled and horizon else None,
+            window_scale=WindowScale.fit(learned, panel.owner[known], span) if is_scaled and task.forecasts else None,
             wide=self._reader.layout,
             reading=self._reader.reading(table),
             transform=transform,
@@ -168,20 +175,16 @@ class PreparedSeries(Prepared):
             filled_too=list(options.other_targets),
         )
 
-    def _cut(self, timed: bool, gap: int, horizon: int, lookback: int, fold: tuple[int, int] | None) -> None:
+    def _cut(self, task: SeriesTask, timed: bool, fold: tuple[int, int] | None) -> None:
         options, history = self._options, self.history
         if not history.counted.any():
             raise OgiveError(f"{history.table.name} has no value of the target to train on.")
         test = 0.0 if options.test_path is not None else options.test
-        self._is_sequences = splits.is_sequences(history, horizon, lookback)
-        if self._is_sequences:
-            self.cuts = splits.by_series(history, test, self._seed, fold)
-        else:
-            self.cuts = splits.in_time(history, timed, gap + horizon, options.val, test, fold)
+        self.cuts = task.cut(history, splits.CutRequest(timed, options.val, test, self._seed, fold))
         first, end = history.extent
-        available, needed = int((self.cuts.held - first).max()), gap + horizon + 1
+        available, needed = int((self.cuts.held - first).max()), task.reach + 1
         if available < needed and self._learner.trains:
-            purpose = f"{gap + horizon:,} ahead and 1 to look back on" if horizon else "with a label"
+            purpose = f"{task.reach:,} ahead and 1 to look back on" if task.forecasts else "with a label"
             raise TooShort(
                 f"training needs a series of at least {needed:,} steps ({purpose}). The longest in "
                 f"{history.table.name} has {int((end - first).max()):,}, of which {max(available, 0):,} are left after "
@@ -191,7 +194,7 @@ class PreparedSeries(Prepared):
     def _last_tick(self) -> int | None:
         """Of the training targets; `None` where the test is whole series rather than a later time."""
         positions = self.history.between(self.history.panel.starts[:-1], self.cuts.tested)
-        return None if self._is_sequences else int(self.history.panel.ticks(positions).max())
+        return None if self.cuts.whole_series else int(self.history.panel.ticks(positions).max())
 
     def _seasons(self, longest: int) -> tuple[int, ...]:
         history = self.history
@@ -217,7 +220,7 @@ class PreparedSeries(Prepared):
     def _prepare_training(self) -> None:
         history, cuts, codec = self.history, self.cuts, self.codec
         panel, (first, end) = history.panel, history.extent
-        self._training = sampling.pool(history, self.codec.spec, cuts, fold=0)
+        self._training = sampling.pool(history, self.task, cuts, fold=0)
         if not (len(self._training.index) or self._learner.trains):  # one window, with no target to judge
             self._training = splits.Pool.of(stages.index_of(end[end > first][:1] - 1, stages.ALL), np.ones(1))
         if not len(self._training.index):
@@ -226,9 +229,9 @@ class PreparedSeries(Prepared):
                 f"data.horizon={codec.horizon:,}, where the calendar is {described(codec.frequency)}. Raise them, or "
                 "add data."
             )
-        self._held_out = sampling.held_out(history, self.codec.spec, cuts, fold=0)
+        self._held_out = sampling.held_out(history, self.task, cuts, fold=0)
         is_split = bool((cuts.held < cuts.tested).any())
-        self._everything = sampling.pool(history, self.codec.spec, cuts, fold=None) if is_split else self._training
+        self._everything = sampling.pool(history, self.task, cuts, fold=None) if is_split else self._training
         missing = np.flatnonzero(panel.before(end) & ~panel.before(first) & np.isnan(history.recorded))
         missing = missing[missing > 0]
         if len(missing):
@@ -241,7 +244,7 @@ class PreparedSeries(Prepared):
                 f'{len(missing):,} of {int((end - first).sum()):,} steps have no value of "{codec.target}" and are '
                 f"masked; the first gap is in {panel.place(missing[0])}.{fix}"
             )
-        is_padding_known = self._learner.pretrained or not codec.horizon
+        is_padding_known = self._learner.pretrained or not self.task.forecasts
         if not is_padding_known and len(short := np.flatnonzero(end - first < codec.lookback)):
             console.warn(
                 f"shorter than the lookback of {codec.lookback:,} steps, and so padded and masked: "
@@ -258,28 +261,37 @@ class PreparedSeries(Prepared):
 
     def _sampler(self, members: int, batch_size: int | None) -> Sampler:
         options = self._options
-        batch_size = batch_size or options.batch_size or sampling.batch_size(self.codec.spec)
-        if self._is_sequences:
+        batch_size = batch_size or options.batch_size or sampling.batch_size(self.task)
+        if self.cuts.whole_series:
             labelled = np.unique(self.history.panel.owner[stages.anchor_of(self._training.index.numpy())])
             rows = self._sequences[np.random.default_rng(self._seed).permutation(labelled)]
             return RowSampler(rows, members, options.val, batch_size, self._seed)
         folds, refit = [splits.Fold(self._training, self._held_out)], _REFIT if len(self._held_out) else 0.0
         if refit:
-            folds += sampling.further_folds(self.history, self.codec.spec, self.cuts, folds[0], members - 1)
+            folds += sampling.further_folds(self.history, self.task, self.cuts, folds[0], members - 1)
         return splits.WindowSampler(folds, self._everything, members, batch_size, self._seed, refit)
 
     def side_by_side(self, held_out: torch.Tensor, most: int) -> tuple[torch.Tensor, np.ndarray, np.ndarray]:
         """About `most` windows of the fold that holds out `held_out`, which share origins; their series and origins."""
         fold = stages.fold_of(int(held_out[0])) if self._learner.trains else None
-        return sampling.side_by_side(self.history, self.codec.spec, self.cuts, fold, most, bool(self.codec.time))
+        return sampling.side_by_side(self.history, self.task, self.cuts, fold, most, bool(self.codec.time))
+
+    def baseline_examples(self, outputs: int) -> torch.Tensor:
+        sampler, windows = self.sampler(1), min(outputs // self.task.outputs + 1, self.source.chunk)
+        return sampler.first_examples(windows // sampler.batch_size + 1)
+
+    def fans(self, index: np.ndarray, observed: np.ndarray, quantiles: np.ndarray) -> list[Fan]:
+        history = self.test.history if self.test else self.history
+        is_by_series = isinstance(self.source, MatrixSource) and not self.test
+        anchors = history.panel.starts[index] if is_by_series else stages.anchor_of(index)
+        return self.task.fans(history, anchors, observed, quantiles)
 
     def _summary(self) -> str:
         codec, tested = self.codec, 0 if self.test is None else len(self.test.positions)
-        task = f"{codec.horizon:,} ahead" if codec.horizon else "a label at every step"
         cycles = f", cycles of {listing(codec.seasons)}" if codec.seasons else ""
         return (
             f"{self.history.table.name}: {self.history.panel.count:,} series, {codec.examples:,} steps to train on, "
-            f"{tested:,} to test on; {codec.lookback:,} back, {task}{cycles}"
+            f"{tested:,} to test on; {codec.lookback:,} back, {self.task.aim}{cycles}"
         )
 
 

@@ -9,17 +9,17 @@ import numpy as np
 import torch
 
 from ogive.core import to_json
-from ogive.data.rows import RowSource
-from ogive.data.series.windows import ForecastSource, SequenceSource
 from ogive.data.source import Sampler, Source
 from ogive.data.splits import SharedFolds
-from ogive.encoding import Arrays, Codec, Examples, SeriesCodec
+from ogive.data.tasks import Fan, Task, task_of
+from ogive.encoding import Arrays, Codec, Examples
 
 
 class Prepared(ABC):
     """Read, split and encoded. A subclass does that in `__init__`, and all else reads these fields."""
 
     codec: Codec
+    task: Task
     source: Source  # on the host
     test: Examples | None
     independent: int  # how many rows, groups or steps there are to learn from
@@ -27,6 +27,17 @@ class Prepared(ABC):
 
     @abstractmethod
     def _sampler(self, folds: int, batch_size: int | None) -> Sampler: ...
+
+    @abstractmethod
+    def baseline_examples(self, outputs: int) -> torch.Tensor:
+        """Give a sample of the training examples that has about so many outputs."""
+
+    @abstractmethod
+    def fans(self, index: np.ndarray, observed: np.ndarray, quantiles: np.ndarray) -> list[Fan]:
+        """Lay out a few examples for drawing, from outcomes [E, outputs] and `quantiles` [E, outputs, 5].
+
+        `index` is of the test examples if there are any, and otherwise of `source`.
+        """
 
     def sampler(self, members: int, variants: int = 1, batch_size: int | None = None) -> Sampler:
         """Each run of `variants` members holds out examples of its own."""
@@ -68,8 +79,4 @@ def _as_first_saved(saved: Any, place: str = "") -> Any:
 def source_of(codec: Codec, arrays: Arrays) -> Source:
     """Tensors over the memory of the arrays that a codec has made."""
     tensors = {name: torch.from_numpy(np.ascontiguousarray(array)) for name, array in arrays.items()}
-    if not isinstance(codec, SeriesCodec):
-        return RowSource(tensors, codec.scaling)
-    if codec.horizon:
-        return ForecastSource(tensors, codec.spec, codec.scaling if codec.window_scale else None)
-    return SequenceSource(tensors, codec.spec, codec.scaling)
+    return task_of(codec.spec).source(codec, tensors)

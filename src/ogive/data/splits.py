@@ -6,46 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ogive.core import OgiveError
 from ogive.data.source import Sampler
 from ogive.system import mapped
 
 _MOST_HELD_OUT = 20_000  # rows per member, by default; more would not change when training stops
-
-
-def split(
-    rows: np.ndarray,
-    times: np.ndarray | None,
-    share: float,
-    seed: int,
-    fold: tuple[int, int] | None = None,
-    groups: np.ndarray | None = None,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Training and test rows, shuffled or in time order. Rows of one time, or of one of `groups`, are never parted.
-
-    `fold` = (k, n) asks for the k-th of n backtest folds: equal random parts, or with `times`, consecutive
-    stretches of the later half of the rows, each predicted from all that came before.
-    """
-    count, random, is_timed = len(rows), np.random.default_rng(seed), times is not None
-    if groups is not None:  # in the order of their mean times, if there are any
-        when = random.random(groups.max() + 1) if times is None else np.bincount(groups, times) / np.bincount(groups)
-        times = when.argsort(kind="stable").argsort()[groups]
-    cuts = [count - round(share * count), count]
-    if is_timed:
-        edges = [0.5 + 0.5 * (fold[0] + end) / fold[1] for end in (0, 1)] if fold else [1 - share, 1]
-        cuts = [round(edge * count) for edge in edges]
-    elif fold:
-        cuts = [count * (fold[0] + end) // fold[1] for end in (0, 1)]
-    if times is None:
-        rows = random.permutation(rows)
-    else:
-        order = np.argsort(times, kind="stable")
-        cuts = [int(np.count_nonzero(times < times[order[cut]])) if cut < count else count for cut in cuts]
-        rows = rows[order]
-    start, stop = cuts
-    if fold and start == stop:
-        raise OgiveError(f"folds={fold[1]} is too many for {count:,} rows: a fold would be empty. Use fewer.")
-    return rows[:start] if is_timed else np.concatenate([rows[:start], rows[stop:]]), rows[start:stop]
 
 
 def generator(*entropy: int) -> torch.Generator:

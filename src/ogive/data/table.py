@@ -11,6 +11,7 @@ from ogive import files
 from ogive.core import OgiveError, listing
 from ogive.data import groups, splits
 from ogive.data.prepared import Prepared, source_of
+from ogive.data.tasks import Fan, TableTask
 from ogive.encoding import (
     Arrays,
     DataOptions,
@@ -39,6 +40,7 @@ class PreparedTable(Prepared):
     """`codec` is that of the model that training starts from. `fold` is which of how many backtest folds to test on."""
 
     codec: TableCodec
+    task: TableTask
 
     def __init__(
         self,
@@ -79,7 +81,7 @@ class PreparedTable(Prepared):
             together = groups.copies(table, names, roles["categorical"], observed.values, usable)
         share = 0.0 if options.test_path is not None else 0.2 if options.test is None else options.test
         times = mapped.kept(table.column(time, "time").gather(usable).to_physical().to_numpy()) if time else None
-        self.rows, test = map(mapped.kept, splits.split(usable, times, share, seed, fold, together))
+        self.rows, test = map(mapped.kept, TableTask.split(usable, times, share, seed, fold, together))
         if len(own) < len(usable):
             self.rows, test = (mapped.kept(part[np.isin(part, own)]) for part in (self.rows, test))
         if len(self.rows) < _FEWEST_ROWS:
@@ -111,7 +113,7 @@ class PreparedTable(Prepared):
             codec = TableCodec(
                 target, weight, time, *bounds, scaling, encoder, Reading.of(table, options), len(training), transform
             )
-        self.codec = codec
+        self.codec, self.task = codec, TableTask(codec.spec)
         if importance is not None:
             importance = mapped.kept(importance / importance[training].mean())
         arrays = self.codec.encode(table, observed, importance, warn=is_fitted)
@@ -153,6 +155,12 @@ class PreparedTable(Prepared):
         if time and follows_time:
             return replace(encoder, columns=[*encoder.columns, clock(training, time, truth[rows], scale)])
         return encoder
+
+    def baseline_examples(self, outputs: int) -> torch.Tensor:
+        return torch.from_numpy(self.rows[:: -(-len(self.rows) // outputs)].copy())
+
+    def fans(self, index: np.ndarray, observed: np.ndarray, quantiles: np.ndarray) -> list[Fan]:
+        return [self.task.fan(observed[:, 0], quantiles[:, 0])]
 
     def _sampler(self, members: int, batch_size: int | None) -> splits.RowSampler:
         size = batch_size or self._options.batch_size

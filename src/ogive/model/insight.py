@@ -9,9 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ogive.core import Spec
-from ogive.data import Source, source_of
-from ogive.encoding import Category, Codec, Examples, SeriesCodec, SeriesExamples, stages
+from ogive.data import Source, source_of, task_of
+from ogive.encoding import Category, Codec, Examples, SeriesCodec
 from ogive.model.fitted import Fitted
 from ogive.outcomes import Outcome, on_host
 from ogive.plugin import blank_inputs
@@ -60,7 +59,7 @@ def inputs_of(codec: Codec) -> list[Input]:
             found.append(Input("holidays", group, "numeric", slice(start, start := start + holidays.width)))
         if isinstance(codec, SeriesCodec) and start < getattr(spec, group).numeric:  # the calendar
             found.append(Input(str(codec.time), group, "numeric", slice(start, None)))
-    return found + [Input(codec.target, "", "", slice(None))] * bool(spec.horizon)
+    return found + [Input(codec.target, "", "", slice(None))] * task_of(spec).forecasts
 
 
 @dataclass(frozen=True)
@@ -92,7 +91,7 @@ class Trial:
         ):
             part[place[example[rows]], cell[rows]] = otherwise if given is None else given[rows]
         truth, weight, censored = torch.from_numpy(known)
-        index, donors = torch.from_numpy(examples.index[chosen]), torch.from_numpy(_donors(examples, codec.spec))
+        index, donors = torch.from_numpy(examples.index[chosen]), torch.from_numpy(task_of(codec.spec).donors(examples))
         return cls(
             forecaster,
             fitted.outcome,
@@ -126,15 +125,6 @@ class Trial:
         form, (last, truth, weight) = self.outcome.form(self.values(part, inputs).flatten(0, 1)), self.scorable
         form = form if last is None else Knots(form.quantiles(grid.LEVELS), None, last)
         return (form.crps(truth[part].flatten()).view_as(weight[part]) * weight[part]).sum(1)
-
-
-def _donors(examples: Examples, spec: Spec) -> np.ndarray:
-    """Scored forecasts start a horizon apart, perhaps always at one hour, so the windows between them join in."""
-    if not (isinstance(examples, SeriesExamples) and spec.horizon):
-        return examples.index
-    anchors, owner = examples.positions - spec.gap - spec.horizon, examples.history.panel.owner
-    anchors = anchors[(anchors > 0) & (owner[anchors.clip(0)] == owner[examples.positions])]
-    return np.union1d(examples.index, stages.index_of(anchors, stages.ALL))
 
 
 def importance(

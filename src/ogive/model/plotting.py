@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from ogive.core import OgiveError, suggestion
+from ogive.data import series_task_of, task_of
 from ogive.drawing import FAN_LEVELS, Chart, Plot, span, timeline
 from ogive.encoding import Examples, SeriesCodec, SeriesExamples
 from ogive.files import Table
@@ -22,7 +23,7 @@ FAN_KEY = "The black line is observed. The blue one is the median, within the 50
 
 
 def plot(question: Question, by: Sequence[str] | None = None, series: Sequence[Any] | None = None) -> Plot:
-    if question.fitted.codec.spec.lookback:
+    if task_of(question.fitted.codec.spec).is_series:
         return _over_time(question, by, series)
     if by is not None or series is not None:
         raise OgiveError("by and series choose what to draw of time series, and this model is of a table.")
@@ -94,16 +95,13 @@ def _over_time(question: Question, by: Sequence[str] | None, wanted: Sequence[An
             else:
                 first = sums.width - len(_FAN.names) * (len(question.parts) - place)
                 fan = sums[own * len(rows) : (own + 1) * len(rows), first + 1 : first + len(_FAN.names)].to_numpy()
-            back = (
-                min(max(3 * codec.horizon, 2 * max(codec.seasons, default=0), 24), _LONGEST) + codec.gap
-                if codec.horizon
-                else 0
-            )
+            task = series_task_of(codec.spec)
+            back = task.history_drawn(_LONGEST)
             shown = np.arange(ticks.min() - back * codec.frequency.stride, ticks.max() + 1, codec.frequency.stride)
             observed = whole.recorded[whole.panel.at(twins[group == own, None], shown)].sum(0)
             quantiles = np.full((len(shown), len(FAN_LEVELS)), np.nan)
             quantiles[np.searchsorted(shown, ticks)] = fan
-            begin = int((~np.isnan(observed) | ~np.isnan(quantiles[:, 0])).argmax()) if codec.horizon else -_LONGEST
+            begin = task.first_drawn(~np.isnan(observed) | ~np.isnan(quantiles[:, 0]), _LONGEST)
             times = whole.panel.clock.single(whole.panel.stamps_at(np.full(len(shown), twins[group == own][0]), shown))[
                 begin:
             ]

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from ogive.data import Fan, Task
 from ogive.scoring import Group
 
 
@@ -16,13 +17,6 @@ class Outcomes(NamedTuple):
     median: np.ndarray
     pit: np.ndarray  # the predicted probability of a lower outcome, randomised at point masses
     weight: np.ndarray
-
-
-class Fan(NamedTuple):
-    title: str
-    steps: np.ndarray  # [T]
-    observed: np.ndarray  # [T], NaN where there is none
-    quantiles: np.ndarray  # [H, 5] at FAN_LEVELS, for the last H steps
 
 
 class Importance(NamedTuple):
@@ -41,7 +35,7 @@ class EmbeddingMap(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class Facts:
     target: str
-    kind: Literal["table", "forecast", "sequence"]
+    task: Task
     summary: str  # how much data, and how it was split
     judged_on: Literal["test", "validation", "training"]
     scores: dict[str, float]

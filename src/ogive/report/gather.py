@@ -8,12 +8,12 @@ import torch
 from torch import Tensor, nn
 
 import ogive
-from ogive.data import MatrixSource, Prepared, Sampler
+from ogive.data import Prepared, Sampler, Task
 from ogive.drawing import FAN_LEVELS
-from ogive.encoding import Examples, stages
+from ogive.encoding import Examples
 from ogive.model import Fitted, Trial, insight
 from ogive.predict import Distribution, Forecaster, Form
-from ogive.report.facts import EmbeddingMap, Facts, Fan, Importance, Outcomes
+from ogive.report.facts import EmbeddingMap, Facts, Importance, Outcomes
 from ogive.report.page import page
 from ogive.scoring import Judgement, judge, trust
 from ogive.system import atomic, console
@@ -23,7 +23,7 @@ _MOST_OUTCOMES = 10_000
 _WORK = 4e9  # multiplications for the outcomes, and as many again for importance: each is some tenths of a second
 _FEWEST_SHUFFLED = 24  # examples; importance from fewer is noise
 _MOST_SHUFFLED = 2000
-_MOST_MAPS, _MOST_LEVELS, _MOST_FANS = 24, 60, 6
+_MOST_MAPS, _MOST_LEVELS = 24, 60
 
 
 def write_report(
@@ -46,11 +46,11 @@ def gather(model: Fitted, data: Prepared, sampler: Sampler, training: Training, 
     with using_weights(model.forecaster.networks, earlier if judged_on == "validation" else None):
         trials = _trials(model, data, sampler)
         values = torch.cat([trial.values(part) for trial in trials for part in trial.parts()])
-        importance, on_importance = _importance(trials)
+        importance, on_importance = _importance(trials, data.task)
     index, truth, weight = (torch.cat([getattr(t, name) for t in trials]) for name in ("index", "truth", "weight"))
     known = weight > 0
     censored = torch.cat([t.censored for t in trials])[known] if spec.censored else None  # type: ignore[misc]
-    step = known.nonzero()[:, 1].numpy() + 1 if spec.horizon else None
+    step = known.nonzero()[:, 1].numpy() + 1 if data.task.forecasts else None
     sample = Examples(
         {},
         index.numpy(),
@@ -68,7 +68,7 @@ def gather(model: Fitted, data: Prepared, sampler: Sampler, training: Training, 
     maps, on_maps = _maps(model, data, sampler, [row.column for row in importance])
     return Facts(
         target=codec.target,
-        kind="forecast" if spec.horizon else "sequence" if spec.lookback else "table",
+        task=data.task,
         summary=data.summary,
         judged_on=judged_on,
         scores=found,
@@ -83,7 +83,7 @@ def gather(model: Fitted, data: Prepared, sampler: Sampler, training: Training, 
         roles=codec.roles(),
         warnings=list(warnings),
         settings=_settings(model, training, sampler),
-        fans=_series_fans(data, index, observed, bands) if spec.lookback else [_table_fan(observed[:, 0], bands[:, 0])],
+        fans=data.fans(index.numpy(), observed, bands),
         importance=importance,
         maps=maps,
         notes={"importance": on_importance, "maps": on_maps},
@@ -141,7 +141,7 @@ def _frequencies(predicted: Form, judged: Judgement) -> np.ndarray:
     return np.stack([ends, *(np.diff(np.average(part, 0, judged.weight), prepend=0) for part in up_to)])
 
 
-def _importance(trials: list[Trial]) -> tuple[list[Importance], str]:
+def _importance(trials: list[Trial], task: Task) -> tuple[list[Importance], str]:
     columns, at_hand = len(insight.inputs_of(trials[0].outcome.codec)), sum(len(trial.index) for trial in trials)
     if not columns:
         return [], "The model has no input columns."
@@ -156,41 +156,8 @@ def _importance(trials: list[Trial]) -> tuple[list[Importance], str]:
     count = min(max(int(affordable), _FEWEST_SHUFFLED), _MOST_SHUFFLED, at_hand)
     each, repeats = -(-count // len(trials)), min(max(int(affordable / count), 1), 5 if count < 500 else 1)
     rows = [Importance(*row) for row in insight.importance(trials, each, repeats)]
-    used, unit = (
-        sum(len(trial.index[:each]) for trial in trials),
-        "windows" if trials[0].outcome.codec.spec.lookback else "rows",
-    )
-    return rows, f"From {used:,} {unit}."
-
-
-def _table_fan(observed: np.ndarray, bands: np.ndarray) -> Fan:
-    count = min(len(bands), 60)
-    rows = np.argsort(bands[:, 2])[((np.arange(count) + 0.5) * len(bands) / count).astype(int)]
-    return Fan("Predicted distributions", np.arange(1, count + 1), observed[rows], bands[rows])
-
-
-def _series_fans(data: Any, index: Tensor, observed: np.ndarray, bands: np.ndarray) -> list[Fan]:
-    """Of different series where there are several, and otherwise at random; complete windows are preferred."""
-    spec, history = data.codec.spec, (data.test or data).history
-    panel, is_by_series = history.panel, isinstance(data.source, MatrixSource) and not data.test
-    anchors = panel.starts[index.numpy()] if is_by_series else stages.anchor_of(index.numpy())
-    order = np.argsort(np.isnan(observed).mean(1) > 0.2, kind="stable")
-    firsts = order[np.sort(np.unique(panel.owner[anchors[order]], return_index=True)[1])]
-    fans = []
-    for at in sorted(list(dict.fromkeys([*firsts, *order]))[:_MOST_FANS], key=lambda at: anchors[at]):
-        anchor, series = anchors[at], panel.owner[anchors[at]]
-        if spec.horizon:
-            seen = min(spec.lookback, max(3 * (spec.gap + spec.horizon), 24), anchor + 1 - panel.starts[series])
-            values = np.r_[history.values[anchor + 1 - seen : anchor + 1], np.full(spec.gap, np.nan), observed[at]]
-            steps, shown = np.arange(len(values)) + 1 - seen, bands[at]
-        else:
-            length = min(spec.lookback, panel.starts[series + 1] - anchor)
-            steps, values, shown = np.arange(length), observed[at, :length], bands[at, :length]
-        name = "/".join(map(str, panel.ids.row(int(series)))) + ", " if panel.ids.width else ""
-        stamp = panel.clock.shown(panel.stamps(np.array([anchor])))
-        when = f"{stamp:%Y-%m-%d %H:%M}".removesuffix(" 00:00") if hasattr(stamp, "strftime") else stamp
-        fans.append(Fan(f"{name}from {when}", steps, values, shown))
-    return fans
+    used = sum(len(trial.index[:each]) for trial in trials)
+    return rows, f"From {used:,} {task.wording.examples}."
 
 
 def _maps(model: Fitted, data: Prepared, sampler: Sampler, ranked: list[str]) -> tuple[list[EmbeddingMap], str]:

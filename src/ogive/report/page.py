@@ -16,16 +16,6 @@ _CAVEATS = {
     "training": "No data was held out, so this page uses the training data. It shows how closely the model fits "
     "that data, and not how well it will predict.",
 }
-_BASELINES = {
-    "table": "the better of the target's own quantiles and a linear fit with residual quantiles",
-    "forecast": "the seasonal naive forecast",
-    "sequence": "a linear fit to each step's own inputs",
-}
-_FANS = {
-    "table": ("rows, in order of predicted median", "Rows picked evenly from the lowest prediction to the highest."),
-    "forecast": ("steps from the last one seen", "Each forecast was made from what was known at step 0."),
-    "sequence": ("step", "Each step is predicted from the inputs up to it."),
-}
 
 
 def page(facts: Facts) -> str:
@@ -84,7 +74,7 @@ def _scores(facts: Facts) -> str:
     ]
     simple = {"binary": "a logistic regression", "count": "the best of a Poisson regression and simpler forecasts"}
     baseline = (
-        f"The baseline is {simple.get(facts.outcome, _BASELINES[facts.kind])}."
+        f"The baseline is {simple.get(facts.outcome, facts.task.wording.baseline)}."
         if facts.baseline
         else "A baseline needs test data."
     )
@@ -128,7 +118,7 @@ def _calibration(facts: Facts) -> str:
         figures.append(figure("Rootogram", plots.rootogram(facts.frequencies), caption))
     if facts.outcome == "positive" and facts.tenths:
         figures.append(_reliability(facts))
-    if facts.kind == "table":
+    if not facts.task.is_series:
         figures += _fans(facts)
     elif len(model := _by_step(facts.scores)) > 1:
         caption = 'The CRPS of the <b class="model">model</b>'
@@ -143,20 +133,22 @@ def _by_step(scores: dict[str, float]) -> dict[int, float]:
 
 
 def _fan_key(facts: Facts) -> str:
-    marks = "The dots are" if facts.kind == "table" else "The thin line is"
-    return f'{_FANS[facts.kind][1]} {marks} observed; the <b class="model">median</b> has 50% and 90% bands.'
+    marks = "The dots are" if not facts.task.is_series else "The thin line is"
+    return f'{facts.task.wording.fan_caption} {marks} observed; the <b class="model">median</b> has 50% and 90% bands.'
 
 
 def _fans(facts: Facts) -> list[str]:
-    is_table = facts.kind == "table"
+    is_table = not facts.task.is_series
     return [
-        figure(name_of(fan.title), plots.fan(fan, _FANS[facts.kind][0], not is_table), _fan_key(facts) * is_table)
+        figure(
+            name_of(fan.title), plots.fan(fan, facts.task.wording.fan_axis, not is_table), _fan_key(facts) * is_table
+        )
         for fan in facts.fans
     ]
 
 
 def _predictions(facts: Facts) -> str:
-    if facts.kind == "table":
+    if not facts.task.is_series:
         return ""
     return f'<h2>Forecasts</h2><p class="soft">{_fan_key(facts)}</p>{cards(_fans(facts))}'
 

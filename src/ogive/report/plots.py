@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ogive.data import Fan
 from ogive.drawing import CHARACTER, WIDTH, Chart, cut, number, span
-from ogive.report.facts import EmbeddingMap, Fan, Outcomes
+from ogive.report.facts import EmbeddingMap, Outcomes
 from ogive.scoring import Group
 
 _MOST_DOTS = 600

@@ -3,18 +3,15 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from ogive.core import Rows, Spec
-from ogive.data import Prepared, PreparedTable
+from ogive.data import Prepared
 from ogive.predict import grid
 from ogive.scoring.scores import uncensored_weights
 
 Predictor = Callable[[Any], Tensor]
 _MOST_ROWS = 20_000  # that the baselines are fitted on
-_MOST_INDICATORS = 600
 
 
 class Baselines:
@@ -22,12 +19,8 @@ class Baselines:
 
     def __init__(self, data: Prepared) -> None:
         self._spec = spec = data.codec.spec
-        if isinstance(data, PreparedTable):
-            index = torch.from_numpy(data.rows[:: -(-len(data.rows) // _MOST_ROWS)].copy())
-        else:
-            sampler, most = data.sampler(1), min(_MOST_ROWS // (spec.horizon or spec.lookback) + 1, data.source.chunk)
-            index = sampler.first_examples(most // sampler.batch_size + 1)
-        batch: Any = data.source.gather(index)
+        self._design = data.task.regressors
+        batch: Any = data.source.gather(data.baseline_examples(_MOST_ROWS))
         self._x, self._y, self._weight = (
             self._design(batch.inputs).flatten(0, -2),
             batch.target.double().flatten(),
@@ -39,27 +32,6 @@ class Baselines:
         if spec.censored:
             parts = (part.numpy() for part in (self._marks[:, 0], self._marks[:, 2], self._weight))
             self._weight = torch.from_numpy(uncensored_weights(*parts)) + 1e-9 * self._weight
-
-    def _design(self, inputs: Any) -> Tensor:
-        """[..., F] for each row or step: 1, the numbers, and flags of levels; for a forecast, its recent levels too."""
-        spec = self._spec
-        if not spec.lookback:
-            return _columns(inputs, spec, True)
-        steps = spec.horizon or spec.lookback
-        parts = [_columns(Rows(*(part[:, -steps:] for part in inputs.future)), spec.future or Spec(), True)]
-        if not spec.horizon:
-            return torch.cat([*parts, _columns(inputs.past, spec.past or Spec(), False)], -1)
-        rates = inputs.target.double()
-        if spec.outcome == "count":
-            rates = (
-                spec.link[0] + spec.link[1] * (inputs.center.unsqueeze(1) + inputs.scale.unsqueeze(1) * rates)
-            ).clamp(min=0)
-        for span in (1, 8, spec.lookback):
-            seen = inputs.observed[:, -span:]
-            level = (rates[:, -span:] * seen).sum(1) / seen.sum(1).clamp(min=1)
-            level = (level + min(0.2 * spec.link[0], 1)).log() if spec.outcome == "count" else level
-            parts.append(level.view(-1, 1, 1).expand(-1, steps, 1))
-        return torch.cat(parts, -1)
 
     def _of_amounts(self) -> Tensor:
         return self._weight if self._spec.hurdle is None else self._weight * (self._marks[:, 0] > 0)
@@ -115,12 +87,3 @@ class Baselines:
             if size < 1e-3:
                 break
         return lambda inputs: (self._design(inputs) @ slopes).unsqueeze(-1)
-
-
-def _columns(rows: Rows, spec: Spec, constant: bool) -> Tensor:
-    levels, by_size = spec.levels, np.argsort(spec.levels, kind="stable")
-    small = [int(column) for column in by_size[np.cumsum(np.array(levels)[by_size]) <= _MOST_INDICATORS]]
-    flags = [torch.nn.functional.one_hot(rows.categorical[..., column], levels[column]) for column in small]
-    return torch.cat(
-        [torch.ones(*rows.numeric.shape[:-1], int(constant), dtype=torch.float64), rows.numeric, *flags], -1
-    )

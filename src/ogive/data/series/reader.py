@@ -68,17 +68,17 @@ class SeriesReader:
                 self.clock = Clock(self.clock.name)
         return self.clock
 
-    def long(self, source: Any, horizon: int) -> tuple[files.Table, SeriesOptions]:
+    def long(self, source: Any, forecasts: bool) -> tuple[files.Table, SeriesOptions]:
         """The data, and the keys that describe it once it is long."""
         options, self.layout = self._options, None
         if options.layout == "wide":
-            target = options.target or ("value" if horizon else "label")
+            target = options.target or ("value" if forecasts else "label")
             shared = [*options.past, *options.future, *filter(None, [options.weight, options.exposure])]
             features = None if options.features is None else list(options.features)
             time = options.time if isinstance(options.time, str | None) else ", ".join(options.time)
-            self.layout = wide.Wide(target if horizon else "input", time, shared, features, list(options.drop))
+            self.layout = wide.Wide(target if forecasts else "input", time, shared, features, list(options.drop))
             table = self.read(source, options.labels)
-            if not horizon and not table.find(target):
+            if not forecasts and not table.find(target):
                 raise OgiveError("data.horizon=0 needs labels beside the inputs. Give their matrix as data.labels.")
             return table, replace(
                 options, target=target, layout="long", labels=None, series=[wide.SERIES], features=None, drop=()

@@ -17,7 +17,6 @@ from ogive.encoding import History, stages
 _LONGEST_EPOCH = 250  # steps
 _SHARE = 0.1
 _NEVER_HELD = 0.3  # the first share of the targets, where forecasts would have too little history to be typical
-_FEWEST_SEQUENCES = 20
 
 
 @dataclass(frozen=True)
@@ -28,27 +27,30 @@ class Cuts:
     tested: np.ndarray
     end: np.ndarray
     earlier: tuple[np.ndarray, ...] = ()  # where further validation stretches begin; each ends at the one before
+    whole_series: bool = False  # whether each series lies on one side of every split
 
     @property
     def edges(self) -> list[np.ndarray]:
         return [self.tested, self.held, *self.earlier]
 
 
-def is_sequences(history: History, horizon: int, lookback: int) -> bool:
-    """Whether the series are many separate examples of one window each, with no calendar to share."""
-    panel = history.panel
-    is_many = panel.count >= _FEWEST_SEQUENCES and np.diff(panel.starts).max() <= lookback
-    return bool(not horizon and is_many and not panel.time_type.is_temporal())
+class CutRequest(NamedTuple):
+    """How a run wants its series split."""
+
+    timed: bool  # whether there is a time column
+    val: float | None  # the share of the targets; None for the default
+    test: float | None
+    seed: int
+    fold: tuple[int, int] | None  # which of how many backtest folds to test on
 
 
-def in_time(
-    history: History, timed: bool, ahead: int, val: float | None, test: float | None, fold: tuple[int, int] | None
-) -> Cuts:
+def in_time(history: History, request: CutRequest, ahead: int) -> Cuts:
     """One moment cuts every series. Series that have no time column are taken to end together.
 
     A default stretch is at least one forecast long, if there is room. Backtest folds are consecutive default test
     stretches at the end, shortened if they would take more than half of the data.
     """
+    timed, val, test, _, fold = request
     panel, (_, end) = history.panel, history.extent
     stride, positions = panel.frequency.stride, np.flatnonzero(history.counted)
     lateness = np.zeros(panel.count, np.int64) if timed else end - panel.starts[:-1]
@@ -81,15 +83,16 @@ def in_time(
     return Cuts(held, tests, ends, tuple(earlier))
 
 
-def by_series(history: History, test: float | None, seed: int, fold: tuple[int, int] | None) -> Cuts:
+def by_series(history: History, request: CutRequest) -> Cuts:
     """Whole series, drawn at random, are for testing. Each member holds out its own share of the others."""
+    _, _, test, seed, fold = request
     count, starts = history.panel.count, history.panel.starts
     rank = np.random.default_rng(seed).permutation(count)
     if fold and fold[1] > count:
         raise OgiveError(f"folds={fold[1]} is too many for {count:,} series: a fold would be empty. Use fewer.")
     chosen = rank * fold[1] // count == fold[0] if fold else rank < round(count * (_SHARE if test is None else test))
     tested = np.where(chosen, starts[:-1], starts[1:])
-    return Cuts(tested, tested, starts[1:])
+    return Cuts(tested, tested, starts[1:], whole_series=True)
 
 
 @dataclass(frozen=True)

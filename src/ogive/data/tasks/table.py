@@ -1,0 +1,86 @@
+"""Predicting one value for each row of a table."""
+
+import numpy as np
+from torch import Tensor
+
+from ogive.core import OgiveError, Rows
+from ogive.data.rows import RowSource
+from ogive.data.tasks.base import Fan, Task, Wording, linear_terms
+from ogive.encoding import Codec
+
+_ROWS_IN_FAN = 60  # more would be too narrow to read
+
+
+class TableTask(Task):
+    """Each row is an example. Rows are split at random, or in time order if there is a time column."""
+
+    wording = Wording(
+        examples="rows",
+        outputs="rows",
+        baseline="the better of the target's own quantiles and a linear fit with residual quantiles",
+        fan_axis="rows, in order of predicted median",
+        fan_caption="Rows picked evenly from the lowest prediction to the highest.",
+    )
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        return ()
+
+    def source(self, codec: Codec, tensors: dict[str, Tensor]) -> RowSource:
+        return RowSource(tensors, codec.scaling)
+
+    @staticmethod
+    def split(
+        rows: np.ndarray,
+        times: np.ndarray | None,
+        test_share: float,
+        seed: int,
+        fold: tuple[int, int] | None = None,
+        groups: np.ndarray | None = None,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Give the training rows and the test rows, shuffled or in time order.
+
+        Rows of one time, or of one of `groups`, are never parted. `fold` = (k, n) asks for the k-th of n backtest
+        folds: equal random parts, or with `times`, consecutive stretches of the later half of the rows, each
+        predicted from all that came before.
+        """
+        count, random = len(rows), np.random.default_rng(seed)
+        start, stop = _test_range(count, test_share, fold, is_timed=times is not None)
+        keys = times if groups is None else _group_ranks(groups, times, random)
+        if keys is None:
+            rows = random.permutation(rows)
+        else:
+            order = np.argsort(keys, kind="stable")
+            rows = rows[order]
+            # Each cut moves back to the first row that has its key.
+            start, stop = (int((keys < keys[order[cut]]).sum()) if cut < count else count for cut in (start, stop))
+        if fold and start == stop:
+            raise OgiveError(f"folds={fold[1]} is too many for {count:,} rows: a fold would be empty. Use fewer.")
+        training = np.concatenate([rows[:start], rows[stop:]]) if times is None else rows[:start]
+        return training, rows[start:stop]
+
+    def regressors(self, inputs: Rows) -> Tensor:
+        return linear_terms(inputs, self.spec, constant=True)
+
+    def fan(self, observed: np.ndarray, quantiles: np.ndarray) -> Fan:
+        """Pick rows evenly by their predicted median, from outcomes [rows] and `quantiles` [rows, 5]."""
+        count = min(len(quantiles), _ROWS_IN_FAN)
+        by_median = np.argsort(quantiles[:, quantiles.shape[1] // 2])
+        rows = by_median[((np.arange(count) + 0.5) * len(quantiles) / count).astype(int)]
+        return Fan("Predicted distributions", np.arange(1, count + 1), observed[rows], quantiles[rows])
+
+
+def _test_range(count: int, share: float, fold: tuple[int, int] | None, is_timed: bool) -> tuple[int, int]:
+    """Give the start and the end of the test rows, once all `count` rows are in order."""
+    if fold is None:
+        return round((1 - share) * count) if is_timed else count - round(share * count), count
+    number, folds = fold
+    if is_timed:
+        return round((0.5 + 0.5 * number / folds) * count), round((0.5 + 0.5 * (number + 1) / folds) * count)
+    return count * number // folds, count * (number + 1) // folds
+
+
+def _group_ranks(groups: np.ndarray, times: np.ndarray | None, random: np.random.Generator) -> np.ndarray:
+    """Give each row its group's place, with the groups in order of their mean times, or else at random."""
+    when = random.random(groups.max() + 1) if times is None else np.bincount(groups, times) / np.bincount(groups)
+    return when.argsort(kind="stable").argsort()[groups]
