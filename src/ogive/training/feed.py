@@ -120,9 +120,11 @@ class Feed:
     def examples(self, index: Tensor) -> Iterator[Batch]:
         """The examples at a host `index`, in order."""
         for part in index.to(self._home).split(self._source.chunk):
-            yield gather_to(self._source, part, self.device) if self.is_sharded else self._source.gather(part)
+            yield self._gather(part)
 
     def probe(self) -> Batch:
         """The first member's first batch, the same on every rank."""
-        index = self.sampler.batches(0, 0, 1, everything=False, device=self._home)[0, 0]
+        return self._gather(self.sampler.batches(0, 0, 1, everything=False, device=self._home)[0, 0])
+
+    def _gather(self, index: Tensor) -> Batch:
         return gather_to(self._source, index, self.device) if self.is_sharded else self._source.gather(index)

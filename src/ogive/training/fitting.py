@@ -19,14 +19,14 @@ from ogive.training.feed import Feed
 from ogive.training.fused import FusedEngine
 from ogive.training.guard import guard
 from ogive.training.lightning_private import steps_between_saves
-from ogive.training.members import large_tables
+from ogive.training.members import Tensors, large_tables
 from ogive.training.plain import PlainEngine, PlainSteps, Steps, can_fuse
 from ogive.training.plan import Plan
 from ogive.training.race import Race
-from ogive.training.rehearsal import Differs, Rehearsal
+from ogive.training.rehearsal import Differs, Rehearsal, can_step_together
 from ogive.training.setup import Settings, build_trainer, lightning_hushed, refusals_explained
 from ogive.training.step import pin_recurrent_weights, recurrent_layers
-from ogive.training.supervisor import Supervisor, Weights
+from ogive.training.supervisor import Supervisor
 
 _WORTH_COMPILING = 1000  # member-steps; fewer take less time on the plain engine than compiling does
 
@@ -40,7 +40,7 @@ class Training:
     seconds: float
     loss: float | None
     history: list[dict[str, float]]
-    before_refit: list[Weights] | None  # the members' weights from before they saw held-out examples, if they did
+    before_refit: list[Tensors] | None  # the members' weights from before they saw held-out examples, if they did
     is_first_rank: bool
     counts: tuple[int, int]  # the steps and epochs that validation showed the members
     dropped: Sequence[int] | None = None  # the variants that lost, if there was a race
@@ -209,16 +209,7 @@ def _engine(
         large_tables(members[0], feed.probe()) if feed.plan.recipe.is_ours and trainer.precision != "16-mixed" else []
     )
     is_looped = len(members) == 1 or tables or (feed.device.type == "cpu" and recurrent_layers(members))
-    return PlainEngine(members, feed, not is_looped and _vectorises(rehearsal), tables)
-
-
-def _vectorises(rehearsal: Rehearsal) -> bool:
-    try:
-        rehearsal.hold_vmapped()
-    except Exception as error:  # whatever vmap cannot do, the loop can
-        console.note(f"The members take their steps one after another: {first_line(error)}.")
-        return False
-    return True
+    return PlainEngine(members, feed, not is_looped and can_step_together(rehearsal.hold_vmapped), tables)
 
 
 def _obstacle(hooks: list[str], feed: Feed, trainer: lightning.Trainer) -> str | None:

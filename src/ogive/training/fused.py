@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ogive.core import OgiveError, first_line, listing
+from ogive.core import OgiveError, listing
 from ogive.native import NotCompilable, toolchain
 from ogive.plugin import Module
 from ogive.system import console, seeding
@@ -22,7 +22,7 @@ from ogive.training.feed import Block, Feed
 from ogive.training.lightning_private import count_steps
 from ogive.training.members import Tensors, part
 from ogive.training.recipe import Recipe
-from ogive.training.rehearsal import STEPS, Differs, Rehearsal, Steady, refuse_gradient_hooks
+from ogive.training.rehearsal import STEPS, Differs, Rehearsal, Steady, can_step_together, refuse_gradient_hooks
 from ogive.training.step import Step, pin_recurrent_weights
 from ogive.training.validation import CompiledValidation
 
@@ -125,12 +125,8 @@ class FusedEngine(Engine):
         """Returns whether the members can take their step together."""
         step = Step(rehearsal.twins(), self._plan.recipe, rehearsal.block.source, rehearsal.feed.probe())
         phases = self._phases_of(step)
-        if together:
-            try:
-                self._rehearse(rehearsal, phases, None, together=True)
-                return True
-            except Exception as error:  # whatever vmap cannot do, the loop may
-                console.note(f"The members take their steps one after another: {first_line(error)}.")
+        if together and can_step_together(lambda: self._rehearse(rehearsal, phases, None, together=True)):
+            return True
         self._rehearse(rehearsal, phases, None)
         return False
 

@@ -87,7 +87,7 @@ class PlainEngine(Engine):
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         plan = self._plan
-        losses, logged = losses_of(self._members, batch, (plan.step, plan.step // plan.steps_per_epoch), self._together)
+        losses, logged = losses_of(self._members, batch, plan.counts_at(plan.step), self._together)
         if batch is not self._counted:  # an optimiser such as LBFGS evaluates one batch several times
             self._counted = batch
             for own in logged:

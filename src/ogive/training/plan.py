@@ -45,8 +45,10 @@ class Plan:
     @property
     def last(self) -> tuple[int, int]:
         """The step and the epoch at which the whole plan would end."""
-        steps = self.main_steps + self.refit_steps
-        return steps, steps // self.steps_per_epoch
+        return self.counts_at(self.main_steps + self.refit_steps)
+
+    def counts_at(self, step: int) -> tuple[int, int]:
+        return step, step // self.steps_per_epoch
 
     def epoch_end(self) -> int:
         return min((self.step // self.steps_per_epoch + 1) * self.steps_per_epoch, self.end)

@@ -3,7 +3,7 @@
 Both run on copies, on the CPU. Whatever a way mishandles shows as a difference, so no list of cases is needed.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,8 +12,9 @@ import torch
 from torch import Tensor, nn
 
 from ogive import native
-from ogive.core import OgiveError, listing
+from ogive.core import OgiveError, first_line, listing
 from ogive.plugin import Module, at_step, weighted_losses
+from ogive.system import console
 from ogive.system.torch_private import gradient_hooks, pytree
 from ogive.training import python_state
 from ogive.training.feed import Block, Feed
@@ -126,13 +127,22 @@ class Rehearsal:
             batch = pytree.tree_map(lambda tensor: tensor[first : first + len(twins)], batch)
             optimizer.zero_grad()
             with Steady() if keys is None else native.keyed_randomness(keys[number, first]):
-                loss = losses_of(twins, batch, (step, step // self.feed.plan.steps_per_epoch), together)[0].sum()
+                loss = losses_of(twins, batch, self.feed.plan.counts_at(step), together)[0].sum()
             loss.backward()
             for own in weights if self.recipe.clip else []:
                 nn.utils.clip_grad_norm_(own, self.recipe.clip or 0)
             optimizer.step()
             states.append(python_state.snapshot(twins[0]))
         return states
+
+
+def can_step_together(rehearse: Callable[[], None]) -> bool:
+    try:
+        rehearse()
+    except Exception as error:  # whatever vmap cannot do, the loop may
+        console.note(f"The members take their steps one after another: {first_line(error)}.")
+        return False
+    return True
 
 
 def refuse_gradient_hooks(member: Module) -> None:

@@ -16,14 +16,13 @@ from ogive.core import OgiveError
 from ogive.plugin import Module, at_step, weighted_losses
 from ogive.training.engine import Engine
 from ogive.training.feed import Feed
+from ogive.training.members import Tensors
 from ogive.training.race import Race
 from ogive.training.validation import evaluating, held_out_losses
 
 _NEVER = 2**62
 _BLOWN_UP = 1e3  # times the first batch's typical loss at the start
 _LOOK_EVERY = 1024  # steps between looks at the running loss inside a long epoch
-
-Weights = dict[str, Tensor]
 
 
 class Diverged(OgiveError):
@@ -46,7 +45,7 @@ class Supervisor(lightning.Callback):
         self._score, self._is_wary, self._logged = score, is_wary, dict[str, float]()
         self._members, self._feed, self._plan, self._show = members, feed, feed.plan, show
         self.validates = feed.sampler.held_out.shape[1] > 0
-        self.best: list[Weights] = [{} for _ in members]  # the weights that scored best on held-out examples
+        self.best: list[Tensors] = [{} for _ in members]  # the weights that scored best on held-out examples
         self.history: list[dict[str, float]] = []
         self.seconds = 0.0
         self.loss = math.nan  # the last epoch's
@@ -235,17 +234,17 @@ class Supervisor(lightning.Callback):
         )
 
 
-def weights_of(member: Module) -> Weights:
+def weights_of(member: Module) -> Tensors:
     return {name: value.clone() for name, value in member.state_dict().items()}
 
 
-def load(members: Sequence[Module], weights: Sequence[Weights]) -> None:
+def load(members: Sequence[Module], weights: Sequence[Tensors]) -> None:
     for member, own in zip(members, weights, strict=True):
         member.load_state_dict(own)
 
 
 @contextmanager
-def using_weights(members: Sequence[Module], weights: Sequence[Weights] | None) -> Iterator[None]:
+def using_weights(members: Sequence[Module], weights: Sequence[Tensors] | None) -> Iterator[None]:
     """Inside the block the members have these weights, if any are given."""
     if weights is None:
         yield
