@@ -32,7 +32,7 @@ def _install():
     from lightning.pytorch.strategies import SingleDeviceStrategy
     from support import second_device
 
-    from ogive.training import plain, setup, step
+    from ogive.training import plain_steps, setup, step
 
     class Accelerator(CPUAccelerator):
         def setup_device(self, device):
@@ -55,7 +55,7 @@ def _install():
     setup.gpus = lambda: ["simulated"]
     setup.lightning = type("Lightning", (), vars(lightning) | {"Trainer": Trainer})
     step.Step.__call__ = marking(step.Step.__call__)
-    plain.PlainSteps.on_train_batch_start = marking(plain.PlainSteps.on_train_batch_start)
+    plain_steps.PlainSteps.on_train_batch_start = marking(plain_steps.PlainSteps.on_train_batch_start)
 
 
 def _command(arguments, folder, report):

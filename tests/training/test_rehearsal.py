@@ -12,7 +12,7 @@ from torch import nn
 
 import ogive
 from ogive.system import console, torch_private
-from ogive.training import fitting, members
+from ogive.training import engine_choice, large_tables
 
 
 class Shared(Net):
@@ -169,7 +169,7 @@ def test_the_fused_engine_does_too(plugin, way, monkeypatch, capsys):
 def test_or_it_declines_with_the_reason(plugin, reason, monkeypatch):
     with pytest.raises(ogive.OgiveError, match=f"the fused engine cannot run: .*{reason}"):
         trained(plugin, "fused")
-    monkeypatch.setattr(fitting, "_WORTH_COMPILING", 0)
+    monkeypatch.setattr(engine_choice, "_WORTH_COMPILING", 0)
     found, training, warned = trained(plugin, "auto")
     assert (training.engine, "on the plain engine" in warned) == ("plain", True)
     assert_same(found, by_hand(plugin))
@@ -185,7 +185,7 @@ def test_large_tables_take_one_step_together_and_equal_the_loop(monkeypatch, cap
             codes = batch.categorical[:, 0]
             return super().hidden(batch) * self.table(codes) + self.table(2 - codes)
 
-    monkeypatch.setattr(members, "_LARGE_TABLE", 2)
+    monkeypatch.setattr(large_tables, "_LARGE_TABLE", 2)
     recipe = {"name": "adamw", "clip": 0.5, "eps": 1e-3}
     expected = trained(Wide, "plain", 3, recipe=recipe)[0]
     recorded_graphs.install(monkeypatch)
@@ -296,6 +296,6 @@ def test_layers_in_a_plain_list_are_refused():
 
 def test_a_torch_without_a_private_name_loses_only_the_fused_engine(monkeypatch):
     monkeypatch.delattr(torch_private.torch._C, "_dispatch_has_kernel_for_dispatch_key")
-    monkeypatch.setattr(fitting, "_WORTH_COMPILING", 0)
+    monkeypatch.setattr(engine_choice, "_WORTH_COMPILING", 0)
     _, training, warned = trained(Net, "auto")
     assert (training.engine, training.steps, "_dispatch_has_kernel" in warned) == ("plain", STEPS, True)

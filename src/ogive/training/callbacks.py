@@ -1,67 +1,75 @@
-"""What a user's callbacks ask of an engine."""
+"""Finds out what a user's callbacks need from an engine."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import lightning
-from lightning.pytorch import callbacks as known
+from lightning.pytorch import callbacks as builtin
 
 from ogive.core import OgiveError
 
-_OWN_TRAINER = "Use it in your own Trainer, and then ogive.calibrate."
-_UNSUPPORTED: dict[Any, str] = {
-    (
-        known.StochasticWeightAveraging,
-        known.WeightAveraging,
-    ): "Ogive averages each member's weights itself; set optim.average.",
-    known.GradientAccumulationScheduler: "Steps have one size throughout; set trainer.accumulate_grad_batches.",
-    known.BatchSizeFinder: "`ogive speed` times several batch sizes.",
-    known.LearningRateFinder: "Search optim.lr with -m search=optuna.",
-    (known.ModelPruning, known.BaseFinetuning): f"It changes which weights are trained. {_OWN_TRAINER}",
-    known.BasePredictionWriter: "A run never calls Trainer.predict; use `ogive predict`.",
+_AVERAGERS = (builtin.StochasticWeightAveraging, builtin.WeightAveraging)
+_FREEZERS = (builtin.ModelPruning, builtin.BaseFinetuning)
+_ADVICE_FOR_UNSUPPORTED: dict[Any, str] = {
+    _AVERAGERS: "Ogive averages each member's weights itself; set optim.average.",
+    builtin.GradientAccumulationScheduler: "Steps have one size throughout; set trainer.accumulate_grad_batches.",
+    builtin.BatchSizeFinder: "`ogive speed` times several batch sizes.",
+    builtin.LearningRateFinder: "Search optim.lr with -m search=optuna.",
+    _FREEZERS: "It changes which weights are trained. Use it in your own Trainer, and then ogive.calibrate.",
+    builtin.BasePredictionWriter: "A run never calls Trainer.predict; use `ogive predict`.",
 }
-_WATCHERS = (known.Checkpoint, known.EarlyStopping, known.ProgressBar, known.Timer, known.DeviceStatsMonitor)
-_IN_A_STEP = ("on_before_backward", "on_after_backward", "on_before_optimizer_step", "on_before_zero_grad")
+# These only look at a run, and do not mind whether a batch is one step or a block of them.
+_WATCHERS = (builtin.Checkpoint, builtin.EarlyStopping, builtin.ProgressBar, builtin.Timer, builtin.DeviceStatsMonitor)
+_HOOKS_IN_A_STEP = ("on_before_backward", "on_after_backward", "on_before_optimizer_step", "on_before_zero_grad")
+_HOOKS_AROUND_A_BATCH = ("on_train_batch_start", "on_train_batch_end")
 
 
 def refuse_unsupported(callbacks: Sequence[Any]) -> None:
+    """Raise an error for a callback that neither engine can serve."""
     for callback in callbacks:
-        for kinds, advice in _UNSUPPORTED.items():
+        for kinds, advice in _ADVICE_FOR_UNSUPPORTED.items():
             if isinstance(callback, kinds):
                 raise OgiveError(f"the callback {type(callback).__name__} cannot work in an Ogive run. {advice}")
 
 
-def _uses(callback: Any, hook: str) -> bool:
-    """Whether it does anything there, beyond what Lightning's own watchers do."""
-    own = vars(callback).get(hook) or getattr(type(callback), hook)
-    is_watching = isinstance(callback, _WATCHERS) and getattr(own, "__module__", "").startswith("lightning.")
-    return own is not getattr(lightning.Callback, hook) and not is_watching
-
-
-def needing_steps(callbacks: Sequence[Any]) -> str | None:
-    """Why one of them cannot work with fused steps at all."""
+def why_steps_are_needed(callbacks: Sequence[Any]) -> str | None:
+    """Say why one of the callbacks cannot work with fused steps at all, if that is so."""
     for callback in callbacks:
-        if isinstance(callback, known.LearningRateMonitor | known.SpikeDetection):
-            return f"{type(callback).__name__} needs a torch optimiser's steps"
-        if hooks := [hook for hook in _IN_A_STEP if _uses(callback, hook)]:
-            return f"the callback {type(callback).__name__} uses {hooks[0]}, inside a step"
+        name = type(callback).__name__
+        if isinstance(callback, builtin.LearningRateMonitor | builtin.SpikeDetection):
+            return f"{name} needs a torch optimiser's steps"
+        for hook in _HOOKS_IN_A_STEP:
+            if _acts_in(callback, hook):
+                return f"the callback {name} uses {hook}, inside a step"
     return None
 
 
-def expecting_batches(callbacks: Sequence[Any]) -> str | None:
-    """Why one of them may be misled by blocks of steps."""
+def why_blocks_may_mislead(callbacks: Sequence[Any]) -> str | None:
+    """Say why one of the callbacks may take a block of steps for a single batch, if that is so."""
     for callback in callbacks:
-        if hooks := [hook for hook in ("on_train_batch_start", "on_train_batch_end") if _uses(callback, hook)]:
-            return f"the callback {type(callback).__name__} uses {hooks[0]}, which the fused engine calls once a block"
+        for hook in _HOOKS_AROUND_A_BATCH:
+            if _acts_in(callback, hook):
+                return f"the callback {type(callback).__name__} uses {hook}, which the fused engine calls once a block"
     return None
 
 
-def are_foreign(callbacks: Sequence[Any]) -> bool:
-    """Whether any is other than one of Lightning's watchers, and so may do or read anything."""
-    return any(
-        not (isinstance(each, _WATCHERS) and type(each).__module__.startswith("lightning.")) for each in callbacks
-    )
+def may_do_anything(callbacks: Sequence[Any]) -> bool:
+    """Tell whether any callback is other than one of Lightning's watchers, and so may change or read anything."""
+    return not all(isinstance(callback, _WATCHERS) and _is_lightnings(type(callback)) for callback in callbacks)
 
 
-def watch(callbacks: Sequence[Any], metric: str) -> bool:
-    return are_foreign(callbacks) or any(getattr(callback, "monitor", None) == metric for callback in callbacks)
+def may_read(callbacks: Sequence[Any], metric: str) -> bool:
+    """Tell whether any callback may read that metric."""
+    return may_do_anything(callbacks) or any(getattr(callback, "monitor", None) == metric for callback in callbacks)
+
+
+def _acts_in(callback: Any, hook: str) -> bool:
+    """Tell whether the callback does anything in that hook, beyond what Lightning's watchers do."""
+    method = vars(callback).get(hook) or getattr(type(callback), hook)
+    is_overridden = method is not getattr(lightning.Callback, hook)
+    only_watches = isinstance(callback, _WATCHERS) and _is_lightnings(method)
+    return is_overridden and not only_watches
+
+
+def _is_lightnings(definition: Any) -> bool:
+    return getattr(definition, "__module__", "").startswith("lightning.")

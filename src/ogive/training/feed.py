@@ -1,4 +1,4 @@
-"""Brings examples to the device: all at once if they fit, else in shards, the next during the present one."""
+"""Brings examples to the device: all at once if they fit, and otherwise in shards."""
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -11,18 +11,22 @@ from ogive.core import Batch, OgiveError
 from ogive.data import Sampler, Source, gather_to
 from ogive.system.torch_private import pytree
 from ogive.training.plan import Plan
-from ogive.training.sharing import Share
+from ogive.training.sharing import MemberShare
 
-_BLOCK = 2048  # member-steps in a block: Lightning's cost per block vanishes, and a signal is still answered soon
+_MEMBER_STEPS_IN_A_BLOCK = 2048  # Lightning's cost per block vanishes, and a signal is still answered soon
+_SHARE_OF_FREE_MEMORY = 0.5  # of a GPU's, for the data; the networks need the rest
+_SHARDS_AT_ONCE = 4  # the one in use, one that waits, one on its way, and a captured graph's copy
+_SALT_MULTIPLIER = 48_271  # the MINSTD generator's; it sets the salts of consecutive steps far apart
+_SALT_MASK = 0x7FFFFFFF
 
 
 class Block(NamedTuple):
     """Some consecutive steps, ready on the device."""
 
-    start: int
+    start: int  # the number of the first
     source: Source
-    index: Tensor  # type: ignore[assignment]  # [S, M, B]
-    salts: Tensor  # [S]
+    index: Tensor  # type: ignore[assignment]  # [S, M, B] positions in the source
+    salts: Tensor  # [S] what the source draws each step's random choices from
 
 
 class Shard(Source):
@@ -30,8 +34,8 @@ class Shard(Source):
 
     def __init__(self, batches: list[Batch]) -> None:
         self._layout = pytree.tree_structure(batches[0])
-        columns = zip(*map(pytree.tree_leaves, batches), strict=True)
-        super().__init__({str(place): torch.cat(parts) for place, parts in enumerate(columns)})
+        fields = zip(*map(pytree.tree_leaves, batches), strict=True)
+        super().__init__({str(place): torch.cat(parts) for place, parts in enumerate(fields)})
 
     def gather(self, index: Tensor, salt: Tensor | None = None) -> Batch:
         leaves = [self.tensors[str(place)].index_select(0, index) for place in range(len(self.tensors))]
@@ -42,7 +46,11 @@ class Shard(Source):
 
 
 class Feed:
-    """Iterates over what is left of the plan's present epoch, in blocks. The batches never depend on the sharding."""
+    """Iterates over what is left of the plan's present epoch, in blocks. The batches never depend on the sharding.
+
+    `budget` is the bytes that the data may take on the device. Under DDP, `rank` and `world_size` pick this process's
+    part of each batch. With `shares_members`, the processes divide the members instead.
+    """
 
     def __init__(
         self,
@@ -50,81 +58,108 @@ class Feed:
         sampler: Sampler,
         plan: Plan,
         device: torch.device,
+        *,
         budget: float | None = None,
-        ranks: tuple[int, int] = (0, 1),
-        shared: bool = False,
+        rank: int = 0,
+        world_size: int = 1,
+        shares_members: bool = False,
     ) -> None:
-        self.share = Share(sampler.members, shared)
-        if sampler.batch_size < ranks[1]:
-            raise OgiveError(f"a batch of {sampler.batch_size} cannot be shared by {ranks[1]} devices. Use fewer.")
+        self.share = MemberShare(sampler.members, shares_members)
+        if sampler.batch_size < world_size:
+            raise OgiveError(f"a batch of {sampler.batch_size} cannot be shared by {world_size} devices. Use fewer.")
         self.sampler, self.plan, self.device = sampler, plan, device
-        self._rank, self._ranks = ranks
-        self.pauses: list[int] = []  # blocks end at every multiple of these
+        self._rank, self._world_size = rank, world_size
+        self.validates = sampler.held_out.numel() > 0
+        self.pauses: list[int] = []  # blocks end at every multiple of these numbers of steps
+
         if budget is None:
-            budget = torch.cuda.mem_get_info(device)[0] / 2 if device.type == "cuda" else float("inf")
+            budget = _default_budget(device)
         self.is_sharded = source.nbytes > budget
         self._source = source if self.is_sharded else source.to(device)
-        self._home = torch.device("cpu") if self.is_sharded else device
-        self.length = min(max(1, _BLOCK // sampler.members), plan.steps_per_epoch)
-        if self.is_sharded:  # the shard in use, one that waits and one on its way, and a captured graph's copy
-            step_bytes = Shard([source.gather(self._indices(0, 1).flatten())]).nbytes
-            self.length = max(1, min(self.length, int(budget / 4 / step_bytes)))
+        self._source_device = torch.device("cpu") if self.is_sharded else device
 
-    def busy(self) -> list[int]:
-        """The members that this rank has to train and validate."""
-        own, running = range(self.sampler.members)[self.share.own], self.plan.running
-        return [member for member in own if running is None or member in running]
+        self.block_length = min(max(1, _MEMBER_STEPS_IN_A_BLOCK // sampler.members), plan.steps_per_epoch)
+        if self.is_sharded:
+            step_bytes = Shard([source.gather(self._indices(0, 1).flatten())]).nbytes
+            steps_that_fit = int(budget / _SHARDS_AT_ONCE / step_bytes)
+            self.block_length = max(1, min(self.block_length, steps_that_fit))
+
+    def active_members(self) -> list[int]:
+        """Return the positions of the members that this rank has to train and validate."""
+        local = range(self.sampler.members)[self.share.local]
+        running = self.plan.running
+        return [member for member in local if running is None or member in running]
 
     def __iter__(self) -> Iterator[Block]:
         spans = list(self._spans(self.plan.step, self.plan.epoch_end()))
-        if not self.is_sharded:
-            yield from (self.block(*span) for span in spans)
-            return
+        if self.is_sharded:
+            yield from self._prefetched(spans)
+        else:
+            yield from (self.block(start, stop) for start, stop in spans)
+
+    def _prefetched(self, spans: list[tuple[int, int]]) -> Iterator[Block]:
+        """Yield the blocks, while another thread gathers the next one."""
         with ThreadPoolExecutor(1) as host:
-            coming = [host.submit(self.block, *span) for span in spans[:1]]
-            for span in spans[1:]:
-                coming.append(host.submit(self.block, *span))
-                yield coming.pop(0).result()
-            yield from (last.result() for last in coming)
+            pending = []
+            for start, stop in spans:
+                pending.append(host.submit(self.block, start, stop))
+                if len(pending) > 1:
+                    yield pending.pop(0).result()
+            yield from (last.result() for last in pending)
 
     def _spans(self, start: int, end: int) -> Iterator[tuple[int, int]]:
+        """Cut a range of steps into those of blocks."""
         while start < end:
-            stop = min(start + self.length, end, *((start // every + 1) * every for every in self.pauses))
+            next_pauses = [(start // every + 1) * every for every in self.pauses]
+            stop = min(start + self.block_length, end, *next_pauses)
             yield start, stop
             start = stop
 
     def _indices(self, start: int, stop: int) -> Tensor:
+        """Return the examples [S, M, B] of some steps of one epoch."""
         epoch, first = divmod(start, self.plan.steps_per_epoch)
-        refitting = self.plan.main_ended is not None and self.plan.refit_steps > 0
-        index = self.sampler.batches(epoch, first, first + stop - start, everything=refitting, device=self._home)
-        return index if self._ranks == 1 else index[..., self._rank :: self._ranks].contiguous()
+        last = first + stop - start
+        is_refit = self.plan.main_ended is not None and self.plan.refit_steps > 0
+        index = self.sampler.batches(epoch, first, last, everything=is_refit, device=self._source_device)
+        return index if self._world_size == 1 else index[..., self._rank :: self._world_size].contiguous()
 
     def block(self, start: int, stop: int) -> Block:
+        """Put some steps of one epoch on the device."""
         index = self._indices(start, stop)
-        salts = torch.arange(start, stop, device=self._home) * 48_271 & 0x7FFFFFFF
+        salts = (torch.arange(start, stop, device=self._source_device) * _SALT_MULTIPLIER) & _SALT_MASK
         if not self.is_sharded:
             return Block(start, self._source, index, salts)
         batches = list(map(self._source.gather, index.flatten(1), salts))
-        shard = Shard(batches + batches[:1] * (self.length - len(batches)))  # one size, for a captured graph
+        padding = [batches[0]] * (self.block_length - len(batches))  # a captured graph needs shards of one size
+        shard = Shard(batches + padding)
         places = torch.arange(index.numel(), device=self.device).view(index.shape)
         return Block(start, shard.to(self.device), places, salts.to(self.device))
 
-    def steps(self, block: Block) -> Iterator[Batch]:
-        """Each step's batch, with leading dimensions [M, B]."""
-        shape = block.index.shape[1:]
-        share = shape[1] * self._ranks / self.sampler.batch_size  # ranks' parts of a batch may differ by one
+    def batches(self, block: Block) -> Iterator[Batch]:
+        """Yield each step's batch, with leading dimensions [M, B]."""
+        _, members, size = block.index.shape
+        # The ranks' parts of a batch may differ by one example, yet DDP takes a plain mean of their gradients.
+        relative_size = size * self._world_size / self.sampler.batch_size
         for index, salt in zip(block.index.flatten(1), block.salts, strict=True):
-            batch = pytree.tree_map(lambda tensor: tensor.unflatten(0, shape), block.source.gather(index, salt))
-            yield batch if share == 1 else batch._replace(weight=batch.weight * share)
+            flat = block.source.gather(index, salt)
+            batch = pytree.tree_map(lambda tensor: tensor.unflatten(0, (members, size)), flat)
+            yield batch if relative_size == 1 else batch._replace(weight=batch.weight * relative_size)
 
     def examples(self, index: Tensor) -> Iterator[Batch]:
-        """The examples at a host `index`, in order."""
-        for part in index.to(self._home).split(self._source.chunk):
-            yield self._gather(part)
+        """Yield the examples at an `index` on the host, in order, a chunk at a time."""
+        for chunk in index.to(self._source_device).split(self._source.chunk):
+            yield self._gather(chunk)
 
     def probe(self) -> Batch:
-        """The first member's first batch, the same on every rank."""
-        return self._gather(self.sampler.batches(0, 0, 1, everything=False, device=self._home)[0, 0])
+        """Return the first member's first batch, which is the same on every rank."""
+        return self._gather(self.sampler.batches(0, 0, 1, everything=False, device=self._source_device)[0, 0])
 
     def _gather(self, index: Tensor) -> Batch:
         return gather_to(self._source, index, self.device) if self.is_sharded else self._source.gather(index)
+
+
+def _default_budget(device: torch.device) -> float:
+    if device.type != "cuda":
+        return float("inf")
+    free_bytes, _ = torch.cuda.mem_get_info(device)
+    return _SHARE_OF_FREE_MEMORY * free_bytes

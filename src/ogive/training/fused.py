@@ -1,9 +1,8 @@
 """The fused engine: Lightning hands over a block of index batches, and the steps run with no Python between them."""
 
-import copy
 import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext, suppress
 from typing import Any
 
@@ -18,26 +17,27 @@ from ogive.system import console, seeding
 from ogive.system.torch_private import count_hooks, gradient_hooks
 from ogive.training import python_state, runners
 from ogive.training.engine import Engine
+from ogive.training.errors import Differs
 from ogive.training.feed import Block, Feed
+from ogive.training.fused_rehearsal import refuse_gradient_hooks, rehearse_compiled, rehearse_uncompiled
 from ogive.training.lightning_private import count_steps
-from ogive.training.members import Tensors, part
-from ogive.training.recipe import Recipe
-from ogive.training.rehearsal import STEPS, Differs, Rehearsal, Steady, can_step_together, refuse_gradient_hooks
-from ogive.training.step import Step, pin_recurrent_weights
+from ogive.training.members import Tensors, part, pin_recurrent_weights
+from ogive.training.rehearsal import Rehearsal
+from ogive.training.state_layout import optimizer_state
+from ogive.training.step import Step
+from ogive.training.step_inputs import StepInputs
 from ogive.training.validation import CompiledValidation
-
-_MOST_PHASES = 6
-_MOST_STEPS = 10_000_000  # that are sorted into phases
 
 
 def is_compiled(device: torch.device) -> bool:
+    """Tell whether the fused step becomes native code on that device."""
     return device.type == "cpu"
 
 
 class FusedEngine(Engine):
-    """Raises `NotCompilable` or `Differs` where it cannot run. The members must be on the feed's device.
+    """Trains members that are on the feed's device. Making one raises `NotCompilable` or `Differs` if it cannot.
 
-    A `resumed` run cannot change its engine, so a difference is then only a warning.
+    A `resumed` run cannot change its engine, so a difference from eager torch is then only a warning.
     """
 
     def __init__(
@@ -46,161 +46,139 @@ class FusedEngine(Engine):
         feed: Feed,
         rehearsal: Rehearsal,
         seed: int,
-        half: bool = False,
+        bfloat16: bool = False,
         resumed: bool = False,
     ) -> None:
         super().__init__(members, feed)
         self.automatic_optimization = False
-        self._half, self._is_compiled = half, is_compiled(feed.device)
-        self._stops = torch.zeros(len(members), dtype=torch.bool)
-        self._streams = np.random.SeedSequence([seed, 2]).generate_state(len(members)).astype(np.int64) << 30
+        self._bfloat16 = bfloat16
+        self._is_compiled = is_compiled(feed.device)
         if self._is_compiled:
-            toolchain.compiler()
-        block = feed.block(0, 1)
-        self._step = Step(members, feed.plan.recipe, block.source, feed.probe(), half)
-        self.loss_sum, shared = self._step.state["loss"], block.source.tensors
-        if self._averages:
-            self._step.state["average"] = self._step.state["weights"].clone()
-        self._phases, self._logged_steps = self._phases_of(self._step), Counter[str]()
-        firsts = [self._each(step, block, np.array([step.phase.first])) for step in self._phases]
-        compiled = [
-            runners.Native(step, shared, each)
-            for step, each in zip(self._phases, firsts, strict=True)
-            if self._is_compiled
+            toolchain.compiler()  # fail before any work if there is none
+        self._inputs = StepInputs(self._plan, seed, len(members))
+        self._wants_to_stop = torch.zeros(len(members), dtype=torch.bool)  # for each member, whether its rank does
+        self._steps_logged = Counter[str]()  # how many steps each `logged/` sum holds
+
+        first_block = feed.block(0, 1)
+        step = Step(members, self._plan.recipe, first_block.source, feed.probe(), bfloat16)
+        self._state = step.state
+        self.loss_sum = self._state["loss"]
+        if self._keeps_averages:
+            self._state["average"] = self._state["weights"].clone()
+        self._steps = step.in_phases(self._plan)
+        self._runners = self._rehearsed_runners(first_block, rehearsal, resumed)
+
+        pin_recurrent_weights(members)
+        step.layout.bind(members, self._state)
+        self._python_settings = [python_state.settings(member) for member in members]
+        self._validation: CompiledValidation | None = None
+        if self._is_compiled and feed.validates and not feed.is_sharded:
+            with suppress(NotCompilable):  # eager validation is only slower
+                self._validation = CompiledValidation(step, members, feed, first_block.source.tensors)
+
+    def _rehearsed_runners(self, block: Block, rehearsal: Rehearsal, resumed: bool) -> list[Any]:
+        """Return a runner for each phase, once it has agreed with eager torch. `block` shows the inputs' shapes."""
+        shared = block.source.tensors
+        examples = [
+            (step, self._inputs.for_training(step.phase, block, np.array([step.phase.first]))) for step in self._steps
         ]
+        compiled = [runners.Native(step, shared, each) for step, each in examples] if self._is_compiled else []
         together = False
         try:
-            refuse_gradient_hooks(members[0])
-            if compiled:
-                self._rehearse(rehearsal, self._phases, compiled)
+            refuse_gradient_hooks(self._members[0])
+            if self._is_compiled:
+                rehearse_compiled(rehearsal, self._inputs, self._steps, compiled)
             else:
-                together = self._rehearse_uncompiled(rehearsal, len(members) > 1)
+                together = rehearse_uncompiled(rehearsal, self._inputs, len(self._members))
         except Differs as difference:
             if not resumed:
                 raise
             console.warn(f"this run began on the fused engine, and goes on there, although {difference}.")
-        self._runners: list[Any] = compiled or [
-            runners.on_accelerator(self._own_part(step), together, shared, self._own_each(each), feed.is_sharded)
-            for step, each in zip(self._phases, firsts, strict=True)
+        if self._is_compiled:
+            return compiled
+        local_state, is_sharded = part(self._state, self._feed.share.local), self._feed.is_sharded
+        return [
+            runners.on_accelerator(step.with_state(local_state), together, shared, self._local_inputs(each), is_sharded)
+            for step, each in examples
         ]
-        pin_recurrent_weights(members)
-        self._step.adopt(members)
-        self._settings = [python_state.settings(member) for member in members]
-        self._validation: CompiledValidation | None = None
-        if compiled and feed.sampler.held_out.numel() and not feed.is_sharded:
-            with suppress(NotCompilable):  # eager validation is only slower
-                self._validation = CompiledValidation(self._step, members, feed, shared)
 
-    def _phases_of(self, step: Step) -> list[Step]:
-        phases = [step.from_step(0, self._plan.steps_per_epoch)]
-        left = np.arange(min(self._plan.end, _MOST_STEPS) if phases[0].phase.conditions else 0)
-        while len(left := left[~phases[-1].phase.holds(left)]) or (
-            phases[0].phase.conditions and self._plan.end > _MOST_STEPS
-        ):
-            if len(phases) == _MOST_PHASES or not len(left):
-                raise Differs(
-                    "it needs global_step or current_epoch as a Python number, as math.exp does. torch.exp does not"
-                )
-            phases.append(step.from_step(int(left[0]), self._plan.steps_per_epoch))
-        return phases
-
-    def _rehearse(
-        self, rehearsal: Rehearsal, phases: list[Step], compiled: list[runners.Native] | None, together: bool = False
-    ) -> None:
-        for number, step in enumerate(phases):
-            steps = np.arange(step.phase.first, step.phase.first + STEPS)
-            steps = np.where(step.phase.holds(steps), steps, step.phase.first)
-            each, shared = self._each(step, rehearsal.block, steps, rehearsal.recipe), rehearsal.block.source.tensors
-            trial = copy.copy(step)
-            trial.state = {name: value[: len(rehearsal.members)].clone() for name, value in step.state.items()}
-            if compiled:
-                compiled[number](shared, each, trial.state)
-            else:
-                with Steady():
-                    runners.Uncompiled(trial, together)(shared, each)
-            found = [step.named(part(trial.state, position)) for position in range(len(rehearsal.members))]
-            rehearsal.hold(found, steps, each["key"] if compiled else None)
-
-    def _rehearse_uncompiled(self, rehearsal: Rehearsal, together: bool) -> bool:
-        """Returns whether the members can take their step together."""
-        step = Step(rehearsal.twins(), self._plan.recipe, rehearsal.block.source, rehearsal.feed.probe())
-        phases = self._phases_of(step)
-        if together and can_step_together(lambda: self._rehearse(rehearsal, phases, None, together=True)):
-            return True
-        self._rehearse(rehearsal, phases, None)
-        return False
-
-    def _each(self, step: Step, block: Block, steps: np.ndarray, trial: Recipe | None = None) -> Tensors:
-        start, count = int(steps[0]), len(steps)
-        rates = np.full(count, trial.lr) if trial else self._plan.rates(start, start + count)
-        each = {
-            "index": block.index,
-            "salt": block.salts,
-            "coefficients": (trial or self._plan.recipe).coefficients(start, rates),
-        }
-        each["key"] = torch.from_numpy(steps[:, None] + self._streams[: block.index.shape[1]])
-        return each | ({"numbers": step.phase.values(steps)} if step.phase.numbers else {})
+    def _local_inputs(self, each: Tensors) -> Tensors:
+        """Cut the steps' inputs down to this rank's members."""
+        return each | {name: each[name][:, self._feed.share.local] for name in ("index", "key")}
 
     def train_dataloader(self) -> Feed:
         return self._feed
 
-    def averaged(self) -> list[tuple[Tensor, Tensor]]:
-        return [(self._step.state["weights"], self._step.state["average"])] if self._averages else []
-
     def configure_optimizers(self) -> None:
-        return None
+        return None  # the update is part of the step
 
     def training_step(self, block: Block, batch_idx: int) -> None:
-        steps = np.arange(block.start, block.start + len(block.index))
-        which = np.argmax([step.phase.holds(steps) for step in self._phases], 0) if len(self._phases) > 1 else 0 * steps
-        if (
-            not self._is_compiled
-        ):  # these runners draw from the device's generator, which a resumed run must find the same
-            seeding.seed(self._feed.device, block.start + int(self._streams[0]))
+        device, plan, share = self._feed.device, self._plan, self._feed.share
+        if not self._is_compiled:  # these runners draw from the device's generator, which a resumed run must repeat
+            seeding.seed(device, self._inputs.device_seed(block.start))
         # The step has its own autocast, around the forward pass alone.
-        with torch.autocast(self._feed.device.type, enabled=False) if self._half else nullcontext():
-            for start, stop in itertools.pairwise([0, *np.flatnonzero(np.diff(which)) + 1, len(steps)]):
-                step, own = (
-                    self._phases[which[start]],
-                    block._replace(index=block.index[start:stop], salts=block.salts[start:stop]),
-                )
-                run, each = self._runners[which[start]], self._each(step, own, steps[start:stop])
-                if self._is_compiled:
-                    run(block.source.tensors, each, only=self._feed.busy())
-                else:
-                    run(block.source.tensors, self._own_each(each))
-                self._logged_steps.update(dict.fromkeys(step.logged, stop - start))
-        plan, end = self._plan, self._plan.epoch_end()
+        with torch.autocast(device.type, enabled=False) if self._bfloat16 else nullcontext():
+            for phase_number, piece in self._split_by_phase(block):
+                self._run(phase_number, piece)
+
+        epoch_end = plan.epoch_end()
         plan.step += len(block.index)
         count_steps(self, plan.step)
-        if plan.step == end and plan.checks_at(end):
-            self._feed.share.pool(self._step.state | {"stops": self._stops})
-            self._feed.share.met_at = end
+        if plan.step == epoch_end and plan.checks_at(epoch_end):
+            share.pool(self._state | {"wants_to_stop": self._wants_to_stop})
+            share.pooled_at = epoch_end
+
+    def _split_by_phase(self, block: Block) -> Iterator[tuple[int, Block]]:
+        """Cut a block where the phase changes, and yield each piece with the number of its phase."""
+        if len(self._steps) == 1:
+            yield 0, block
+            return
+        step_numbers = _step_numbers(block)
+        phase_numbers = np.argmax([step.phase.holds(step_numbers) for step in self._steps], 0)
+        changes = (np.flatnonzero(np.diff(phase_numbers)) + 1).tolist()
+        for start, stop in itertools.pairwise([0, *changes, len(step_numbers)]):
+            piece = Block(block.start + start, block.source, block.index[start:stop], block.salts[start:stop])
+            yield int(phase_numbers[start]), piece
+
+    def _run(self, phase_number: int, block: Block) -> None:
+        step, runner = self._steps[phase_number], self._runners[phase_number]
+        each = self._inputs.for_training(step.phase, block, _step_numbers(block))
+        if self._is_compiled:
+            runner(block.source.tensors, each, only=self._feed.active_members())
+        else:
+            runner(block.source.tensors, self._local_inputs(each))
+        for name in step.logged_names:
+            self._steps_logged[name] += len(block.index)
 
     def on_train_batch_end(self, *_: Any) -> None:
-        """A timer on one rank stops them all, at their next meeting."""
-        if (share := self._feed.share).ranks > 1:
-            is_agreed = share.met_at == self._plan.step and bool(self._stops.any())
-            self._stops[share.own] |= self.trainer.should_stop
-            self.trainer.should_stop = is_agreed
+        """Put off one rank's wish to stop, such as a timer's, until the ranks next pool and can all stop."""
+        share = self._feed.share
+        if share.ranks > 1:
+            all_stop = share.pooled_at == self._plan.step and bool(self._wants_to_stop.any())
+            self._wants_to_stop[share.local] |= self.trainer.should_stop
+            self.trainer.should_stop = all_stop
 
-    def _own_part(self, step: Step) -> Step:
-        own = copy.copy(step)
-        own.state = {name: value[self._feed.share.own] for name, value in step.state.items()}
-        return own
+    def validation_step(self, batch: int, batch_idx: int) -> Tensor:
+        if self._validation:
+            losses = self._validation(self._feed.active_members())
+        else:
+            losses = super().validation_step(batch, batch_idx)
+        self._feed.share.pool({"losses": losses})
+        return losses
 
-    def _own_each(self, each: Tensors) -> Tensors:
-        return each | {name: each[name][:, self._feed.share.own] for name in ("index", "key")}
+    def weights_and_averages(self) -> list[tuple[Tensor, Tensor]]:
+        return [(self._state["weights"], self._state["average"])] if self._keeps_averages else []
 
-    def logged(self) -> dict[str, float]:
-        for name, count in self._logged_steps.items():
-            self.logbook.add({name: self._step.state[f"logged/{name}"].mean() / count})
-            self._step.state[f"logged/{name}"].zero_()
-        self._logged_steps.clear()
-        return super().logged()
+    def take_logged(self) -> dict[str, float]:
+        for name, steps in self._steps_logged.items():
+            sums = self._state[f"logged/{name}"]
+            self.logbook.add({name: sums.mean() / steps})
+            sums.zero_()
+        self._steps_logged.clear()
+        return super().take_logged()
 
-    def heed_settings(self) -> None:
-        for member, before in zip(self._members, self._settings, strict=True):
+    def check_python_settings(self) -> None:
+        for member, before in zip(self._members, self._python_settings, strict=True):
             if changed := python_state.changed(before, python_state.settings(member)):
                 raise OgiveError(
                     f"a callback has changed {listing(changed, 3)}, which the fused engine read once. "
@@ -208,18 +186,18 @@ class FusedEngine(Engine):
                 )
 
     def signature(self) -> list[Any]:
-        """The step would also miss a weight that is moved, frozen or hooked."""
+        """Describe also where each weight lies and whether it is frozen or hooked, since the step read that once."""
         weights = [(x.data_ptr(), x.requires_grad, gradient_hooks(x)) for x in self.members.parameters()]
-        return [super().signature(), weights, sum(map(count_hooks, self.members.modules()))]
-
-    def validation_step(self, batch: int, batch_idx: int) -> Tensor:
-        losses = self._validation(self._feed.busy()) if self._validation else super().validation_step(batch, batch_idx)
-        self._feed.share.pool({"losses": losses})
-        return losses
+        layer_hooks = sum(map(count_hooks, self.members.modules()))
+        return [super().signature(), weights, layer_hooks]
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint["moments"] = self._step.moments
+        checkpoint["moments"] = optimizer_state(self._state)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        for name, value in self._step.moments.items():
+        for name, value in optimizer_state(self._state).items():
             value.copy_(checkpoint["moments"][name])
+
+
+def _step_numbers(block: Block) -> np.ndarray:
+    return np.arange(block.start, block.start + len(block.index))

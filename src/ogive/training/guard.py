@@ -9,9 +9,9 @@ from ogive.plugin import Module, at_step, weighted_losses
 from ogive.system import console
 from ogive.system.torch_private import pytree
 from ogive.training.members import twin_of
-from ogive.training.placement import DEVICE, Operators, Placement
+from ogive.training.placement import DEVICE, OperatorWatcher, Placement
 
-_MOST_LISTED = 8
+_MOST_LISTED = 8  # faults; more would bury the advice that follows them
 
 
 def guard(member: Module, batch: Batch, mode: str) -> None:
@@ -25,7 +25,8 @@ def guard(member: Module, batch: Batch, mode: str) -> None:
     if not faults:
         return
     lines = [f"\n  {fault}" for fault in faults[:_MOST_LISTED]]
-    lines += [f"\n  and {len(faults) - _MOST_LISTED} more"] * (len(faults) > _MOST_LISTED)
+    if len(faults) > _MOST_LISTED:
+        lines.append(f"\n  and {len(faults) - _MOST_LISTED} more")
     message = f"{type(member).__name__} would stall or fail on a GPU:{''.join(lines)}\n"
     if mode == "strict":
         raise OgiveError(f"{message}Change these lines, or set guard=warn to train anyway.")
@@ -33,12 +34,12 @@ def guard(member: Module, batch: Batch, mode: str) -> None:
 
 
 def device_faults(member: Module, batch: Batch) -> list[str]:
-    """One line for each fault in the loss and its backward pass. Works on a copy, on the CPU."""
+    """Return one line for each fault in the loss and its backward pass. It works on a copy, on the CPU."""
     placement = Placement()
     with isolate_rng(include_cuda=False), at_step(0, 0):
         twin = twin_of(member).cpu().train()
         batch = pytree.tree_map(lambda tensor: tensor.cpu(), batch)
-        with placement, Operators(placement), torch.enable_grad():
+        with placement, OperatorWatcher(placement), torch.enable_grad():
             twin.to(DEVICE)
             batch = pytree.tree_map(lambda tensor: tensor.to(DEVICE), batch)
             for _ in range(2):  # what a plugin does on its first call alone costs nothing

@@ -22,5 +22,5 @@ def count_epochs(trainer: Any, epochs: int) -> None:
 
 
 def steps_between_saves(callback: Any) -> int:
-    """A `ModelCheckpoint`'s `every_n_train_steps`; 0 for any other callback."""
+    """Return a `ModelCheckpoint`'s `every_n_train_steps`, or 0 for any other callback."""
     return getattr(callback, "_every_n_train_steps", 0) if isinstance(callback, Checkpoint) else 0

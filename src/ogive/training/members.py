@@ -1,7 +1,7 @@
-"""Treats several copies of a plugin as one model."""
+"""Treats several copies of a plugin as one model: their losses, their tensors and their weights."""
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -14,132 +14,149 @@ from ogive.system.torch_private import gradient_hooks, pytree, tensor_slots
 from ogive.training.batched import Batched
 
 Tensors = dict[str, Tensor]
-Lookup = tuple[str, Tensor, Tensor]
-_LARGE_TABLE = 10_000  # rows; beyond this, updating every row would cost more than the rest of a small step
 
 
 class Objective:
     """A member's training loss as a function of its tensors, so that one member's Python serves for all."""
 
     def __init__(self, member: Module) -> None:
-        self._member, names = member, {id(tensor): name for name, tensor in named_tensors(member).items()}
-        self._slots = [(place, key, names[id(place[key])]) for place, key in tensor_slots(member)]
+        self._member = member
+        names = {id(tensor): name for name, tensor in named_tensors(member).items()}
+        # A slot is a key in a layer's dict of parameters or buffers. A tied weight has several slots and one name.
+        self._slots = [(holder, key, names[id(holder[key])]) for holder, key in tensor_slots(member)]
 
     def using(self, tensors: Tensors, batch: Batch) -> tuple[Tensor, Tensors]:
-        """The loss with `tensors` in place of the parameters and buffers, and any of them that were bound anew."""
-        before = [place[key] for place, key, _ in self._slots]
+        """Return the loss with `tensors` in place of the parameters and buffers, and those that it assigned anew."""
+        originals = [holder[key] for holder, key, _ in self._slots]
         try:
-            for place, key, name in self._slots:
-                place[key] = tensors[name]
+            for holder, key, name in self._slots:
+                holder[key] = tensors[name]
             loss = weighted_losses(self._member, batch).mean()
-            return loss, {
-                name: place[key].detach() for place, key, name in self._slots if place[key] is not tensors[name]
+            reassigned = {
+                name: holder[key].detach() for holder, key, name in self._slots if holder[key] is not tensors[name]
             }
+            return loss, reassigned
         finally:
-            for (place, key, _), own in zip(self._slots, before, strict=True):
-                place[key] = own
+            for (holder, key, _), original in zip(self._slots, originals, strict=True):
+                holder[key] = original
 
 
 def losses_of(
-    members: Sequence[Module], batch: Batch, at: tuple[int, int], together: bool
+    members: Sequence[Module], batch: Batch, counts: tuple[int, int], together: bool
 ) -> tuple[Tensor, list[dict[str, Any]]]:
-    """[M] on a batch [M, B], and what was logged: by one pass of `vmap`, or else by each member itself."""
+    """Return the members' losses [M] on a batch [M, B], and what they logged.
 
-    def one(loss: Callable[[], Tensor]) -> tuple[Tensor, dict[str, Any]]:
-        with at_step(*at) as logged:
-            return loss(), logged
-
-    def mapped(tensors: Tensors, own: Batch) -> tuple[Tensor, Tensors]:
-        loss, logged = one(lambda: Objective(members[0]).using(tensors, own)[0])
-        return loss, {name: as_number(value, loss) for name, value in logged.items()}
-
+    `counts` are the step and the epoch that they see. With `together`, one pass of `vmap` serves them all.
+    """
     if together:
-        with Batched():
-            losses, logged = torch.vmap(mapped, randomness="different")(stacked(members), batch)
-        return losses, [{name: values.mean() for name, values in logged.items()}]
-    found = [one(lambda: weighted_losses(member, part(batch, place)).mean()) for place, member in enumerate(members)]  # noqa: B023
-    return torch.stack([loss for loss, _ in found]), [logged for _, logged in found]
+        return _losses_by_vmap(members, batch, counts)
+    losses, logs = [], []
+    for position, member in enumerate(members):
+        with at_step(*counts) as logged:
+            losses.append(weighted_losses(member, part(batch, position)).mean())
+        logs.append(logged)
+    return torch.stack(losses), logs
 
 
-def as_number(value: Any, like: Tensor) -> Tensor:
-    """A logged value as a scalar beside `like`."""
-    return value.detach().float().mean() if isinstance(value, Tensor) else torch.zeros_like(like) + value
+def _losses_by_vmap(
+    members: Sequence[Module], batch: Batch, counts: tuple[int, int]
+) -> tuple[Tensor, list[dict[str, Any]]]:
+    def loss_of_one(tensors: Tensors, member_batch: Batch) -> tuple[Tensor, Tensors]:
+        with at_step(*counts) as logged:
+            loss, _ = Objective(members[0]).using(tensors, member_batch)
+        return loss, as_scalars(logged, like=loss)
+
+    with Batched():
+        losses, logged = torch.vmap(loss_of_one, randomness="different")(_stacked(members), batch)
+    return losses, [{name: values.mean() for name, values in logged.items()}]
+
+
+def as_scalars(logged: dict[str, Any], like: Tensor) -> Tensors:
+    """Turn logged values into scalar tensors. A Python number goes to the device of `like`."""
+    return {
+        name: value.detach().float().mean() if isinstance(value, Tensor) else torch.zeros_like(like) + value
+        for name, value in logged.items()
+    }
 
 
 def twin_of(member: Module) -> Module:
-    """A copy with the parameters' hooks, which `deepcopy` drops."""
-    kept = [value for layer in member.modules() for value in vars(layer).values()]
-    memo: dict[int, Any] = {
-        id(x): x.detach().clone() for x in [*kept, *member.buffers()] if isinstance(x, Tensor) and x.grad_fn
-    }
-    twin = copy.deepcopy(member, memo)
-    for own, copied in zip(member.parameters(), twin.parameters(), strict=True):
-        for hooks, register in zip(
-            gradient_hooks(own), (copied.register_hook, copied.register_post_accumulate_grad_hook), strict=True
-        ):
-            for hook in hooks:
-                register(hook)
+    """Copy a member, with its parameters' hooks, which `deepcopy` drops."""
+    attributes = [value for layer in member.modules() for value in vars(layer).values()]
+    # `deepcopy` refuses a tensor that has a history, so it is handed copies without one.
+    with_history = [x for x in [*attributes, *member.buffers()] if isinstance(x, Tensor) and x.grad_fn]
+    twin = copy.deepcopy(member, {id(tensor): tensor.detach().clone() for tensor in with_history})
+    for original, copied in zip(member.parameters(), twin.parameters(), strict=True):
+        before_accumulation, after_accumulation = gradient_hooks(original)
+        for hook in before_accumulation:
+            copied.register_hook(hook)
+        for hook in after_accumulation:
+            copied.register_post_accumulate_grad_hook(hook)
     return twin
 
 
-def part(tree: Any, position: int) -> Any:
-    """One member's part of tensors whose first dimension is the members."""
+def part(tree: Any, position: int | slice) -> Any:
+    """Index the first dimension of every tensor in a batch or a dict."""
     return pytree.tree_map(lambda tensor: tensor[position], tree)
 
 
-def named_tensors(member: nn.Module) -> dict[str, Tensor]:
+def named_tensors(member: nn.Module) -> Tensors:
+    """Return a member's parameters and buffers."""
     return {**dict(member.named_parameters()), **dict(member.named_buffers())}
 
 
-def stacked(members: Sequence[nn.Module]) -> dict[str, Tensor]:
-    tensors = [named_tensors(member) for member in members]
-    return {name: torch.stack([own[name] for own in tensors]) for name in tensors[0]}
+def _stacked(members: Sequence[nn.Module]) -> Tensors:
+    by_member = [named_tensors(member) for member in members]
+    return {name: torch.stack([tensors[name] for tensors in by_member]) for name in by_member[0]}
+
+
+def weights_of(member: Module) -> Tensors:
+    """Return a copy of a member's weights."""
+    return {name: value.clone() for name, value in member.state_dict().items()}
+
+
+def load_weights(members: Sequence[Module], weights: Sequence[Tensors]) -> None:
+    for member, member_weights in zip(members, weights, strict=True):
+        member.load_state_dict(member_weights)
 
 
 @contextmanager
-def lookups(tables: dict[str, nn.Embedding], zeros: Sequence[Tensor] | None = None) -> Iterator[list[Lookup]]:
-    """Cut the gradient's path into these tables. Yields each lookup's table name, rows, and vectors as a leaf.
-
-    Under `vmap` nothing can become a leaf, so the gradient goes to `zeros` instead, one for each lookup.
-    """
-    found: list[Lookup] = []
-
-    def hook(name: str) -> Callable[..., Tensor]:
-        def cut(layer: nn.Module, arguments: tuple[Tensor, ...], vectors: Tensor) -> Tensor:
-            leaf = vectors.detach().requires_grad_() if zeros is None else zeros[len(found)]
-            found.append((name, arguments[0], leaf))
-            return leaf.clone() if zeros is None else vectors.detach() + leaf
-
-        return cut
-
-    handles = [table.register_forward_hook(hook(name)) for name, table in tables.items()]
+def using_weights(members: Sequence[Module], weights: Sequence[Tensors] | None) -> Iterator[None]:
+    """Give the members these weights inside the block, if any are given."""
+    if weights is None:
+        yield
+        return
+    originals = [weights_of(member) for member in members]
+    load_weights(members, weights)
     try:
-        yield found
+        yield
     finally:
-        for handle in handles:
-            handle.remove()
+        load_weights(members, originals)
 
 
-def large_tables(member: Module, batch: Batch) -> list[str]:
-    """The weights' names of the embeddings that are updated only in the rows that a batch looks up."""
-    names = [
-        f"{name}.weight"
-        for name, layer in member.named_modules()
-        if type(layer) is nn.Embedding
-        and layer.num_embeddings > _LARGE_TABLE
-        and layer.weight.requires_grad
-        and (layer.padding_idx, layer.max_norm, layer.scale_grad_by_freq) == (None, None, False)
-        and not any(gradient_hooks(layer.weight))
-    ]
-    if not names:
-        return []
-    tables = tables_of(twin := twin_of(member), names)
-    with torch.random.fork_rng(devices=[]), at_step(0, 0), lookups(tables) as found:
-        loss = weighted_losses(twin, batch).mean()
-        other_uses = torch.autograd.grad(loss, [table.weight for table in tables.values()], allow_unused=True)
-    used = {name for name, _, _ in found}
-    return [name for name, use in zip(tables, other_uses, strict=True) if use is None and name in used]
+@contextmanager
+def evaluating(members: Sequence[Module]) -> Iterator[None]:
+    """Put the members in evaluation mode inside the block. A layer that was in that mode already stays so."""
+    layers = [layer for member in members for layer in member.modules() if layer.training]
+    for layer in layers:
+        object.__setattr__(layer, "training", False)  # nn.Module's __setattr__ is slow enough to show in short runs
+    try:
+        yield
+    finally:
+        for layer in layers:
+            object.__setattr__(layer, "training", True)
 
 
-def tables_of(member: Module, names: Sequence[str]) -> dict[str, Any]:
-    return {name: member.get_submodule(name.removesuffix(".weight")) for name in names}
+def recurrent_layers(members: Sequence[Module]) -> list[nn.RNNBase]:
+    return [layer for member in members for layer in member.modules() if isinstance(layer, nn.RNNBase)]
+
+
+def pin_recurrent_weights(members: Sequence[Module], pinned: bool = True) -> None:
+    """Switch `flatten_parameters` off, or on again.
+
+    On CUDA it would move a layer's weights out of the engine's tensors, and they would stop learning.
+    """
+    for layer in recurrent_layers(members):
+        if pinned:
+            vars(layer)["flatten_parameters"] = tuple  # a callable that does nothing, and can be pickled
+        else:
+            vars(layer).pop("flatten_parameters", None)

@@ -21,28 +21,34 @@ Formula = Callable[[Any], Any]  # of a step's number, or an array of them
 
 @dataclass
 class Phase:
-    """What one pass of the loss, at the step `first`, did with the counts."""
+    """Records what one pass of the loss, at the step `first`, does with the counts."""
 
     first: int
     steps_per_epoch: int
-    given: Tensor | None = None  # this step's values of `numbers`
-    numbers: list[Formula] = field(default_factory=list)
-    conditions: list[tuple[Formula, Any]] = field(default_factory=list)
+    given: Tensor | None = None  # the values of `numbers` at the step being taken; without them, those at `first`
+    numbers: list[Formula] = field(default_factory=list)  # the formulas that met a tensor, in order
+    conditions: list[tuple[Formula, Any]] = field(default_factory=list)  # those that Python read, with their answers
 
-    def counts(self) -> tuple["Count", "Count"]:
-        return Count(self, lambda step: step), Count(self, lambda step: step // self.steps_per_epoch)
+    def counts(self) -> tuple["TracedCount", "TracedCount"]:
+        """Return stand-ins for `global_step` and `current_epoch`."""
+        return TracedCount(self, lambda step: step), TracedCount(self, lambda step: step // self.steps_per_epoch)
 
     def holds(self, steps: np.ndarray) -> np.ndarray:
+        """Tell for each step whether it is in this phase, that is, whether every condition has the same answer."""
+        holds = np.ones(len(steps), dtype=bool)
         with np.errstate(all="ignore"):
-            return np.all([steps >= 0, *(formula(steps * 1.0) == answer for formula, answer in self.conditions)], 0)
+            for formula, answer in self.conditions:
+                holds &= formula(steps.astype(float)) == answer
+        return holds
 
     def values(self, steps: np.ndarray) -> Tensor:
-        """[S, numbers]"""
-        return torch.from_numpy(np.stack([formula(steps * 1.0) for formula in self.numbers], 1).astype(np.float32))
+        """Return the values [S, numbers] of the formulas that met a tensor."""
+        columns = [formula(steps.astype(float)) for formula in self.numbers]
+        return torch.from_numpy(np.stack(columns, 1).astype(np.float32))
 
 
-class Count:
-    """A number that follows from the step's."""
+class TracedCount:
+    """Stands in for a number that follows from the step's number by a formula."""
 
     __array_ufunc__ = None  # so that NumPy's numbers leave the arithmetic to this class
 
@@ -50,29 +56,33 @@ class Count:
         self.phase, self.formula = phase, formula
 
     def tensor(self) -> Tensor:
+        """Return the value as a tensor, which becomes one of the step's inputs."""
         phase = self.phase
+        position = len(phase.numbers)
         phase.numbers.append(self.formula)
-        return (
-            torch.tensor(float(self.formula(phase.first)))
-            if phase.given is None
-            else phase.given[len(phase.numbers) - 1]
-        )
+        if phase.given is None:
+            return torch.tensor(float(self.formula(phase.first)))
+        return phase.given[position]
 
     def settled(self) -> Any:
-        """The value at the phase's first step, and so the phase ends where it changes."""
-        self.phase.conditions.append((self.formula, answer := self.formula(self.phase.first)))
+        """Return the value at the phase's first step as a Python number. The phase then ends where it changes."""
+        answer = self.formula(self.phase.first)
+        self.phase.conditions.append((self.formula, answer))
         return answer
 
     def combined(self, operation: Callable[..., Any], *operands: Any) -> Any:
+        """Apply an operation. The result is a tensor if an operand is one, and otherwise another stand-in."""
         if any(isinstance(operand, Tensor) for operand in operands):
             return self.__torch_function__(operation, (), operands)
-        return Count(
-            self.phase, lambda step: operation(*(x.formula(step) if isinstance(x, Count) else x for x in operands))
-        )
+
+        def formula(step: Any) -> Any:
+            return operation(*(x.formula(step) if isinstance(x, TracedCount) else x for x in operands))
+
+        return TracedCount(self.phase, formula)
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
-        args, kwargs = pytree.tree_map_only(Count, Count.tensor, (args, kwargs or {}))
+        args, kwargs = pytree.tree_map_only(TracedCount, TracedCount.tensor, (args, kwargs or {}))
         return func(*args, **kwargs)
 
     def __bool__(self) -> bool:
@@ -91,31 +101,18 @@ class Count:
         return format(self.settled(), form)
 
 
-def _forwards(operation: Callable[..., Any]) -> Callable[..., Any]:
+def _method(operation: Callable[..., Any]) -> Callable[..., Any]:
     return lambda self, *other: self.combined(operation, self, *other)
 
 
-def _backwards(operation: Callable[..., Any]) -> Callable[..., Any]:
+def _reflected_method(operation: Callable[..., Any]) -> Callable[..., Any]:
     return lambda self, other: self.combined(operation, other, self)
 
 
-for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow"):
-    setattr(Count, f"__r{_name}__", _backwards(getattr(operator, _name)))
-for _name in (
-    "add",
-    "sub",
-    "mul",
-    "truediv",
-    "floordiv",
-    "mod",
-    "pow",
-    "neg",
-    "abs",
-    "lt",
-    "le",
-    "gt",
-    "ge",
-    "eq",
-    "ne",
-):
-    setattr(Count, f"__{_name}__", _forwards(getattr(operator, _name)))
+_ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
+_COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
+
+for _name in (*_ARITHMETIC, *_COMPARISONS, "neg", "abs"):
+    setattr(TracedCount, f"__{_name}__", _method(getattr(operator, _name)))
+for _name in _ARITHMETIC:
+    setattr(TracedCount, f"__r{_name}__", _reflected_method(getattr(operator, _name)))

@@ -11,7 +11,7 @@ import traceback
 from collections.abc import Callable, Sequence
 from itertools import takewhile
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -36,7 +36,12 @@ _BY_FUNCTION = {
 }
 _MOVES = {"to", "type_as", "tensor", "as_tensor", "asarray", "new_tensor"}
 _WAITS_IN_BACKWARD = {"prod", "cumprod"}
-_Line = tuple[str, int]  # a file and a line's number
+_USES_ONLY_A_SHAPE = {"view_as", "reshape_as", "expand_as"}
+
+
+class _SourceLine(NamedTuple):
+    file: str
+    number: int
 
 
 def _tensors(tree: Any) -> list[Tensor]:
@@ -48,30 +53,37 @@ def _storage(tensor: Tensor) -> torch.UntypedStorage | None:
         return tensor.untyped_storage() if has_storage(tensor) else None
 
 
-def _culprit() -> _Line | None:
-    """The innermost line of the user's own, back to the guard; else of an installed package; else of Ogive."""
+def _culprit() -> _SourceLine | None:
+    """Find the line to blame: the innermost of the user's, or else of an installed package, or else of Ogive."""
     stack = traceback.walk_stack(inspect.currentframe())
-    callers = takewhile(lambda entry: entry[0].f_globals.get("__name__") != "ogive.training.guard", stack)
-    lines = [(frame.f_code.co_filename, number) for frame, number in callers]
-    lines = [line for line in lines if not line[0].startswith((__file__, *_TORCH_AND_NUMPY))]
-    return min(lines, key=lambda at: (Path(at[0]).is_relative_to(_OGIVE), at[0].startswith(_INSTALLED)), default=None)
+    inside_the_guard = takewhile(lambda entry: entry[0].f_globals.get("__name__") != "ogive.training.guard", stack)
+    lines = [_SourceLine(frame.f_code.co_filename, number) for frame, number in inside_the_guard]
+    suspects = [line for line in lines if not line.file.startswith((__file__, *_TORCH_AND_NUMPY))]
+    return min(suspects, key=_distance_from_user, default=None)
+
+
+def _distance_from_user(line: _SourceLine) -> tuple[bool, bool]:
+    return Path(line.file).is_relative_to(_OGIVE), line.file.startswith(_INSTALLED)
 
 
 class Placement(TorchFunctionMode):
-    """Records the faults of the calls in it and its `Operators`. Views share a place, so it goes by storage."""
+    """Records the faults of the torch calls made inside it, with the help of an `OperatorWatcher`.
+
+    A view lies where its base does, so places are kept by storage.
+    """
 
     def __init__(self) -> None:
         super().__init__()
         self._on_device: set[torch.UntypedStorage | None] = {None}
-        self._made_at: dict[torch.UntypedStorage | None, _Line | None] = {}
+        self._made_at: dict[torch.UntypedStorage | None, _SourceLine | None] = {}
         self._attributes: dict[torch.UntypedStorage | None, str] = {}
-        self._found: dict[_Line, str] = {}
-        self._call = ""
+        self._problems: dict[_SourceLine, str] = {}
+        self._call = ""  # the name of the torch function that is running
         self._call_is_on_host = False
 
     def begin(self, module: nn.Module) -> None:
         """Forget the faults so far, and learn the names of the module's plain tensor attributes."""
-        self._found.clear()
+        self._problems.clear()
         for path, layer in module.named_modules(prefix="self"):
             for name, value in vars(layer).items():
                 self._attributes |= {_storage(tensor): f"{path}.{name}" for tensor in _tensors(value)}
@@ -79,12 +91,12 @@ class Placement(TorchFunctionMode):
     def faults(self) -> list[str]:
         return [
             f"{file}:{number}: `{linecache.getline(file, number).strip()}` {problem}."
-            for (file, number), problem in self._found.items()
+            for (file, number), problem in self._problems.items()
         ]
 
-    def _report(self, problem: str, line: _Line | None = None) -> None:
+    def _report(self, problem: str, line: _SourceLine | None = None) -> None:
         if line := line or _culprit():  # torch's own backward has no line, and only repeats a fault of the forward
-            self._found.setdefault(line, problem)
+            self._problems.setdefault(line, problem)
 
     def _is_on_device(self, tensor: Tensor) -> bool:
         return _storage(tensor) in self._on_device
@@ -99,11 +111,10 @@ class Placement(TorchFunctionMode):
             return func(*args, **kwargs)
         tensors = _tensors((args, kwargs))
         from_device = any(map(self._is_on_device, tensors))
-        to_device = self._destination(name, args, kwargs, from_device)
+        to_device = self._ends_on_device(name, args, kwargs, from_device)
         uploads = False
         if name in _MOVES:
-            source = [*args, kwargs.get("data")][name == "new_tensor"]
-            was_on_device = isinstance(source, Tensor) and self._is_on_device(source)
+            was_on_device = self._moves_from_device(name, args, kwargs)
             uploads = to_device and not was_on_device
             if was_on_device != to_device:
                 self._report(_UPLOAD if uploads else _BY_FUNCTION["cpu"])
@@ -117,13 +128,23 @@ class Placement(TorchFunctionMode):
         finally:
             self._call, self._call_is_on_host = "", False
         if not to_device:
-            origin = self._made_at.get(_storage(tensors[0])) if tensors else _culprit()
-            for tensor in _tensors(result):
-                self._made_at.setdefault(_storage(tensor), origin)
+            self._note_origin(result, tensors)
         return result
 
-    def _destination(self, name: str, args: Sequence[Any], kwargs: dict[str, Any], from_device: bool) -> bool:
-        """Whether the call's result would be on the device."""
+    def _note_origin(self, result: Any, inputs: list[Tensor]) -> None:
+        """Remember the line that made a tensor on the host, or made what it was computed from."""
+        origin = self._made_at.get(_storage(inputs[0])) if inputs else _culprit()
+        for tensor in _tensors(result):
+            self._made_at.setdefault(_storage(tensor), origin)
+
+    def _moves_from_device(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+        """Tell whether the data that a call such as `to` or `torch.tensor` copies is on the device."""
+        positional = args[1:] if name == "new_tensor" else args  # its first argument only gives the type
+        data = positional[0] if positional else kwargs.get("data")
+        return isinstance(data, Tensor) and self._is_on_device(data)
+
+    def _ends_on_device(self, name: str, args: Sequence[Any], kwargs: dict[str, Any], from_device: bool) -> bool:
+        """Tell whether the call's result would be on the device."""
         named = [kwargs.get("device"), *(args[1:] if name in ("to", "type_as") else [])]
         for place in named:
             if isinstance(place, Tensor):
@@ -133,7 +154,7 @@ class Placement(TorchFunctionMode):
         return from_device
 
     def _inspect(self, name: str, args: Sequence[Any], tensors: list[Tensor]) -> None:
-        """Look at a call that involves the device."""
+        """Report the faults of a call that involves the device."""
         if name == "__bool__" and inspect.stack(0)[2].filename.endswith("distributions/distribution.py"):
             self._report("checks a distribution's values, which the host must wait for. Pass validate_args=False")
         if name in _BY_FUNCTION:
@@ -144,7 +165,7 @@ class Placement(TorchFunctionMode):
             indices = args[1] if isinstance(args[1], tuple) else [args[1]]
             if any(isinstance(index, list | range | np.ndarray) for index in indices):
                 self._report("copies its index from the host at every step. Use a slice, or a buffer of indices")
-        if name in ("view_as", "reshape_as", "expand_as"):
+        if name in _USES_ONLY_A_SHAPE:
             return
         for tensor in tensors:  # torch takes a lone number from the host for free
             if tensor.dim() and not self._is_on_device(tensor):
@@ -159,6 +180,7 @@ class Placement(TorchFunctionMode):
             self._report("uses a tensor that stays on the CPU. Keep it with self.register_buffer")
 
     def see_operator(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> None:
+        """Put an operator's results on the device, and report it if the host would have to wait for it."""
         if self._call_is_on_host or op is torch.ops.aten.lift_fresh.default:
             return
         inputs = {_storage(tensor) for tensor in _tensors((args, kwargs))}
@@ -174,12 +196,15 @@ class Placement(TorchFunctionMode):
 def _is_sized_by_values(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
     name = op.overloadpacket.__name__
     if name in ("index", "index_put", "index_put_"):
-        masked = any(index is not None and index.dtype == torch.bool for index in args[1])
-        return masked and (name == "index" or args[2].numel() > 1)  # filling with one number needs no count
+        indices = args[1]
+        if not any(index is not None and index.dtype == torch.bool for index in indices):
+            return False
+        fills_with_one_number = name != "index" and args[2].numel() <= 1  # which needs no count of the mask
+        return not fills_with_one_number
     return torch.Tag.dynamic_output_shape in op.tags and kwargs.get("output_size") is None
 
 
-class Operators(DispatchMode):
+class OperatorWatcher(DispatchMode):
     """Sees what a torch function does inside, such as reading a tensor that was given as a size."""
 
     def __init__(self, placement: Placement) -> None:

@@ -12,7 +12,8 @@ from torch import Tensor
 from ogive.core import OgiveError, suggestion
 from ogive.core.arguments import NonNegative, Positive, Share, Whole
 
-_OURS = ("adamw", "adam", "sgd")
+CLIP_EPSILON = 1e-6  # what `torch.nn.utils.clip_grad_norm_` adds to a norm
+_OURS = ("adamw", "adam", "sgd")  # the optimisers that `Recipe.update` implements
 _TORCH_OPTIMIZERS = {
     name.lower(): value
     for name, value in vars(torch.optim).items()
@@ -24,11 +25,11 @@ class Coefficients(NamedTuple):
     """The numbers of one step's update. As data, they never cause a recompile."""
 
     clip: Any  # the largest norm of a gradient
-    decay: Any
+    decay: Any  # the weight decay that is added to the gradient
     shrink: Any  # what decoupled weight decay leaves of a weight
-    rate: Any  # with the first moment's bias correction
+    rate: Any  # the learning rate, with the first moment's bias correction
     first_rate: Any  # how far the first moment moves; for SGD, the momentum
-    second_rate: Any
+    second_rate: Any  # how far the second moment moves
     correction: Any  # of the second moment's bias
     eps: Any
     averaging: Any  # how far the averaged weights move
@@ -36,7 +37,7 @@ class Coefficients(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """See docs/config.md."""
+    """How the weights are updated. The fields are the `optim.` keys of docs/config.md."""
 
     name: str = "adamw"
     lr: Positive = 3e-3
@@ -63,63 +64,67 @@ class Recipe:
 
     @property
     def is_ours(self) -> bool:
-        """Whether `update` implements it. The plain engine also takes the rest of torch.optim."""
+        """Whether `update` implements this optimiser. The plain engine also takes the rest of torch.optim."""
         return self.name in _OURS and not (self.build or self.scheduler)
 
     def optimizer(self, parameters: Iterable[Tensor], fused: bool) -> torch.optim.Optimizer:
+        """Build the torch optimiser. With `fused`, ask for torch's fused kernel where the optimiser has one."""
         if self.build:
             return self.build(parameters)
-        build: Any = _TORCH_OPTIMIZERS[self.name]
-        offered = vars(self) | {"betas": tuple(self.betas)}
-        names = ("lr", "weight_decay", "betas", "eps", "momentum") if self.name in _OURS else ("lr", "weight_decay")
-        settings = {name: offered[name] for name in names if name in inspect.signature(build).parameters}
-        if self.name in _OURS and fused:
-            settings["fused"] = True
-        return build(parameters, **settings)
+        optimizer_class: Any = _TORCH_OPTIMIZERS[self.name]
+        offered: dict[str, Any] = {"lr": self.lr, "weight_decay": self.weight_decay}
+        if self.name in _OURS:  # the others keep their own defaults for these
+            offered |= {"betas": tuple(self.betas), "eps": self.eps, "momentum": self.momentum}
+            if fused:
+                offered["fused"] = True
+        accepted = inspect.signature(optimizer_class).parameters
+        return optimizer_class(parameters, **{name: value for name, value in offered.items() if name in accepted})
 
     def coefficients(self, start: int, rates: np.ndarray) -> Tensor:
-        """[S, 9] the `Coefficients` of each step from `start`."""
-        count, (first, second), is_sgd = np.arange(start + 1, start + 1 + len(rates)), self.betas, self.name == "sgd"
+        """Return the `Coefficients` [S, 9] of the steps from `start` on, given their learning rates."""
+        count = np.arange(start + 1, start + 1 + len(rates))
+        beta1, beta2 = self.betas
+        is_sgd = self.name == "sgd"
         columns = Coefficients(
             clip=self.clip or 0,
             decay=self.weight_decay,
             shrink=1 - rates * self.weight_decay,
-            rate=rates if is_sgd else rates / (1 - first**count),
-            first_rate=self.momentum if is_sgd else 1 - first,
-            second_rate=1 - second,
-            correction=(1 - second**count) ** -0.5,
+            rate=rates if is_sgd else rates / (1 - beta1**count),
+            first_rate=self.momentum if is_sgd else 1 - beta1,
+            second_rate=1 - beta2,
+            correction=(1 - beta2**count) ** -0.5,
             eps=self.eps,
             averaging=self.averaging_rate(count),
         )
         return torch.from_numpy(np.stack(np.broadcast_arrays(*columns), 1, dtype=np.float32))
 
     def averaging_rate(self, count: Any) -> Any:
-        """How far the averaged weights move after `count` steps. Their memory is `average` of the steps so far."""
+        """Return how far the averaged weights move after `count` steps. They remember `average` of those steps."""
         return 1 / (1 + self.average * (count - 1))
 
     @staticmethod
     def clipping(squared_norm: Tensor, coefficients: Coefficients) -> Tensor:
-        """The factor on a gradient, as in `torch.nn.utils.clip_grad_norm_`."""
-        return (coefficients.clip / (squared_norm.sqrt() + 1e-6)).clamp(max=1.0)
+        """Return the factor on a gradient, as in `torch.nn.utils.clip_grad_norm_`."""
+        return (coefficients.clip / (squared_norm.sqrt() + CLIP_EPSILON)).clamp(max=1.0)
 
     def update(
         self, weights: Tensor, first: Tensor, second: Tensor, gradient: Tensor, coefficients: Coefficients
     ) -> None:
-        """One step in place, with the arithmetic of torch.optim."""
-        _, decay, shrink, rate, first_rate, second_rate, correction, eps, _ = coefficients
+        """Update the weights and their `first` and `second` moments in place, with the arithmetic of torch.optim."""
         if self.name != "adamw":
-            gradient = gradient + decay * weights
+            gradient = gradient + coefficients.decay * weights
         if self.name == "sgd":
-            first.copy_(first * first_rate + gradient)
-            weights.sub_(rate * first)
+            first.copy_(first * coefficients.first_rate + gradient)
+            weights.sub_(coefficients.rate * first)
             return
-        first.add_((gradient - first) * first_rate)
-        second.add_((gradient * gradient - second) * second_rate)
-        change = rate * first / (second.sqrt() * correction + eps)
-        weights.copy_((weights * shrink if self.name == "adamw" else weights) - change)
+        first.add_((gradient - first) * coefficients.first_rate)
+        second.add_((gradient * gradient - second) * coefficients.second_rate)
+        change = coefficients.rate * first / (second.sqrt() * coefficients.correction + coefficients.eps)
+        decayed = weights * coefficients.shrink if self.name == "adamw" else weights
+        weights.copy_(decayed - change)
 
     def update_rows(self, state: Sequence[Tensor], rows: Tensor, gradient: Tensor, coefficients: Coefficients) -> None:
-        """`update` for some rows of `state` (weights and both moments). A repeated row must repeat its gradient."""
+        """Update some rows of `state`, a table and its two moments. A repeated row must repeat its gradient."""
         weights, first, second = (table.index_select(0, rows) for table in state)
         self.update(weights, first, second, gradient, coefficients)
         for table, part in zip(state, (weights, first, second), strict=True):

@@ -37,10 +37,10 @@ class Settings:
     limit_train_batches: Count | float | None = None
     check_val_every_n_epoch: Count | None = None
     accumulate_grad_batches: Count = 1
-    fallback: bool = True
-    shared: bool = False  # `strategy=members`
+    fallback: bool = True  # whether the CPU may replace a missing GPU
+    shared: bool = False  # whether ranks share the members, as with `strategy=members`
     variants: int = 1  # that the members take in turn
-    device_bytes: float | None = None
+    device_bytes: float | None = None  # that the data may take on the device
     checkpoint: Path | None = None  # read if it exists, and written
     fingerprint: str = ""  # of the data. It is kept in checkpoints, so that a run never resumes on other data
     score: Any = None  # gives val/crps of the members as they are, for callbacks to watch
@@ -48,12 +48,13 @@ class Settings:
 
 
 def gpus() -> list[str]:
-    """The kinds of GPU that this machine has."""
-    return ["cuda"] * torch.cuda.is_available() + ["mps"] * torch.backends.mps.is_available()
+    """Return the kinds of GPU that this machine has."""
+    is_available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
+    return [kind for kind in is_available if is_available[kind]]
 
 
 def resolve_accelerator(wanted: Any, fallback: bool = True) -> Any:
-    """The accelerator that will really be used."""
+    """Return the accelerator that will really be used. With `fallback`, the CPU replaces a missing GPU."""
     present = gpus()
     if wanted == "auto" and present == ["mps"] and _has_compiler():  # compiled steps should beat uncompiled ones there
         return "cpu"
@@ -75,6 +76,7 @@ def _has_compiler() -> bool:
 
 
 def build_trainer(settings: Settings) -> lightning.Trainer:
+    """Build the trainer from quiet defaults, the user's keys, and what Ogive must decide itself."""
     given = dict(settings.trainer)
     given["accelerator"] = resolve_accelerator(given.get("accelerator", "auto"), settings.fallback)
     if str(given.get("precision", 32)) not in _PRECISIONS:
@@ -91,9 +93,11 @@ def build_trainer(settings: Settings) -> lightning.Trainer:
         "inference_mode": False,
         "use_distributed_sampler": False,
     }
-    # The plan ends the run, so Lightning gets no limit of its own.
-    fixed: dict[str, Any] = {"max_epochs": -1, "plugins": [AtomicIO(), *given.get("plugins", [])]}
-    fixed["accumulate_grad_batches"] = settings.accumulate_grad_batches
+    fixed: dict[str, Any] = {
+        "max_epochs": -1,  # the plan ends the run
+        "plugins": [AtomicIO(), *given.get("plugins", [])],
+        "accumulate_grad_batches": settings.accumulate_grad_batches,
+    }
     try:
         return lightning.Trainer(**quiet | given | fixed)
     except (MisconfigurationException, ValueError, TypeError) as error:
@@ -102,7 +106,7 @@ def build_trainer(settings: Settings) -> lightning.Trainer:
 
 @contextmanager
 def refusals_explained() -> Iterator[None]:
-    """What Lightning refuses during a fit, such as a callback that watches an unknown metric, is the config's fault."""
+    """Report what Lightning refuses during a fit, such as a watch on an unknown metric, as the config's fault."""
     try:
         yield
     except (MisconfigurationException, RuntimeError) as error:

@@ -2,9 +2,10 @@
 
 import copy
 from collections.abc import Sequence
-from contextlib import nullcontext
-from typing import Any
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,199 +15,196 @@ from ogive.nn.recurrent import OwnKernel
 from ogive.plugin import Module, at_step, weighted_losses
 from ogive.system.torch_private import pytree
 from ogive.training.batched import Batched
-from ogive.training.members import (
-    Objective,
-    Tensors,
-    as_number,
-    large_tables,
-    lookups,
-    named_tensors,
-    part,
-    tables_of,
-    twin_of,
-)
+from ogive.training.errors import Differs
+from ogive.training.large_tables import TableGradient, large_table_names, recording_lookups, summed_by_row, tables_of
+from ogive.training.members import Objective, Tensors, as_scalars, pin_recurrent_weights, recurrent_layers, twin_of
 from ogive.training.phases import Phase
+from ogive.training.plan import Plan
 from ogive.training.recipe import Coefficients, Recipe
+from ogive.training.state_layout import StateLayout
+
+_MOST_PHASES = 6  # each is compiled or captured on its own
+_MOST_STEPS_IN_PHASES = 10_000_000  # sorting steps into phases takes an array of them all
+_TOO_MANY_PHASES = "it needs global_step or current_epoch as a Python number, as math.exp does. torch.exp does not"
+
+
+class _ForwardPass(NamedTuple):
+    loss: Tensor
+    reassigned: Tensors  # the parameters and buffers that the plugin replaced by new tensors
+    logged: Tensors
+    rows: list[Tensor]  # of each lookup in a large table
+    vectors: list[Tensor]  # the leaves that get those lookups' gradients
 
 
 class Step:
-    """Takes `own` (a member's state), `shared` (the data) and `each` (this step's index, salt, coefficients, numbers).
+    """The step that the fused engine compiles, captures or calls. It runs the Python of a copy of the first member.
 
-    `state` is every member's `own`, stacked. The Python that runs is that of a copy of the first member.
+    Only the steps that `in_phases` returns can be called. They take three dicts of tensors: the `state` that
+    `state_layout.py` describes, the data that is `shared` by all steps, and `each` step's inputs from `StepInputs`.
     """
 
     phase: Phase
-    lookups: list[tuple[str, torch.Size]]  # in large tables: each one's name, and the shape of its vectors
-    logged: list[str]  # the names that this phase logs
+    logged_names: list[str]  # what the plugin logs in this phase
+    _lookup_shapes: list[tuple[str, torch.Size]]  # for each lookup in this phase, its table and its vectors' shape
 
     def __init__(
-        self, members: Sequence[Module], recipe: Recipe, source: Source, probe: Batch, half: bool = False
+        self, members: Sequence[Module], recipe: Recipe, source: Source, probe: Batch, bfloat16: bool = False
     ) -> None:
-        self.member, self._recipe, self._source, self._half, self._probe = (
-            twin_of(members[0]),
-            recipe,
-            source,
-            half,
-            probe,
-        )
-        self._objective, self._tables = Objective(self.member), tables_of(self.member, large_tables(members[0], probe))
-        self._kernel: Any = OwnKernel if recurrent_layers([self.member]) else nullcontext
+        self.member = twin_of(members[0])
+        self._recipe, self._source, self._probe, self._bfloat16 = recipe, source, probe, bfloat16
+        self._objective = Objective(self.member)
+        self._tables = tables_of(self.member, large_table_names(members[0], probe))
+        self._recurrent_kernel: Any = OwnKernel if recurrent_layers([self.member]) else nullcontext
         pin_recurrent_weights([self.member])
-        tensors = [named_tensors(member) for member in members]
-        self._shapes = {
-            name: value.shape for name, value in tensors[0].items() if value.requires_grad and name not in self._tables
-        }
-        self._others = [name for name in tensors[0] if name not in self._shapes]
+        self.layout = StateLayout(members[0], list(self._tables))
+        self.state = self.layout.initial_state(members)
 
-        weights = torch.stack([torch.cat([own[name].detach().flatten() for name in self._shapes]) for own in tensors])
-        self.state = {"weights": weights, "loss": weights.new_zeros(len(members))}
-        self.state |= {"first": torch.zeros_like(weights), "second": torch.zeros_like(weights)}
-        self.state |= {f"held/{name}": torch.stack([own[name].detach() for own in tensors]) for name in self._others}
-        for name in self._tables:
-            for role in ("first", "second", "sums"):
-                self.state[f"{role}/{name}"] = torch.zeros_like(self.state[f"held/{name}"])
-
-    def from_step(self, first: int, steps_per_epoch: int) -> "Step":
-        """For the phase that begins there, which one pass finds out. It shares `state`."""
-        step, member = copy.copy(self), twin_of(self.member)
-        step.phase = Phase(first, steps_per_epoch)
-        with (
-            torch.enable_grad(),
-            torch.random.fork_rng(devices=[]),
-            lookups(tables_of(member, list(self._tables))) as found,
-        ):
-            with at_step(*step.phase.counts()) as logged:
-                loss = weighted_losses(member, self._probe).mean()
-            self.state |= {
-                f"logged/{name}": as_number(value, loss).new_zeros(len(self.state["loss"]))
-                for name, value in logged.items()
-            }
-        step.logged, step.lookups = list(logged), [(name, vectors.shape) for name, _, vectors in found]
+    def with_state(self, state: Tensors) -> "Step":
+        """Return the same step with other tensors as its state."""
+        step = copy.copy(self)
+        step.state = state
         return step
 
-    def adopt(self, members: Sequence[Module]) -> None:
-        """Make their parameters and buffers views of `state`, so that validation and checkpoints need no copy."""
-        for position, member in enumerate(members):
-            own = named_tensors(member)
-            for name, view in self.named(part(self.state, position)).items():
-                own[name].data = view
+    def in_phases(self, plan: Plan) -> list["Step"]:
+        """Return one step for each phase of the run; see `phases.py`. They all share this one's state."""
+        steps = [self._starting_at(0, plan.steps_per_epoch)]
+        if not steps[0].phase.conditions:
+            return steps
+        if plan.end > _MOST_STEPS_IN_PHASES:
+            raise Differs(_TOO_MANY_PHASES)
+        uncovered = np.arange(plan.end)
+        while True:
+            uncovered = uncovered[~steps[-1].phase.holds(uncovered)]
+            if not len(uncovered):
+                return steps
+            if len(steps) == _MOST_PHASES:
+                raise Differs(_TOO_MANY_PHASES)
+            steps.append(self._starting_at(int(uncovered[0]), plan.steps_per_epoch))
 
-    @property
-    def moments(self) -> Tensors:
-        """The part of `state` that the members do not hold."""
-        return {name: value for name, value in self.state.items() if name.startswith(("first", "second", "average"))}
+    def _starting_at(self, first: int, steps_per_epoch: int) -> "Step":
+        """Run the loss once at that step, to learn its phase, what it logs and what it looks up."""
+        step, twin = copy.copy(self), twin_of(self.member)
+        step.phase = Phase(first, steps_per_epoch)
+        tables = tables_of(twin, list(self._tables))
+        with torch.enable_grad(), torch.random.fork_rng(devices=[]), recording_lookups(tables) as lookups:
+            with at_step(*step.phase.counts()) as logged:
+                loss = weighted_losses(twin, self._probe).mean()
+            for name, value in as_scalars(logged, like=loss).items():
+                self.state[f"logged/{name}"] = value.new_zeros(len(self.state["loss"]))
+        step.logged_names = list(logged)
+        step._lookup_shapes = [(lookup.table, lookup.vectors.shape) for lookup in lookups]  # noqa: SLF001
+        return step
 
-    def named(self, own: Tensors) -> Tensors:
-        flat = own["weights"]
-        pieces = flat.split([shape.numel() for shape in self._shapes.values()], -1)
-        named = {
-            name: piece.view((*flat.shape[:-1], *shape))
-            for (name, shape), piece in zip(self._shapes.items(), pieces, strict=True)
-        }
-        return named | {name: own[f"held/{name}"] for name in self._others}
-
-    def __call__(self, own: Tensors, shared: Tensors, each: Tensors) -> None:
+    def __call__(self, state: Tensors, shared: Tensors, each: Tensors) -> None:
         """Step one member; or, given a leading dimension of members, all of them by `vmap`."""
-        index, coefficients = each["index"], Coefficients(*each["coefficients"].unbind())
-        named, members = self.named(own), index.shape[:-1]
-        leaves = {name: named[name].detach().requires_grad_() for name in self._shapes}
+        index = each["index"]
+        members_shape = index.shape[:-1]  # empty for one member
+        coefficients = Coefficients(*each["coefficients"].unbind())
+        tensors = self.layout.named_views(state)
+        leaves = {name: tensors[name].detach().requires_grad_() for name in self.layout.joined_shapes}
         batch = self._source.holding(shared).gather(index.flatten(), each["salt"])
-        vectors: list[Tensor] = []
 
-        def forward(tensors: Tensors, batch: Batch, zeros: list[Tensor] | None = None) -> Any:
-            phase = Phase(self.phase.first, self.phase.steps_per_epoch, each.get("numbers"))
-            with lookups(self._tables, zeros) as found, at_step(*phase.counts()) as logged:
-                loss, rebound = self._objective.using(tensors, batch)
-            vectors.extend([leaf for _, _, leaf in found] if zeros is None else [])
-            return (
-                loss,
-                rebound,
-                {name: as_number(x, loss) for name, x in logged.items()},
-                [rows for _, rows, _ in found],
-            )
-
-        half = torch.autocast(index.device.type, torch.bfloat16, cache_enabled=False) if self._half else nullcontext()
         with torch.enable_grad():
-            with half, Batched() if members else self._kernel():
-                if members:
-                    vectors += [
-                        own["weights"].new_zeros(*members, *shape).requires_grad_() for _, shape in self.lookups
-                    ]
-                    batch = pytree.tree_map(lambda tensor: tensor.unflatten(0, index.shape), batch)
-                run = torch.vmap(forward, randomness="different") if members else forward
-                loss, rebound, logged, rows = run(named | leaves, batch, *[vectors] * len(members))
-            gradients = torch.autograd.grad(loss.sum(), [*leaves.values(), *vectors], allow_unused=True)
+            with self._autocast(index.device):
+                if members_shape:
+                    forward = self._forward_together(tensors | leaves, batch, each, like=state["weights"])
+                else:
+                    with self._recurrent_kernel():
+                        forward = self._forward(tensors | leaves, batch, each.get("numbers"))
+            gradients = torch.autograd.grad(forward.loss.sum(), [*leaves.values(), *forward.vectors], allow_unused=True)
+        weight_gradients, vector_gradients = gradients[: len(leaves)], gradients[len(leaves) :]
 
         with torch.no_grad():
-            own["loss"].add_(loss)
-            for name, value in logged.items():
-                own[f"logged/{name}"].add_(value)
-            # As in torch, a weight that the loss does not reach is not even decayed.
-            rebound |= {name: named[name] for name, g in zip(leaves, gradients, strict=False) if g is None}
-            rebound = {name: value.clone() for name, value in rebound.items() if value.numel()}
-            filled = [
-                torch.zeros_like(x) if g is None else g
-                for x, g in zip([*leaves.values(), *vectors], gradients, strict=True)
-            ]
-            dense = torch.cat([g.reshape(*members, -1) for g in filled[: len(leaves)] if g.numel()], -1)
-            by_table: dict[str, list[tuple[Tensor, Tensor]]] = {}
-            for (name, shape), at, gradient in zip(self.lookups, rows, filled[len(leaves) :], strict=True):
-                by_table.setdefault(name, []).append(
-                    (at.reshape(*members, -1), gradient.reshape(*members, -1, shape[-1]))
-                )
-            sparse = {name: _summed(own[f"sums/{name}"], pairs) for name, pairs in by_table.items()}
-            self._update(own, dense, sparse, coefficients)
-            for name, value in rebound.items():
-                named[name].copy_(value)
+            state["loss"].add_(forward.loss)
+            for name, value in forward.logged.items():
+                state[f"logged/{name}"].add_(value)
 
-    @torch.no_grad()
-    def judge(self, own: Tensors, shared: Tensors, each: Tensors) -> None:
-        """No step: add one batch's mean weighted loss and mean weight to `own["loss"]`. `counts` masks its padding."""
-        batch = self._source.holding(shared).gather(each["index"])
-        weight = batch.weight * each["counts"].view(-1, *[1] * (batch.weight.dim() - 1))
-        with self._kernel():
-            loss = self._objective.using(self.named(own), batch._replace(weight=weight))[0]
-        own["loss"].add_(torch.stack([loss, weight.mean()]))
+            # As in torch, a weight that the loss does not reach is not even decayed, so it is put back afterwards.
+            unreached = {name: tensors[name] for name, g in zip(leaves, weight_gradients, strict=True) if g is None}
+            overwrites = {name: x.clone() for name, x in (forward.reassigned | unreached).items() if x.numel()}
+
+            pieces = _zeros_for_none(weight_gradients, list(leaves.values()))
+            gradient = torch.cat([piece.reshape(*members_shape, -1) for piece in pieces if piece.numel()], -1)
+            by_lookup = _zeros_for_none(vector_gradients, forward.vectors)
+            table_gradients = self._table_gradients(state, forward.rows, by_lookup, members_shape)
+            self._update(state, gradient, table_gradients, coefficients)
+            for name, value in overwrites.items():
+                tensors[name].copy_(value)
+
+    def _autocast(self, device: torch.device) -> AbstractContextManager[Any]:
+        return torch.autocast(device.type, torch.bfloat16, cache_enabled=False) if self._bfloat16 else nullcontext()
+
+    def _forward(
+        self, tensors: Tensors, batch: Batch, numbers: Tensor | None, zeros: list[Tensor] | None = None
+    ) -> _ForwardPass:
+        """Run one member's loss. `numbers` are this step's values of what it computes from the counts."""
+        phase = Phase(self.phase.first, self.phase.steps_per_epoch, numbers)
+        with recording_lookups(self._tables, zeros) as lookups, at_step(*phase.counts()) as logged:
+            loss, reassigned = self._objective.using(tensors, batch)
+        rows = [lookup.rows for lookup in lookups]
+        vectors = [lookup.vectors for lookup in lookups] if zeros is None else []
+        return _ForwardPass(loss, reassigned, as_scalars(logged, like=loss), rows, vectors)
+
+    def _forward_together(self, tensors: Tensors, flat_batch: Batch, each: Tensors, like: Tensor) -> _ForwardPass:
+        """Run all the members' losses in one pass of `vmap`."""
+        members, size = each["index"].shape
+
+        def forward(member_tensors: Tensors, member_batch: Batch, member_zeros: list[Tensor]) -> _ForwardPass:
+            return self._forward(member_tensors, member_batch, each.get("numbers"), member_zeros)
+
+        with Batched():
+            zeros = [like.new_zeros(members, *shape).requires_grad_() for _, shape in self._lookup_shapes]
+            batch = pytree.tree_map(lambda tensor: tensor.unflatten(0, (members, size)), flat_batch)
+            return torch.vmap(forward, randomness="different")(tensors, batch, zeros)._replace(vectors=zeros)
+
+    def _table_gradients(
+        self, state: Tensors, rows: list[Tensor], gradients: list[Tensor], members_shape: torch.Size
+    ) -> dict[str, TableGradient]:
+        """Join the rows and the gradients of all lookups into one gradient for each large table."""
+        rows_of: dict[str, list[Tensor]] = {}
+        gradients_of: dict[str, list[Tensor]] = {}
+        for (table, shape), looked_up, gradient in zip(self._lookup_shapes, rows, gradients, strict=True):
+            width = shape[-1]
+            rows_of.setdefault(table, []).append(looked_up.reshape(*members_shape, -1))
+            gradients_of.setdefault(table, []).append(gradient.reshape(*members_shape, -1, width))
+        return {
+            name: summed_by_row(state[f"sums/{name}"], torch.cat(rows_of[name], -1), torch.cat(gradients_of[name], -2))
+            for name in rows_of
+        }
 
     def _update(
-        self, own: Tensors, dense: Tensor, sparse: dict[str, tuple[Tensor, Tensor, Tensor]], coefficients: Coefficients
+        self, state: Tensors, gradient: Tensor, table_gradients: dict[str, TableGradient], coefficients: Coefficients
     ) -> None:
-        factor: Tensor | float = 1.0
+        """Clip each member's gradient, and move the weights, their average and the large tables."""
+        clipping: Tensor | float = 1.0
         if self._recipe.clip:
-            squares = sum((square for _, _, square in sparse.values()), (dense * dense).sum(-1, keepdim=True))
-            factor = self._recipe.clipping(squares, coefficients)
-            dense = dense * factor
-        self._recipe.update(own["weights"], own["first"], own["second"], dense, coefficients)
-        if "average" in own:
-            own["average"].add_((own["weights"] - own["average"]) * coefficients.averaging)
-        for name, (rows, gradient, _) in sparse.items():
-            state = [own[f"{role}/{name}"].flatten(0, -2) for role in ("held", "first", "second")]
-            scaled = gradient * (factor.unsqueeze(-1) if isinstance(factor, Tensor) else factor)
-            self._recipe.update_rows(state, rows, scaled.flatten(0, -2), coefficients)
+            squared_norm = (gradient * gradient).sum(-1, keepdim=True)
+            for table in table_gradients.values():
+                squared_norm = squared_norm + table.squared_norm
+            clipping = self._recipe.clipping(squared_norm, coefficients)
+            gradient = gradient * clipping
+        self._recipe.update(state["weights"], state["first"], state["second"], gradient, coefficients)
+        if "average" in state:
+            state["average"].add_((state["weights"] - state["average"]) * coefficients.averaging)
+        for name, table in table_gradients.items():
+            table_and_moments = [state[f"{role}/{name}"].flatten(0, -2) for role in ("held", "first", "second")]
+            clipped = table.values * (clipping.unsqueeze(-1) if isinstance(clipping, Tensor) else clipping)
+            self._recipe.update_rows(table_and_moments, table.rows, clipped.flatten(0, -2), coefficients)
+
+    @torch.no_grad()
+    def validate(self, state: Tensors, shared: Tensors, each: Tensors) -> None:
+        """Add one batch's mean weighted loss and mean weight to `state["loss"]`, and take no step.
+
+        `each["counts"]` is 1 for an example and 0 for the padding of a short batch.
+        """
+        batch = self._source.holding(shared).gather(each["index"])
+        trailing_ones = [1] * (batch.weight.dim() - 1)
+        weight = batch.weight * each["counts"].view(-1, *trailing_ones)
+        with self._recurrent_kernel():
+            loss, _ = self._objective.using(self.layout.named_views(state), batch._replace(weight=weight))
+        state["loss"].add_(torch.stack([loss, weight.mean()]))
 
 
-def recurrent_layers(members: Sequence[Module]) -> list[torch.nn.RNNBase]:
-    return [layer for member in members for layer in member.modules() if isinstance(layer, torch.nn.RNNBase)]
-
-
-def pin_recurrent_weights(members: Sequence[Module], pinned: bool = True) -> None:
-    """On CUDA, `flatten_parameters` would move a layer's weights out of `state`, where they would stop learning."""
-    for layer in recurrent_layers(members):
-        vars(layer).pop("flatten_parameters", None)
-        vars(layer).update({"flatten_parameters": tuple} if pinned else {})  # which does nothing, and can be pickled
-
-
-def _summed(scratch: Tensor, pairs: list[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor, Tensor]:
-    """The rows looked up, each with the sum of its gradients, and the squared norm of the table's gradient.
-
-    `scratch` is a table of zeros, and is left so. This takes the place of `unique`, whose shape varies.
-    """
-    rows, gradients = torch.cat([at for at, _ in pairs], -1), torch.cat([gradient for _, gradient in pairs], -2)
-    if rows.dim() == 2:  # the members' tables, end to end
-        rows = rows + scratch.shape[1] * torch.arange(len(rows), device=rows.device).unsqueeze(1)
-    rows, scratch = rows.flatten(), scratch.flatten(0, -2)
-    scratch.index_add_(0, rows, gradients.flatten(0, -2))
-    sums = scratch.index_select(0, rows)
-    scratch.index_put_((rows,), torch.zeros_like(sums))
-    sums = sums.view_as(gradients)
-    return rows, sums, (gradients * sums).flatten(-2).sum(-1, keepdim=True)
+def _zeros_for_none(gradients: Sequence[Tensor | None], leaves: Sequence[Tensor]) -> list[Tensor]:
+    pairs = zip(gradients, leaves, strict=True)
+    return [torch.zeros_like(leaf) if gradient is None else gradient for gradient, leaf in pairs]

@@ -1,10 +1,9 @@
-"""Watches a run on either engine: validation, each member's best weights, early stopping, divergence, logging."""
+"""Watches a run on either engine: validation, each member's best weights, early stopping, divergence and logging."""
 
 import math
 import statistics
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -15,243 +14,279 @@ from torch import Tensor
 from ogive.core import OgiveError
 from ogive.plugin import Module, at_step, weighted_losses
 from ogive.training.engine import Engine
+from ogive.training.errors import Diverged
 from ogive.training.feed import Feed
-from ogive.training.members import Tensors
+from ogive.training.members import Tensors, evaluating, load_weights, weights_of
 from ogive.training.race import Race
-from ogive.training.validation import evaluating, held_out_losses
+from ogive.training.validation import held_out_losses
 
-_NEVER = 2**62
-_BLOWN_UP = 1e3  # times the first batch's typical loss at the start
-_LOOK_EVERY = 1024  # steps between looks at the running loss inside a long epoch
-
-
-class Diverged(OgiveError):
-    """The weights are beyond use."""
+_NEVER = 2**62  # epochs between validations
+_BLOW_UP_FACTOR = 1e3  # times the first batch's typical loss at the start; no run that is learning goes so high
+_STEPS_BETWEEN_LOOKS = 1024  # at the running loss inside a long epoch; each look waits for the device
+_HIGHEST_ADVISED_RATE = 0.01  # after a divergence, since a tenth of an absurd rate is still absurd
+_RESERVED_NAMES = ("train/loss", "val/loss", "step", "epoch")  # what a plugin logs under these is ignored
+# Checkpoints keep these attributes by name, under the name of the class.
+_SAVED_ATTRIBUTES = (
+    "best",
+    "history",
+    "loss",
+    "_best_losses",
+    "_best_steps",
+    "_stalls",
+    "_first_loss",
+    "_validated_at",
+    "_loss_sum",
+    "_summed_from",
+)
 
 
 class Supervisor(lightning.Callback):
-    """`score` gives val/crps, if a callback may want it. With `is_wary`, a callback may change the networks."""
+    """Keeps each member's best weights, ends the main stage and the run, and records the history.
+
+    `score` gives val/crps, and is passed only if a callback may want it. With `distrusts_callbacks`, the networks are
+    checked for changes as training goes on.
+    """
 
     def __init__(
         self,
         members: Sequence[Module],
         feed: Feed,
-        show: Callable[[int], None],
+        show_progress: Callable[[int], None],
         score: Any = None,
-        is_wary: bool = False,
+        distrusts_callbacks: bool = False,
         race: Race | None = None,
     ) -> None:
-        self.race, self._losses = race, [math.inf] * len(members)
-        self._score, self._is_wary, self._logged = score, is_wary, dict[str, float]()
-        self._members, self._feed, self._plan, self._show = members, feed, feed.plan, show
-        self.validates = feed.sampler.held_out.shape[1] > 0
-        self.best: list[Tensors] = [{} for _ in members]  # the weights that scored best on held-out examples
+        self._members, self._feed, self._plan = members, feed, feed.plan
+        self._show_progress, self._score, self._distrusts_callbacks = show_progress, score, distrusts_callbacks
+        self.race = race
+        self._signature: list[Any] | None = None  # the engine's, when training began
+
         self.history: list[dict[str, float]] = []
+        self._logged: dict[str, float] = {}  # since the last row of the history
         self.seconds = 0.0
-        self.loss = math.nan  # the last epoch's
-        self._best_losses, self._stalls = [math.inf] * len(members), [0] * len(members)
-        self._best_steps = [0] * len(members)
-        self._probe = feed.probe()
-        self._first_loss, self._signature = math.nan, None
-        self._loss_sum = torch.zeros(1, device=feed.device)  # stands in for the engine's when a plugin has the loop
-        self._summed_from = self._looked_at = self._validated_at = 0
-        self._val_loss = math.nan
         self._clock = time.perf_counter()
 
+        # The training loss.
+        self.loss = math.nan  # its mean over the latest epoch
+        self._loss_sum = torch.zeros(1, device=feed.device)  # replaced by the engine's, unless a plugin has the loop
+        self._summed_from = 0  # the step at which that sum was emptied
+        self._looked_at = 0  # the step at which it was last read
+        self._probe = feed.probe()
+        self._first_loss = math.nan  # a typical row's of the probe, before training
+
+        # Validation. The lists have an entry for each member.
+        self._validated_at = 0
+        self._val_loss = math.nan
+        self._losses = [math.inf] * len(members)
+        self.best: list[Tensors] = [{} for _ in members]
+        self._best_losses = [math.inf] * len(members)
+        self._best_steps = [0] * len(members)
+        self._stalls = [0] * len(members)  # validations since the best one
+
     def state_dict(self) -> dict[str, Any]:
-        kept = ["best", "history", "loss", "_best_losses", "_best_steps", "_stalls", "_first_loss", "_validated_at"]
-        kept += ["_loss_sum", "_summed_from"]  # so that a resumed epoch reports the loss of all its steps
-        race = {"race": asdict(self.race), "_losses": self._losses} if self.race else {}
-        return {name: getattr(self, name) for name in kept} | {"seconds": self._elapsed()} | race
+        self._update_seconds()
+        state = {name: getattr(self, name) for name in _SAVED_ATTRIBUTES} | {"seconds": self.seconds}
+        if self.race:
+            state |= {"race": asdict(self.race), "_losses": self._losses}
+        return state
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        vars(self).update(state_dict, _loss_sum=state_dict["_loss_sum"].to(self._feed.device))
+        vars(self).update(state_dict)
+        self._loss_sum = self._loss_sum.to(self._feed.device)
         self.race = Race(**state_dict["race"]) if "race" in state_dict else None
 
-    def _heed_race(self) -> None:
-        if self.race:
-            self._plan.running = self.race.running(len(self._members), self._plan.main_ended is not None)
-
-    def _elapsed(self) -> float:
-        now = time.perf_counter()
-        self.seconds, self._clock = self.seconds + now - self._clock, now
-        return self.seconds
+    # Lightning's hooks, in the order in which it calls them.
 
     def setup(self, trainer: lightning.Trainer, module: lightning.LightningModule, stage: str) -> None:
-        self._signature = module.signature() if isinstance(module, Engine) else None  # type: ignore[assignment]
-
-    def _refuse_change(self, module: Any) -> None:
-        if self._signature is not None and module.signature() != self._signature:
-            fix = "Use engine=plain." if module.automatic_optimization is False else "Use your own Trainer for that."
-            raise OgiveError(
-                "a callback or the plugin has added, moved, frozen or hooked weights since training began, which this "
-                f"engine would not follow. {fix}"
-            )
+        self._signature = module.signature() if isinstance(module, Engine) else None
 
     def on_train_start(self, trainer: lightning.Trainer, module: lightning.LightningModule) -> None:
         if isinstance(module, Engine):
-            self._loss_sum = module.loss_sum.copy_(self._loss_sum)
-            module.is_wary = self._is_wary
+            self._loss_sum = module.loss_sum.copy_(self._loss_sum)  # a resumed epoch reports the loss of all its steps
+            module.distrusts_callbacks = self._distrusts_callbacks
         if math.isnan(self._first_loss):
             self._first_loss = self._probe_loss()
-        self._heed_race()
-        self._looked_at = self._feed.share.met_at = self._plan.step
+        self._update_running_members()
+        self._looked_at = self._feed.share.pooled_at = self._plan.step
         self._clock = time.perf_counter()
 
     def on_train_epoch_start(self, trainer: lightning.Trainer, module: lightning.LightningModule) -> None:
-        if self._is_wary:
-            self._refuse_change(module)
-        due = self._plan.main_ended is None and self._plan.checks_at(self._plan.epoch_end())
-        trainer.check_val_every_n_epoch = 1 if due else _NEVER
+        if self._distrusts_callbacks:
+            self._refuse_changed_weights(module)
+        plan = self._plan
+        ends_with_validation = plan.main_ended is None and plan.checks_at(plan.epoch_end())
+        trainer.check_val_every_n_epoch = 1 if ends_with_validation else _NEVER
 
     def on_train_batch_end(self, trainer: lightning.Trainer, module: Any, outputs: Any, *_: Any) -> None:
         if not isinstance(module, Engine) and outputs and "loss" in outputs:
             self._loss_sum += outputs["loss"].detach()
         step = self._plan.step
-        self._show(step)
-        if step == self._summed_from:  # the first of a step's several batches
+        self._show_progress(step)
+        if step == self._summed_from:  # the epoch's first step is still accumulating batches
             return
-        if trainer.is_last_batch or step - self._looked_at >= _LOOK_EVERY:
+        if trainer.is_last_batch or step - self._looked_at >= _STEPS_BETWEEN_LOOKS:
             self._look_at_loss(trainer)
-
-    def _look_at_loss(self, trainer: lightning.Trainer) -> None:
-        step = self._looked_at = self._plan.step
-        loss = trainer.strategy.reduce(self._loss_sum[self._known()].mean() / (step - self._summed_from))
-        self.loss = float(loss)
-        trainer.callback_metrics["train/loss"] = loss
-        if not math.isfinite(self.loss):
-            raise self._diverged("the loss is no longer finite")
-
-    def _known(self) -> Any:
-        """The members whose running loss is up to date here."""
-        is_whole = self._feed.share.ranks == 1 or self._feed.share.met_at == self._plan.step
-        return (self._plan.running or slice(None)) if is_whole else self._feed.busy() or slice(None)
 
     def on_validation_batch_end(self, trainer: lightning.Trainer, module: Any, outputs: Any, *_: Any) -> None:
         if isinstance(module, Engine) and not trainer.sanity_checking:
-            self._keep_best(trainer, outputs)
+            self._take_validation(trainer, outputs)
 
     def on_validation_epoch_end(self, trainer: lightning.Trainer, module: lightning.LightningModule) -> None:
         if not isinstance(module, Engine) and not trainer.sanity_checking:
             self._validate(trainer)
-
-    def _validate(self, trainer: lightning.Trainer) -> None:
-        with evaluating(self._members):
-            self._keep_best(trainer, held_out_losses(self._members, self._feed))
-
-    def _keep_best(self, trainer: lightning.Trainer, losses: Tensor) -> None:
-        values = trainer.strategy.broadcast(losses.tolist())  # ranks must take the same decisions
-        running = range(len(values)) if self._plan.running is None else self._plan.running
-        values = self._losses = [own if at in running else self._losses[at] for at, own in enumerate(values)]
-        self._validated_at, self._val_loss = self._plan.step, sum(values) / len(values)
-        trainer.callback_metrics["val/loss"] = torch.tensor(self._val_loss)
-        self._collect(
-            trainer, {"val/crps": trainer.strategy.broadcast(self._score(self._plan.last))} if self._score else {}
-        )
-        for position, (member, loss) in enumerate(zip(self._members, values, strict=True)):
-            self._stalls[position] += 1
-            if loss < self._best_losses[position]:
-                self._best_losses[position], self._stalls[position] = loss, 0
-                self.best[position], self._best_steps[position] = weights_of(member), self._plan.step
-        if self.race:
-            plan = self._plan
-            self.race.judge(values, self._best_losses, plan.step / plan.main_steps, plan.recipe.patience)
-
-    def _collect(self, trainer: lightning.Trainer, more: dict[str, float]) -> None:
-        """What the members have logged, for callbacks now and for loggers at the epoch's end."""
-        module = trainer.lightning_module
-        found = (module.logged() if isinstance(module, Engine) else {}) | more
-        found = {
-            name: value for name, value in found.items() if name not in ("train/loss", "val/loss", "step", "epoch")
-        }
-        self._logged |= found
-        trainer.callback_metrics.update({name: torch.tensor(value) for name, value in found.items()})
 
     def on_train_epoch_end(self, trainer: lightning.Trainer, module: lightning.LightningModule) -> None:
         plan = self._plan
         self._loss_sum.zero_()
         self._summed_from = plan.step
         if plan.checks_at(plan.step):
-            self._record(trainer)
-            stalled = 0 < plan.recipe.patience <= min(self._stalls)
-            self._heed_race()
-            if plan.main_ended is None and (stalled or plan.running == [] or plan.step >= plan.main_steps):
+            self._refuse_blow_up(trainer)
+            self._record_history(trainer)
+            self._update_running_members()
+            if plan.main_ended is None and self._is_main_stage_over():
                 self._end_main_stage(trainer)
-                self._heed_race()
+                self._update_running_members()
         trainer.should_stop |= plan.step >= plan.end
 
     def on_train_end(self, trainer: lightning.Trainer, module: lightning.LightningModule) -> None:
         if self._plan.main_ended is None:  # a callback or a time limit stopped the run
             self._end_main_stage(trainer)
-        self._refuse_change(module)
+        self._refuse_changed_weights(module)
         self._refuse_blow_up(trainer)
-        self._elapsed()
+        self._update_seconds()
+
+    # Validation and stopping.
+
+    def _validate(self, trainer: lightning.Trainer) -> None:
+        with evaluating(self._members):
+            self._take_validation(trainer, held_out_losses(self._members, self._feed))
+
+    def _take_validation(self, trainer: lightning.Trainer, losses: Tensor) -> None:
+        """Publish the members' held-out losses [M], keep the weights of those that improved, and judge the race."""
+        plan = self._plan
+        latest = trainer.strategy.broadcast(losses.tolist())  # ranks must take the same decisions
+        for position in range(len(latest)) if plan.running is None else plan.running:
+            self._losses[position] = latest[position]  # a member that rests keeps its last loss
+        self._validated_at = plan.step
+        self._val_loss = sum(self._losses) / len(self._losses)
+        trainer.callback_metrics["val/loss"] = torch.tensor(self._val_loss)
+        scores = {"val/crps": trainer.strategy.broadcast(self._score(plan.final_counts))} if self._score else {}
+        self._collect_logged(trainer, scores)
+        self._keep_best_weights()
+        if self.race:
+            self.race.judge(self._losses, self._best_losses, plan.step / plan.main_steps, plan.recipe.patience)
+
+    def _keep_best_weights(self) -> None:
+        for position, (member, loss) in enumerate(zip(self._members, self._losses, strict=True)):
+            if loss < self._best_losses[position]:
+                self.best[position] = weights_of(member)
+                self._best_losses[position] = loss
+                self._best_steps[position] = self._plan.step
+                self._stalls[position] = 0
+            else:
+                self._stalls[position] += 1
+
+    def _update_running_members(self) -> None:
+        if self.race:
+            self._plan.running = self.race.running(len(self._members), is_refit=self._plan.main_ended is not None)
+
+    def _undropped_members(self) -> list[int]:
+        count = len(self._members)
+        return self.race.running(count, is_refit=True) if self.race else list(range(count))
+
+    def _is_main_stage_over(self) -> bool:
+        plan = self._plan
+        all_have_stalled = 0 < plan.recipe.patience <= min(self._stalls)
+        race_is_over = plan.running == []
+        return all_have_stalled or race_is_over or plan.step >= plan.main_steps
 
     def _end_main_stage(self, trainer: lightning.Trainer) -> None:
-        if self.validates:
-            if self._validated_at != self._plan.step:
+        """Give each member its best weights, from which any refit starts."""
+        plan = self._plan
+        if self._feed.validates:
+            if self._validated_at != plan.step:
                 self._validate(trainer)
             if not all(self.best):
                 raise self._diverged("the validation loss was never finite")
-            load(self._members, self.best)
-            self._plan.peaked_at = statistics.fmean(self._best_steps[at] for at in self.kept()) / self._plan.main_steps
-        self._plan.main_ended = self._plan.step
+            load_weights(self._members, self.best)
+            best_steps = [self._best_steps[position] for position in self._undropped_members()]
+            plan.peaked_at = statistics.fmean(best_steps) / plan.main_steps
+        plan.main_ended = plan.step
 
-    def kept(self) -> list[int]:
-        """The members that were not dropped from a race."""
-        return self.race.running(len(self._members), True) if self.race else list(range(len(self._members)))
+    # The history.
 
-    def _record(self, trainer: lightning.Trainer) -> None:
+    def _look_at_loss(self, trainer: lightning.Trainer) -> None:
+        self._looked_at = self._plan.step
+        steps = self._plan.step - self._summed_from
+        loss = trainer.strategy.reduce(self._current_loss_sums().mean() / steps)
+        self.loss = float(loss)
+        trainer.callback_metrics["train/loss"] = loss
+        if not math.isfinite(self.loss):
+            raise self._diverged("the loss is no longer finite")
+
+    def _current_loss_sums(self) -> Tensor:
+        """Return the summed losses of the running members that are up to date on this rank; or of all, if none is."""
+        share = self._feed.share
+        has_all = share.ranks == 1 or share.pooled_at == self._plan.step
+        positions = self._plan.running if has_all else self._feed.active_members()
+        return self._loss_sum[positions] if positions else self._loss_sum
+
+    def _collect_logged(self, trainer: lightning.Trainer, scores: dict[str, float]) -> None:
+        """Take what the members have logged, and `scores`: for callbacks now, and for the history's next row."""
+        module = trainer.lightning_module
+        logged = module.take_logged() if isinstance(module, Engine) else {}
+        for name, value in (logged | scores).items():
+            if name not in _RESERVED_NAMES:
+                self._logged[name] = value
+                trainer.callback_metrics[name] = torch.tensor(value)
+
+    def _record_history(self, trainer: lightning.Trainer) -> None:
         step = self._plan.step
-        self._refuse_blow_up(trainer)
         row = {"epoch": math.ceil(step / self._plan.steps_per_epoch), "train/loss": self.loss}
-        if self.validates and self._validated_at == step:
+        if self._feed.validates and self._validated_at == step:
             row["val/loss"] = self._val_loss
-        self._collect(trainer, {})
-        row, self._logged = row | self._logged, {}
+        self._collect_logged(trainer, {})
+        row |= self._logged
+        self._logged = {}
         self.history.append({"step": step, **row})
         for logger in trainer.loggers:
             logger.log_metrics(row, step=step)
 
+    def _update_seconds(self) -> None:
+        now = time.perf_counter()
+        self.seconds += now - self._clock
+        self._clock = now
+
+    # Runs that have gone wrong.
+
+    def _refuse_changed_weights(self, module: Any) -> None:
+        if self._signature is not None and module.signature() != self._signature:
+            is_fused = not module.automatic_optimization
+            advice = "Use engine=plain." if is_fused else "Use your own Trainer for that."
+            raise OgiveError(
+                "a callback or the plugin has added, moved, frozen or hooked weights since training began, which this "
+                f"engine would not follow. {advice}"
+            )
+
     @torch.no_grad()
     def _probe_loss(self) -> float:
-        """The worst running member's median loss on one batch, so that an outlier is not mistaken for divergence."""
-        members = [self._members[at] for at in self._plan.running or self.kept()]
-        with evaluating(members), torch.random.fork_rng(devices=[]), at_step(*self._plan.last):
-            losses = [weighted_losses(member, self._probe).abs().flatten() for member in members]
-        return float(torch.stack(losses).float().sort().values[:, len(losses[0]) // 2].max())
+        """Return the worst running member's median loss on one batch. An outlier does not move a median."""
+        members = [self._members[position] for position in self._plan.running or self._undropped_members()]
+        with evaluating(members), torch.random.fork_rng(devices=[]), at_step(*self._plan.final_counts):
+            losses = torch.stack([weighted_losses(member, self._probe).abs().flatten() for member in members])
+        middle = losses.shape[1] // 2
+        medians = losses.float().sort().values[:, middle]
+        return float(medians.max())
 
     def _refuse_blow_up(self, trainer: lightning.Trainer) -> None:
         loss = trainer.strategy.broadcast(self._probe_loss())
-        if not loss <= _BLOWN_UP * max(1.0, self._first_loss):
+        if math.isnan(loss) or loss > _BLOW_UP_FACTOR * max(1.0, self._first_loss):
             raise self._diverged(f"a typical row's loss went from {self._first_loss:.3g} to {loss:.3g}")
 
-    def _diverged(self, sign: str) -> Diverged:
+    def _diverged(self, symptom: str) -> Diverged:
         rate = self._plan.recipe.lr
+        advised_rate = min(rate / 10, _HIGHEST_ADVISED_RATE)
         return Diverged(
-            f"training diverged by step {self._plan.step:,}: {sign}. No model was saved. "
-            f"The learning rate (optim.lr={rate:g}) is probably too high; try optim.lr={min(rate / 10, 0.01):g}."
+            f"training diverged by step {self._plan.step:,}: {symptom}. No model was saved. "
+            f"The learning rate (optim.lr={rate:g}) is probably too high; try optim.lr={advised_rate:g}."
         )
-
-
-def weights_of(member: Module) -> Tensors:
-    return {name: value.clone() for name, value in member.state_dict().items()}
-
-
-def load(members: Sequence[Module], weights: Sequence[Tensors]) -> None:
-    for member, own in zip(members, weights, strict=True):
-        member.load_state_dict(own)
-
-
-@contextmanager
-def using_weights(members: Sequence[Module], weights: Sequence[Tensors] | None) -> Iterator[None]:
-    """Inside the block the members have these weights, if any are given."""
-    if weights is None:
-        yield
-        return
-    final = [weights_of(member) for member in members]
-    load(members, weights)
-    try:
-        yield
-    finally:
-        load(members, final)
