@@ -13,55 +13,67 @@ from ogive.training.members import Tensors, part
 from ogive.training.step import Step
 
 _GRAPH_STEPS = 16  # steps in one replay; enough to hide the launch, few enough to capture quickly
+_WARM_UP_STEPS = 2  # after the first; torch and cuDNN must have set everything up before a capture
+_PER_MEMBER = ("index", "key")  # the inputs that have a dimension of members
+_ON_HOST = {"coefficients", "numbers"}  # the inputs that a graph needs, and that are not on the device yet
+
 Runner = Callable[[Tensors, Tensors], None]
-"""Takes `shared` and `each`: `index` [S, M, B] and `salt` [S] on the device; `coefficients`, `numbers` and `key`."""
+"""Runs a block of steps, given the data that is `shared` by all and `each` step's inputs from `StepInputs`."""
 
 
 class Native:
-    """The traced step as C++, with the loops over steps and members inside it."""
+    """Runs the traced step as C++, with the loops over steps and members inside it."""
 
     def __init__(self, step: Step, shared: Tensors, each: Tensors) -> None:
         self._state = step.state
-        self._program = native.compile_step(step, step.state, shared, self._per_member(each))
-
-    @staticmethod
-    def _per_member(each: Tensors) -> Tensors:
-        steps, members = each["key"].shape
-        alike = {name: value for name, value in each.items() if name not in ("index", "key")}
-        return each | {
-            name: value.unsqueeze(1).expand(steps, members, *value.shape[1:]) for name, value in alike.items()
-        }
+        self._program = native.compile_step(step, step.state, shared, _repeated_for_members(each))
 
     def __call__(
         self, shared: Tensors, each: Tensors, state: Tensors | None = None, only: Sequence[int] | None = None
     ) -> None:
-        self._program.run(state or self._state, shared, self._per_member(each), torch.get_num_threads(), only)
+        """Step all the members or `only` some, in the step's state or in another `state` of the same layout."""
+        self._program.run(state or self._state, shared, _repeated_for_members(each), torch.get_num_threads(), only)
+
+
+def _repeated_for_members(each: Tensors) -> Tensors:
+    """Give every input the leading dimensions [S, M], which a compiled program expects."""
+    steps, members = each["key"].shape
+    return {
+        name: value if name in _PER_MEMBER else value.unsqueeze(1).expand(steps, members, *value.shape[1:])
+        for name, value in each.items()
+    }
+
+
+def _without_key(each: Tensors) -> Tensors:
+    """Leave out the keys, since only compiled code draws its random numbers from them."""
+    return {name: value for name, value in each.items() if name != "key"}
 
 
 class Uncompiled:
-    """The step as it is written. It still saves Lightning's and torch.optim's cost per step."""
+    """Calls the step as it is written. That still saves Lightning's and torch.optim's cost per step."""
 
     def __init__(self, step: Step, together: bool) -> None:
         self._step, self._together = step, together
-        self._parts = [part(step.state, position) for position in range(len(step.state["weights"]))]
+        self._member_states = [part(step.state, position) for position in range(len(step.state["weights"]))]
 
     def __call__(self, shared: Tensors, each: Tensors) -> None:
-        # On MPS, a copy that does not block may read its source after that has been freed.
         index = each["index"]
-        each = {
-            name: value.to(index.device, non_blocking=index.is_cuda) for name, value in each.items() if name != "key"
-        }
+        non_blocking = index.is_cuda  # on MPS, such a copy may read its source after that has been freed
+        each = {name: value.to(index.device, non_blocking=non_blocking) for name, value in _without_key(each).items()}
         for number in range(len(index)):
-            now = part(each, number)
+            inputs = part(each, number)
             if self._together:
-                self._step(self._step.state, shared, now)
+                self._step(self._step.state, shared, inputs)
             else:
-                for own, own_index in zip(self._parts, now["index"], strict=True):
-                    self._step(own, shared, now | {"index": own_index})
+                for member_state, member_index in zip(self._member_states, inputs["index"], strict=True):
+                    self._step(member_state, shared, inputs | {"index": member_index})
 
 
 class Graphs:
-    """Replays captured CUDA graphs: one of several steps, and one of a single step for what is left of a block."""
+    """Replays captured CUDA graphs: one of several steps, and one of a single step for what is left of a block.
+
+    A graph reads the memory that it was captured with, so a block's inputs, and any shard, are copied there.
+    """
 
     def __init__(self, step: Step, uncompiled: Uncompiled, shared: Tensors, each: Tensors, sharded: bool) -> None:
         self._shared = {name: value.clone() for name, value in shared.items()} if sharded else shared
@@ -75,16 +87,17 @@ class Graphs:
                 step.state[name].copy_(value)
 
     def _capture(self, run: Uncompiled, each: Tensors, length: int) -> tuple[torch.cuda.CUDAGraph, Tensors]:
-        inputs = {name: torch.cat([each[name][:1].to(self._device)] * length) for name in each if name != "key"}
-        first = {name: value[:1] for name, value in inputs.items()}
+        """Capture `length` steps. Return the graph, and the tensors from which it reads their inputs."""
+        inputs = {name: torch.cat([value[:1].to(self._device)] * length) for name, value in _without_key(each).items()}
+        one_step = {name: value[:1] for name, value in inputs.items()}
         side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
         side.wait_stream(torch.cuda.current_stream())
         try:
             with torch.cuda.stream(side):  # `torch.cuda.graph` alone stays on its stream after a failure
-                run(self._shared, first)
+                run(self._shared, one_step)
                 with _refusing_to_wait():  # a wait is harmless here, whereas inside a capture it leaves debris
-                    for _ in range(2):
-                        run(self._shared, first)
+                    for _ in range(_WARM_UP_STEPS):
+                        run(self._shared, one_step)
                 with _generator_rescued(self._device), _no_collection(), torch.cuda.graph(graph, stream=side):
                     run(self._shared, inputs)
         finally:
@@ -95,22 +108,22 @@ class Graphs:
         if self._sharded:
             for name, value in shared.items():
                 self._shared[name].copy_(value)
-        from_host = each.keys() & {"coefficients", "numbers"}
+        from_host = each.keys() & _ON_HOST
         each = each | {name: each[name].pin_memory().to(self._device, non_blocking=True) for name in from_host}
         done, steps = 0, len(each["index"])
         with torch.cuda.device(self._device):
             while done < steps:
                 length = _GRAPH_STEPS if steps - done >= _GRAPH_STEPS else 1
                 graph, inputs = self._graphs[length]
-                for name, fixed in inputs.items():
-                    fixed.copy_(each[name][done : done + length])
+                for name, graph_input in inputs.items():
+                    graph_input.copy_(each[name][done : done + length])
                 graph.replay()
                 done += length
 
 
 @contextmanager
 def _no_collection() -> Iterator[None]:
-    """A graph that the garbage collector destroys during a capture breaks that capture."""
+    """Pause the garbage collector, since a graph that it destroys during a capture breaks that capture."""
     was_on = gc.isenabled()
     gc.collect()
     gc.disable()
@@ -123,6 +136,7 @@ def _no_collection() -> Iterator[None]:
 
 @contextmanager
 def _refusing_to_wait() -> Iterator[None]:
+    """Make it an error for the host to wait for the device."""
     before = torch.cuda.get_sync_debug_mode()
     with warnings.catch_warnings(action="ignore"):  # that the mode is a prototype
         torch.cuda.set_sync_debug_mode("error")
@@ -134,7 +148,7 @@ def _refusing_to_wait() -> Iterator[None]:
 
 @contextmanager
 def _generator_rescued(device: torch.device) -> Iterator[None]:
-    """A failed capture leaves the generator marked as capturing, and every later draw would fail."""
+    """Restore the generator after a failed capture, which leaves it in a state where every draw fails."""
     generator = torch.cuda.default_generators[device.index]
     spare = generator.clone_state()
     try:
@@ -145,7 +159,7 @@ def _generator_rescued(device: torch.device) -> Iterator[None]:
 
 
 def on_accelerator(step: Step, together: bool, shared: Tensors, each: Tensors, sharded: bool) -> Runner:
-    """Captured graphs where the device has them and the step allows it; otherwise the uncompiled step."""
+    """Return captured graphs where the device has them and the step allows it, and otherwise the uncompiled step."""
     uncompiled = Uncompiled(step, together)
     return _captured(step, uncompiled, shared, each, sharded) if each["index"].is_cuda else uncompiled
 
