@@ -136,16 +136,6 @@ class Number:
         values = numbers(table, name)
         return [scaled(values, self.center, self.scale)], values
 
-    def encode_familiar(self, table: Table, name: str) -> list[list[Any]] | None:
-        """All the outputs for a few plain cells that call for no warning, at a tenth of `encode`'s cost; else None."""
-        if (cells := table.plain_numbers(name)) is None:
-            return None
-        low, high = (self.seen.low, self.seen.high) if self.seen else (-np.inf, np.inf)
-        if not all(self.indicator if cell is None else low <= cell <= high for cell in cells):
-            return None
-        values = [0 if x is None else max(-_FARTHEST, min((x - self.center) / self.scale, _FARTHEST)) for x in cells]
-        return [values, [cell is None for cell in cells]] if self.indicator else [values]
-
 
 @dataclass(frozen=True)
 class Category:
@@ -167,7 +157,7 @@ class Category:
 
     def encode(self, table: Table, name: str, warn: bool = True) -> tuple[np.ndarray, np.ndarray]:
         """The codes, and which rows are blank."""
-        is_long = table.height > max(_LONG, 4 * len(self.levels)) and all(map(self._codes.get, self.levels))
+        is_long = table.height > max(_LONG, 4 * len(self.levels)) and self._levels_are_tidy
         if (values := table.among(name, self._type) if is_long else None) is None:
             values = _level_names(table.column(name, "text"))
         codes = values.cast(self._type, strict=False).to_physical().cast(pl.Int32)
@@ -179,19 +169,9 @@ class Category:
             )
         return codes.fill_null(-1).to_numpy() + 1, values.is_null().to_numpy()
 
-    def encode_familiar(self, table: Table, name: str) -> list[list[Any]] | None:
-        """As for a `Number`."""
-        if (cells := table.plain_levels(name)) is None:
-            return None
-        codes = [self._codes.get(cell) for cell in cells]
-        return None if None in codes else [codes]
-
     @cached_property
-    def _codes(self) -> dict[str | None, int]:
-        """Of the levels that `_level_names` leaves as they are, and of a blank if training had any."""
-        named = zip(self.levels, _level_names(pl.Series(self.levels, dtype=pl.String)).to_list(), strict=True)
-        codes: dict[str | None, int] = {level: code for code, (level, same) in enumerate(named, 1) if level == same}
-        return codes | {None: 0} if not self.seen or self.seen.blanks else codes
+    def _levels_are_tidy(self) -> bool:
+        return _level_names(pl.Series(self.levels, dtype=pl.String)).to_list() == self.levels
 
     @cached_property
     def _type(self) -> pl.Enum:

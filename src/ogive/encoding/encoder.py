@@ -75,19 +75,17 @@ class Encoder:
         }
         names, slots = [table.require(column.name, "the model") for column in self.columns], dict.fromkeys(matrices, 0)
         for place, (column, name) in enumerate(zip(self.columns, names, strict=True)):
-            outputs: Any = None if isinstance(column, Calendar) else column.encode_familiar(table, name)
-            if outputs is None:
-                outputs, blank = _encoded(column, table, name, warn, ahead)
-                if warn and not gappy and blank is not None and blank.any():
-                    console.warn(
-                        f'column "{column.name}" was never blank in training, but is in {int(blank.sum()):,} of '
-                        f"{len(blank):,} rows, first in {table.where(int(blank.argmax()))}. Their predictions are less "
-                        "sure; fill it in if you can."
-                    )
-                    if column.seen:
-                        if "unfamiliar" not in matrices:
-                            matrices["unfamiliar"] = Matrix(table.height, len(names), bool, zeros)
-                        matrices["unfamiliar"][place] = blank
+            outputs, blank = _encoded(column, table, name, warn, ahead)
+            if warn and not gappy and blank is not None and blank.any():
+                console.warn(
+                    f'column "{column.name}" was never blank in training, but is in {int(blank.sum()):,} of '
+                    f"{len(blank):,} rows, first in {table.where(int(blank.argmax()))}. Their predictions are less "
+                    "sure; fill it in if you can."
+                )
+                if column.seen:
+                    if "unfamiliar" not in matrices:
+                        matrices["unfamiliar"] = Matrix(table.height, len(names), bool, zeros)
+                    matrices["unfamiliar"][place] = blank
             kind = "categorical" if isinstance(column, Category) else "numeric"
             for output in outputs:
                 matrices[kind][slots[kind]] = output

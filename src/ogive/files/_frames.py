@@ -13,8 +13,6 @@ from ogive.files._text import as_text
 from ogive.files._zones import zone_with
 
 FRAME = "the frame"
-_INTEGERS = (pl.Int8, pl.Int16, pl.Int32, pl.Int64, pl.UInt8, pl.UInt16, pl.UInt32, pl.UInt64)
-_SIMPLE = frozenset([*_INTEGERS, pl.Float32, pl.Float64, pl.Boolean, pl.String, pl.Categorical, pl.Enum, pl.Null])
 
 
 def is_pandas(source: object) -> bool:
@@ -22,11 +20,7 @@ def is_pandas(source: object) -> bool:
 
 
 def from_polars(frame: pl.DataFrame, name: str = FRAME) -> RawTable:
-    def peek(at: int) -> list[Any] | None:
-        column = frame.to_series(at)
-        return column.to_list() if type(column.dtype) in _SIMPLE else None
-
-    return RawTable(name, column_names(name, frame.columns), frame.height, frame.to_series, peek=peek)
+    return RawTable(name, column_names(name, frame.columns), frame.height, frame.to_series)
 
 
 def from_array(array: np.ndarray, name: str = "the array") -> RawTable:
@@ -53,7 +47,6 @@ def from_pandas(frame: Any) -> RawTable:
         if label is not None and label not in labels:
             levels[label] = level
     index, is_unique = list(levels.values()), frame.columns.is_unique and frame.columns.nlevels == 1
-    cells: list[list[Any]] = []
 
     def fetch(at: int) -> pl.Series:
         if at < len(index):
@@ -61,12 +54,7 @@ def from_pandas(frame: Any) -> RawTable:
         at -= len(index)
         return _from_pandas(frame[keys[at]] if is_unique else frame.iloc[:, at])
 
-    def peek(at: int) -> list[Any] | None:
-        if not cells:  # all at once, since pandas takes as long to hand over one column
-            cells.extend(frame.to_numpy(dtype=object).T.tolist())
-        return None if at < len(index) else cells[at - len(index)]
-
-    return RawTable(FRAME, column_names(FRAME, [*levels, *labels]), len(frame), fetch, peek=peek)
+    return RawTable(FRAME, column_names(FRAME, [*levels, *labels]), len(frame), fetch)
 
 
 def _from_pandas(column: Any) -> pl.Series:

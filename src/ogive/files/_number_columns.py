@@ -101,10 +101,6 @@ def _warn_of_errors(cells: Cells, written: pl.Series) -> None:
         console.warn(f"{cells.title} holds spreadsheet errors such as {shown(errors.min())}; they count as missing.")
 
 
-def may_warn_of_codes(numbers: list[float]) -> bool:
-    return len(numbers) >= 4 and (round(min(numbers), 2) in _LOW_CODES or round(max(numbers), 2) in _HIGH_CODES)
-
-
 def warn_of_codes(cells: Cells, numbers: pl.Series) -> None:
     """Point out a customary code for a missing value, such as -999, that lies far from the other values."""
     if len(numbers) < 4:

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -27,7 +26,6 @@ class RawTable:
     on_disk: bool = False  # columns are read when asked for, and must not be kept
     top_rows: Sequence[Sequence[str]] = ()  # the first rows of the file, header and titles included
     fetch_rows: Callable[[int, int], pl.DataFrame] | None = None  # every column from one row up to another, from disk
-    peek: Callable[[int], list[Any] | None] | None = None  # a short column as Python values, where that is quick
 
     def where(self, row: int) -> str:
         return f"row {row + 1 if self.row_numbers is None else self.row_numbers[row]:,}"

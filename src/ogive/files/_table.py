@@ -5,13 +5,11 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import polars as pl
 
 from ogive.core import OgiveError, suggestion
-from ogive.files import _plain
 from ogive.files._cells import Cells
 from ogive.files._columns import read_column
 from ogive.files._context import Context
@@ -75,14 +73,6 @@ class Table:
             return self._summed(self._typed(name, "time"), self._typed(self._hours[name], "number"))
         return self._typed(name, kind)
 
-    def plain_numbers(self, name: str) -> list[float | None] | None:
-        """What `column` would give, if there are few rows and their cells need no reading and no warning."""
-        return _plain.numbers(self._peek(name), self._context)
-
-    def plain_levels(self, name: str) -> list[str | None] | None:
-        """As `plain_numbers`, for text."""
-        return _plain.levels(self._peek(name), self._context)
-
     def among(self, name: str, levels: pl.Enum) -> pl.Series | None:
         """The text that `column` would give, as those levels, if every cell is stored as one of them. One pass."""
         codes = self._context.text_codes
@@ -92,11 +82,6 @@ class Table:
             return None
         found = stored.cast(levels, strict=False)
         return found if found.null_count() == stored.null_count() else None
-
-    def _peek(self, name: str) -> list[Any] | None:
-        peek = self._source.peek
-        is_as_given = self.positions is None and name not in self._hidden and name not in self._hours
-        return peek(self._places[name]) if peek and is_as_given and self.height <= _plain.FEW else None
 
     def _typed(self, name: str, kind: Kind | None) -> pl.Series:
         values = self._parsed.get((name, kind))
@@ -171,9 +156,7 @@ class Table:
             return own.extend_constant(None, len(rows) - len(own))
 
         numbers = rows + 1 if source.row_numbers is None else source.row_numbers[rows]
-        source = replace(
-            source, columns=names, height=len(rows), fetch=fetch, row_numbers=numbers, fetch_rows=None, peek=None
-        )
+        source = replace(source, columns=names, height=len(rows), fetch=fetch, row_numbers=numbers, fetch_rows=None)
         rebuilt = Table(source, self._context.options, {})
         vars(rebuilt).update(_context=self._context.over(source))
         return rebuilt
