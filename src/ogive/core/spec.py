@@ -1,9 +1,46 @@
-"""The shape of the encoded data."""
+"""The shape of the encoded data, and where each column lies in it."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import InitVar, dataclass
+from typing import TYPE_CHECKING, Any
 
+from ogive.core.errors import OgiveError, suggestion
 from ogive.core.records import from_json
+
+
+@dataclass(frozen=True)
+class ColumnSpec:
+    """Where one input column lies in a batch. `Spec.column` finds it by name."""
+
+    name: str
+    role: str  # its kind, such as numeric, categorical or calendar
+    array: str  # the field of `Rows` that holds it: numeric or categorical
+    start: int  # its first slot in that array's last dimension
+    outputs: tuple[str, ...]  # what each of its slots holds, such as ("value", "blank")
+    group: str = ""  # the field of `Windows` that holds those `Rows`; empty where the batch is itself `Rows`
+
+    @property
+    def width(self) -> int:
+        return len(self.outputs)
+
+    @property
+    def stop(self) -> int:
+        return self.start + self.width
+
+    @property
+    def slots(self) -> slice:
+        return slice(self.start, self.stop)
+
+    def of(self, batch: Any) -> Any:
+        """Give a view [..., width] of the column's values in a batch."""
+        rows = getattr(batch, self.group) if self.group else batch
+        return getattr(rows, self.array)[..., self.slots]
+
+
+# An `InitVar` is an argument but no field, so `asdict` and `==` pass over it, while `replace` carries it on.
+if TYPE_CHECKING:  # which would not allow that it is also kept as an attribute
+    _UnsavedColumns = tuple[ColumnSpec, ...]
+else:
+    _UnsavedColumns = InitVar[tuple[ColumnSpec, ...]]
 
 
 @dataclass(frozen=True)
@@ -11,6 +48,7 @@ class Spec:
     """The shape of the encoded data: all that a network needs to build itself.
 
     A table has `numeric` and `levels`. Series have one `Spec` for each kind of covariate instead.
+    `columns` lists the input columns of either, and `column` finds one by name.
     """
 
     numeric: int = 0
@@ -32,8 +70,24 @@ class Spec:
     censored: bool = False  # whether some targets are only lower bounds
     zero: float = 0.0  # for forecasts: where a target of 0 lies, measured as `Windows.center` is
     calendar: int = 0  # how many of the numeric columns, the last ones, are made from the time
+    columns: _UnsavedColumns = ()  # neither saved nor compared, since it follows from the saved encoders
+
+    def __post_init__(self, columns: tuple[ColumnSpec, ...]) -> None:  # type: ignore[override]
+        object.__setattr__(self, "columns", tuple(columns))
+
+    def column(self, name: str) -> ColumnSpec:
+        """Find an input column by its name in the training data.
+
+        Call it in a network's `__init__`, as `self.age = spec.column("age")`. Then `self.age.of(batch)` in `forward`
+        gives its values. A name that is not an input raises an `OgiveError`.
+        """
+        by_name = {column.name: column for column in reversed(self.columns)}
+        if name not in by_name:
+            advice = suggestion(str(name), reversed(by_name)) if by_name else "It has no named columns."
+            raise OgiveError(f'the network asks for the column "{name}", which is not an input of the model. {advice}')
+        return by_name[name]
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Spec":
-        """The inverse of `dataclasses.asdict`, after a trip through JSON."""
+        """Undo `dataclasses.asdict`, after a trip through JSON. The result has no `columns`."""
         return from_json(cls, fields, "spec")

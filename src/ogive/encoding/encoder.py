@@ -1,55 +1,59 @@
-"""Infers each column's role, and turns a table's columns into arrays."""
+"""Fits a group of input columns, and lays their outputs side by side in arrays."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import polars as pl
 
-from ogive.core import OgiveError, Spec
-from ogive.encoding.columns import USUAL, Calendar, Category, Column, Number
+from ogive.core import ColumnSpec, OgiveError, Spec
+from ogive.encoding.columns import USUAL, Category, Column, SavedColumn, classify
 from ogive.encoding.matrix import Matrix
 from ogive.files import Table
 from ogive.system import console
 from ogive.system.mapped import Zeros
 
 Arrays = dict[str, np.ndarray]
-READ_AS: dict[type, Any] = {Number: "number", Category: "text", Calendar: "time"}
+_DTYPES = {"numeric": np.float32, "categorical": np.int32}  # of the two arrays that outputs go to
+# Even the commonest level is hidden now and then, so that code 0 is trained. Even the rarest is sometimes shown.
+_LEAST_HIDDEN, _MOST_HIDDEN = 0.005, 0.9
+
+
+class StandIns(NamedTuple):
+    """The usual values of an encoder's columns. Each field has an entry for `numeric` and for `categorical`."""
+
+    owners: Arrays  # [slots] the place in `Encoder.columns` of the column that fills each slot
+    usual: Arrays  # [USUAL, slots]
 
 
 @dataclass(frozen=True)
 class Encoder:
-    """The fitted encoders of a group of input columns."""
+    """The fitted encoders of a group of input columns. It knows them only as `Column`s, whatever their kind."""
 
-    columns: list[Column]
+    columns: list[SavedColumn]
     left_out: dict[str, str] = field(default_factory=dict)  # column: why
 
     @classmethod
-    def fit(
-        cls,
-        table: Table,
-        names: Sequence[str],
-        *,
-        categorical: Collection[str] = (),
-        numeric: Collection[str] = (),
-        scale: bool = True,
-    ) -> "Encoder":
-        """Fit on all of `table`, which must hold training rows only. Names are the table's own."""
+    def fit(cls, table: Table, names: Sequence[str], *, scale: bool = True, **declared: Collection[str]) -> "Encoder":
+        """Fit on all of `table`, which must hold training rows only.
+
+        `declared` has the columns that the user listed under each role. All names are spelled as the table's are.
+        """
         columns: list[Column] = []
-        left_out = {}
-        with console.progress("Reading columns", len(names)) as done:
-            for count, name in enumerate(names):
-                values = table.column(name, "text" if name in categorical else "number" if name in numeric else None)
-                if reason := _useless(values, declared=name in categorical):
-                    left_out[name] = reason
-                    console.warn(f'column "{name}" is left out: {reason}.')
-                elif values.dtype.is_numeric():
-                    columns.append(Number.fit(table, name, scale, values))
-                else:
-                    columns.append((Calendar if values.dtype.is_temporal() else Category).fit(table, name, read=values))
-                done(count + 1)
+        left_out: dict[str, str] = {}
+        taken: set[str] = set()
+        with console.progress("Reading columns", len(names)) as report_done:
+            for count, name in enumerate(names, 1):
+                if name not in taken:
+                    kind, candidate = classify(table, name, declared, scale)
+                    if reason := kind.why_useless(candidate):
+                        left_out[name] = reason
+                        console.warn(f'column "{name}" is left out: {reason}.')
+                    else:
+                        columns.append(column := kind.fit(candidate))
+                        taken.update(column.sources)
+                report_done(count)
         return cls(columns, left_out)
 
     @property
@@ -57,123 +61,122 @@ class Encoder:
         return [column for column in self.columns if isinstance(column, Category)]
 
     @cached_property
+    def layout(self) -> list[ColumnSpec]:
+        """Where the outputs of each of `columns` lie."""
+        layout, filled = [], dict.fromkeys(_DTYPES, 0)
+        for column in self.columns:
+            start = filled[column.array]
+            layout.append(ColumnSpec(column.name, column.role, column.array, start, tuple(column.output_names)))
+            filled[column.array] += column.width
+        return layout
+
+    @cached_property
     def spec(self) -> Spec:
-        width = sum(column.width for column in self.columns if not isinstance(column, Category))
-        return Spec(numeric=width, levels=tuple(len(column.levels) + 1 for column in self.categories))
+        numeric, categorical = ([place for place in self.layout if place.array == array] for array in _DTYPES)
+        return Spec(
+            numeric=sum(place.width for place in numeric),
+            levels=tuple(vocabulary.size for column in self.columns for vocabulary in column.vocabularies()),
+            columns=(*numeric, *categorical),
+        )
 
     def encode(
-        self, table: Table, warn: bool = True, ahead: str | None = None, gappy: bool = False, zeros: Zeros = np.zeros
+        self, table: Table, warn: bool = True, time: str | None = None, gappy: bool = False, zeros: Zeros = np.zeros
     ) -> Arrays:
-        """`numeric` and `categorical` of every row; with `warn`, anything that training did not see is reported.
+        """Encode every row, as the arrays `numeric` and `categorical`. `time` names the column of `data.time`.
 
-        Blanks that it never saw are then flagged in `unfamiliar` [rows, columns], unless the table is `gappy` by its
-        nature. The column `ahead` is a time, which is expected to leave its range.
+        With `warn`, anything that training did not see is reported. Blanks that it never saw are then also flagged
+        in `unfamiliar` [rows, columns], unless the table is `gappy` by its nature.
         """
-        matrices = {
-            "numeric": Matrix(table.height, self.spec.numeric, np.float32, zeros),
-            "categorical": Matrix(table.height, len(self.spec.levels), np.int32, zeros),
-        }
-        names, slots = [table.require(column.name, "the model") for column in self.columns], dict.fromkeys(matrices, 0)
-        for place, (column, name) in enumerate(zip(self.columns, names, strict=True)):
-            outputs, blank = _encoded(column, table, name, warn, ahead)
-            if warn and not gappy and blank is not None and blank.any():
-                console.warn(
-                    f'column "{column.name}" was never blank in training, but is in {int(blank.sum()):,} of '
-                    f"{len(blank):,} rows, first in {table.where(int(blank.argmax()))}. Their predictions are less "
-                    "sure; fill it in if you can."
-                )
-                if column.seen:
+        for column in self.columns:  # a missing column is reported before any fault in another
+            for name in column.sources:
+                table.require(name, "the model")
+        widths = {"numeric": self.spec.numeric, "categorical": len(self.spec.levels)}
+        matrices = {array: Matrix(table.height, widths[array], dtype, zeros) for array, dtype in _DTYPES.items()}
+        for number, (column, place) in enumerate(zip(self.columns, self.layout, strict=True)):
+            encoded = column.encode(table)
+            outputs = [*encoded.outputs, encoded.blank] if column.flags_blanks else encoded.outputs
+            for slot, output in zip(range(place.start, place.stop), outputs, strict=True):
+                matrices[place.array][slot] = output
+            if not warn:
+                continue
+            column.warn(encoded, is_time=column.name == time)
+            if not (gappy or column.expects_blanks) and np.count_nonzero(encoded.blank):
+                _warn_of_blanks(table, column.name, encoded.blank)
+                if column.seen:  # which has the usual values that will stand in
                     if "unfamiliar" not in matrices:
-                        matrices["unfamiliar"] = Matrix(table.height, len(names), bool, zeros)
-                    matrices["unfamiliar"][place] = blank
-            kind = "categorical" if isinstance(column, Category) else "numeric"
-            for output in outputs:
-                matrices[kind][slots[kind]] = output
-                slots[kind] += 1
-        return {kind: matrix.finished() for kind, matrix in matrices.items()}
+                        matrices["unfamiliar"] = Matrix(table.height, len(self.columns), bool, zeros)
+                    matrices["unfamiliar"][number] = encoded.blank
+        return {array: matrix.finished() for array, matrix in matrices.items()}
 
     def blanks(self, table: Table) -> np.ndarray:
-        """[rows, columns] which cells are blank."""
-        found = np.zeros((table.height, len(self.columns)), bool)
-        for place, column in enumerate(self.columns):
-            found[:, place] = table.column(table.require(column.name, "the model"), READ_AS[type(column)]).is_null()
-        return found
+        """Find which cells [rows, columns] are blank."""
+        blanks = np.zeros((table.height, len(self.columns)), bool)
+        for number, column in enumerate(self.columns):
+            blanks[:, number] = column.blanks(table)
+        return blanks
 
-    def stand_ins(self) -> tuple[Arrays, Arrays]:
-        """For `numeric` and `categorical`: the column of each slot [slots], and usual values for it [USUAL, slots].
+    def flag_slots(self) -> np.ndarray:
+        """Find the slots of `numeric` that are 1 where a cell is blank."""
+        placed = zip(self.columns, self.layout, strict=True)
+        return np.array([place.stop - 1 for column, place in placed if column.flags_blanks], np.int64)
 
-        Each column's are in an order of their own, so that together they are a Latin hypercube.
-        """
-        owners: dict[str, list[int]] = {"numeric": [], "categorical": []}
-        usual: dict[str, list[np.ndarray]] = {"numeric": [], "categorical": []}
-        for place, column in enumerate(self.columns):
-            kind, width = ("categorical", 1) if isinstance(column, Category) else ("numeric", column.width)
-            values = np.random.default_rng(place).permutation(column.seen.usual) if column.seen else np.zeros(USUAL)
-            owners[kind] += [place] * width
-            usual[kind] += column.outputs(values) if isinstance(column, Calendar) else [values]
-            usual[kind] += [np.zeros(USUAL)] * (len(owners[kind]) - len(usual[kind]))  # the flag of a blank
-        return (
-            {kind: np.array(found, np.int64) for kind, found in owners.items()},
-            {kind: np.array(found).reshape(-1, USUAL).T for kind, found in usual.items()},
+    def stand_ins(self) -> StandIns:
+        """Give usual values for every slot. Each column's are shuffled, so that together they are a Latin hypercube."""
+        owners: dict[str, list[int]] = {array: [] for array in _DTYPES}
+        usual: dict[str, list[np.ndarray]] = {array: [] for array in _DTYPES}
+        for number, column in enumerate(self.columns):
+            values = np.random.default_rng(number).permutation(column.seen.usual) if column.seen else np.zeros(USUAL)
+            outputs = column.usual_outputs(values)
+            owners[column.array] += [number] * column.width
+            usual[column.array] += outputs + [np.zeros(USUAL)] * (column.width - len(outputs))
+        return StandIns(
+            {array: np.array(owners[array], np.int64) for array in _DTYPES},
+            {array: np.array(usual[array]).reshape(-1, USUAL).T for array in _DTYPES},
         )
 
     def hiding_rates(self, unknown: float) -> np.ndarray:
-        """[C] the `hiding_rates` of each column's average level."""
-        return hiding_rates(np.array([column.support for column in self.categories]), unknown)
+        """Give the `hiding_rates` [C] of an average level of each categorical slot."""
+        counts = [vocabulary.rows_per_code for column in self.columns for vocabulary in column.vocabularies()]
+        return hiding_rates(np.array(counts), unknown)
 
     def roles(self) -> dict[str, str]:
-        """Each column's role, in words."""
-        used = {
-            column.name: f"categorical, {len(column.levels):,} levels" if isinstance(column, Category) else column.role
-            for column in self.columns
-        }
+        """Describe each column's role in words."""
+        used = {name: column.describe() for column in self.columns for name in column.sources}
         return used | {name: f"left out: {reason}" for name, reason in self.left_out.items()}
 
 
-def _encoded(
-    column: Column, table: Table, name: str, warn: bool, ahead: str | None
-) -> tuple[list[np.ndarray], np.ndarray | None]:
-    """A column's outputs; and which rows are blank, unless training had blanks too."""
-    if isinstance(column, Category):
-        codes, blank = column.encode(table, name, warn)
-        return [codes], None if not column.seen or column.seen.blanks else blank
-    outputs, values = column.encode(table, name)
-    if warn and isinstance(column, Number) and column.seen and column.name != ahead:
-        column.seen.warn_of_range(column.name, values)
-    return ([*outputs, np.isnan(values)], None) if column.indicator else (outputs, np.isnan(values))
-
-
-def _useless(values: pl.Series, declared: bool) -> str | None:
-    present = values.drop_nulls()
-    if present.is_empty():
-        return "it is empty"
-    if not values.has_nulls() and present.min() == present.max():
-        return "it is constant"
-    if values.dtype == pl.String and not declared and len(present) > 3 and present.n_unique() > 0.99 * len(present):
-        return "its text differs in every row, like an id (list it in data.categorical to keep it)"
-    return None
+def _warn_of_blanks(table: Table, name: str, blank: np.ndarray) -> None:
+    console.warn(
+        f'column "{name}" was never blank in training, but is in {int(blank.sum()):,} of {len(blank):,} rows, first '
+        f"in {table.where(int(blank.argmax()))}. Their predictions are less sure; fill it in if you can."
+    )
 
 
 def hiding_rates(counts: np.ndarray, unknown: float) -> np.ndarray:
-    """How often training hides levels that have `counts` rows, in 65,536ths; `unknown` is the key of that name.
+    """Say how often training hides levels that have `counts` rows, in 65,536ths. `unknown` is `data.unknown`.
 
-    Slot 0 thus learns from rare levels, which new ones resemble, and a rare level is shrunk towards it.
+    Code 0 thus learns from rare levels, which new ones resemble, and a rare level is shrunk towards it.
     """
     shares = np.reciprocal(counts.astype(np.float32) + unknown) * unknown
-    return (shares.clip(0.005, 0.9) * 65_536).astype(np.int64)
+    return (shares.clip(_LEAST_HIDDEN, _MOST_HIDDEN) * 65_536).astype(np.int64)
 
 
 def resolve(table: Table, names: Sequence[str], key: str) -> list[str]:
-    """The table's own spelling of the columns that a config key lists."""
+    """Find the table's spelling of the columns that a config key lists."""
     return list(dict.fromkeys(table.require(name, key) for name in names))
 
 
-def declared_roles(table: Table, categorical: Sequence[str], numeric: Sequence[str]) -> dict[str, Any]:
-    """The `categorical` and `numeric` arguments of `Encoder.fit`, from the config keys of those names."""
-    roles = {
-        "categorical": resolve(table, categorical, "data.categorical"),
-        "numeric": resolve(table, numeric, "data.numeric"),
-    }
-    if both := [name for name in roles["categorical"] if name in roles["numeric"]]:
-        raise OgiveError(f'column "{both[0]}" is in both data.categorical and data.numeric. Keep it in one.')
+def resolve_roles(table: Table, listed: Mapping[str, Sequence[str]]) -> dict[str, Any]:
+    """Find the table's spelling of the columns that are `listed` under each role. None may have two roles."""
+    roles = {role: resolve(table, names, f"data.{role}") for role, names in listed.items()}
+    first_role: dict[str, str] = {}
+    for role, names in roles.items():
+        for name in names:
+            if first_role.setdefault(name, role) != role:
+                raise OgiveError(f'column "{name}" is in both data.{first_role[name]} and data.{role}. Keep it in one.')
     return roles
+
+
+def declared_roles(table: Table, categorical: Sequence[str], numeric: Sequence[str]) -> dict[str, Any]:
+    """Give `resolve_roles` of the config keys of those two names."""
+    return resolve_roles(table, {"categorical": categorical, "numeric": numeric})

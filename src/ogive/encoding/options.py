@@ -10,8 +10,8 @@ from pydantic import InstanceOf
 
 from ogive.core import OgiveError
 from ogive.core.arguments import Count, NonNegative, Positive, Share, Whole
-from ogive.encoding.columns import numbers, refuse
-from ogive.encoding.encoder import resolve
+from ogive.encoding.columns import KINDS, numbers, refuse
+from ogive.encoding.encoder import resolve, resolve_roles
 from ogive.files import ReadOptions, Table, read
 from ogive.system import console, mapped
 
@@ -67,6 +67,10 @@ class DataOptions:
         if isinstance(self.time, str) and self.hour:
             table.add_hours(self.time, self.hour)
         return table
+
+    def declared_roles(self, table: Table) -> dict[str, Any]:
+        """Find the columns that the user listed under each role."""
+        return resolve_roles(table, {kind.role: getattr(self, kind.role) for kind in KINDS if kind.declarable})
 
     def inputs(self, table: Table, taken: Collection[str | None]) -> list[str]:
         """The input columns: `features`, or else all, less `drop` and those `taken` for another purpose."""

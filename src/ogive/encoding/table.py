@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -34,7 +35,7 @@ class TableCodec(Codec):
     examples: Whole
     transform: Transform = field(default_factory=Transform)
 
-    @property
+    @cached_property
     def spec(self) -> Spec:
         spec = self._spec_of(self.encoder.spec)
         lower, upper = (
@@ -50,7 +51,7 @@ class TableCodec(Codec):
         shape = self.encoder.spec
         size = 4 * table.height * (shape.numeric + len(shape.levels))
         zeros = mapped.room_for(table.name, size, _WORKING * table.height)
-        arrays = self.encoder.encode(table, warn, ahead=self.time, zeros=zeros)
+        arrays = self.encoder.encode(table, warn, time=self.time, zeros=zeros)
         if "unfamiliar" in arrays:
             console.note("Rows with such a blank are predicted over the column's usual values.")
         arrays["target"] = mapped.kept(self.scaling.encode(self.transform.learned(observed)))

@@ -1,5 +1,6 @@
 """Cells as text: one spelling for each level, and the spellings of a missing value."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Collection
@@ -33,7 +34,9 @@ def without_missing(cells: pl.Series, codes: Collection[str]) -> pl.Series:
 
 
 def without_nan(numbers: pl.Series) -> pl.Series:
-    return numbers.fill_nan(None) if numbers.dtype.is_float() and numbers.is_nan().any() else numbers
+    """Make each NaN null. A sum shows whether there is any, and on a short column costs a tenth of `is_nan`."""
+    may_have_nan = numbers.dtype.is_float() and math.isnan(numbers.sum())
+    return numbers.fill_nan(None) if may_have_nan else numbers
 
 
 def as_text(values: pl.Series) -> pl.Series:

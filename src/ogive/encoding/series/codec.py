@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Annotated, Any, ClassVar, cast
 
 import numpy as np
@@ -86,9 +87,12 @@ class SeriesCodec(Codec):
                 f"a window may have at most {LONGEST_WINDOW:,} steps. Lower data.lookback or data.horizon."
             )
 
-    @property
+    @cached_property
     def spec(self) -> Spec:
-        static, past, future = map(self.covariates.spec, KINDS)
+        static, past, future = specs = [self.covariates.spec(group) for group in KINDS]
+        columns = [
+            replace(column, group=group) for group, spec in zip(KINDS, specs, strict=True) for column in spec.columns
+        ]
         shape = Spec(
             examples=self.examples,
             static=static,
@@ -99,6 +103,7 @@ class SeriesCodec(Codec):
             horizon=self.horizon,
             seasons=tuple(self.seasons),
             zero=-self.scaling.center / self.scaling.scale,
+            columns=tuple(columns),
         )
         if self.horizon and self.transform.kind == "count":  # from a window's scale to a rate
             return replace(self._spec_of(shape), link=(max(self.scaling.center, 1e-9), self.scaling.scale))

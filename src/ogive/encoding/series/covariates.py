@@ -9,9 +9,9 @@ import polars as pl
 from pydantic import AfterValidator
 
 from ogive import files
-from ogive.core import OgiveError, Spec
-from ogive.encoding.columns import Calendar, Category
-from ogive.encoding.encoder import READ_AS, Arrays, Encoder, declared_roles, resolve
+from ogive.core import ColumnSpec, OgiveError, Spec
+from ogive.encoding.columns import Calendar
+from ogive.encoding.encoder import Arrays, Encoder, resolve
 from ogive.encoding.series.frequency import is_offset
 from ogive.encoding.series.history import History
 from ogive.encoding.series.holidays import Holidays
@@ -35,7 +35,7 @@ class Covariates:
     ) -> "Covariates":
         """On the training `rows`, which are in the grid's order."""
         table, panel = history.table, history.panel
-        roles = declared_roles(table, options.categorical, options.numeric)
+        roles = options.declared_roles(table)
         training = table.take(rows)
         encoders = {kind: Encoder.fit(training, names[kind], scale=options.scale, **roles) for kind in KINDS[1:]}
         # A text that differs in every series is no id to be left out: it is what tells the series apart.
@@ -48,27 +48,32 @@ class Covariates:
         calendar = holidays = None
         if is_dated:
             slots = _slots(panel, panel.ticks(panel.positions[rows]))
-            calendar = replace(Calendar.fit(slots, "time", trend=False), name=panel.time)
+            calendar = Calendar.of(panel.time, slots.column("time", "time"), with_trend=False)
         if options.holidays:
             holidays = Holidays.fit(options.holidays, history, panel.positions[rows])
         return cls(encoders, calendar, holidays)
 
     def spec(self, kind: str) -> Spec:
         spec = self.encoders[kind].spec
-        width = self.calendar.width if kind == "future" and self.calendar else 0
-        return replace(
-            spec,
-            numeric=spec.numeric + width + Holidays.width * bool(kind == "future" and self.holidays),
-            calendar=width,
-        )
+        if kind != "future":
+            return spec
+        columns, width = list(spec.columns), spec.numeric
+        if self.holidays:
+            outputs = tuple(f"holiday {number}" for number in range(self.holidays.width))
+            columns.append(ColumnSpec("holidays", "holidays", "numeric", width, outputs))
+            width += len(outputs)
+        outputs = tuple(self.calendar.output_names) if self.calendar else ()
+        if self.calendar and outputs:
+            columns.append(ColumnSpec(self.calendar.name, self.calendar.role, "numeric", width, outputs))
+        return replace(spec, numeric=width + len(outputs), calendar=len(outputs), columns=tuple(columns))
 
     def columns(self, kind: str) -> list[str]:
-        return [column.name for column in self.encoders[kind].columns]
+        return [name for column in self.encoders[kind].columns for name in column.sources]
 
     def kinds(self, table: files.Table, kind: str) -> dict[str, Any]:
         """How to read each of the table's columns of one kind."""
         columns = self.encoders[kind].columns
-        return {table.require(column.name, "the model"): READ_AS[type(column)] for column in columns}
+        return {table.require(name, "the model"): column.read_as for column in columns for name in column.sources}
 
     def static(self, table: files.Table, panel: Panel, warn: bool) -> tuple[Arrays, np.ndarray]:
         """The static arrays, and which cells [series, columns] are blank."""
@@ -93,7 +98,7 @@ class Covariates:
             elif encoder.columns:
                 rows = encoder.encode(table, warn, gappy=kind == "past")  # nothing past is known of the steps ahead
                 numeric = panel.spread(rows["numeric"])
-                numeric[np.ix_(~panel.has_row, _indicators(encoder))] = 1
+                numeric[np.ix_(~panel.has_row, encoder.flag_slots())] = 1
                 arrays |= {f"{kind}_numeric": numeric, f"{kind}_categorical": panel.spread(rows["categorical"])}
             if hiding:
                 arrays[f"{kind}_hiding"] = encoder.hiding_rates(hiding)
@@ -105,7 +110,7 @@ class Covariates:
     def _of_time(self, panel: Panel) -> np.ndarray:
         ticks, which = np.unique(panel.ticks(np.arange(1, panel.size)), return_inverse=True)
         outputs = [*self.holidays.outputs(panel, ticks).T] if self.holidays else []
-        outputs += self.calendar.encode(_slots(panel, ticks), "time")[0] if self.calendar else []
+        outputs += replace(self.calendar, name="time").encode(_slots(panel, ticks)).outputs if self.calendar else []
         known = np.array(outputs, np.float32).reshape(len(outputs), len(ticks)).T
         return np.pad(known, ((1, 0), (0, 0)))[np.r_[0, which + 1]]
 
@@ -181,13 +186,6 @@ def _per_series(
                 f"{columns[name][int(owner[row])]!r} and {values[row]!r} ({table.where(row)} of {table.name}). {fix}"
             )
     return files.read(pl.DataFrame(columns)) if columns else table
-
-
-def _indicators(encoder: Encoder) -> np.ndarray:
-    """Which numeric outputs say that a value is missing: the last of each column that has one."""
-    columns = [column for column in encoder.columns if not isinstance(column, Category)]
-    ends = np.cumsum([column.width for column in columns], dtype=np.int64)
-    return ends[[column.indicator for column in columns]] - 1
 
 
 def _slots(panel: Panel, ticks: np.ndarray) -> files.Table:

@@ -42,7 +42,7 @@ class Peers:
     def check(self, encoder: Encoder) -> None:
         sizes = len(self.departures), len(self.doubts), len(self.effects)
         if sizes != (len(self.levels), len(encoder.columns), 2 * encoder.spec.numeric + len(self.codes)) or any(
-            slot >= len(encoder.categories) for slot, _ in self.codes
+            slot >= len(encoder.spec.levels) for slot, _ in self.codes
         ):
             raise ValueError("the peers do not match the static columns")
 

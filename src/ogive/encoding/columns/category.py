@@ -1,0 +1,128 @@
+"""A column of categories."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Annotated, ClassVar, Literal
+
+import numpy as np
+import polars as pl
+from pydantic import AfterValidator
+
+from ogive.core import listing
+from ogive.encoding.columns.base import USUAL_LEVELS, Candidate, Column, Encoded, Seen, Vocabulary
+from ogive.files import Kind, Table
+from ogive.system import console
+
+_ID_SHARE = 0.99  # of the rows; a text with more distinct values than this is an id, with a few repeats
+_FEWEST_FOR_ID = 4  # rows; fewer may all differ by chance
+# `Table.among` checks every level to save reading every cell, which pays only on a table this long.
+_LONG, _ROWS_PER_LEVEL = 5000, 4
+_EXAMPLES = 4  # of new levels, in a warning
+
+
+def _distinct(levels: list[str]) -> list[str]:
+    if len(set(levels)) < len(levels):
+        raise ValueError("a level is repeated")
+    return levels
+
+
+@dataclass(frozen=True)
+class Category(Column):
+    """A category becomes a code: i + 1 for level i of `levels`, and 0 for an unknown or missing level."""
+
+    role: Literal["categorical"] = field(default="categorical", kw_only=True)
+    name: str
+    levels: Annotated[list[str], AfterValidator(_distinct)]
+    support: float  # training rows per level
+    seen: Seen | None = None  # its usual values are codes
+
+    read_as: ClassVar[Kind] = "text"
+    declarable: ClassVar[bool] = True
+    array: ClassVar[Literal["numeric", "categorical"]] = "categorical"
+
+    @classmethod
+    def applies(cls, candidate: Candidate) -> bool:
+        dtype = candidate.values.dtype
+        return not (dtype.is_numeric() or dtype.is_temporal())
+
+    @classmethod
+    def why_useless(cls, candidate: Candidate) -> str | None:
+        reason = super().why_useless(candidate)
+        if reason or candidate.is_declared(cls.role):
+            return reason
+        present = candidate.values.drop_nulls()
+        if len(present) >= _FEWEST_FOR_ID and present.n_unique() > _ID_SHARE * len(present):
+            return "its text differs in every row, like an id (list it in data.categorical to keep it)"
+        return None
+
+    @classmethod
+    def fit(cls, candidate: Candidate) -> "Category":
+        present = _tidied(candidate.values).drop_nulls()
+        counts = present.alias("level").value_counts().sort("level")
+        usual_codes = np.searchsorted(counts["count"].cum_sum(), USUAL_LEVELS * len(present)) + 1.0
+        seen = Seen(len(present), candidate.values.has_nulls(), usual_codes.tolist())
+        return cls(candidate.name, counts["level"].to_list(), len(present) / len(counts), seen)
+
+    @property
+    def expects_blanks(self) -> bool:
+        return self.seen.blanks if self.seen else True
+
+    def value_names(self) -> list[str]:
+        return ["code"]
+
+    def vocabularies(self) -> list[Vocabulary]:
+        return [Vocabulary(len(self.levels) + 1, self.support)]
+
+    def describe(self) -> str:
+        return f"categorical, {len(self.levels):,} levels"
+
+    def encode(self, table: Table) -> Encoded:
+        texts = self._texts(table)
+        matched = texts.cast(self._enum, strict=False)
+        if matched.null_count() > texts.null_count() or not self._levels_are_tidy:
+            texts = _tidied(texts)
+            matched = texts.cast(self._enum, strict=False)
+        places = matched.to_physical()
+        if not places.has_nulls():
+            return Encoded([places.to_numpy().astype(np.int32) + 1], np.zeros(len(texts), bool), texts)
+        return Encoded([places.cast(pl.Int32).fill_null(-1).to_numpy() + 1], texts.is_null().to_numpy(), texts)
+
+    def warn(self, encoded: Encoded, is_time: bool) -> None:
+        (codes,) = encoded.outputs
+        is_new = (codes == 0) & ~encoded.blank
+        if count := np.count_nonzero(is_new):
+            examples = encoded.values.filter(is_new).unique(maintain_order=True).head(_EXAMPLES)
+            console.warn(
+                f'column "{self.name}": {count:,} of {len(codes):,} rows hold a level not seen in training '
+                f"(such as {listing(examples)}); they are treated as unknown."
+            )
+
+    def _texts(self, table: Table) -> pl.Series:
+        name = self.name_in(table)
+        is_long = table.height > max(_LONG, _ROWS_PER_LEVEL * len(self.levels))
+        as_levels = table.among(name, self._enum) if is_long else None
+        return table.column(name, "text") if as_levels is None else as_levels
+
+    @cached_property
+    def _enum(self) -> pl.Enum:
+        return pl.Enum(self.levels)
+
+    @cached_property
+    def _levels_are_tidy(self) -> bool:
+        """Whether a text that equals a level needs no tidying. That may not be so in a model of an early release."""
+        return _tidied(pl.Series(self.levels, dtype=pl.String)).to_list() == self.levels
+
+
+def _tidied(texts: pl.Series) -> pl.Series:
+    """Spell alike the texts that mean the same level.
+
+    A no-break space is a space, and an accent has one form. 10.0 names the level 10, since a column of ids turns into
+    floats as soon as one is missing.
+    """
+    texts = texts.cast(pl.String)
+    is_ascii = texts.str.len_bytes() == texts.str.len_chars()
+    if not is_ascii.all():
+        texts = texts.str.replace_all("[\u00a0\u202f]", " ").str.normalize("NFC")
+    if texts.str.ends_with(".0").any():
+        texts = texts.str.replace(r"^(-?\d+)\.0+$", "${1}")
+    return texts

@@ -1,0 +1,82 @@
+"""A column of numbers."""
+
+from dataclasses import dataclass, field
+from typing import ClassVar, Literal
+
+import numpy as np
+
+from ogive.core.arguments import Positive
+from ogive.encoding.columns.base import Candidate, Column, Encoded, Seen, usual_values
+from ogive.encoding.columns.values import center_and_scale, numbers, scaled
+from ogive.files import Kind, Table
+from ogive.system import console
+
+# Distances outside the training range, as multiples of its width.
+_FAR = 0.25  # chance seldom goes further
+_ABSURD = 20  # one such value is enough for a warning, since it is probably in other units
+
+
+@dataclass(frozen=True)
+class Number(Column):
+    """A number is centred and scaled. If training had gaps, a second output says where they are."""
+
+    role: Literal["numeric"] = field(default="numeric", kw_only=True)
+    name: str
+    center: float
+    scale: Positive
+    indicator: bool
+    seen: Seen | None = None  # its usual values are scaled
+
+    read_as: ClassVar[Kind] = "number"
+    declarable: ClassVar[bool] = True
+
+    @classmethod
+    def applies(cls, candidate: Candidate) -> bool:
+        return candidate.values.dtype.is_numeric()
+
+    @classmethod
+    def fit(cls, candidate: Candidate) -> "Number":
+        values = numbers(candidate.table, candidate.name, candidate.values)
+        blank = np.isnan(values)
+        has_blanks = bool(blank.any())
+        present = values[~blank] if has_blanks else values
+        center, scale = center_and_scale(present) if candidate.scale else (0.0, 1.0)
+        usual = scaled(usual_values(present), center, scale).tolist()
+        seen = Seen(len(present), has_blanks, usual, low=float(present.min()), high=float(present.max()))
+        return cls(candidate.name, center, scale, has_blanks, seen)
+
+    @property
+    def flags_blanks(self) -> bool:
+        return self.indicator
+
+    def value_names(self) -> list[str]:
+        return ["value"]
+
+    def encode(self, table: Table) -> Encoded:
+        values = numbers(table, self.name_in(table))
+        return Encoded([scaled(values, self.center, self.scale)], np.isnan(values), values)
+
+    def warn(self, encoded: Encoded, is_time: bool) -> None:
+        if is_time or not self.seen:  # time is expected to leave its range
+            return
+        values, low, high = encoded.values, self.seen.low, self.seen.high
+        outside = values[(values < low) | (values > high)]
+        if len(outside) and _is_beyond_chance(outside, len(values), self.seen):
+            console.warn(
+                f'column "{self.name}": {len(outside):,} of {len(values):,} rows lie outside the training range of '
+                f"{low:.6g} to {high:.6g}, so their predictions may be far off. Check that its units are the same."
+            )
+
+
+def _is_beyond_chance(outside: np.ndarray, total: int, seen: Seen) -> bool:
+    """Judge the values, among `total` new ones, that lie `outside` the training range.
+
+    By chance, 2 in every `seen.rows` + 1 do, and few of those lie far outside. Each allowance is many times that, so
+    that a warning is rare on data like training's. It is capped, or a model of few rows would never warn.
+    """
+    expected = 2 * total / (seen.rows + 1)
+    allowed_outside = min(6 * expected + 5, 0.7 * total + 2)
+    allowed_far = min(20 * expected, total / 2)
+    distance, width = np.maximum(seen.low - outside, outside - seen.high), seen.high - seen.low
+    far = np.count_nonzero(distance > _FAR * width)
+    return bool(len(outside) > allowed_outside or far > allowed_far or distance.max() > _ABSURD * width)
