@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from support.commands import SERIES, callback, metrics, series, train
+from support.commands import SERIES, callback, metrics, series, table, train
 
 import ogive
 from ogive.cli import main
@@ -19,19 +19,19 @@ BRIEF = ["engine=plain", "optim.steps=4", "model.members=1"]
 
 def test_forecasts_are_those_from_each_origin_and_scores_are_theirs():
     rows = series().with_columns(plan=pl.col("t").sin() + 2)
-    found = ogive.backtest(rows, "prior", start=50, every=4, compare="plan", **KEYS)
-    made = found.predictions
+    result = ogive.backtest(rows, "prior", start=50, every=4, compare="plan", **KEYS)
+    made = result.predictions
     assert made.columns == ["id", "t", "origin", "step", "y", "plan", "mean", "q0.05", "q0.5", "q0.95"]
     assert made["origin"].unique().to_list() == list(range(50, 77, 4))
     assert (made["t"] == made["origin"] + made["step"]).all()
     model = ogive.fit(rows.drop("plan").filter(pl.col("t") <= 50), "prior", test=0, **KEYS)
     np.testing.assert_allclose(made.filter(origin=62)["mean"], model.predict(rows, origin=62)["mean"], atol=1e-5)
     errors = made.with_columns(ours=(pl.col("q0.5") - pl.col("y")).abs(), theirs=(pl.col("plan") - pl.col("y")).abs())
-    assert found.metrics["test/mae"] == pytest.approx(errors["ours"].mean())
-    assert found.metrics["compare/mae"] == pytest.approx(errors["theirs"].mean())
-    assert found.metrics["compare/mae_difference"] == pytest.approx((errors["ours"] - errors["theirs"]).mean())
-    assert found.metrics["compare/mae_difference_low"] < found.metrics["compare/mae_difference_high"] < 0
-    for key, scores in (("step", found.by_step), ("id", found.by_series)):
+    assert result.metrics["test/mae"] == pytest.approx(errors["ours"].mean())
+    assert result.metrics["compare/mae"] == pytest.approx(errors["theirs"].mean())
+    assert result.metrics["compare/mae_difference"] == pytest.approx((errors["ours"] - errors["theirs"]).mean())
+    assert result.metrics["compare/mae_difference_low"] < result.metrics["compare/mae_difference_high"] < 0
+    for key, scores in (("step", result.by_step), ("id", result.by_series)):
         np.testing.assert_allclose(scores["mae"], errors.group_by(key).agg(pl.mean("ours")).sort(key)["ours"])
 
 
@@ -51,8 +51,8 @@ def test_a_span_keeps_to_the_clock_when_that_changes():
         datetime.datetime(2024, 3, 10), datetime.datetime(2024, 4, 4), "1h", time_zone="Europe/Berlin", eager=True
     )
     rows = pl.DataFrame({"t": stamps, "y": np.sin(np.arange(len(stamps)))})
-    found = ogive.backtest(rows, "prior", start="2024-03-28 10:00", every="1d", target="y", time="t", horizon=6, gap=2)
-    assert [(origin.day, origin.hour) for origin in found.predictions["origin"].unique().sort()] == [
+    result = ogive.backtest(rows, "prior", start="2024-03-28 10:00", every="1d", target="y", time="t", horizon=6, gap=2)
+    assert [(origin.day, origin.hour) for origin in result.predictions["origin"].unique().sort()] == [
         (day, 10) for day in (28, 29, 30, 31, 1, 2, 3)
     ]
 
@@ -69,15 +69,18 @@ def test_the_interval_of_a_difference_holds_when_errors_last_and_series_share_th
 
 def test_several_targets():
     rows = series().with_columns(z=pl.when(pl.col("t") != 70).then(2 * pl.col("y")), plan=0.0)
-    found = ogive.backtest(rows, "prior", start=60, compare={"z": "plan"}, **KEYS | {"target": ["y", "z"]})
-    assert {"y", "z", "plan", "y_mean", "z_q0.95"} <= set(found.predictions.columns)
-    assert found.predictions["z_mean"].null_count() == 2
-    assert {"test/y/crps", "compare/z/mae"} <= found.metrics.keys()
+    result = ogive.backtest(rows, "prior", start=60, compare={"z": "plan"}, **KEYS | {"target": ["y", "z"]})
+    assert {"y", "z", "plan", "y_mean", "z_q0.95"} <= set(result.predictions.columns)
+    assert result.predictions["z_mean"].null_count() == 2
+    assert {"test/y/crps", "compare/z/mae"} <= result.metrics.keys()
 
 
 def test_the_command_writes_a_report_and_resumes(capsys):
     stop = callback("Signal", number=signal.SIGINT.value, step=3)
-    assert main(["backtest", *SERIES, *stop, "trainer.max_steps=6", "start=60", "every=2", "out=test"]) == 130
+    assert (
+        main(["backtest", *SERIES, *stop, "engine=plain", "trainer.max_steps=6", "start=60", "every=2", "out=test"])
+        == 130
+    )
     assert train("resume=test") == 0
     assert metrics("test")["origins"] == 9
     assert pl.read_csv("test/predictions.csv").height == 9 * 2 * 3
@@ -87,6 +90,30 @@ def test_the_command_writes_a_report_and_resumes(capsys):
     assert [line.split()[1] for line in capsys.readouterr().out.splitlines()] == ["run", "test"]
     assert train(*SERIES, "start=60") == 2
     assert "is for `ogive backtest`" in capsys.readouterr().err
+
+
+def test_folds_resume_in_python_only_as_they_began():
+    keys = {"model": "linear", "target": "y", "overrides": BRIEF}
+    first = ogive.backtest(table(), folds=2, quantiles=[0.25], out="test", **keys)
+    assert first.predictions.columns == ["row", "y", "mean", "q0.25", "fold"]
+    again = ogive.backtest(table(), folds=2, quantiles=[0.25], resume="test", **keys)
+    assert again.metrics == first.metrics
+    assert again.predictions.equals(first.predictions)
+
+    with pytest.raises(ogive.OgiveError, match="already holds"):
+        ogive.backtest(table(), folds=2, out="test", **keys)
+    with pytest.raises(ogive.OgiveError, match="folds cannot change"):
+        ogive.backtest(table(), folds=3, resume="test", **keys)
+    with pytest.warns(ogive.OgiveWarning, match="If the data has changed"):
+        ogive.backtest(table().with_columns(pl.col("y") + 5), folds=2, resume="test", **keys)
+
+
+def test_a_model_that_labels_steps_has_five_folds_by_default():
+    rows = series().with_columns(x=pl.col("t").sin())
+    result = ogive.backtest(rows, "gru", overrides=BRIEF, **KEYS | {"horizon": 0})
+    assert result.predictions["fold"].unique().to_list() == [1, 2, 3, 4, 5]
+    assert result.by_step is None
+    assert result.by_series["id"].to_list() == ["a", "b"]
 
 
 @pytest.mark.parametrize(
@@ -101,6 +128,9 @@ def test_the_command_writes_a_report_and_resumes(capsys):
         ({"compare": "y"}, "both data.target and compare"),
         ({"until": 70}, "cut the data"),
         ({"time": None}, "data.time"),
+        ({"folds": 1}, "folds must be"),
+        ({"folds": 2, "start": 0}, "leave out either it or start="),
+        ({"folds": 2, "test_path": "series.csv"}, "makes its own test sets"),
     ],
 )
 def test_faults(keys, complaint):
@@ -113,8 +143,8 @@ def test_faults(keys, complaint):
 )
 def test_a_span_of_months_keeps_to_month_ends(freq, every, months):
     rows = pd.DataFrame({"t": pd.date_range("2010-01-01", "2024-01-01", freq=freq)}).assign(y=lambda f: np.sin(f.index))
-    found = ogive.backtest(rows, "prior", start="2018-06-30", every=every, target="y", time="t")
-    assert found.predictions["origin"].dt.month.to_list()[:4] == months
+    result = ogive.backtest(rows, "prior", start="2018-06-30", every=every, target="y", time="t")
+    assert result.predictions["origin"].dt.month.to_list()[:4] == months
 
 
 def test_a_model_that_has_seen_the_outcomes_is_refused():
@@ -125,5 +155,5 @@ def test_a_model_that_has_seen_the_outcomes_is_refused():
 
 def test_names_that_are_taken_and_one_forecast_for_all_targets():
     rows = series().with_columns(step=2 * pl.col("y"), plan=0.0)
-    found = ogive.backtest(rows, "prior", start=60, compare="plan", **KEYS | {"target": ["y", "step"]}).predictions
-    assert found.columns[:7] == ["id", "t", "origin", "step", "y", "plan", "step_input"]
+    result = ogive.backtest(rows, "prior", start=60, compare="plan", **KEYS | {"target": ["y", "step"]}).predictions
+    assert result.columns[:7] == ["id", "t", "origin", "step", "y", "plan", "step_input"]

@@ -4,9 +4,11 @@ import os
 import signal
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from pathlib import Path
+from typing import Annotated, Any
 
 import lightning
+from annotated_types import Ge
 from lightning.pytorch import Callback
 from lightning.pytorch.loggers import Logger
 
@@ -14,16 +16,18 @@ from ogive.config import Config, attachments, own_data
 from ogive.config.job import FROM_A_FRAME, TOP_KEYS, Job
 from ogive.config.loading import load_config
 from ogive.config.overrides import value_of
+from ogive.config.request import parse
 from ogive.core import OgiveError
-from ogive.core.arguments import plain
-from ogive.model import Model
-from ogive.run import backtesting, folder
+from ogive.core.arguments import converted, plain
+from ogive.model import Model, Summary
+from ogive.run import backtesting, command, folder
 from ogive.run.launch import launch
 from ogive.scoring import checked_metrics
-from ogive.system import places
+from ogive.system import places, signals
 from ogive.system.signals import Interrupted
 
 _Folder = str | os.PathLike[str] | None
+_DEFAULT_FOLDS = 5  # as on the command line
 
 
 def fit(
@@ -56,6 +60,7 @@ def backtest(
     data: Any = None,
     model: str | None = None,
     *,
+    folds: int | None = None,
     start: Any = None,
     every: int | str | None = None,
     refit: bool | int = False,
@@ -65,24 +70,67 @@ def backtest(
     resume: _Folder = None,
     **keys: Any,
 ) -> backtesting.Backtest:
-    """Train on the series as they were at `start`, and forecast from then on as you would in use.
+    """Score a model on data that it was not trained on: from past origins as you would in use, or by folds.
 
-    `every` is the steps between origins, or a span such as "1d"; by default, the horizon. `refit=True` trains anew at
-    each origin, and `refit=7` at every seventh. `compare` names a column with your present point forecast, which is
-    never an input. With `out`, the fits, scores and report are written there. `keys` are those of `fit`, and the model
-    is `dense` unless named.
+    Args:
+        data: a frame, a file or an Ogive DataModule.
+        model: a plugin's name. It is `dense` by default; with `folds` and no `horizon`, it is that of `fit`.
+        folds: refit and score on so many folds, in time order if there is a time. It takes the place of the next
+            four. A model that does not forecast can only be backtested so, and has 5 by default.
+        start: the first origin. The model is trained on the series as they were then.
+        every: the steps between origins, or a span such as "1d"; by default, the horizon.
+        refit: True trains anew at each origin, and 7 at every seventh.
+        compare: a column with your present point forecast. It is scored too, and is never an input.
+        quantiles: those that the predictions have.
+        out: a folder for the fits, the scores and the report. Without it, nothing is written.
+        resume: the folder of an interrupted backtest, to carry on with the same arguments.
+        keys: any other arguments of `fit`.
+
+    Returns:
+        A result with `metrics`, `predictions`, `by_step`, `by_series` and `report(path)`.
+
+    Example:
+        >>> ogive.backtest("houses.csv", target="price", folds=3).metrics["test/crps"]  # doctest: +SKIP
     """
-    job, place = _job(data, model or (None if keys.get("init") else "dense"), **keys), resume or out
+    if model is None and not keys.get("init") and (folds is None or "horizon" in keys):
+        model = "dense"
+    job, summary = _job(data, model, **keys), Summary(quantiles)
+
+    schedule = {"start": start, "every": every, "refit": refit or None, "compare": compare}
+    schedule_keys = [key for key, value in schedule.items() if value is not None]
+    if folds is not None and schedule_keys:
+        raise OgiveError(f"folds= makes a schedule of its own, so leave out either it or {schedule_keys[0]}=.")
+    splitter: backtesting.Splitter
+    if folds is None and (schedule_keys or backtesting.is_forecast(job)):
+        splitter = backtesting.OnSchedule(job, start, every, refit, compare)
+    else:
+        folds = converted(_DEFAULT_FOLDS if folds is None else folds, Annotated[int, Ge(2)], "folds")
+        splitter = backtesting.ByFolds(job, folds)
+
+    place = resume or out
+    path = places.named(place) if place else None
     with _ending_on_sigterm(), ExitStack() as stack:
-        if path := places.named(place) if place else None:
-            stack.enter_context(folder.held(path))
-            if not resume:
-                folder.refuse_if_used(path)
-                if folder.has_work(path / "fit1"):
-                    raise OgiveError(
-                        f"{path} holds an interrupted backtest. Give it as resume=, or choose another out=."
-                    )
-        return backtesting.backtest(job, path, start, every, refit, compare, quantiles)
+        if path:
+            stack.enter_context(signals.advising(f"Carry on by repeating the call with resume={str(path)!r}."))
+            stack.enter_context(_claimed(path, bool(resume), folds))
+        return backtesting.backtest(splitter, summary, path, job.frame)
+
+
+@contextmanager
+def _claimed(path: Path, is_resumed: bool, folds: int | None) -> Iterator[None]:
+    """Hold the folder of a backtest. It must be new, unless the backtest is resumed."""
+    if folds:
+        # A fold's config does not say how many folds there are, so the folder records that as the command does.
+        request = parse([f"folds={folds}", *([f'resume="{path}"'] if is_resumed else [])])
+        with command.claimed(path, command.recalled(request)):
+            yield
+        return
+    with folder.held(path):
+        if not is_resumed:
+            folder.refuse_if_used(path)
+            if folder.has_work(path / "fit1"):
+                raise OgiveError(f"{path} holds an interrupted backtest. Give it as resume=, or choose another out=.")
+        yield
 
 
 @contextmanager

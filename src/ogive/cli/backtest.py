@@ -37,5 +37,6 @@ def run_backtest(request: Request) -> int:
     own = ["folds"] if folds else command.SCHEDULE
     early.check_job(request.without(*own, "resume"), reads=not request.value("resume"))
     with importing():
-        from ogive.cli.backtesting import in_folds, on_schedule
-    return in_folds(request, int(folds)) if folds else on_schedule(request)
+        from ogive.cli.backtesting import run_and_print
+    run_and_print(request, int(folds) if folds else None)
+    return 0

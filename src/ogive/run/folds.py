@@ -1,22 +1,31 @@
-"""A backtest fold's predictions of its test rows."""
+"""The predictions of a fold's test rows, which each run of a backtest by folds keeps in its folder."""
 
 import numpy as np
 import polars as pl
 
 from ogive.data import Prepared
+from ogive.encoding import Examples
 from ogive.model import Fitted, Summary, beside
 
 FILE = "predictions.parquet"
 
 
 def predictions(model: Fitted, data: Prepared) -> pl.DataFrame:
-    """Beside the truth. Series have their id, time and step ahead; a table's rows have their number, from 1."""
-    test = data.test
-    if test is None:
+    """Predict the test rows, and put them beside their outcomes."""
+    if data.test is None:
         return pl.DataFrame()
-    known = pl.DataFrame({data.codec.target: np.asarray(test.truth)})
+    return beside_outcomes(data.test, data.codec.target, model.summarised(data.test, Summary()))
+
+
+def beside_outcomes(test: Examples, target: str, predicted: pl.DataFrame) -> pl.DataFrame:
+    """Put before the predictions the columns that say which row each is, and then the outcomes.
+
+    Series have their id, time and step ahead. A table's rows have their number, from 1.
+    """
+    outcomes = pl.DataFrame({target: np.asarray(test.truth)})
     if test.keys is None:
-        known = beside(known, pl.DataFrame({"row": test.index + 1}))
+        outcomes = beside(outcomes, pl.DataFrame({"row": test.index + 1}))
     elif test.step is not None:
-        known = beside(known, pl.DataFrame({"step": test.step}))
-    return beside(beside(test.keys, known[:, ::-1]), model.summarised(test, Summary()))
+        outcomes = beside(outcomes, pl.DataFrame({"step": test.step}))
+    outcomes_last = pl.DataFrame(list(reversed(outcomes.get_columns())))
+    return beside(beside(test.keys, outcomes_last), predicted)

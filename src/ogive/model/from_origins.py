@@ -10,22 +10,32 @@ import polars as pl
 from ogive.core import OgiveError
 from ogive.encoding import Examples, SeriesCodec, SeriesExamples, numbers, stages
 from ogive.files import Table
-from ogive.model.fitted import BY_ROW, Fitted
-from ogive.model.summary import Summary, beside
-from ogive.predict import Form, grid
-from ogive.scoring import difference, judge, repeated, scorable, trust
+from ogive.model.fitted import BY_ROW
+from ogive.model.scored_rows import (
+    Compared,
+    ForecastTimes,
+    Grouping,
+    ScoredRows,
+    errors_of,
+    judge_and_summarise,
+    series_ids,
+)
+from ogive.model.summary import Summary
+from ogive.model.target_model import TargetModel
+from ogive.predict import Form
+from ogive.scoring import difference, judge, scorable, trust
 from ogive.system import console
 
 _ROWS_AT_ONCE = 250_000
 
 
-class Replay:
+class OriginScorer:
     """`fits` has each model with the ticks that it forecasts from. `compare` is a column of point forecasts."""
 
     def __init__(
-        self, fits: Sequence[tuple[Fitted, np.ndarray]], table: Table, compare: str | None, summary: Summary
+        self, fits: Sequence[tuple[TargetModel, np.ndarray]], table: Table, compare: str | None, summary: Summary
     ) -> None:
-        self._fits, self._table, self._summary = fits, table, summary
+        self._fits, self._table = fits, table
         self.codec, self.compare = cast(SeriesCodec, fits[0][0].codec), compare
         self._series = 0
         facts = [self._facts(examples, origin) for _, examples, origin in self._pieces()]
@@ -34,7 +44,6 @@ class Replay:
         self.keys, self._times, self.stamps = (
             pl.concat([own.pop(name) for own in facts]) for name in ("keys", "times", "stamps")
         )
-        self.ids = self.keys.select(pl.nth(range(len(self.codec.series))))
         rows: dict[str, Any] = {name: np.concatenate([own[name] for own in facts]) for name in facts[0]}
         self.origin, self.owner, self.theirs = rows.pop("origin"), rows.pop("owner"), rows.pop("theirs", None)
         if missed := self._series - len(np.unique(self.owner)):
@@ -43,12 +52,20 @@ class Replay:
                 "origin, and are not scored."
             )
         self.examples = Examples({}, np.empty(0), **rows)
-        self._values = np.empty((len(summary.names), len(self.origin)))
-        self.judged, self.baseline = (judge(self._chunks(is_model), self.examples) for is_model in (True, False))
+        self.judged, predicted = judge_and_summarise(self._chunks(True), self.examples, summary)
+        self.baseline = judge(self._chunks(False), self.examples)
         self.weight = scorable(self.judged.truth, self.examples.censored, self.judged.weight)[2]
-        self.metrics = self._metrics()
+        self.times = ForecastTimes(self.codec, self.origin, self.stamps)
+        groupings = {
+            "step": Grouping(np.asarray(self.examples.step), self.when().select("step")),
+            "series": Grouping(self.owner, series_ids(self.codec, self.keys)),
+            "origin": Grouping(self.origin, self.when().select("origin")),
+        }
+        compared = Compared(compare, self.theirs) if compare else None
+        found = self.judged.truth, self.weight, predicted, self.errors(), groupings, self._metrics()
+        self.rows = ScoredRows(self.codec.target, *found, self.times, compared)
 
-    def _pieces(self) -> Iterator[tuple[Fitted, SeriesExamples, np.ndarray]]:
+    def _pieces(self) -> Iterator[tuple[TargetModel, SeriesExamples, np.ndarray]]:
         """Made anew at each call, as the encoded data of all the fits would not fit in memory."""
         first = 0
         for fitted, ticks in self._fits:
@@ -77,20 +94,12 @@ class Replay:
     def _chunks(self, is_model: bool) -> Iterator[tuple[np.ndarray, Form]]:
         first = 0
         for fitted, examples, _ in self._pieces():
-            if is_model:
-                for rows, form in fitted.chunks(examples):
-                    self._values[:, first + rows] = self._summary.of(form)
-                    yield first + rows, form
-            else:
-                codec, history = cast(SeriesCodec, fitted.codec), examples.history
-                knots = repeated(
-                    codec, history, history.panel.after(cast(int, codec.trained_until)), examples, grid.LEVELS
-                )
-                yield from ((first + rows, form) for rows, form in fitted.outcome.of_knots(knots))
+            chunks = fitted.chunks(examples) if is_model else fitted.seasonal_chunks(examples)
+            yield from ((first + rows, form) for rows, form in chunks)
             first += len(examples.positions)
 
     def _metrics(self) -> dict[str, float]:
-        codec, steps = self.codec, self.steps()
+        codec, steps = self.codec, self.times.steps()
         begins = (steps - np.asarray(self.examples.step))[[self.origin.argmin(), self.origin.argmax()]]
         overlap = codec.horizon * np.ptp(self.origin) / max(np.ptp(begins), 1)
         metrics = {f"test/{name}": x for name, x in self.judged.scores.items()}
@@ -129,29 +138,10 @@ class Replay:
             trust.warn_of_miscalibration(codec.target, self.judged, "the backtest", share, "Refitting may help.")
         return metrics
 
-    def steps(self) -> np.ndarray:
-        """Each row's time, in steps from the first."""
-        ticks, stride = self.codec.frequency.ticks(self.stamps), self.codec.frequency.stride
-        return (ticks - ticks.min() + stride // 2) // stride
-
     def errors(self) -> dict[str, np.ndarray]:
         """Of each row."""
-        (crps, mae), (baseline, _) = np.asarray(self.judged.errors), np.asarray(self.baseline.errors)
-        found = {"crps": crps, "mae": mae, "coverage90": self.judged.covered, "baseline_crps": baseline}
+        found = errors_of(self.judged, self.baseline)
         return found | ({} if self.theirs is None else {"compare_mae": np.abs(self.theirs - self.judged.truth)})
-
-    def scores_by(self, what: str) -> pl.DataFrame:
-        """For each "step", "series" or "origin"."""
-        codes = {"step": np.asarray(self.examples.step), "series": self.owner, "origin": self.origin}[what]
-        _, heads, codes, counts = np.unique(codes, True, True, True)
-        scores: dict[str, Any] = {"rows": counts}
-        for name, errors in self.errors().items():
-            weight = np.bincount(codes, self.weight * ~np.isnan(errors))
-            scores[name] = np.bincount(codes, self.weight * np.nan_to_num(errors)) / np.where(
-                weight > 0, weight, np.nan
-            )
-        names = self.ids if what == "series" else self.when().select(what)
-        return beside(names[heads] if names.width else None, pl.DataFrame(scores).fill_nan(None))
 
     def when(self) -> pl.DataFrame:
         return pl.DataFrame({"origin": self._times, "step": self.examples.step})
@@ -160,6 +150,3 @@ class Replay:
         """The outcomes, and the user's forecasts."""
         theirs = {self.compare: self.theirs} if self.compare else {}
         return pl.DataFrame({self.codec.target: self.judged.truth} | theirs).fill_nan(None)
-
-    def predicted(self) -> pl.DataFrame:
-        return self._summary.frame(self._values)
