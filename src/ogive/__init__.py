@@ -1,7 +1,7 @@
 """Ogive trains neural networks that predict the whole distribution of a number.
 
 The public API is what `__all__` lists here and in `heads`, `metrics`, `nn` and `runtime`, and the two estimators.
-All else is private. Names are imported on first use, so that the command line can answer without torch.
+All else is private. Names are imported on first use, so that `--help` and `ogive.runtime` need no torch.
 """
 
 import importlib
@@ -49,17 +49,28 @@ __all__ = [
     "runtime",
 ]
 
-# Lightest first, since each is imported until one has the name.
-_HOMES: tuple[str, ...] = ("core", "heads", "predict", "plugin", "data", "model")
-_HOMES += ("api.loading", "api.fitting", "api.calibrating", "api.conformance", "api.estimators")
+_SUBPACKAGES = ("heads", "metrics", "nn", "runtime")
+_NAMES_BY_MODULE = {
+    "api.calibrating": ("calibrate",),
+    "api.conformance": ("check",),
+    "api.estimators": ("OgiveClassifier", "OgiveRegressor"),
+    "api.fitting": ("backtest", "fit"),
+    "api.loading": ("load",),
+    "core": ("Batch", "OgiveError", "OgiveWarning", "Rows", "Spec", "Windows"),
+    "data": ("SeriesDataModule", "TableDataModule"),
+    "heads": ("Head",),
+    "model": ("Model",),
+    "plugin": ("SeriesModule", "TableModule", "register"),
+    "predict": ("Distribution",),
+}
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("heads", "metrics", "nn", "runtime"):
+    if name in _SUBPACKAGES:
         return importlib.import_module(f"ogive.{name}")
-    for home in _HOMES if name in (*__all__, "OgiveRegressor", "OgiveClassifier") else ():
-        if hasattr(module := importlib.import_module(f"ogive.{home}"), name):
-            return getattr(module, name)
+    for module, names in _NAMES_BY_MODULE.items():
+        if name in names:
+            return getattr(importlib.import_module(f"ogive.{module}"), name)
     raise AttributeError(f"module 'ogive' has no attribute {name!r}")
 
 

@@ -27,7 +27,6 @@ from ogive.system import places, signals
 from ogive.system.signals import Interrupted
 
 _Folder = str | os.PathLike[str] | None
-_DEFAULT_FOLDS = 5  # as on the command line
 
 
 def fit(
@@ -44,13 +43,23 @@ def fit(
     metrics: Mapping[str, Any] | None = None,
     **keys: Any,
 ) -> Model:
-    """Train on a frame, a file or an Ogive DataModule, and return the model.
+    """Train a model, and return it.
 
-    `keys` are the `data.` config keys, and `overrides` any others, as on the command line. The model is
-    `embed_mlp` unless named. Nothing is written unless `out` names a folder for the run. `init` is a saved
-    model to start from, and `resume` an interrupted run to carry on. `calibrate=False` keeps the networks' own
-    distribution. `callbacks` and `logger` take Lightning's objects, which join those of the config.
-    `metrics` are torchmetrics metrics by name, to score the test rows with.
+    Args:
+        data: a pandas or Polars frame, a file's path or an Ogive DataModule.
+        model: a plugin's name; by default, `embed_mlp`.
+        overrides: config keys other than the `data.` ones, as on the command line.
+        out: a folder for the run. Without it, nothing is written.
+        init: the folder of a saved model to start from.
+        resume: the folder of an interrupted run to carry on.
+        calibrate: False keeps the networks' own distribution.
+        callbacks: Lightning's callbacks, which join those of the config.
+        logger: Lightning's loggers, which join those of the config.
+        metrics: torchmetrics metrics by name, to score the test rows with.
+        keys: the `data.` config keys, such as `target`.
+
+    Example:
+        model = ogive.fit("houses.csv", target="price", overrides=["optim.steps=500"])
     """
     with _ending_on_sigterm():
         return launch(_job(data, model, overrides, out, init, resume, calibrate, callbacks, logger, metrics, **keys))
@@ -90,7 +99,7 @@ def backtest(
         A result with `metrics`, `predictions`, `by_step`, `by_series` and `report(path)`.
 
     Example:
-        >>> ogive.backtest("houses.csv", target="price", folds=3).metrics["test/crps"]  # doctest: +SKIP
+        ogive.backtest("houses.csv", target="price", folds=3).metrics["test/crps"]
     """
     if model is None and not keys.get("init") and (folds is None or "horizon" in keys):
         model = "dense"
@@ -104,7 +113,7 @@ def backtest(
     if folds is None and (schedule_keys or backtesting.is_forecast(job)):
         splitter = backtesting.OnSchedule(job, start, every, refit, compare)
     else:
-        folds = converted(_DEFAULT_FOLDS if folds is None else folds, Annotated[int, Ge(2)], "folds")
+        folds = converted(backtesting.DEFAULT_FOLDS if folds is None else folds, Annotated[int, Ge(2)], "folds")
         splitter = backtesting.ByFolds(job, folds)
 
     place = resume or out
@@ -135,10 +144,11 @@ def _claimed(path: Path, is_resumed: bool, folds: int | None) -> Iterator[None]:
 
 @contextmanager
 def _ending_on_sigterm() -> Iterator[None]:
+    """End the program if training was stopped by SIGTERM, which asked for that. The checkpoint is written by then."""
     try:
         yield
     except Interrupted as interruption:
-        if interruption.number == signal.SIGTERM:  # the checkpoint is written, and the program was asked to end
+        if interruption.number == signal.SIGTERM:
             raise SystemExit(128 + signal.SIGTERM) from interruption
         raise
 
@@ -156,31 +166,52 @@ def _job(
     metrics: Mapping[str, Any] | None = None,
     **keys: Any,
 ) -> Job:
-    objects = attachments.given(callbacks, Callback, "callbacks"), attachments.given(logger, Logger, "logger")
-    overrides = [overrides] if isinstance(overrides, str) else list(overrides)
+    """Turn the arguments of `fit` into a checked job."""
+    given_callbacks = attachments.given(callbacks, Callback, "callbacks")
+    given_loggers = attachments.given(logger, Logger, "logger")
     if model is not None and not isinstance(model, str):
         raise OgiveError("model must be a plugin's name. Give a class one with @ogive.register(NAME).")
     for key in keys.keys() & TOP_KEYS:
         raise OgiveError(f'{key} is not a data. key. Pass it as overrides=["{key}={keys[key]}"].')
+
+    overrides = [overrides] if isinstance(overrides, str) else list(overrides)
     module = data if isinstance(data, lightning.LightningDataModule) else None
     if module is not None:
         data, keys, overrides = own_data.unpacked(module, keys, overrides)
-    overrides += [] if calibrate is None else [f"calibrate={calibrate}"]
-    named = [] if model is None or value_of(overrides, "model") else [f"model={model}"]
-    folders = {"out": out, "init": init, "resume": resume}
-    if wrong := [key for key, path in folders.items() if not isinstance(path, str | os.PathLike | None)]:
-        raise OgiveError(f"{wrong[0]} must be a folder's path. To start from a model in memory, save it first.")
-    config = load_config([*named, *overrides, *(f'{key}="{os.fspath(path)}"' for key, path in folders.items() if path)])
-    if (kind := getattr(module, "kind", None)) not in (None, config["data"]["kind"]):
-        raise OgiveError(f"{type(module).__name__} holds {kind} data. Choose a {kind} model with model=.")
-    data = keys.pop("path", None) if data is None else data
+    if calibrate is not None:
+        overrides = [*overrides, f"calibrate={calibrate}"]
+    if model is not None and not value_of(overrides, "model"):
+        overrides = [f"model={model}", *overrides]
+    config = load_config([*overrides, *_folder_overrides(out=out, init=init, resume=resume)])
+
+    module_kind = getattr(module, "kind", None)
+    if module_kind not in (None, config["data"]["kind"]):
+        raise OgiveError(f"{type(module).__name__} holds {module_kind} data. Choose a {module_kind} model with model=.")
+    if data is None:
+        data = keys.pop("path", None)
     _set_data_keys(config, {key: plain(value) for key, value in keys.items()})
-    is_path = isinstance(data, str | os.PathLike)
-    if "name" in config["data"] and data is not None and not is_path:
+    frame = _set_source(config, data)
+    return Job(config, frame, checked_metrics({} if metrics is None else metrics), given_callbacks, given_loggers)
+
+
+def _folder_overrides(**folders: _Folder) -> list[str]:
+    for key, path in folders.items():
+        if not isinstance(path, str | os.PathLike | None):
+            raise OgiveError(f"{key} must be a folder's path. To start from a model in memory, save it first.")
+    return [f'{key}="{os.fspath(path)}"' for key, path in folders.items() if path]
+
+
+def _set_source(config: Config, data: Any) -> Any:
+    """Note in the config where the rows come from. Returns the frame, if that is what `data` is."""
+    if data is None:
+        return None
+    if isinstance(data, str | os.PathLike):
+        config["data"]["path"] = os.fspath(data)
+        return None
+    if "name" in config["data"]:
         raise OgiveError(f"data={config['data']['name']} brings its own rows. Leave out the frame or DataModule.")
-    if data is not None:
-        config["data"]["path"] = os.fspath(data) if is_path else FROM_A_FRAME
-    return Job(config, None if is_path else data, checked_metrics({} if metrics is None else metrics), *objects)
+    config["data"]["path"] = FROM_A_FRAME
+    return data
 
 
 def _set_data_keys(config: Config, keys: dict[str, Any]) -> None:

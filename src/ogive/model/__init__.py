@@ -4,12 +4,12 @@ from ogive.model import insight, residuals, store
 from ogive.model.explaining import explained
 from ogive.model.fitted import Fitted
 from ogive.model.from_folds import ScoredFold, pooled, score_fold
-from ogive.model.from_origins import OriginScorer
+from ogive.model.from_origins import ScoredForecasts, Service, score_from_origins
 from ogive.model.insight import Trial
 from ogive.model.model import Model, unpickled
 from ogive.model.plotting import FAN_KEY, plot
 from ogive.model.question import Question
 from ogive.model.scored_rows import ForecastTimes, ScoredRows
 from ogive.model.summary import QUANTILES, Summary, beside, by_target, side_by_side, stacked
-from ogive.model.target_model import target_models
+from ogive.model.target_model import TargetModel, target_models
 from ogive.model.totals import Totals

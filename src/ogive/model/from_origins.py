@@ -1,8 +1,8 @@
-"""One target's forecasts from many past origins, beside the outcomes, the baseline and the user's own forecast."""
+"""Scores one target's forecasts from many past origins, beside the baseline's and the user's own."""
 
 import math
-from collections.abc import Iterator, Sequence
-from typing import Any, cast
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import polars as pl
@@ -10,7 +10,6 @@ import polars as pl
 from ogive.core import OgiveError
 from ogive.encoding import Examples, SeriesCodec, SeriesExamples, numbers, stages
 from ogive.files import Table
-from ogive.model.fitted import BY_ROW
 from ogive.model.scored_rows import (
     Compared,
     ForecastTimes,
@@ -20,133 +19,215 @@ from ogive.model.scored_rows import (
     judge_and_summarise,
     series_ids,
 )
-from ogive.model.summary import Summary
+from ogive.model.summary import Summary, beside
 from ogive.model.target_model import TargetModel
 from ogive.predict import Form
-from ogive.scoring import difference, judge, scorable, trust
+from ogive.scoring import Chunks, Judgement, difference, judge, scorable, trust
 from ogive.system import console
 
-_ROWS_AT_ONCE = 250_000
+_ROWS_AT_ONCE = 250_000  # forecast steps whose whole distributions are in memory together
+_SCORING_FIELDS = ("truth", "weight", "censored", "exposure", "step", "naive_error")  # what `judge` reads of examples
 
 
-class OriginScorer:
-    """`fits` has each model with the ticks that it forecasts from. `compare` is a column of point forecasts."""
+class Service(NamedTuple):
+    """A model, and the origins that it forecasts from until the next refit."""
 
-    def __init__(
-        self, fits: Sequence[tuple[TargetModel, np.ndarray]], table: Table, compare: str | None, summary: Summary
-    ) -> None:
-        self._fits, self._table = fits, table
-        self.codec, self.compare = cast(SeriesCodec, fits[0][0].codec), compare
-        self._series = 0
-        facts = [self._facts(examples, origin) for _, examples, origin in self._pieces()]
-        if not facts:
-            raise OgiveError(f'no series has a whole horizon of "{self.codec.target}" after any origin. Start earlier.')
-        self.keys, self._times, self.stamps = (
-            pl.concat([own.pop(name) for own in facts]) for name in ("keys", "times", "stamps")
+    model: TargetModel
+    ticks: np.ndarray
+
+
+class ScoredForecasts(NamedTuple):
+    """The scored rows, and the columns that say which each is: series id, time, origin and step."""
+
+    keys: pl.DataFrame
+    rows: ScoredRows
+
+
+class _Piece(NamedTuple):
+    """One model's forecasts from a few origins, encoded but not yet made."""
+
+    model: TargetModel
+    examples: SeriesExamples
+    origin: np.ndarray  # [rows] counted over the whole schedule
+
+
+class _Layout(NamedTuple):
+    """All about the rows that can be said without forecasting them."""
+
+    keys: pl.DataFrame  # series id and time
+    series: np.ndarray
+    origin_time: pl.Series
+    times: ForecastTimes
+    outcomes: Examples  # with no inputs
+    compared: Compared | None
+
+
+def score_from_origins(
+    services: Sequence[Service], table: Table, compare: str | None, summary: Summary
+) -> ScoredForecasts:
+    """Forecast every series of `table` from each origin, and score that. `compare` is a column of point forecasts."""
+    layout = _layout(services, table, compare)
+    codec, outcomes = layout.times.codec, layout.outcomes
+    judged, predicted = judge_and_summarise(_chunks(services, table, TargetModel.chunks), outcomes, summary)
+    baseline = judge(_chunks(services, table, TargetModel.seasonal_chunks), outcomes)
+    _, _, weight = scorable(judged.truth, outcomes.censored, judged.weight)
+
+    errors = errors_of(judged, baseline)
+    metrics = {f"test/{name}": score for name, score in judged.scores.items()}
+    metrics |= {f"baseline/{name}": score for name, score in baseline.scores.items()}
+    if layout.compared:
+        errors["compare_mae"] = np.abs(layout.compared.values - judged.truth)
+        metrics |= _point_scores(layout.compared.column, errors["compare_mae"], weight)
+    overlap = _overlap(layout)
+    metrics |= _differences(errors, weight, layout.times.origin, overlap)
+    _warn_if_untrusted(codec, judged, baseline, overlap)
+
+    when = pl.DataFrame({"origin": layout.origin_time, "step": outcomes.step})
+    groupings = {
+        "step": Grouping(np.asarray(outcomes.step), when.select("step")),
+        "series": Grouping(layout.series, series_ids(codec, layout.keys)),
+        "origin": Grouping(layout.times.origin, when.select("origin")),
+    }
+    rows = ScoredRows(
+        target=codec.target,
+        truth=judged.truth,
+        weight=weight,
+        predicted=predicted,
+        errors=errors,
+        groupings=groupings,
+        metrics=metrics,
+        times=layout.times,
+        compared=layout.compared,
+    )
+    return ScoredForecasts(beside(layout.keys, when), rows)
+
+
+def _pieces(services: Sequence[Service], table: Table) -> Iterator[_Piece]:
+    """Encode the forecasts a piece at a time. Each pass does so anew, as all of them would not fit in memory."""
+    earlier_origins = 0
+    for model, ticks in services:
+        codec = cast(SeriesCodec, model.codec)
+        history = codec.history(table, weighted=True)
+        history.warn_of_wild(codec.target)
+        origins_at_once = max(1, _ROWS_AT_ONCE // (history.panel.count * codec.horizon))
+        for start in range(0, len(ticks), origins_at_once):
+            if encoded := codec.from_origins(history, ticks[start : start + origins_at_once]):
+                examples, origin = encoded
+                yield _Piece(model, examples, earlier_origins + start + origin)
+        earlier_origins += len(ticks)
+
+
+def _chunks(
+    services: Sequence[Service], table: Table, forecast: Callable[[TargetModel, SeriesExamples], Chunks]
+) -> Iterator[tuple[np.ndarray, Form]]:
+    """Make the forecasts of all the pieces, with their rows numbered throughout."""
+    earlier_rows = 0
+    for piece in _pieces(services, table):
+        for rows, form in forecast(piece.model, piece.examples):
+            yield earlier_rows + rows, form
+        earlier_rows += len(piece.origin)
+
+
+def _layout(services: Sequence[Service], table: Table, compare: str | None) -> _Layout:
+    codec = cast(SeriesCodec, services[0].model.codec)
+    parts, series_count = [], 0
+    for piece in _pieces(services, table):
+        parts.append(_layout_of_piece(codec, piece, compare))
+        series_count = piece.examples.history.panel.count
+    if not parts:
+        raise OgiveError(f'no series has a whole horizon of "{codec.target}" after any origin. Start earlier.')
+
+    layout = _joined(parts)
+    if unscored := series_count - len(np.unique(layout.series)):
+        console.warn(
+            f'{unscored:,} of {series_count:,} series have no whole horizon of "{codec.target}" after an origin, and '
+            "are not scored."
         )
-        rows: dict[str, Any] = {name: np.concatenate([own[name] for own in facts]) for name in facts[0]}
-        self.origin, self.owner, self.theirs = rows.pop("origin"), rows.pop("owner"), rows.pop("theirs", None)
-        if missed := self._series - len(np.unique(self.owner)):
-            console.warn(
-                f'{missed:,} of {self._series:,} series have no whole horizon of "{self.codec.target}" after an '
-                "origin, and are not scored."
-            )
-        self.examples = Examples({}, np.empty(0), **rows)
-        self.judged, predicted = judge_and_summarise(self._chunks(True), self.examples, summary)
-        self.baseline = judge(self._chunks(False), self.examples)
-        self.weight = scorable(self.judged.truth, self.examples.censored, self.judged.weight)[2]
-        self.times = ForecastTimes(self.codec, self.origin, self.stamps)
-        groupings = {
-            "step": Grouping(np.asarray(self.examples.step), self.when().select("step")),
-            "series": Grouping(self.owner, series_ids(self.codec, self.keys)),
-            "origin": Grouping(self.origin, self.when().select("origin")),
-        }
-        compared = Compared(compare, self.theirs) if compare else None
-        found = self.judged.truth, self.weight, predicted, self.errors(), groupings, self._metrics()
-        self.rows = ScoredRows(self.codec.target, *found, self.times, compared)
+    return layout
 
-    def _pieces(self) -> Iterator[tuple[TargetModel, SeriesExamples, np.ndarray]]:
-        """Made anew at each call, as the encoded data of all the fits would not fit in memory."""
-        first = 0
-        for fitted, ticks in self._fits:
-            codec = cast(SeriesCodec, fitted.codec)
-            history = codec.history(self._table, weighted=True)
-            history.warn_of_wild(codec.target)
-            self._series = history.panel.count
-            for start in range(0, len(ticks), size := max(1, _ROWS_AT_ONCE // (history.panel.count * codec.horizon))):
-                if found := codec.from_origins(history, ticks[start : start + size]):
-                    yield fitted, found[0], first + start + found[1]
-            first += len(ticks)
 
-    def _facts(self, examples: SeriesExamples, origin: np.ndarray) -> dict[str, Any]:
-        anchors = stages.anchor_of(examples.index[np.asarray(examples.cells) // self.codec.horizon])
-        facts = {
-            name: part for name in (*BY_ROW, "rows", "owner", "keys") if (part := getattr(examples, name)) is not None
-        }
-        panel = examples.history.panel
-        facts |= {"theirs": numbers(panel.table, self.compare)[examples.rows]} if self.compare else {}
-        return facts | {
-            "origin": origin,
-            "times": panel.clock.single(panel.stamps(anchors)),
-            "stamps": panel.stamps(examples.positions),
-        }
+def _layout_of_piece(codec: SeriesCodec, piece: _Piece, compare: str | None) -> _Layout:
+    examples, panel = piece.examples, piece.examples.history.panel
+    windows = np.asarray(examples.cells) // codec.horizon
+    origin_positions = stages.anchor_of(examples.index[windows])
+    return _Layout(
+        keys=cast(pl.DataFrame, examples.keys),
+        series=examples.owner,
+        origin_time=panel.clock.single(panel.stamps(origin_positions)),
+        times=ForecastTimes(codec, piece.origin, panel.stamps(examples.positions)),
+        outcomes=_outcomes([examples]),
+        compared=Compared(compare, numbers(panel.table, compare)[examples.rows]) if compare else None,
+    )
 
-    def _chunks(self, is_model: bool) -> Iterator[tuple[np.ndarray, Form]]:
-        first = 0
-        for fitted, examples, _ in self._pieces():
-            chunks = fitted.chunks(examples) if is_model else fitted.seasonal_chunks(examples)
-            yield from ((first + rows, form) for rows, form in chunks)
-            first += len(examples.positions)
 
-    def _metrics(self) -> dict[str, float]:
-        codec, steps = self.codec, self.times.steps()
-        begins = (steps - np.asarray(self.examples.step))[[self.origin.argmin(), self.origin.argmax()]]
-        overlap = codec.horizon * np.ptp(self.origin) / max(np.ptp(begins), 1)
-        metrics = {f"test/{name}": x for name, x in self.judged.scores.items()}
-        metrics |= {f"baseline/{name}": x for name, x in self.baseline.scores.items()}
-        errors = self.errors()
-        pairs = {"baseline/crps": errors["crps"] - errors["baseline_crps"]}
-        if self.theirs is not None:
-            if not (known := ~np.isnan(self.theirs)).any():
-                raise OgiveError(
-                    f'column "{self.compare}" (compare) has no value in any of the steps that were forecast.'
-                )
-            if not known.all():
-                console.warn(
-                    f'"{self.compare}" is blank in {(~known).sum():,} of {len(known):,} forecast steps. Its scores, '
-                    "and the difference from them, are of the others."
-                )
-            own, weight = errors["compare_mae"][known], self.weight[known]
-            metrics |= dict.fromkeys(["compare/crps", "compare/mae"], float(np.average(own, weights=weight)))
-            metrics["compare/rmse"] = float(np.average(own**2, weights=weight)) ** 0.5
-            pairs["compare/mae"] = errors["mae"] - errors["compare_mae"]
-        for name, each in pairs.items():
-            known = ~np.isnan(each)
-            found = difference(each[known], self.weight[known], self.origin[known], overlap)
-            metrics |= {
-                f"{name}_difference{end}": x
-                for end, x in zip(("", "_low", "_high"), found, strict=True)
-                if math.isfinite(x)
-            }
-        if "baseline/crps_difference_low" not in metrics:
-            console.warn(
-                "the origins span under two horizons, too little for an interval on a difference. Start earlier."
-            )
-        share = 1 / (codec.horizon * max(overlap, 1))
-        trust.warn_if_beaten(codec.target, self.judged, self.baseline, share)
-        if np.ptp(self.judged.truth):
-            trust.warn_of_miscalibration(codec.target, self.judged, "the backtest", share, "Refitting may help.")
-        return metrics
+def _joined(parts: Sequence[_Layout]) -> _Layout:
+    first = parts[0]
+    origin = np.concatenate([part.times.origin for part in parts])
+    stamps = pl.concat([part.times.stamps for part in parts])
+    compared_values = [part.compared.values for part in parts if part.compared]
+    return _Layout(
+        keys=pl.concat([part.keys for part in parts]),
+        series=np.concatenate([part.series for part in parts]),
+        origin_time=pl.concat([part.origin_time for part in parts]),
+        times=ForecastTimes(first.times.codec, origin, stamps),
+        outcomes=_outcomes([part.outcomes for part in parts]),
+        compared=Compared(first.compared.column, np.concatenate(compared_values)) if first.compared else None,
+    )
 
-    def errors(self) -> dict[str, np.ndarray]:
-        """Of each row."""
-        found = errors_of(self.judged, self.baseline)
-        return found | ({} if self.theirs is None else {"compare_mae": np.abs(self.theirs - self.judged.truth)})
 
-    def when(self) -> pl.DataFrame:
-        return pl.DataFrame({"origin": self._times, "step": self.examples.step})
+def _outcomes(parts: Sequence[Examples]) -> Examples:
+    """Join examples, keeping only what is needed to score them."""
+    present = [name for name in _SCORING_FIELDS if getattr(parts[0], name) is not None]
+    fields: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in present}
+    return Examples(arrays={}, index=np.empty(0), **fields)
 
-    def known(self) -> pl.DataFrame:
-        """The outcomes, and the user's forecasts."""
-        theirs = {self.compare: self.theirs} if self.compare else {}
-        return pl.DataFrame({self.codec.target: self.judged.truth} | theirs).fill_nan(None)
+
+def _overlap(layout: _Layout) -> float:
+    """Return how many origins lie within one horizon, and so forecast some of the same steps."""
+    origin = layout.times.origin
+    origin_steps = layout.times.steps() - np.asarray(layout.outcomes.step)
+    span_in_steps = abs(origin_steps[origin.argmax()] - origin_steps[origin.argmin()])
+    return float(layout.times.codec.horizon * np.ptp(origin) / max(span_in_steps, 1))
+
+
+def _point_scores(column: str, errors: np.ndarray, weight: np.ndarray) -> dict[str, float]:
+    """Score the user's forecasts from their absolute errors, which are NaN where there is no forecast."""
+    is_blank = np.isnan(errors)
+    if is_blank.all():
+        raise OgiveError(f'column "{column}" (compare) has no value in any of the steps that were forecast.')
+    if is_blank.any():
+        console.warn(
+            f'"{column}" is blank in {is_blank.sum():,} of {len(errors):,} forecast steps. Its scores, and the '
+            "difference from them, are of the others."
+        )
+    errors, weight = errors[~is_blank], weight[~is_blank]
+    mae = float(np.average(errors, weights=weight))
+    rmse = float(np.average(errors**2, weights=weight)) ** 0.5
+    return {"compare/crps": mae, "compare/mae": mae, "compare/rmse": rmse}  # a point forecast's CRPS is its MAE
+
+
+def _differences(
+    errors: dict[str, np.ndarray], weight: np.ndarray, origin: np.ndarray, overlap: float
+) -> dict[str, float]:
+    """Return the model's mean error less each rival's, with a 95% interval where there are origins enough."""
+    gaps = {"baseline/crps": errors["crps"] - errors["baseline_crps"]}
+    if "compare_mae" in errors:
+        gaps["compare/mae"] = errors["mae"] - errors["compare_mae"]
+
+    metrics: dict[str, float] = {}
+    for key, gap in gaps.items():
+        has_both = ~np.isnan(gap)
+        mean, low, high = difference(gap[has_both], weight[has_both], origin[has_both], overlap)
+        metrics |= {f"{key}_difference": mean, f"{key}_difference_low": low, f"{key}_difference_high": high}
+    metrics = {key: value for key, value in metrics.items() if math.isfinite(value)}
+    if "baseline/crps_difference_low" not in metrics:
+        console.warn("the origins span under two horizons, too little for an interval on a difference. Start earlier.")
+    return metrics
+
+
+def _warn_if_untrusted(codec: SeriesCodec, judged: Judgement, baseline: Judgement, overlap: float) -> None:
+    # The steps of a forecast share their luck, and so do forecasts that overlap.
+    independent_share = 1 / (codec.horizon * max(overlap, 1))
+    trust.warn_if_beaten(codec.target, judged, baseline, independent_share)
+    if np.ptp(judged.truth):
+        trust.warn_of_miscalibration(codec.target, judged, "the backtest", independent_share, "Refitting may help.")

@@ -1,4 +1,4 @@
-"""The report of a backtest."""
+"""The report of a backtest. Each target has a section, with the parts that apply to its rows."""
 
 from collections.abc import Sequence
 
@@ -6,119 +6,177 @@ import numpy as np
 import polars as pl
 
 from ogive.drawing import FAN_LEVELS, Chart, number, span, text, timeline
-from ogive.model import FAN_KEY, ScoredRows
+from ogive.model import FAN_KEY, ForecastTimes, ScoredRows
 from ogive.report.markup import SCORES, cards, document, figure, name_of, notices, table_of
 
-_MOST_FANS, _MOST_SERIES, _FORECASTS_SHOWN = 6, 200, 5
+_AXIS_LABELS = {"step": "steps ahead", "origin": "origins, in order", "fold": "fold"}
+_LONGEST_DESCRIPTION = 1000  # characters; `text` would otherwise cut it as short as a name
+_MOST_FANS = 6  # series whose forecasts are drawn, which fills two rows of cards
+_FAN_WIDTH = 400  # a little wider than other charts, for the dates
+_FORECASTS_SHOWN = 5  # in each fan
+_STEPS_SHOWN = 30  # short horizons get more forecasts, up to about this many steps
+_MOST_SERIES = 200  # rows of the table, so that a large panel's report can still be mailed
+_NOMINAL_COVERAGE = 0.9
+_COVERAGE_AXIS_START = 0.7  # or lower where needed, so that a miss by chance does not fill the chart
+_COVERAGE_MARGIN = 0.05  # below the lowest point
 
 
-def backtest_page(replays: Sequence[ScoredRows], description: str, warnings: Sequence[str]) -> str:
-    about, warnings = text(description, 1000), list(dict.fromkeys(warnings))
-    sections = [
-        f'<h1>Backtest of {name_of(replay.target)}</h1><p class="soft">{about}</p>{_verdict(replay)}'
-        f"{notices(warnings) * (not place)}{cards(_overview(replay))}{_forecasts(replay)}{_by_series(replay)}"
-        for place, replay in enumerate(replays)
+def backtest_page(targets: Sequence[ScoredRows], description: str, warnings: Sequence[str]) -> str:
+    """Make the whole page. A warning that several fits gave is shown once, in the first section."""
+    distinct_warnings = list(dict.fromkeys(warnings))
+    first, *others = targets
+    sections = [_section(first, description, distinct_warnings), *(_section(rows, description, []) for rows in others)]
+    return document(f"{first.target}: Ogive backtest", "<hr>".join(sections))
+
+
+def _section(rows: ScoredRows, description: str, warnings: Sequence[str]) -> str:
+    error_figures = [_error_figure(rows, grouping) for grouping in _AXIS_LABELS if grouping in rows.groupings]
+    coverage_figure = _coverage_figure(rows, "step" if "step" in rows.groupings else "fold")
+    parts = [
+        f"<h1>Backtest of {name_of(rows.target)}</h1>",
+        f'<p class="soft">{text(description, _LONGEST_DESCRIPTION)}</p>',
+        _verdict(rows.metrics, "baseline/crps", "CRPS", "the seasonal naive forecast"),
+        _verdict(rows.metrics, "compare/mae", "MAE", name_of(rows.compared.column)) if rows.compared else "",
+        notices(warnings),
+        cards([_scores_figure(rows), *error_figures, coverage_figure]),
+        _last_forecasts(rows, rows.times) if rows.times else "",
+        _series_table(rows) if "series" in rows.groupings else "",
     ]
-    return document(f"{replays[0].target}: Ogive backtest", "<hr>".join(sections))
+    return "".join(parts)
 
 
-def _verdict(replay: ScoredRows) -> str:
-    lines = []
-    for key, whose in {
-        "baseline/crps": "the seasonal naive forecast",
-        "compare/mae": name_of(replay.compared and replay.compared.column),
-    }.items():
-        change, low, high = (replay.metrics.get(f"{key}_difference{end}") for end in ("", "_low", "_high"))
-        if change is None:
-            continue
-        score, side = key.partition("/")[2].upper(), "lower" if change < 0 else "higher"
-        said = f"The model's {score} is <b>{number(abs(change))} {side}</b>"
-        said += f" than that of {whose}, which is {number(replay.metrics[key])}. "
-        if low is None or high is None:
-            said += "There are too few origins to say whether that is chance."
-        else:
-            said += f"The difference lies between {number(low)} and {number(high)} (95%)"
-            said += ", so it may be chance." if low <= 0 <= high else "."
-        lines.append(f'<p class="verdict">{said}</p>')
-    return "".join(lines)
-
-
-def _overview(replay: ScoredRows) -> list[str]:
-    whose = {"test": "Model", "baseline": "Baseline"} | (
-        {"compare": name_of(replay.compared and replay.compared.column)} if replay.compared else {}
-    )
-    rows = [
-        [f"{name}<small>{meaning}</small>", *(number(replay.metrics.get(f"{own}/{key}")) for own in whose)]
-        for key, (name, meaning) in SCORES.items()
-        if f"test/{key}" in replay.metrics
-    ]
-    figures = [figure("Scores", table_of("scores", ["", *whose.values()], rows), "A point forecast's CRPS is its MAE.")]
-    ours, theirs = ("mae", "compare_mae") if replay.compared else ("crps", "baseline_crps")
-    key = f'Of the <b class="model">model</b> and of <b class="other">{whose.get("compare", "the baseline")}</b>.'
-    for what, label in {"step": "steps ahead", "origin": "origins, in order", "fold": "fold"}.items():
-        if what not in replay.groupings:
-            continue
-        scores = replay.scores_by(what)
-        places = scores[what].to_numpy() if what != "origin" else np.arange(1, scores.height + 1)
-        chart = Chart(span(places), span([0], scores[ours].to_numpy(), scores[theirs].to_numpy()), label, ours.upper())
-        for column, style in ((theirs, "other"), (ours, "model")):
-            (chart.line if len(places) > 1 else chart.dots)(places, scores[column].to_numpy(), style)
-        figures.append(figure(f"Error by {what}", chart.svg(f"Error by {what}"), key))
-    what, label = ("step", "steps ahead") if "step" in replay.groupings else ("fold", "fold")
-    steps, covered = replay.scores_by(what).select(what, "coverage90").to_numpy().T
-    chart = Chart(span(steps), (min(np.nanmin(covered) - 0.05, 0.7), 1), label, "inside the 90% interval", "y")
-    chart.line(span(steps), [0.9, 0.9], "ideal")
-    chart.dots(steps, covered, "point")
-    return [*figures, figure(f"Coverage by {what}", chart.svg(f"Coverage by {what}"))]
-
-
-def _forecasts(replay: ScoredRows) -> str:
-    """The last few that do not overlap."""
-    if not replay.times:
+def _verdict(metrics: dict[str, float], key: str, score: str, rival: str) -> str:
+    """Say how the model's score differs from a rival's, which is `metrics[key]`, and whether that may be chance."""
+    change = metrics.get(f"{key}_difference")
+    if change is None:
         return ""
-    (series, ids), (codec, origin, _) = replay.groupings["series"], replay.times
-    owners, figures = np.unique(series), []
-    ticks, fans = replay.times.steps(), replay.predicted[[f"q{level}" for level in FAN_LEVELS]]
-    for owner in owners[np.linspace(0, len(owners) - 1, min(len(owners), _MOST_FANS)).round().astype(int)]:
-        own, rows = np.flatnonzero(series == owner), np.empty(0, np.int64)
-        for _ in range(max(_FORECASTS_SHOWN, 30 // codec.horizon)):
-            if len(own):
-                rows = np.r_[own[origin[own] == origin[own[-1]]], rows]
-                own = own[origin[own] < origin[own[ticks[own] >= ticks[rows[0]]]].min()]
-        places = ticks[rows] - ticks[rows[0]]
-        grid = np.full((places[-1] + 1, 2 + len(FAN_LEVELS)), np.nan)
-        theirs = np.full(len(rows), np.nan) if replay.compared is None else replay.compared.values[rows]
-        grid[places] = np.column_stack([replay.truth[rows], theirs, fans[rows].to_numpy()])
-        stamps = replay.times.stamps.gather(rows[np.searchsorted(places, np.arange(len(grid)))])
-        times = codec.clock.single(stamps) if codec.clock else stamps
-        chart = timeline(times, grid[:, 0], grid[:, 2:], codec.target, 400)
-        chart.line(np.arange(len(grid)), grid[:, 1], "other")
-        figures.append(
-            figure(name_of("/".join(map(str, ids.row(int(rows[0])) if ids.width else ()))), chart.svg("Forecasts"))
-        )
-    key = FAN_KEY + f" The orange one is {name_of(replay.compared and replay.compared.column)}." * bool(replay.compared)
-    key += f" These are {len(figures)} of {len(owners):,} series." * (len(figures) < len(owners))
+    side = "lower" if change < 0 else "higher"
+    finding = f"The model's {score} is <b>{number(abs(change))} {side}</b> than that of {rival}"
+
+    low, high = metrics.get(f"{key}_difference_low"), metrics.get(f"{key}_difference_high")
+    if low is None or high is None:
+        certainty = "There are too few origins to say whether that is chance."
+    else:
+        ending = ", so it may be chance." if low <= 0 <= high else "."
+        certainty = f"The difference lies between {number(low)} and {number(high)} (95%){ending}"
+    return f'<p class="verdict">{finding}, which is {number(metrics[key])}. {certainty}</p>'
+
+
+def _scores_figure(rows: ScoredRows) -> str:
+    headings = {"test": "Model", "baseline": "Baseline"}
+    if rows.compared:
+        headings["compare"] = name_of(rows.compared.column)
+    lines = []
+    for key, (name, meaning) in SCORES.items():
+        if f"test/{key}" in rows.metrics:
+            scores = [number(rows.metrics.get(f"{prefix}/{key}")) for prefix in headings]
+            lines.append([f"{name}<small>{meaning}</small>", *scores])
+    table = table_of("scores", ["", *headings.values()], lines)
+    return figure("Scores", table, "A point forecast's CRPS is its MAE.")
+
+
+def _error_figure(rows: ScoredRows, grouping: str) -> str:
+    """Draw the model's error in each group beside the user's forecast's, or with none, the baseline's."""
+    if rows.compared:
+        score, rival_score, rival = "mae", "compare_mae", name_of(rows.compared.column)
+    else:
+        score, rival_score, rival = "crps", "baseline_crps", "the baseline"
+    scores = rows.scores_by(grouping)
+    errors, rival_errors = scores[score].to_numpy(), scores[rival_score].to_numpy()
+    positions = np.arange(1, scores.height + 1) if grouping == "origin" else scores[grouping].to_numpy()
+
+    chart = Chart(span(positions), span([0], errors, rival_errors), _AXIS_LABELS[grouping], score.upper())
+    draw = chart.line if len(positions) > 1 else chart.dots
+    draw(positions, rival_errors, "other")
+    draw(positions, errors, "model")
+    title = f"Error by {grouping}"
+    return figure(title, chart.svg(title), f'Of the <b class="model">model</b> and of <b class="other">{rival}</b>.')
+
+
+def _coverage_figure(rows: ScoredRows, grouping: str) -> str:
+    scores = rows.scores_by(grouping)
+    positions, coverage = scores[grouping].to_numpy(), scores["coverage90"].to_numpy()
+    lowest = min(np.nanmin(coverage) - _COVERAGE_MARGIN, _COVERAGE_AXIS_START)
+
+    chart = Chart(span(positions), (lowest, 1), _AXIS_LABELS[grouping], "inside the 90% interval", percent="y")
+    chart.line(span(positions), [_NOMINAL_COVERAGE, _NOMINAL_COVERAGE], "ideal")
+    chart.dots(positions, coverage, "point")
+    title = f"Coverage by {grouping}"
+    return figure(title, chart.svg(title))
+
+
+def _last_forecasts(rows: ScoredRows, times: ForecastTimes) -> str:
+    """Draw the last few forecasts of some series, picked evenly from the first to the last."""
+    series_of_row, ids = rows.groupings["series"]
+    all_series, steps = np.unique(series_of_row), times.steps()
+    picks = np.linspace(0, len(all_series) - 1, min(len(all_series), _MOST_FANS)).round().astype(int)
+
+    figures = []
+    for series in all_series[picks]:
+        shown = _last_without_overlap(np.flatnonzero(series_of_row == series), times, steps)
+        name = _series_name(ids.row(int(shown[0])) if ids.width else ())
+        figures.append(figure(name, _fan(rows, times, shown, steps[shown]).svg("Forecasts")))
+
+    key = FAN_KEY
+    if rows.compared:
+        key += f" The orange one is {name_of(rows.compared.column)}."
+    if len(figures) < len(all_series):
+        key += f" These are {len(figures)} of {len(all_series):,} series."
     return f'<h2>The last forecasts</h2><p class="soft">{key}</p>{cards(figures)}'
 
 
-def _by_series(replay: ScoredRows) -> str:
-    if "series" not in replay.groupings:
-        return ""
-    scores, ids = replay.scores_by("series"), replay.groupings["series"].labels.width
+def _last_without_overlap(candidates: np.ndarray, times: ForecastTimes, steps: np.ndarray) -> np.ndarray:
+    """Pick from one series' rows its last forecast, then the last that ends before that one begins, and so on."""
+    forecasts: list[np.ndarray] = []
+    wanted = max(_FORECASTS_SHOWN, _STEPS_SHOWN // times.codec.horizon)
+    while len(candidates) and len(forecasts) < wanted:
+        origins = times.origin[candidates]
+        latest = candidates[origins == origins[-1]]
+        forecasts.insert(0, latest)
+        overlaps = steps[candidates] >= steps[latest[0]]
+        candidates = candidates[origins < origins[overlaps].min()]
+    return np.concatenate(forecasts)
+
+
+def _fan(rows: ScoredRows, times: ForecastTimes, shown: np.ndarray, steps: np.ndarray) -> Chart:
+    """Draw the rows `shown`, which lie at those steps. The steps between them are left blank."""
+    positions = steps - steps[0]
+    every_position = np.arange(positions[-1] + 1)
+
+    def spread(values: np.ndarray) -> np.ndarray:
+        with_blanks = np.full((len(every_position), *values.shape[1:]), np.nan)
+        with_blanks[positions] = values
+        return with_blanks
+
+    next_shown = shown[np.searchsorted(positions, every_position)]  # a blank step borrows the next row's time
+    stamps = times.stamps.gather(next_shown)
+    if times.codec.clock:
+        stamps = times.codec.clock.single(stamps)
+    quantiles = rows.predicted[[f"q{level}" for level in FAN_LEVELS]][shown].to_numpy()
+    chart = timeline(stamps, spread(rows.truth[shown]), spread(quantiles), rows.target, _FAN_WIDTH)
+    if rows.compared:
+        chart.line(every_position, spread(rows.compared.values[shown]), "other")
+    return chart
+
+
+def _series_table(rows: ScoredRows) -> str:
+    scores = rows.scores_by("series")
     if scores.height < 2:
         return ""
-    shown = scores.sort(pl.col("crps"), descending=True).head(_MOST_SERIES)
-    rows = [
-        [name_of("/".join(map(str, row[:ids]))), f"{row[ids]:,}", *map(number, row[ids + 1 :])] for row in shown.rows()
-    ]
-    header = [
-        "Series",
-        "Steps",
-        "CRPS",
-        "MAE",
-        "Coverage",
-        "Baseline CRPS",
-        *[f"MAE of {name_of(replay.compared and replay.compared.column)}"] * bool(replay.compared),
-    ]
-    about = f"The {shown.height:,} with the largest errors. " * (shown.height < scores.height)
-    return f'<h2>By series</h2><p class="soft">{about}</p>{figure("", table_of("scores", header, rows))}'
+    headings = {"crps": "CRPS", "mae": "MAE", "coverage90": "Coverage", "baseline_crps": "Baseline CRPS"}
+    if rows.compared:
+        headings["compare_mae"] = f"MAE of {name_of(rows.compared.column)}"
+
+    worst = scores.sort(pl.col("crps"), descending=True).head(_MOST_SERIES)
+    id_columns = worst.columns[: rows.groupings["series"].labels.width]
+    lines = []
+    for series in worst.iter_rows(named=True):
+        name = _series_name([series[column] for column in id_columns])
+        lines.append([name, f"{series['rows']:,}", *(number(series[score]) for score in headings)])
+    about = f"The {worst.height:,} with the largest errors. " if worst.height < scores.height else ""
+    table = table_of("scores", ["Series", "Steps", *headings.values()], lines)
+    return f'<h2>By series</h2><p class="soft">{about}</p>{figure("", table)}'
+
+
+def _series_name(series_id: Sequence[object]) -> str:
+    return name_of("/".join(map(str, series_id)))

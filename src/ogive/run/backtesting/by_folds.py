@@ -12,6 +12,8 @@ from ogive.model import Model, ScoredFold, Summary, beside, pooled, score_fold, 
 from ogive.run import folds
 from ogive.run.backtesting.splitter import Findings, Split, Splitter, prepared
 
+DEFAULT_FOLDS = 5  # each model of a table then learns from four fifths of the rows
+
 
 class ByFolds(Splitter):
     """Tests on `count` folds: random ones, or consecutive stretches where the data has a time."""

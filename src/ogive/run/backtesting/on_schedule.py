@@ -1,0 +1,144 @@
+"""A backtest on a schedule: train on the data up to `start`, and forecast from there at every so many steps."""
+
+import statistics
+from collections.abc import Sequence
+from typing import Any, cast
+
+import numpy as np
+import polars as pl
+
+from ogive.config.job import Job
+from ogive.config.targets import as_list, shared_out
+from ogive.core import OgiveError
+from ogive.core.arguments import Count, converted, plain
+from ogive.encoding import SeriesCodec
+from ogive.model import (
+    Model,
+    ScoredForecasts,
+    ScoredRows,
+    Service,
+    Summary,
+    TargetModel,
+    beside,
+    by_target,
+    score_from_origins,
+    side_by_side,
+    target_models,
+)
+from ogive.run.backtesting.splitter import Findings, Split, Splitter
+from ogive.run.backtesting.timetable import plan_timetable
+
+
+def is_forecast(job: Job) -> bool:
+    """Say whether the job's model looks ahead, and so can be backtested on a schedule."""
+    return bool(job.config["data"]["kind"] == "series" and job.config["data"].get("horizon") != 0)
+
+
+class OnSchedule(Splitter):
+    """Forecasts from past origins, as the model would have in use. The arguments are those of `ogive.backtest`."""
+
+    def __init__(self, job: Job, start: Any, every: Any, refit: Any, compare: Any) -> None:
+        job = job.resolved()
+        refit = converted(refit, bool | Count, "refit")
+        if not is_forecast(job):
+            raise OgiveError(
+                "start and every are for forecasts, as by model=dense. For other models: ogive backtest folds=5."
+            )
+        super().__init__(job)
+        data = job.config["data"]
+        if data.get("until") is not None:
+            raise OgiveError("a backtest sets data.until for each of its fits. Leave it out, and cut the data instead.")
+
+        self._compare = shared_out(plain(compare), as_list(data["target"]) or [""], "compare")  # for each target
+        compared_columns = [column for column in self._compare if column]
+        _check_compared(data, compared_columns)
+        self._job = job.with_data(drop=[*as_list(data.get("drop")), *compared_columns])
+        self._timetable = plan_timetable(self._job, start, every, compared_columns)
+
+        ticks = self._timetable.ticks
+        origins_per_fit = int(refit) or len(ticks)
+        self._ticks_by_fit = [ticks[first : first + origins_per_fit] for first in range(0, len(ticks), origins_per_fit)]
+
+    def splits(self) -> list[Split]:
+        splits = []
+        for number, ticks in enumerate(self._ticks_by_fit, 1):
+            until = self._timetable.time_of(ticks[0])
+            note = f"Fit {number} of {len(self._ticks_by_fit)}, up to {until}"
+            splits.append(Split(self._job.with_data(until=until, test=0), f"fit{number}", note))
+        return splits
+
+    def score(self, models: Sequence[Model], summary: Summary) -> Findings:
+        fits, table = [target_models(model) for model in models], self._timetable.table
+        forecasts = {}
+        for target, column in zip(fits[0], self._compare, strict=True):
+            services = [self._service(fit[target], ticks) for fit, ticks in zip(fits, self._ticks_by_fit, strict=True)]
+            compare = table.require(column, "compare") if column else None
+            forecasts[target] = score_from_origins(services, table, compare, summary)
+
+        facts = self._facts(models, list(forecasts))
+        return Findings(
+            predictions=_predictions(forecasts, summary),
+            metrics=by_target({target: scored.rows.metrics for target, scored in forecasts.items()}) | facts,
+            targets=[scored.rows for scored in forecasts.values()],
+            description=_description(facts),
+        )
+
+    def _service(self, model: TargetModel, ticks: np.ndarray) -> Service:
+        return Service(model, self._timetable.in_calendar_of(cast(SeriesCodec, model.codec), ticks))
+
+    def _facts(self, models: Sequence[Model], targets: list[str]) -> dict[str, Any]:
+        """Return the entries of `metrics` that describe the schedule and the fits."""
+        ticks = self._timetable.ticks
+        facts: dict[str, Any] = {
+            "origins": len(ticks),
+            "start": self._timetable.time_of(ticks[0]),
+            "end": self._timetable.time_of(ticks[-1]),
+            "fits": len(models),
+            "train/seconds": sum(model.metrics["train/seconds"] for model in models),
+        }
+        if len(targets) > 1:
+            facts["targets"] = targets
+        if all(model.metrics.get("val/crps") is not None for model in models):
+            facts["val/crps"] = statistics.fmean(model.metrics["val/crps"] for model in models)
+        return facts
+
+
+def _check_compared(data: dict[str, Any], columns: Sequence[str]) -> None:
+    if columns and data.get("layout") in ("wide", "rows"):
+        raise OgiveError("compare names a column beside the target, so it needs a long table.")
+    for key in ("target", "future", "past", "static"):
+        for name in as_list(data.get(key)):
+            if name in columns:
+                raise OgiveError(
+                    f'column "{name}" is in both data.{key} and compare. To use it as both, add a copy of it.'
+                )
+
+
+def _description(facts: dict[str, Any]) -> str:
+    trained = "once, on what was known at the first" if facts["fits"] == 1 else f"{facts['fits']:,} times"
+    return f"{facts['origins']:,} origins, from {facts['start']} to {facts['end']}. The model was trained {trained}."
+
+
+def _predictions(forecasts: dict[str, ScoredForecasts], summary: Summary) -> pl.DataFrame:
+    """Make one frame of all the targets: the keys, then the outcomes and compared forecasts, then the predictions."""
+    keys = [scored.keys for scored in forecasts.values()]
+    key_count = keys[0].width
+    each_predicted = {target: scored.rows.predicted[summary.names] for target, scored in forecasts.items()}
+    keys_and_predicted = side_by_side(each_predicted, keys)
+
+    # The outcomes are aligned in the same way, but keep their plain names. A column that two targets share comes once.
+    each_observed = {target: _observed(scored.rows) for target, scored in forecasts.items()}
+    aligned = side_by_side(each_observed, keys)[:, key_count:]
+    plain_names = [name for frame in each_observed.values() for name in frame.columns]
+    observed = pl.DataFrame(dict(zip(plain_names, aligned.get_columns(), strict=True)))
+
+    renamed_if_taken = beside(observed, keys_and_predicted)[:, : observed.width]
+    return pl.DataFrame([*keys_and_predicted[:, :key_count], *renamed_if_taken, *keys_and_predicted[:, key_count:]])
+
+
+def _observed(rows: ScoredRows) -> pl.DataFrame:
+    """Return the columns that came from the user's data: the outcomes, and any forecasts to compare with."""
+    columns = {rows.target: rows.truth}
+    if rows.compared:
+        columns[rows.compared.column] = rows.compared.values
+    return pl.DataFrame(columns).fill_nan(None)

@@ -1,0 +1,115 @@
+"""Works out the origins of a backtest on a schedule, so that whatever is wrong with them shows before any training."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any, cast
+
+import numpy as np
+import polars as pl
+
+from ogive import files
+from ogive.config.job import Job
+from ogive.config.targets import as_list
+from ogive.core import OgiveError
+from ogive.encoding import History, Panel, SeriesCodec, origins
+from ogive.model import store
+from ogive.run.backtesting.splitter import prepared
+from ogive.system import console, places
+
+_MOST_ROWS = 20_000_000  # every forecast step is kept in memory with its errors, and this many take some gigabytes
+
+
+@dataclass(frozen=True)
+class Timetable:
+    """All the data, and the origins to forecast it from."""
+
+    table: files.Table
+    panel: Panel  # the table on its grid of time
+    ticks: np.ndarray  # the origins, on that grid
+
+    def time_of(self, tick: int) -> Any:
+        """Return an origin as the user would write it."""
+        return _shown(self.panel, tick)
+
+    def in_calendar_of(self, codec: SeriesCodec, ticks: np.ndarray) -> np.ndarray:
+        """Convert origins for a later fit, which has seen more data and may have inferred another calendar from it."""
+        if codec.frequency == self.panel.frequency:
+            return ticks
+        return origins.last_ticks(codec.frequency, self.panel.frequency.stamps(ticks, self.panel.time_type))
+
+
+def plan_timetable(job: Job, start: Any, every: Any, compared_columns: Sequence[str]) -> Timetable:
+    """Read the data as the first fit will, and lay the origins out from `start` to the last whole horizon."""
+    with console.silenced():  # the fits will say all that there is to say of the data
+        job = _first_fit(job, start, compared_columns)
+        codec = cast(SeriesCodec, prepared(job).codec)
+        table = _whole_table(job, codec, compared_columns)
+        history = codec.history(table, weighted=True)
+        panel = history.panel
+
+        if start is None:
+            first = cast(int, codec.trained_until)
+        else:
+            first = origins.tick_at(panel, codec.moment(panel, start, "start"))
+        last = _last_origin(codec, history)
+        if first >= last + codec.frequency.stride:
+            raise OgiveError(
+                f"start={start} leaves no whole horizon in {table.name} to score. The last origin that does is "
+                f"{_shown(panel, last)}."
+            )
+        _refuse_hindsight(job.config.get("init"), first)
+        every = codec.horizon if every is None else every
+        ticks = origins.schedule(codec.frequency, panel.time_type, first, last, every)
+
+    rows = len(ticks) * panel.count * codec.horizon
+    if rows > _MOST_ROWS:
+        raise OgiveError(
+            f"this backtest has {rows:,} steps to forecast; the limit is {_MOST_ROWS:,}. Raise every, or start later."
+        )
+    return Timetable(table, panel, ticks)
+
+
+def _first_fit(job: Job, start: Any, compared_columns: Sequence[str]) -> Job:
+    """Return the job of the first target up to `start`, or with none, up to its test stretch."""
+    job = job.each_target()[0]
+    _, keys = job.source()
+    data = job.config["data"]
+    if not (keys.get("time") or data.get("layout") == "rows"):
+        raise OgiveError("a backtest's origins are times, so name their column with data.time.")
+    # A compared column is not dropped here: if it is missing, the message should name `compare`, not `data.drop`.
+    job = job.with_data(drop=[name for name in as_list(data.get("drop")) if name not in compared_columns])
+    if start is None:
+        return job.with_data(test=data.get("test") or None)
+    return job.with_data(until=start, test=0)
+
+
+def _whole_table(job: Job, codec: SeriesCodec, compared_columns: Sequence[str]) -> files.Table:
+    source, keys = job.source()
+    read_options = {option.name: keys[option.name] for option in fields(files.ReadOptions) if keys.get(option.name)}
+    table = codec.read(source, **read_options)
+    for column in compared_columns:
+        name = table.require(column, "compare")
+        if table.column(name).dtype == pl.String:
+            raise OgiveError(f'compare must name a column of point forecasts, and "{name}" holds text.')
+    return table
+
+
+def _last_origin(codec: SeriesCodec, history: History) -> int:
+    """Return the last tick after which some series has a whole horizon."""
+    begins, ends = history.extent
+    last_observed = history.panel.ticks(ends[ends > begins] - 1).max()
+    return int(last_observed) - (codec.gap + codec.horizon) * codec.frequency.stride
+
+
+def _refuse_hindsight(init: str | None, first_origin: int) -> None:
+    if not init:
+        return
+    trained_until = cast(SeriesCodec, store.load(places.named(init)).codec).trained_until
+    if trained_until and trained_until > first_origin:
+        raise OgiveError(
+            f"init={init} was trained on times after the start, and so has seen the outcomes. Start later."
+        )
+
+
+def _shown(panel: Panel, tick: int) -> Any:
+    return panel.clock.shown(panel.latest(tick))
