@@ -20,6 +20,7 @@ _HOOKS = ["prepare_data", "setup", "teardown", "state_dict", "load_state_dict", 
 _HOOKS += [f"{stage}_dataloader" for stage in ("train", "val", "test", "predict")]
 _HOOKS += ["on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer"]
 _INSTEAD = "make one frame in __init__, and pass it to super().__init__(frame, target=...)"
+_SALT_FACTOR = 48_271  # spreads consecutive steps' salts over their 31 bits
 
 
 class Declared(NamedTuple):
@@ -34,11 +35,12 @@ class DataModule(lightning.LightningDataModule):
     """Holds the encoded data once. A batch is a gather on the device; there is no torch `DataLoader`."""
 
     kind: ClassVar[str]
-    _types: ClassVar[tuple[Any, Any]]
+    _prepared_type: ClassVar[Any]
+    _options_type: ClassVar[Any]
 
     def __init__(self, source: Any, *, seed: int | None = None, **keys: Any) -> None:
         super().__init__()
-        checked(self._types[1], keys, "data.")
+        checked(self._options_type, keys, "data.")
         self.declared = Declared(source, keys, seed)
         self._placed: dict[torch.device, Source] = {}
         if type(self) in (TableDataModule, SeriesDataModule):  # a subclass may leave keys for a run to give
@@ -46,8 +48,8 @@ class DataModule(lightning.LightningDataModule):
 
     @cached_property
     def prepared(self) -> Prepared:
-        (source, keys, seed), (prepare, options) = self.declared, self._types
-        return prepare(source, options(**checked(options, keys, "data.")), seed or 0)
+        options = self._options_type(**checked(self._options_type, self.declared.keys, "data."))
+        return self._prepared_type(self.declared.source, options, self.declared.seed or 0)
 
     @property
     def spec(self) -> Spec:
@@ -69,8 +71,9 @@ class DataModule(lightning.LightningDataModule):
 
         def epoch(number: int) -> Iterator[Batch]:
             steps = sampler.steps_per_epoch
-            indices = sampler.batches(number, 0, steps, everything=False, device=device)[:, 0, rank::ranks]
-            salts = (torch.arange(steps, device=device) + number * steps) * 48_271 % 2**31
+            batches = sampler.batches(number, 0, steps, everything=False, device=device)
+            indices = batches[:, 0, rank::ranks]  # this rank's share of the only member's batches
+            salts = (torch.arange(steps, device=device) + number * steps) * _SALT_FACTOR % 2**31
             at_once = max(1, source.chunk // sampler.batch_size)  # a gather costs little more for many small batches
             for index, salt in zip(indices.split(at_once), salts[::at_once], strict=True):
                 yield from _parted(source.gather(index.flatten(), salt), index.shape)
@@ -83,9 +86,8 @@ class DataModule(lightning.LightningDataModule):
     def test_dataloader(self) -> "_Batches | list[Batch]":
         if (test := self.prepared.test) is None:
             raise OgiveError("there are no test rows. Give the DataModule `test` above 0, or a `test_path`.")
-        return self._in_order(
-            source_of(self.prepared.codec, test.arrays).to(self._device()), torch.from_numpy(test.index)
-        )
+        source = source_of(self.prepared.codec, test.arrays).to(self._device())
+        return self._in_order(source, torch.from_numpy(test.index))
 
     def predict_dataloader(self) -> "_Batches | list[Batch]":
         return self.test_dataloader()
@@ -97,26 +99,38 @@ class DataModule(lightning.LightningDataModule):
 
 
 class TableDataModule(DataModule):
-    """A table whose rows are examples. `source` is a file or a frame, and `keys` are the `data.` config keys."""
+    """A table whose rows are examples.
 
-    kind, _types = "table", (PreparedTable, DataOptions)
+    `source` is a file or a frame, `seed` fixes the split, and `keys` are the `data.` config keys. For example:
+
+        data = ogive.TableDataModule("houses.csv", target="price", test=0.1)
+    """
+
+    kind = "table"
+    _prepared_type, _options_type = PreparedTable, DataOptions
 
 
 class SeriesDataModule(DataModule):
-    """Series whose windows are examples. `source` is a file, a frame or a matrix; `keys` are the `data.` keys."""
+    """Series whose windows are examples.
 
-    kind, _types = "series", (PreparedSeries, SeriesOptions)
+    `source` is a file, a frame or a matrix, `seed` fixes the split, and `keys` are the `data.` keys. For example:
+
+        data = ogive.SeriesDataModule("load.csv", target="kwh", time="stamp", series="meter", horizon=24)
+    """
+
+    kind = "series"
+    _prepared_type, _options_type = PreparedSeries, SeriesOptions
 
 
 def own_data_hooks(cls: type) -> list[str]:
-    """The Lightning hooks that a DataModule overrides. Only a user's own `Trainer` calls them."""
+    """List the Lightning hooks that a DataModule overrides. Only a user's own `Trainer` calls them."""
     if not issubclass(cls, DataModule):
         raise OgiveError(f"{cls.__name__} must extend ogive.TableDataModule or ogive.SeriesDataModule: {_INSTEAD}.")
     return [name for name in _HOOKS if getattr(cls, name, None) is not getattr(DataModule, name, None)]
 
 
 def declared_by(module: Any) -> Declared:
-    """What a run takes from a DataModule, provided that this is all there is to it."""
+    """Give what a run takes from a DataModule, provided that this is all there is to it."""
     name = type(module).__name__
     if hooks := own_data_hooks(type(module)):
         raise OgiveError(
@@ -129,7 +143,7 @@ def declared_by(module: Any) -> Declared:
 
 
 def _parted(gathered: Any, shape: torch.Size) -> Iterable[Any]:
-    """A tensor, or a named tuple of them, as `shape[0]` views of `shape[1]` examples each."""
+    """Part a tensor, or a named tuple of them, into views. `shape` is their number, and the examples in each."""
     if not isinstance(gathered, Tensor):
         return map(type(gathered), *(_parted(field, shape) for field in gathered))
     steps = gathered.unflatten(0, shape)

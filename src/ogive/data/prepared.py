@@ -14,9 +14,14 @@ from ogive.data.splits import SharedFolds
 from ogive.data.tasks import Fan, Task, task_of
 from ogive.encoding import Arrays, Codec, Examples
 
+# The codec's fields that the first saved format lacked, and those of its fields whose keys are the user's names.
+_ADDED_SINCE = {"transform", "seen", "masks_wild", "peers", "clock", "fill", "filled_too", "holidays", "days"}
+_ADDED_SINCE |= {"counted", "pattern"}
+_KEYED_BY_USER = ("habits", "hours", "left_out")
+
 
 class Prepared(ABC):
-    """Read, split and encoded. A subclass does that in `__init__`, and all else reads these fields."""
+    """Data that has been read, split and encoded. A subclass does that in `__init__`, and all else reads it."""
 
     codec: Codec
     task: Task
@@ -26,7 +31,8 @@ class Prepared(ABC):
     summary: str  # one line on how much data there is, and how it was split
 
     @abstractmethod
-    def _sampler(self, folds: int, batch_size: int | None) -> Sampler: ...
+    def _sampler(self, folds: int, batch_size: int | None) -> Sampler:
+        """Make a sampler with one member for each fold."""
 
     @abstractmethod
     def baseline_examples(self, outputs: int) -> torch.Tensor:
@@ -40,43 +46,30 @@ class Prepared(ABC):
         """
 
     def sampler(self, members: int, variants: int = 1, batch_size: int | None = None) -> Sampler:
-        """Each run of `variants` members holds out examples of its own."""
+        """Make a sampler in which each run of `variants` members holds out examples of its own."""
         if variants == 1:
             return self._sampler(members, batch_size)
         return SharedFolds(self._sampler(math.ceil(members / variants), batch_size), members, variants)
 
     def fingerprint(self) -> str:
-        """Changes whenever the encoded data does. Checkpoints hold it, so no release may change it."""
+        """Hash the encoded data. Checkpoints hold this hash, so no release may change it."""
         digest = hashlib.sha256(repr(_as_first_saved(to_json(self.codec))).encode())
         for tensor in self.source.tensors.values():
             digest.update(tensor.contiguous().numpy().reshape(-1).data)
         return digest.hexdigest()
 
 
-def _as_first_saved(saved: Any, place: str = "") -> Any:
-    """Without what format 1 did not have. The tensors show any change in that."""
-    if isinstance(saved, list) and place == "columns":
+def _as_first_saved(saved: Any, field: str = "") -> Any:
+    """Strip a saved codec's `field` of what the first format did not have. The tensors show any change in that."""
+    if isinstance(saved, list) and field == "columns":
         return list(map(_as_first_saved, saved))
-    if not isinstance(saved, dict) or place in ("habits", "hours", "left_out"):
+    if not isinstance(saved, dict) or field in _KEYED_BY_USER:
         return saved
-    later = {
-        "transform",
-        "seen",
-        "masks_wild",
-        "peers",
-        "clock",
-        "fill",
-        "filled_too",
-        "holidays",
-        "days",
-        "counted",
-        "pattern",
-        *["role"] * (place == "calendar"),
-    }
-    return {key: _as_first_saved(value, key) for key, value in saved.items() if key not in later}
+    added = _ADDED_SINCE | {"role"} if field == "calendar" else _ADDED_SINCE
+    return {key: _as_first_saved(value, key) for key, value in saved.items() if key not in added}
 
 
 def source_of(codec: Codec, arrays: Arrays) -> Source:
-    """Tensors over the memory of the arrays that a codec has made."""
+    """Wrap the arrays that a codec has made as its task's source, without copying them."""
     tensors = {name: torch.from_numpy(np.ascontiguousarray(array)) for name, array in arrays.items()}
     return task_of(codec.spec).source(codec, tensors)

@@ -9,7 +9,11 @@ from ogive.encoding import TargetScale
 
 
 class RowSource(Source):
-    """Tensors `numeric` and `categorical`, and if known, `target` and `weight`. Training adds `hiding` and `starts`."""
+    """A table's rows, where an index is a row's number.
+
+    The tensors are `numeric` and `categorical`, and `target` and `weight` if there are any. Training adds `hiding`,
+    each level's rate of being hidden, and `starts`, where each column's levels begin in that.
+    """
 
     def __init__(self, tensors: dict[str, Tensor], scaling: TargetScale) -> None:
         super().__init__(tensors)
@@ -33,7 +37,8 @@ class RowSource(Source):
 def hide_levels(codes: Tensor, index: Tensor, salt: Tensor, rates: Tensor) -> Tensor:
     """Send a few of the `codes` [B, C] to slot 0, so that the slot for unknown levels is trained.
 
-    The choice is a hash of example, column and `salt`, so every engine and device makes the same one.
+    The choice is a hash of example, column and `salt`, so every engine and device makes the same one. Its factors
+    are arbitrary large odd numbers, and its 16 bits are compared with `rates`, which are out of 65,536.
     """
     column = torch.arange(codes.shape[-1], device=codes.device)
     mixed = (index.unsqueeze(-1) * 1_103_515_245 + column * 40_503_001 + salt) & 0x7FFFFFFF

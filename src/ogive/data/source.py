@@ -21,23 +21,23 @@ class Source(ABC):
 
     @abstractmethod
     def gather(self, index: Tensor, salt: Tensor | None = None) -> Batch:
-        """The examples at `index` [B], by tensor operations alone, with no shape that depends on the data's length.
+        """Gather the examples at `index` [B] by tensor operations alone, with no shape that follows the data's length.
 
         Training passes `salt`, an int64 scalar below 2**31 that changes at every step, to hide a few levels.
         """
 
     @abstractmethod
     def restore(self, index: Tensor, scaled: Tensor) -> Tensor:
-        """Values [B, ...] on the network's scale, as float64 in the target's units. Runs on the host."""
+        """Turn values [B, ...] on the network's scale into float64 in the target's units, on the host."""
 
     def _batch(self, inputs: Any, target: Tensor, weight: Tensor, at: Tensor) -> Any:
-        """With the marks at `at`, if there are any."""
+        """Make a batch, with the marks at the positions `at` if the target has marks."""
         if (marks := self.tensors.get("marks")) is None:
             return Batch(inputs, target, weight)
         return MarkedBatch(inputs, target, weight, marks.index_select(0, at.reshape(-1)).view(*target.shape, 3))
 
     def holding(self, tensors: dict[str, Tensor]) -> Self:
-        """The same source over other copies of its tensors."""
+        """Give the same source over other copies of its tensors."""
         twin = copy.copy(self)
         twin.tensors = tensors
         return twin
@@ -61,10 +61,10 @@ class Sampler(ABC):
 
     @abstractmethod
     def batches(self, epoch: int, start: int, stop: int, *, everything: bool, device: torch.device) -> Tensor:
-        """Indices [stop - start, M, B] for those steps of an epoch; with `everything`, held-out examples join in."""
+        """Give indices [stop - start, M, B] for those steps of an epoch. With `everything`, held-out ones join in."""
 
     def first_examples(self, steps: int) -> Tensor:
-        """On the host, the distinct examples of the first member's first `steps` batches, or of its first epoch."""
+        """Give the distinct examples of the first member's first `steps` batches, within one epoch, on the host."""
         steps = min(steps, self.steps_per_epoch)
         return self.batches(0, 0, steps, everything=False, device=torch.device("cpu"))[:, 0].unique()
 

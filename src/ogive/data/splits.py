@@ -1,4 +1,4 @@
-"""Which rows of a table are for testing, which each member holds out, and the order in which it sees the rest."""
+"""Which rows each member holds out, and the order in which it sees the rest."""
 
 import math
 
@@ -10,10 +10,13 @@ from ogive.data.source import Sampler
 from ogive.system import mapped
 
 _MOST_HELD_OUT = 20_000  # rows per member, by default; more would not change when training stops
+_HELD_OUT_SHARE, _SHARE_OF_FEW = 0.1, 0.2  # one or two members hold out more each, or calibration would see too little
+_FEW_MEMBERS = 2
+_SMALL_TABLE, _LARGE_TABLE = 2_000, 100_000  # rows; see `_default_batch_size`
 
 
 def generator(*entropy: int) -> torch.Generator:
-    """A host generator of its own for each tuple, so that every device sees the same batches."""
+    """Make a host generator of its own for each tuple, so that every device sees the same batches."""
     return torch.Generator().manual_seed(int(np.random.SeedSequence(entropy).generate_state(1)[0]))
 
 
@@ -37,34 +40,39 @@ class RowSampler(Sampler):
     ) -> None:
         count = len(rows)
         if val is None:
-            val = min(0.1 if members >= 3 else 0.2, _MOST_HELD_OUT / count)
+            val = min(_HELD_OUT_SHARE if members > _FEW_MEMBERS else _SHARE_OF_FEW, _MOST_HELD_OUT / count)
         held = min(round(val * count), count - 1)
-        self.members, self._seed, self._rows, self._kept = members, seed, rows, count - held
-        self.batch_size = min(batch_size or _batch_size(count), self._kept)
-        self.steps_per_epoch = math.ceil(self._kept / self.batch_size)
+        self.members, self._seed, self._rows, self._is_grouped = members, seed, rows, edges is not None
+        self.batch_size = min(batch_size or _default_batch_size(count), count - held)
+        self.steps_per_epoch = math.ceil((count - held) / self.batch_size)
+
+        # [M, 1] where each member's stretch ends, and how long it is
         self._ends = torch.linspace(count, held, members, dtype=torch.float64).round().long().unsqueeze(1)
-        self._sizes, self._is_grouped = torch.full_like(self._ends, held), edges is not None
+        self._sizes = torch.full_like(self._ends, held)
         if edges is not None and held:
-            last = (edges - self._ends).abs().argmin(1, keepdim=True).clamp(min=1)
-            first = (edges - (edges[last] - held)).abs().argmin(1, keepdim=True).minimum(last - 1)
-            first = first.maximum(last - (len(edges) - 2))  # one group is always left to learn from
-            self._ends, self._sizes = edges[last], edges[last] - edges[first]
-            self._kept = count - int(self._sizes.min())
-        self.held_out = rows[self._ends - self._sizes + torch.arange(held) * self._sizes // max(held, 1)]
-        self._drawn: tuple[tuple[int, bool, torch.device], Tensor] | None = None
+            self._ends, self._sizes = _whole_groups(self._ends, held, edges)
+        self._most_learned = count - int(self._sizes.min())
+        places_in_stretch = torch.arange(held) * self._sizes // max(held, 1)
+        self.held_out = rows[self._ends - self._sizes + places_in_stretch]
+
+        self._drawn_for: tuple[int, bool, torch.device] | None = None
+        self._drawn = torch.empty(0)
 
     def batches(self, epoch: int, start: int, stop: int, *, everything: bool, device: torch.device) -> Tensor:
-        if self._drawn is None or self._drawn[0] != (epoch, everything, device):
+        if self._drawn_for != (epoch, everything, device):
             self._rows, self._ends, self._sizes = (part.to(device) for part in (self._rows, self._ends, self._sizes))
-            self._drawn = (epoch, everything, device), self._order(epoch, everything).to(device)
-        count, places = len(self._rows), self._drawn[1][start:stop].unsqueeze(1)
-        if self._is_grouped and not everything:
+            self._drawn = self._order(epoch, everything).to(device)
+            self._drawn_for = epoch, everything, device
+        count, places = len(self._rows), self._drawn[start:stop].unsqueeze(1)
+        if self._is_grouped and not everything:  # a member with a longer stretch has fewer rows to learn from
             places = places % (count - self._sizes)
-        positions = places + self._ends
-        return self._rows[torch.where(positions < count, positions, positions - count)]
+        on_ring = places + self._ends
+        return self._rows[torch.where(on_ring < count, on_ring, on_ring - count)]
 
     def _order(self, epoch: int, everything: bool) -> Tensor:
-        count, needed = len(self._rows) if everything else self._kept, self.steps_per_epoch * self.batch_size
+        """Draw an epoch's places [steps, B] on the ring, counted from the end of a member's stretch."""
+        count = len(self._rows) if everything else self._most_learned
+        needed = self.steps_per_epoch * self.batch_size
         order = torch.from_numpy(mapped.zeros(max(count, needed), np.int64))
         torch.randperm(count, generator=generator(self._seed, epoch), out=order[:count])
         order[count:] = order[: len(order) - count]
@@ -80,10 +88,26 @@ class SharedFolds(Sampler):
         self.held_out = inner.held_out.repeat_interleave(variants, 0)[:members]
 
     def batches(self, epoch: int, start: int, stop: int, *, everything: bool, device: torch.device) -> Tensor:
-        index = self._inner.batches(epoch, start, stop, everything=everything, device=device)
-        return index.unsqueeze(2).expand(-1, -1, self._variants, -1).flatten(1, 2)[:, : self.members].contiguous()
+        by_fold = self._inner.batches(epoch, start, stop, everything=everything, device=device)
+        by_member = by_fold.unsqueeze(2).expand(-1, -1, self._variants, -1).flatten(1, 2)
+        return by_member[:, : self.members].contiguous()
 
 
-def _batch_size(rows: int) -> int:
+def _whole_groups(ends: Tensor, size: int, edges: Tensor) -> tuple[Tensor, Tensor]:
+    """Move stretches of `size` rows to the nearest `edges` between groups, and give their new ends and sizes."""
+
+    def nearest_edge(places: Tensor) -> Tensor:
+        return (edges - places).abs().argmin(1, keepdim=True)
+
+    groups = len(edges) - 1
+    last = nearest_edge(ends).clamp(min=1)
+    first = nearest_edge(edges[last] - size).minimum(last - 1)  # at least one group is held out
+    first = first.maximum(last - (groups - 1))  # and one is left to learn from
+    return edges[last], edges[last] - edges[first]
+
+
+def _default_batch_size(rows: int) -> int:
     """Small tables need many steps from few rows; large ones are served better by steadier steps."""
-    return 64 if rows < 2_000 else 128 if rows < 100_000 else 256
+    if rows < _SMALL_TABLE:
+        return 64
+    return 128 if rows < _LARGE_TABLE else 256

@@ -1,11 +1,13 @@
 """Prepares a table: read, split, fit the encoders on training rows, encode once."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from ogive import files
 from ogive.core import OgiveError, listing
@@ -30,17 +32,63 @@ from ogive.encoding import (
     timed_rows,
     weights,
 )
+from ogive.encoding.target import Observed, Transform
 from ogive.system import console, mapped
 
-_FEWEST_ROWS = 2
-_CODES_AT_ONCE = 2**21
+_DEFAULT_TEST_SHARE = 0.2
+_FEWEST_ROWS = 2  # one to learn from and one to validate on
+_CODES_AT_ONCE = 2**21  # bounds the memory that counting levels takes
+
+
+class _SpecialColumns(NamedTuple):
+    """The columns that `data.` keys give a job of their own, as the table spells them."""
+
+    target: str
+    weight: str | None
+    time: str | None
+    group: str | None
+
+    @classmethod
+    def of(cls, table: files.Table, options: DataOptions) -> "_SpecialColumns":
+        if options.target is None:
+            raise OgiveError(f"data.target must name the column to predict. {table.name} has {listing(table.columns)}.")
+        return cls(
+            table.require(options.target, "data.target"),
+            options.weight and table.require(options.weight, "data.weight"),
+            options.time and table.require(options.time, "data.time"),
+            options.group and table.require(options.group, "data.group"),
+        )
+
+
+@dataclass(frozen=True)
+class _InputColumns:
+    """The columns that the network reads."""
+
+    names: list[str]
+    roles: dict[str, Any]  # the columns that the user has declared to be of each kind
+    has_group: bool  # whether the group column may be one of them
+
+    @classmethod
+    def of(
+        cls, table: files.Table, options: DataOptions, special: _SpecialColumns, transform: Transform
+    ) -> "_InputColumns":
+        roles = declared_roles(table, options.categorical, options.numeric)
+        has_group = options.features is not None or special.group in roles["categorical"] + roles["numeric"]
+        group = None if has_group else special.group
+        names = options.inputs(table, [special.target, special.weight, transform.exposure, transform.censored, group])
+        return cls(names, roles, has_group)
 
 
 class PreparedTable(Prepared):
-    """`codec` is that of the model that training starts from. `fold` is which of how many backtest folds to test on."""
+    """A table that is ready to train on.
+
+    `codec` is that of the model that training starts from, if any. `fold` is which of how many backtest folds to
+    test on. `learner` says what the model can do, which settles how the target is treated.
+    """
 
     codec: TableCodec
     task: TableTask
+    rows: np.ndarray  # all but the test rows, in the order in which members hold them out
 
     def __init__(
         self,
@@ -51,86 +99,118 @@ class PreparedTable(Prepared):
         fold: tuple[int, int] | None = None,
         learner: Learner = Learner(),  # noqa: B008
     ) -> None:
-        self._options, self._seed, is_fitted = options, seed, codec is not None
+        self._options, self._seed, self._fold, self._learner = options, seed, fold, learner
         if options.wild != "keep":
             raise OgiveError("data.wild=mask is for series, whose values are judged by their history. Leave it out.")
         table = options.read(source)
-        if options.target is None:
-            raise OgiveError(f"data.target must name the column to predict. {table.name} has {listing(table.columns)}.")
-        target = table.require(options.target, "data.target")
-        weight = options.weight and table.require(options.weight, "data.weight")
-        time = options.time and table.require(options.time, "data.time")
-        group = options.group and table.require(options.group, "data.group")
+        self._special = special = _SpecialColumns.of(table, options)
 
-        transform = inherited(codec.transform, options) if codec else infer(table, target, options, learner)
-        observed = observe(table, target, transform, (options.lower, options.upper))
-        importance = weights(table, weight, ~np.isnan(observed.values)) if weight else None
-        usable = scored_rows(target, observed, importance)
-        roles = declared_roles(table, options.categorical, options.numeric)
-        is_input = options.features is not None or group in roles["categorical"] + roles["numeric"]
-        names = options.inputs(
-            table, [target, weight, transform.exposure, transform.censored, None if is_input else group]
-        )
-        own, usable = usable, _with_any(table, usable, options.other_targets)
+        transform = inherited(codec.transform, options) if codec else infer(table, special.target, options, learner)
+        observed = observe(table, special.target, transform, (options.lower, options.upper))
+        row_weights = weights(table, special.weight, ~np.isnan(observed.values)) if special.weight else None
+        labelled = scored_rows(special.target, observed, row_weights)
+        inputs = _InputColumns.of(table, options, special, transform)
+
+        self.rows, test, self._group_edges = self._split(table, labelled, inputs, observed.values)
+        self.independent = len(self.rows) if self._group_edges is None else len(self._group_edges) - 1
+        if self.independent < _FEWEST_ROWS:
+            raise OgiveError(f"{table.name} leaves one group to train on, and none to validate on. Add groups.")
+        training, test = mapped.kept(np.sort(self.rows)), mapped.kept(np.sort(test))
+
+        self.codec = codec or self._fit_codec(table, training, inputs, observed, transform)
+        self.task = TableTask(self.codec.spec)
+        if row_weights is not None:
+            row_weights = mapped.kept(row_weights / row_weights[training].mean())
+        arrays = self.codec.encode(table, observed, row_weights, warn=codec is not None)
+        arrays.pop("unfamiliar", None)
+        self.source = source_of(self.codec, arrays | self._hiding(arrays["categorical"], training))
+        self.test = self.codec.scored(arrays, test, observed, row_weights) if len(test) else None
+        if options.test_path is not None:
+            self.test = self.codec.to_score(options.read(options.test_path, table.habits()))
+        self.summary = self._summary(table)
+
+    def _split(
+        self, table: files.Table, labelled: np.ndarray, inputs: _InputColumns, truth: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, Tensor | None]:
+        """Give the training rows, the test rows, and if rows form groups, where those begin and end among the first.
+
+        Rows that have only another target are split too and then dropped, so that all targets share one split.
+        """
+        options, time = self._options, self._special.time
+        usable = _with_other_targets(table, labelled, options.other_targets)
         if time:
             is_timed = np.zeros(table.height, bool)
             is_timed[usable] = timed_rows(table.take(usable), time)
-            own, usable = (mapped.kept(rows[is_timed[rows]]) for rows in (own, usable))
-        together = groups.named(table, group, usable) if group else None
-        if options.copies and not (group or time):  # copies have one time
-            together = groups.copies(table, names, roles["categorical"], observed.values, usable)
-        share = 0.0 if options.test_path is not None else 0.2 if options.test is None else options.test
+            labelled, usable = (mapped.kept(rows[is_timed[rows]]) for rows in (labelled, usable))
+        group_of = self._groups(table, usable, inputs, truth)
         times = mapped.kept(table.column(time, "time").gather(usable).to_physical().to_numpy()) if time else None
-        self.rows, test = map(mapped.kept, TableTask.split(usable, times, share, seed, fold, together))
-        if len(own) < len(usable):
-            self.rows, test = (mapped.kept(part[np.isin(part, own)]) for part in (self.rows, test))
-        if len(self.rows) < _FEWEST_ROWS:
+
+        test_share = _DEFAULT_TEST_SHARE if options.test is None else options.test
+        if options.test_path is not None:
+            test_share = 0.0
+        training, test = map(mapped.kept, TableTask.split(usable, times, test_share, self._seed, self._fold, group_of))
+        if len(labelled) < len(usable):
+            training, test = (mapped.kept(rows[np.isin(rows, labelled)]) for rows in (training, test))
+        if len(training) < _FEWEST_ROWS:
             raise OgiveError(
-                f'{table.name} leaves {len(self.rows)} rows with a value of "{target}" to train on; '
+                f'{table.name} leaves {len(training)} rows with a value of "{self._special.target}" to train on; '
                 f"at least {_FEWEST_ROWS} are needed."
             )
+        if group_of is None:
+            return training, test, None
+        training_groups = mapped.kept(group_of[np.searchsorted(usable, training)])
+        return training, test, torch.from_numpy(np.flatnonzero(np.diff(training_groups, prepend=-1, append=-1)))
 
-        training, test = mapped.kept(np.sort(self.rows)), mapped.kept(np.sort(test))
-        self._edges, self.independent = None, len(training)
-        if together is not None:
-            ordered = mapped.kept(together[np.searchsorted(usable, self.rows)])
-            self._edges = torch.from_numpy(np.flatnonzero(np.diff(ordered, prepend=-1, append=-1)))
-            self.independent = len(self._edges) - 1
-            if self.independent < _FEWEST_ROWS:
-                raise OgiveError(f"{table.name} leaves one group to train on, and none to validate on. Add groups.")
-        if codec is None:
-            encoder = self._encoder(table, training, names, roles, time, observed.values)
-            known = observed[training].map(mapped.kept)
-            if group and not is_input:
-                encoder = replace(
-                    encoder, left_out=encoder.left_out | {group: "it is data.group, and new groups are unknown"}
-                )
-            if known.values.min() == known.values.max():
-                console.warn(f'the target "{target}" is constant: every training row holds {known.values[0]:g}.')
-            is_scaled = options.scale and learner.scaled
-            transform = transform.fitted(known, forecasts=False, scaled=is_scaled)
-            scaling, bounds = transform.scaling(known) if is_scaled else TargetScale(), (options.lower, options.upper)
-            codec = TableCodec(
-                target, weight, time, *bounds, scaling, encoder, Reading.of(table, options), len(training), transform
-            )
-        self.codec, self.task = codec, TableTask(codec.spec)
-        if importance is not None:
-            importance = mapped.kept(importance / importance[training].mean())
-        arrays = self.codec.encode(table, observed, importance, warn=is_fitted)
-        arrays.pop("unfamiliar", None)
-        self.source = source_of(self.codec, arrays | self._hiding(arrays["categorical"], training))
-        self.test = self.codec.scored(arrays, test, observed, importance) if len(test) else None
-        if options.test_path is not None:
-            self.test = self.codec.to_score(options.read(options.test_path, table.habits()))
-        tested, order = (
-            len(self.test.index) if self.test else 0,
-            f', split by "{group or time}"' if group or time else "",
+    def _groups(
+        self, table: files.Table, rows: np.ndarray, inputs: _InputColumns, truth: np.ndarray
+    ) -> np.ndarray | None:
+        """Give each of the `rows` its group, if there are any that must stay together."""
+        if self._special.group:
+            return groups.named(table, self._special.group, rows)
+        if self._options.copies and not self._special.time:  # copies have one time, so a split in time keeps them
+            return groups.copies(table, inputs.names, inputs.roles["categorical"], truth, rows)
+        return None
+
+    def _fit_codec(
+        self, table: files.Table, training: np.ndarray, inputs: _InputColumns, observed: Observed, transform: Transform
+    ) -> TableCodec:
+        options, special = self._options, self._special
+        encoder = self._fit_encoder(table, training, inputs, observed.values)
+        outcomes = observed[training].map(mapped.kept)
+        if outcomes.values.min() == outcomes.values.max():
+            console.warn(f'the target "{special.target}" is constant: every training row holds {outcomes.values[0]:g}.')
+        is_scaled = options.scale and self._learner.scaled
+        transform = transform.fitted(outcomes, forecasts=False, scaled=is_scaled)
+        return TableCodec(
+            target=special.target,
+            weight=special.weight,
+            time=special.time,
+            lower=options.lower,
+            upper=options.upper,
+            scaling=transform.scaling(outcomes) if is_scaled else TargetScale(),
+            encoder=encoder,
+            reading=Reading.of(table, options),
+            examples=len(training),
+            transform=transform,
         )
-        self.summary = f"{table.name}: {len(self.rows):,} rows to train on, {tested:,} to test on{order}"
+
+    def _fit_encoder(self, table: files.Table, rows: np.ndarray, inputs: _InputColumns, truth: np.ndarray) -> Encoder:
+        """Fit the input columns on those rows. A time column of no declared role becomes a clock, and comes last."""
+        time, scale = self._special.time, self._options.scale
+        training = table if len(rows) == table.height else table.take(rows)
+        is_clock = time in inputs.names and time not in inputs.roles["categorical"] + inputs.roles["numeric"]
+        ordinary = [name for name in inputs.names if not (is_clock and name == time)]
+        encoder = Encoder.fit(training, ordinary, scale=scale, **inputs.roles)
+        if time and is_clock:
+            encoder = replace(encoder, columns=[*encoder.columns, clock(training, time, truth[rows], scale)])
+        if self._special.group and not inputs.has_group:
+            reason = {self._special.group: "it is data.group, and new groups are unknown"}
+            encoder = replace(encoder, left_out=encoder.left_out | reason)
+        return encoder
 
     def _hiding(self, codes: np.ndarray, training: np.ndarray) -> Arrays:
-        """Training's gathers hide each level at a rate that follows its count among the `training` rows."""
-        levels, unknown = self.codec.spec.levels, self._options.unknown
+        """Give the rate at which training hides each level, which follows its count among the `training` rows."""
+        levels, unknown = self.task.spec.levels, self._options.unknown
         if not (unknown and levels):
             return {}
         starts, counts = np.cumsum([0, *levels[:-1]]), np.zeros(sum(levels), np.int64)
@@ -138,37 +218,25 @@ class PreparedTable(Prepared):
             counts += np.bincount((codes[rows] + starts).ravel(), minlength=len(counts))
         return {"hiding": hiding_rates(counts, unknown), "starts": starts}
 
-    def _encoder(
-        self,
-        table: files.Table,
-        rows: np.ndarray,
-        names: list[str],
-        roles: dict[str, Any],
-        time: str | None,
-        truth: np.ndarray,
-    ) -> Encoder:
-        scale, training = self._options.scale, table if len(rows) == table.height else table.take(rows)
-        follows_time = time in names and time not in roles["categorical"] + roles["numeric"]
-        encoder = Encoder.fit(
-            training, [name for name in names if not (follows_time and name == time)], scale=scale, **roles
-        )
-        if time and follows_time:
-            return replace(encoder, columns=[*encoder.columns, clock(training, time, truth[rows], scale)])
-        return encoder
+    def _summary(self, table: files.Table) -> str:
+        tested = len(self.test.index) if self.test else 0
+        column = self._special.group or self._special.time
+        split_by = f', split by "{column}"' if column else ""
+        return f"{table.name}: {len(self.rows):,} rows to train on, {tested:,} to test on{split_by}"
 
-    def baseline_examples(self, outputs: int) -> torch.Tensor:
-        return torch.from_numpy(self.rows[:: -(-len(self.rows) // outputs)].copy())
+    def _sampler(self, members: int, batch_size: int | None) -> splits.RowSampler:
+        rows, batch_size = torch.from_numpy(self.rows), batch_size or self._options.batch_size
+        return splits.RowSampler(rows, members, self._options.val, batch_size, self._seed, self._group_edges)
+
+    def baseline_examples(self, outputs: int) -> Tensor:
+        return torch.from_numpy(self.rows[:: math.ceil(len(self.rows) / outputs)].copy())
 
     def fans(self, index: np.ndarray, observed: np.ndarray, quantiles: np.ndarray) -> list[Fan]:
         return [self.task.fan(observed[:, 0], quantiles[:, 0])]
 
-    def _sampler(self, members: int, batch_size: int | None) -> splits.RowSampler:
-        size = batch_size or self._options.batch_size
-        return splits.RowSampler(torch.from_numpy(self.rows), members, self._options.val, size, self._seed, self._edges)
 
-
-def _with_any(table: files.Table, rows: np.ndarray, others: Sequence[str]) -> np.ndarray:
-    """Those rows, and any that have one of the other targets."""
+def _with_other_targets(table: files.Table, rows: np.ndarray, others: Sequence[str]) -> np.ndarray:
+    """Add to `rows` those that have a value of one of the other targets."""
     for name in others:
         rows = np.union1d(rows, np.flatnonzero(table.is_filled(table.require(name, "data.target"))))
     return rows

@@ -1,1 +1,1 @@
-"""Where series are cut in time, which windows are drawn, and how they are gathered."""
+"""How series are read and cut in time, how their windows are gathered, and in which order."""

@@ -1,37 +1,15 @@
-"""Where each series is cut into training, validation and test stretches, and which windows are drawn from them."""
+"""Where each series is cut into training, validation and test stretches."""
 
-import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from ogive.core import OgiveError
-from ogive.data.source import Sampler
-from ogive.data.splits import generator
 from ogive.encoding import History, stages
 
-_LONGEST_EPOCH = 250  # steps
-_SHARE = 0.1
+_DEFAULT_SHARE = 0.1  # of the targets for the test, and of the rest for each validation stretch
 _NEVER_HELD = 0.3  # the first share of the targets, where forecasts would have too little history to be typical
-
-
-@dataclass(frozen=True)
-class Cuts:
-    """[series] the positions at which validation begins, at which the test begins, and at which it ends."""
-
-    held: np.ndarray
-    tested: np.ndarray
-    end: np.ndarray
-    earlier: tuple[np.ndarray, ...] = ()  # where further validation stretches begin; each ends at the one before
-    whole_series: bool = False  # whether each series lies on one side of every split
-
-    @property
-    def edges(self) -> list[np.ndarray]:
-        return [self.tested, self.held, *self.earlier]
 
 
 class CutRequest(NamedTuple):
@@ -44,96 +22,109 @@ class CutRequest(NamedTuple):
     fold: tuple[int, int] | None  # which of how many backtest folds to test on
 
 
-def in_time(history: History, request: CutRequest, ahead: int) -> Cuts:
-    """One moment cuts every series. Series that have no time column are taken to end together.
+@dataclass(frozen=True)
+class Cuts:
+    """Where each series is split. Every array has one position of the panel for each series."""
 
-    A default stretch is at least one forecast long, if there is room. Backtest folds are consecutive default test
-    stretches at the end, shortened if they would take more than half of the data.
-    """
-    timed, val, test, _, fold = request
-    panel, (_, end) = history.panel, history.extent
-    stride, positions = panel.frequency.stride, np.flatnonzero(history.counted)
-    lateness = np.zeros(panel.count, np.int64) if timed else end - panel.starts[:-1]
-    clock = np.sort(panel.ticks(positions) - lateness[panel.owner[positions]])
+    held: np.ndarray  # where the first fold's validation stretch begins
+    tested: np.ndarray  # where the test begins
+    end: np.ndarray  # where the test ends
+    earlier: tuple[np.ndarray, ...] = ()  # where further validation stretches begin; each ends at the one before
+    whole_series: bool = False  # whether each series lies on one side of every split
 
-    def before(last: int, share: float | None) -> int:
-        """The last tick that remains when that share of the targets up to `last` is taken away."""
-        count = int(np.searchsorted(clock, last, side="right"))
-        if share == 0 or count < 2:
-            return last
-        tick = int(clock[max(count - max(round((share or _SHARE) * count), 1) - 1, 0)])
-        if share is None:
-            tick = max(min(tick, int(clock[count - 1]) - ahead * stride), int(clock[2 * count // 3 - 1]))
-        return min(tick, int(clock[count - 1]) - 1)
+    @property
+    def edges(self) -> list[np.ndarray]:
+        """Where the test begins, and then where each fold's validation stretch does, going back in time."""
+        return [self.tested, self.held, *self.earlier]
 
-    last = int(clock[-1])
-    tested = before(last, test)
-    if fold:
-        number, folds = fold
-        length = min(last - before(last, test or None), (last - int(clock[(len(clock) - 1) // 2])) // folds)
-        length = length // stride * stride
-        if not length:
-            raise OgiveError(f"folds={folds} is too many for these series: a fold would be empty. Use fewer.")
-        tested, last = last - (folds - number) * length, last - (folds - number - 1) * length
-    ticks = [last, tested, before(tested, val)]
-    length, earliest = tested - ticks[-1], clock[int(_NEVER_HELD * np.searchsorted(clock, tested, side="right"))]
-    while length and len(ticks) < 2 + stages.MOST_FOLDS and ticks[-1] - length >= earliest:
-        ticks.append(ticks[-1] - length)
-    ends, tests, held, *earlier = (np.minimum(panel.after(tick + lateness), end) for tick in ticks)
-    return Cuts(held, tests, ends, tuple(earlier))
+    def held_out_by(self, fold: int) -> tuple[np.ndarray, np.ndarray]:
+        """Give the beginnings and the ends of a fold's validation stretch."""
+        return self.edges[fold + 1], self.edges[fold]
 
-
-def by_series(history: History, request: CutRequest) -> Cuts:
-    """Whole series, drawn at random, are for testing. Each member holds out its own share of the others."""
-    _, _, test, seed, fold = request
-    count, starts = history.panel.count, history.panel.starts
-    rank = np.random.default_rng(seed).permutation(count)
-    if fold and fold[1] > count:
-        raise OgiveError(f"folds={fold[1]} is too many for {count:,} series: a fold would be empty. Use fewer.")
-    chosen = rank * fold[1] // count == fold[0] if fold else rank < round(count * (_SHARE if test is None else test))
-    tested = np.where(chosen, starts[:-1], starts[1:])
-    return Cuts(tested, tested, starts[1:], whole_series=True)
+    def last_trained_tick(self, history: History) -> int | None:
+        """Give the time of the last training target, or None where the test is whole series and no later time."""
+        if self.whole_series:
+            return None
+        positions = history.between(history.panel.starts[:-1], self.tested)
+        return int(history.panel.ticks(positions).max())
 
 
 @dataclass(frozen=True)
-class Pool:
-    """Windows to draw from, with replacement."""
+class _TargetTimes:
+    """The times of all series' targets, from which stretches are measured off. A stretch ends on its last tick."""
 
-    index: Tensor
-    cumulative: Tensor  # the running total of their chances, ending at 1
+    ticks: np.ndarray  # sorted
+    stride: int  # ticks in one step
+    ahead: int  # steps in one forecast
 
-    @classmethod
-    def of(cls, index: np.ndarray, odds: np.ndarray) -> "Pool":
-        total = np.cumsum(odds)
-        return cls(torch.from_numpy(index), torch.from_numpy(total / total[-1:]))
+    def count_up_to(self, tick: int) -> int:
+        return int(np.searchsorted(self.ticks, tick, side="right"))
 
-    def at(self, shares: Tensor) -> Tensor:
-        return self.index[torch.searchsorted(self.cumulative, shares).clamp_(max=len(self.index) - 1)]
+    def before_stretch(self, last: int, share: float | None) -> int:
+        """Give the last tick that remains when that share of the targets up to `last` is taken away.
+
+        The default stretch is at least one forecast long, unless that would take over a third of the targets.
+        """
+        count = self.count_up_to(last)
+        if share == 0 or count < 2:
+            return last
+        taken, latest = max(round((share or _DEFAULT_SHARE) * count), 1), int(self.ticks[count - 1])
+        tick = int(self.ticks[max(count - taken - 1, 0)])
+        if share is None:
+            two_thirds = int(self.ticks[2 * count // 3 - 1])
+            tick = max(min(tick, latest - self.ahead * self.stride), two_thirds)
+        return min(tick, latest - 1)
+
+    def test_stretch(self, share: float | None, fold: tuple[int, int] | None) -> tuple[int, int]:
+        """Give the last tick before the test, and the last tick of the test.
+
+        Backtest folds are consecutive test stretches at the end, shortened if they would take over half of the data.
+        """
+        last = int(self.ticks[-1])
+        if not fold:
+            return self.before_stretch(last, share), last
+        number, folds = fold
+        middle = int(self.ticks[(len(self.ticks) - 1) // 2])
+        length = min(last - self.before_stretch(last, share or None), (last - middle) // folds)
+        length = length // self.stride * self.stride
+        if not length:
+            raise OgiveError(f"folds={folds} is too many for these series: a fold would be empty. Use fewer.")
+        return last - (folds - number) * length, last - (folds - number - 1) * length
+
+    def before_validation(self, last: int, share: float | None) -> list[int]:
+        """Give the last tick before each fold's stretch. They are equally long, and go back in time from `last`."""
+        ticks = [self.before_stretch(last, share)]
+        length, earliest = last - ticks[0], self.ticks[int(_NEVER_HELD * self.count_up_to(last))]
+        while length and len(ticks) < stages.MOST_FOLDS and ticks[-1] - length >= earliest:
+            ticks.append(ticks[-1] - length)
+        return ticks
 
 
-class Fold(NamedTuple):
-    training: Pool
-    held_out: Tensor
+def in_time(history: History, request: CutRequest, ahead: int) -> Cuts:
+    """Cut every series at the same moments. Series that have no time column are taken to end together."""
+    panel, (_, end) = history.panel, history.extent
+    targets = np.flatnonzero(history.counted)
+    shift = np.zeros(panel.count, np.int64) if request.timed else end - panel.starts[:-1]
+    times = _TargetTimes(np.sort(panel.ticks(targets) - shift[panel.owner[targets]]), panel.frequency.stride, ahead)
+
+    def positions_after(tick: int) -> np.ndarray:
+        return np.minimum(panel.after(tick + shift), end)
+
+    before_test, last = times.test_stretch(request.test, request.fold)
+    held, *earlier = map(positions_after, times.before_validation(before_test, request.val))
+    return Cuts(held, positions_after(before_test), positions_after(last), tuple(earlier))
 
 
-class WindowSampler(Sampler):
-    """An epoch is a fixed number of windows. Members take the folds in turn, and each draws windows of its own."""
-
-    def __init__(
-        self, folds: Sequence[Fold], everything: Pool, members: int, batch_size: int, seed: int, refit: float
-    ) -> None:
-        self.members, self.batch_size, self.refit = members, batch_size, refit
-        self.steps_per_epoch = min(math.ceil(len(folds[0].training.index) / batch_size), _LONGEST_EPOCH)
-        own = [folds[position % len(folds)] for position in range(members)]
-        count = min(len(fold.held_out) for fold in own)
-        self.held_out = torch.stack([index[torch.arange(count) * len(index) // max(count, 1)] for _, index in own])
-        self._pools, self._seed = {False: [fold.training for fold in own], True: [everything] * members}, seed
-        self._drawn: tuple[tuple[int, bool, torch.device], Tensor] | None = None
-
-    def batches(self, epoch: int, start: int, stop: int, *, everything: bool, device: torch.device) -> Tensor:
-        if self._drawn is None or self._drawn[0] != (epoch, everything, device):
-            shape = self.members, self.steps_per_epoch, self.batch_size
-            shares = torch.rand(shape, dtype=torch.float64, generator=generator(self._seed, epoch))
-            index = torch.stack([pool.at(own) for pool, own in zip(self._pools[everything], shares, strict=True)], 1)
-            self._drawn = (epoch, everything, device), index.to(device)
-        return self._drawn[1][start:stop]
+def by_series(history: History, request: CutRequest) -> Cuts:
+    """Set whole series aside for testing, at random. Each member will hold out its own share of the others."""
+    count, starts = history.panel.count, history.panel.starts
+    rank = np.random.default_rng(request.seed).permutation(count)
+    if request.fold:
+        number, folds = request.fold
+        if folds > count:
+            raise OgiveError(f"folds={folds} is too many for {count:,} series: a fold would be empty. Use fewer.")
+        is_tested = rank * folds // count == number
+    else:
+        is_tested = rank < round(count * (_DEFAULT_SHARE if request.test is None else request.test))
+    tested = np.where(is_tested, starts[:-1], starts[1:])
+    return Cuts(held=tested, tested=tested, end=starts[1:], whole_series=True)

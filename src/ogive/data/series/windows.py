@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,12 +12,30 @@ from ogive.data.rows import hide_levels
 from ogive.data.source import Source
 from ogive.encoding import STAGES, USUAL, TargetScale, anchor_of
 
-_FARTHEST = 1e3  # in a window's scales
-_CHUNK_BYTES = 16 * 2**20
+_FARTHEST = 1e3  # in a window's scales; a value beyond it would swamp the loss
+_CHUNK_BYTES = 16 * 2**20  # that the windows of one gather may take, with their predictions
+_EXTRA_SEEN, _EXTRA_AHEAD = 12, 128  # numbers per step beside the covariates: positions and masks, and the quantiles
+_FLOAT32_BITS = 24  # of its significand
+
+
+class _Placed(NamedTuple):
+    """Where a batch of windows lies in the stored series."""
+
+    series: Tensor  # [B]
+    positions: Tensor  # [B, steps]; 0, the blank step, wherever the window's stage may not look
+    is_judged: Tensor  # [B, steps]
+
+
+class _Frame(NamedTuple):
+    """How each window's target is scaled. Every field is [B]."""
+
+    center: Tensor
+    remainder: Tensor  # what the centre has beyond float32
+    scale: Tensor
 
 
 class SeriesSource(Source):
-    """Tensors by position, where position 0 is a blank step.
+    """Series that lie end to end in tensors indexed by position, where position 0 is a blank step.
 
     `owner` gives a position's series, and `limits` is that of `stages`. Each kind of covariate has `KIND_numeric`
     and `KIND_categorical` where it has such columns, and `KIND_hiding` if training hides levels. `weight` is 0
@@ -27,23 +46,26 @@ class SeriesSource(Source):
         super().__init__(tensors)
         self.spec = spec
         columns = sum(kind.numeric + 2 * len(kind.levels) for kind in (spec.past, spec.future) if kind)
-        window_bytes = 4 * ((spec.lookback + spec.gap) * (columns + 12) + spec.horizon * (columns + 128))
-        self.chunk = min(max(_CHUNK_BYTES // window_bytes, 2), 4096)
+        numbers = (spec.lookback + spec.gap) * (columns + _EXTRA_SEEN) + spec.horizon * (columns + _EXTRA_AHEAD)
+        self.chunk = min(max(_CHUNK_BYTES // (4 * numbers), 2), Source.chunk)
 
     def _take(self, name: str, at: Tensor) -> Tensor:
         stored = self.tensors[name]
         return stored.index_select(0, at.reshape(-1)).view(*at.shape, *stored.shape[1:])
 
-    def _locate(self, index: Tensor, first: int, stop: int) -> tuple[Tensor, Tensor, Tensor]:
-        """The series [B], the positions [B, stop - first] at those offsets, and which of them are judged."""
-        anchor = anchor_of(index)
+    def _locate(self, index: Tensor, first: int, stop: int) -> _Placed:
+        """Find the steps from `first` up to `stop`, counted from each window's anchor."""
+        anchor, stage = anchor_of(index), index & (STAGES - 1)
         series = self._take("owner", anchor).long()
-        limits = self._take("limits", STAGES * series + (index & (STAGES - 1)))
+        limits = self._take("limits", STAGES * series + stage)
+        first_seen, first_judged, end = limits[:, :1], limits[:, 1:2], limits[:, 2:]
         at = anchor.unsqueeze(1) + torch.arange(first, stop, device=index.device)
-        at = torch.where((at >= limits[:, :1]) & (at < limits[:, 2:]), at, 0)
-        return series, at, at >= limits[:, 1:2]
+        at = torch.where((at >= first_seen) & (at < end), at, 0)
+        return _Placed(series, at, at >= first_judged)
 
     def _rows(self, kind: str, at: Tensor, salt: Tensor | None, example: Tensor) -> Rows:
+        """Gather one kind of covariate. `example` and `salt` decide which of its levels are hidden."""
+
         def part(name: str, dtype: torch.dtype) -> Tensor:
             if name in self.tensors:
                 return self._take(name, at).to(dtype)
@@ -56,7 +78,7 @@ class SeriesSource(Source):
 
 
 class ForecastSource(SeriesSource):
-    """A window's position is its last step before the origin.
+    """The windows of a forecast, each anchored at its last step before the origin.
 
     float32 cannot hold a small signal on a large level, and some devices have no float64. So the target is stored
     as `value` plus `remainder`, and `frame` holds each origin's centre in the same two parts, then its scale.
@@ -67,50 +89,28 @@ class ForecastSource(SeriesSource):
         self._overall = overall  # None when the target is not scaled
 
     def gather(self, index: Tensor, salt: Tensor | None = None) -> Batch:
-        spec, anchor = self.spec, anchor_of(index)
-        series, at, judged = self._locate(index, 1 - spec.lookback, 1 + spec.gap + spec.horizon)
-        seen, ahead = at[:, : spec.lookback], at[:, -spec.horizon :]
-        frame = self._take("frame", anchor)
-
-        def target(at: Tensor) -> tuple[Tensor, Tensor]:
-            observed = self._take("observed", at)
-            return self._scaled(self._take("value", at), self._take("remainder", at), frame) * observed, observed
-
+        spec, frame, placed = self.spec, self._frame(index), self._place(index)
+        seen, ahead = placed.positions[:, : spec.lookback], placed.positions[:, -spec.horizon :]
         overall = self._overall or TargetScale()
+        past_target, observed = self._target(seen, frame)
         windows = Windows(
-            *target(seen),
-            self._rows("past", seen, salt, seen),
-            self._rows("future", at, salt, at),
-            self._rows("static", series, salt, anchor),
-            self._bound(spec.lower, -math.inf, frame),
-            self._bound(spec.upper, math.inf, frame),
-            self._centered(frame, overall.center) * (-1 / overall.scale),
-            frame[:, 2] * (1 / overall.scale),
+            target=past_target,
+            observed=observed,
+            past=self._rows("past", seen, salt, seen),
+            future=self._rows("future", placed.positions, salt, placed.positions),
+            static=self._rows("static", placed.series, salt, anchor_of(index)),
+            lower=self._bound(spec.lower, -math.inf, frame),
+            upper=self._bound(spec.upper, math.inf, frame),
+            center=_centered(overall.center, frame) * (-1 / overall.scale),
+            scale=frame.scale * (1 / overall.scale),
         )
-        return self._batch(windows, target(ahead)[0], self._take("weight", ahead) * judged[:, -spec.horizon :], ahead)
-
-    def has_stand_ins(self, index: Tensor) -> Tensor:
-        """[B] which windows hold a blank that training never saw."""
-        return self._stand_in_rows(index).any(1)
-
-    def standing_in(self, index: Tensor) -> Iterator[Windows]:
-        """The windows' inputs, with each of the stand-ins for such blanks in turn."""
-        inputs, rows = self.gather(index).inputs, self._stand_in_rows(index)
-        for draw in range(USUAL):
-            future = {
-                kind: own.where(rows.unsqueeze(-1) == 0, self.tensors[f"stand_in_{kind}"][rows, draw].to(own.dtype))
-                for kind, own in inputs.future._asdict().items()
-                if f"stand_in_{kind}" in self.tensors
-            }
-            yield inputs._replace(future=inputs.future._replace(**future))
-
-    def _stand_in_rows(self, index: Tensor) -> Tensor:
-        spec = self.spec
-        return self._take("stand_in", self._locate(index, 1 - spec.lookback, 1 + spec.gap + spec.horizon)[1]).long()
+        target, _ = self._target(ahead, frame)
+        weight = self._take("weight", ahead) * placed.is_judged[:, -spec.horizon :]
+        return self._batch(windows, target, weight, ahead)
 
     def restore(self, index: Tensor, scaled: Tensor) -> Tensor:
-        frame, shape = self._take("frame", anchor_of(index)), (-1, *[1] * (scaled.dim() - 1))
-        center, remainder, scale = (part.view(shape) for part in frame.double().unbind(1))
+        frame, shape = self._frame(index), (-1, *[1] * (scaled.dim() - 1))
+        center, remainder, scale = (part.double().view(shape) for part in frame)
         values = scaled.double() * scale + remainder + center
         for bound, sign in ((self.spec.lower, -1), (self.spec.upper, 1)):
             if bound is not None:  # a point mass must come back exactly on its bound
@@ -119,27 +119,61 @@ class ForecastSource(SeriesSource):
                 values = torch.where(is_on_it | (sign * values > sign * bound), bound, values)
         return values
 
-    def _scaled(self, value: Tensor, remainder: Tensor, frame: Tensor) -> Tensor:
-        return self._limited(((value - frame[:, :1]) + (remainder - frame[:, 1:2])) / frame[:, 2:])
+    def has_stand_ins(self, index: Tensor) -> Tensor:
+        """Mark the windows [B] that hold a blank which training never saw."""
+        return self._stand_in_rows(index).any(1)
 
-    def _bound(self, bound: float | None, otherwise: float, frame: Tensor) -> Tensor:
+    def standing_in(self, index: Tensor) -> Iterator[Windows]:
+        """Give the windows' inputs once for each of the usual values that stand in for such blanks."""
+        inputs, rows = self.gather(index).inputs, self._stand_in_rows(index)
+        is_given = rows.unsqueeze(-1) == 0
+        for draw in range(USUAL):
+            future = {
+                kind: values.where(is_given, self.tensors[f"stand_in_{kind}"][rows, draw].to(values.dtype))
+                for kind, values in inputs.future._asdict().items()
+                if f"stand_in_{kind}" in self.tensors
+            }
+            yield inputs._replace(future=inputs.future._replace(**future))
+
+    def _stand_in_rows(self, index: Tensor) -> Tensor:
+        """Give each step [B, steps] its row among the stand-ins, or 0 if it needs none."""
+        return self._take("stand_in", self._place(index).positions).long()
+
+    def _place(self, index: Tensor) -> _Placed:
+        return self._locate(index, 1 - self.spec.lookback, 1 + self.spec.gap + self.spec.horizon)
+
+    def _frame(self, index: Tensor) -> _Frame:
+        frames = self._take("frame", anchor_of(index))
+        return _Frame(frames[:, 0], frames[:, 1], frames[:, 2])
+
+    def _target(self, at: Tensor, frame: _Frame) -> tuple[Tensor, Tensor]:
+        """Give the target at the positions `at` [B, steps] on each window's scale, and where it is observed."""
+        center, remainder, scale = (part.unsqueeze(1) for part in frame)
+        centered = (self._take("value", at) - center) + (self._take("remainder", at) - remainder)
+        observed = self._take("observed", at)
+        return self._limited(centered / scale) * observed, observed
+
+    def _bound(self, bound: float | None, otherwise: float, frame: _Frame) -> Tensor:
+        """Give a bound of the target on each window's scale, or `otherwise` if there is none."""
         if bound is None:
-            return torch.full_like(frame[:, 0], otherwise)
-        return self._limited(self._centered(frame, bound) / frame[:, 2])
+            return torch.full_like(frame.center, otherwise)
+        return self._limited(_centered(bound, frame) / frame.scale)
 
     def _limited(self, scaled: Tensor) -> Tensor:
         return scaled.clamp(-_FARTHEST, _FARTHEST) if self._overall else scaled
 
-    @staticmethod
-    def _centered(frame: Tensor, number: float) -> Tensor:
-        value = math.ldexp(round(math.frexp(number)[0] * 2**24), math.frexp(number)[1] - 24)  # its float32 part
-        return (value - frame[:, 0]) + ((number - value) - frame[:, 1])
+
+def _centered(number: float, frame: _Frame) -> Tensor:
+    """Subtract each window's centre from a number, in two parts so that float32 loses nothing."""
+    significand, exponent = math.frexp(number)
+    float32_part = math.ldexp(round(significand * 2**_FLOAT32_BITS), exponent - _FLOAT32_BITS)
+    return (float32_part - frame.center) + ((number - float32_part) - frame.remainder)
 
 
 class SequenceSource(SeriesSource):
-    """For a label at every step. A window's position is its first step, and `value` is scaled like a table's target.
+    """The windows of a label at every step, each anchored at its first step.
 
-    The target is never an input, so `observed` says which steps have a row.
+    `value` is scaled like a table's target. It is never an input, so `observed` says which steps have a row.
     """
 
     def __init__(self, tensors: dict[str, Tensor], spec: Spec, scaling: TargetScale) -> None:
@@ -147,12 +181,11 @@ class SequenceSource(SeriesSource):
         self._scaling = scaling
 
     def gather(self, index: Tensor, salt: Tensor | None = None) -> Batch:
-        series, at, judged = self._locate(index, 0, self.spec.lookback)
+        series, at, is_judged = self._locate(index, 0, self.spec.lookback)
         past, future = self._rows("past", at, salt, at), self._rows("future", at, salt, at)
-        windows = self._windows(
-            self._take("observed", at), past, future, self._rows("static", series, salt, anchor_of(index))
-        )
-        return self._batch(windows, self._take("value", at), self._take("weight", at) * judged, at)
+        static = self._rows("static", series, salt, anchor_of(index))
+        windows = self._windows(self._take("observed", at), past, future, static)
+        return self._batch(windows, self._take("value", at), self._take("weight", at) * is_judged, at)
 
     def restore(self, index: Tensor, scaled: Tensor) -> Tensor:
         return self._scaling.restore(scaled.double())
@@ -160,10 +193,21 @@ class SequenceSource(SeriesSource):
     def _windows(self, observed: Tensor, past: Rows, future: Rows, static: Rows) -> Windows:
         lower = -math.inf if self.spec.lower is None else (self.spec.lower - self._scaling.center) / self._scaling.scale
         upper = math.inf if self.spec.upper is None else (self.spec.upper - self._scaling.center) / self._scaling.scale
-        constants = (
-            torch.full(observed.shape[:1], value, device=observed.device) for value in (lower, upper, 0.0, 1.0)
+
+        def constant(value: float) -> Tensor:
+            return torch.full(observed.shape[:1], value, device=observed.device)
+
+        return Windows(
+            target=torch.zeros(observed.shape, device=observed.device),
+            observed=observed,
+            past=past,
+            future=future,
+            static=static,
+            lower=constant(lower),
+            upper=constant(upper),
+            center=constant(0.0),
+            scale=constant(1.0),
         )
-        return Windows(torch.zeros(observed.shape, device=observed.device), observed, past, future, static, *constants)
 
 
 class MatrixSource(SequenceSource):
@@ -173,9 +217,9 @@ class MatrixSource(SequenceSource):
     """
 
     def __init__(self, tensors: dict[str, Tensor], spec: Spec, scaling: TargetScale, index: Tensor) -> None:
-        """From the tensors of a `SequenceSource`, and the `index` there of each series' window."""
+        """Cut the rows from the tensors of a `SequenceSource`, and the `index` there of each series' window."""
         super().__init__(tensors, spec, scaling)
-        _, at, _ = self._locate(index, 0, spec.lookback)
+        at = self._locate(index, 0, spec.lookback).positions
         rows = {
             name: tensor if name.startswith("static") or name.endswith("hiding") else self._take(name, at)
             for name, tensor in tensors.items()

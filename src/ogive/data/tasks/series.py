@@ -97,11 +97,11 @@ class SeriesTask(Task):
 
     @abstractmethod
     def history_drawn(self, most: int) -> int:
-        """Say how many steps a plot may show before its first prediction, of about `most`."""
+        """Say how many steps a plot shows before its first prediction. `most` limits the history among them."""
 
     @abstractmethod
     def first_drawn(self, has_value: np.ndarray, most: int) -> int:
-        """Say at which of a series' steps its plot begins."""
+        """Say at which step a plot begins, given which steps have a value to draw and the limit `most`."""
 
 
 def fan_title(panel: Panel, anchor: int) -> str:
