@@ -77,9 +77,9 @@ class Chart:
 
     def line(self, x: Any, y: Any, style: str) -> None:
         """Broken wherever `y` is not finite."""
-        known = np.isfinite(y)
-        follows = np.r_[False, known[:-1]][known]
-        points = self.place(np.asarray(x)[known], np.asarray(y)[known])
+        is_finite = np.isfinite(y)
+        follows = np.r_[False, is_finite[:-1]][is_finite]
+        points = self.place(np.asarray(x)[is_finite], np.asarray(y)[is_finite])
         moves = (
             f"L{a:.1f} {b:.1f}" if on else f"M{a:.1f} {b:.1f}h0" for on, (a, b) in zip(follows, points, strict=True)
         )
@@ -89,14 +89,21 @@ class Chart:
         outline = np.vstack([self.place(x, low), self.place(x, high)[::-1]])
         self._path("M" + "L".join(f"{a:.1f} {b:.1f}" for a, b in outline) + "Z", style, tip)
 
+    def fan(self, x: Any, quantiles: np.ndarray) -> None:
+        """Draw a median within its 50% and 90% bands, from `quantiles` [points, 5] at `FAN_LEVELS`."""
+        q05, q25, median, q75, q95 = quantiles.T
+        self.band(x, q05, q95, "outer")
+        self.band(x, q25, q75, "inner")
+        self.line(x, median, "model")
+
     def bars(self, x: Any, low: Any, high: Any, style: str) -> None:
         """Upright lines."""
         ends = zip(self.place(x, low), self.place(x, high), strict=True)
         self._path("".join(f"M{a:.1f} {b:.1f}V{top:.1f}" for (a, b), (_, top) in ends), f"line {style}")
 
     def dots(self, x: Any, y: Any, style: str, tips: Sequence[str] = ()) -> None:
-        known = np.isfinite(y)
-        points = self.place(np.asarray(x)[known], np.asarray(y)[known])
+        is_finite = np.isfinite(y)
+        points = self.place(np.asarray(x)[is_finite], np.asarray(y)[is_finite])
         for at, (a, b) in enumerate(points):
             tip = f"<title>{text(tips[at])}</title>" if tips else ""
             self._marks.append(

@@ -54,4 +54,4 @@ def _style() -> str:
     sheet = STYLE.read_text(encoding="utf-8")
     colours = dict(reversed(re.findall(r"--(\w+): (#\w+)", sheet)))
     rules = "".join(re.findall(r"^svg [^{].*", sheet, re.MULTILINE)).replace("svg ", ".ogive ")
-    return re.sub(r"var\(--(\w+)\)", lambda found: colours[found[1]], rules)
+    return re.sub(r"var\(--(\w+)\)", lambda variable: colours[variable[1]], rules)

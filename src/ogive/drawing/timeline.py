@@ -19,13 +19,12 @@ def timeline(times: pl.Series, observed: np.ndarray, quantiles: np.ndarray, labe
     ends = f"{times.name}, {times[0]} to {times[-1]}".replace(" 00:00:00", "")
     chart = Chart((-0.5, len(times) - 0.5), span(observed, quantiles), ends, label, x_ticks=_ticks(times), width=width)
     for run in np.split(steps, np.flatnonzero(np.diff(is_forecast)) + 1):
-        if is_forecast[run[0]]:
-            at, own = (
-                (run + np.array([-0.5, 0.5]), quantiles[run.repeat(2)]) if len(run) == 1 else (run, quantiles[run])
-            )
-            chart.band(at, own[:, 0], own[:, 4], "outer")
-            chart.band(at, own[:, 1], own[:, 3], "inner")
-            chart.line(at, own[:, 2], "model")
+        if not is_forecast[run[0]]:
+            continue
+        if len(run) == 1:  # a lone step becomes a block that is one step wide
+            chart.fan(run + np.array([-0.5, 0.5]), quantiles[run.repeat(2)])
+        else:
+            chart.fan(run, quantiles[run])
     chart.line(steps, observed, "observed")
     return chart
 

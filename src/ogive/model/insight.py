@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -14,12 +14,12 @@ from ogive.encoding import Category, Codec, Examples, SeriesCodec
 from ogive.model.fitted import Fitted
 from ogive.outcomes import Outcome, on_host
 from ogive.plugin import blank_inputs
-from ogive.predict import Forecaster, Knots, grid
-from ogive.scoring import scorable
+from ogive.predict import Forecaster
+from ogive.scoring import Scorable, capped, scorable
 from ogive.system import console
 from ogive.system.torch_private import pytree
 
-_CELLS_AT_ONCE = 16_384
+_CELLS_AT_ONCE = 16_384  # outputs; each has all its quantiles in memory
 
 
 class Input(NamedTuple):
@@ -32,11 +32,11 @@ class Input(NamedTuple):
     levels: Sequence[str] = ()
 
     def of(self, inputs: Any) -> Tensor:
-        """A view of the column's values."""
+        """Give a view of the column's values."""
         return getattr(getattr(inputs, self.group) if self.group else inputs, self.field)[..., self.slots]
 
     def swapped(self, inputs: Any, donors: Any) -> Any:
-        """`inputs` with this column as it is in `donors`."""
+        """Give `inputs` with this column as it is in `donors`."""
         if not self.field:
             return inputs._replace(target=donors.target, observed=donors.observed)
         rows = getattr(inputs, self.group) if self.group else inputs
@@ -47,19 +47,24 @@ class Input(NamedTuple):
 
 
 def inputs_of(codec: Codec) -> list[Input]:
-    found, spec = [], codec.spec
+    """List the columns that a network reads, with the holidays, the calendar and a forecast's history as such."""
+    inputs, spec = [], codec.spec
     for group, encoder in codec.encoders().items():
         start = 0
         for column in encoder.columns:
             if not isinstance(column, Category):
-                found.append(Input(column.name, group, "numeric", slice(start, start := start + column.width)))
+                inputs.append(Input(column.name, group, "numeric", slice(start, start + column.width)))
+                start += column.width
         for slot, column in enumerate(encoder.categories):
-            found.append(Input(column.name, group, "categorical", slice(slot, slot + 1), column.levels))
+            inputs.append(Input(column.name, group, "categorical", slice(slot, slot + 1), column.levels))
         if isinstance(codec, SeriesCodec) and group == "future" and (holidays := codec.covariates.holidays):
-            found.append(Input("holidays", group, "numeric", slice(start, start := start + holidays.width)))
+            inputs.append(Input("holidays", group, "numeric", slice(start, start + holidays.width)))
+            start += holidays.width
         if isinstance(codec, SeriesCodec) and start < getattr(spec, group).numeric:  # the calendar
-            found.append(Input(str(codec.time), group, "numeric", slice(start, None)))
-    return found + [Input(codec.target, "", "", slice(None))] * task_of(spec).forecasts
+            inputs.append(Input(str(codec.time), group, "numeric", slice(start, None)))
+    if task_of(spec).forecasts:
+        inputs.append(Input(codec.target, "", "", slice(None)))
+    return inputs
 
 
 @dataclass(frozen=True)
@@ -77,112 +82,139 @@ class Trial:
 
     @classmethod
     def of(cls, fitted: Fitted, examples: Examples, most: int, seed: int = 0) -> "Trial":
-        """At most `most` of the labelled `examples`, at random and in random order."""
-        forecaster, codec = fitted.forecaster, fitted.codec
-        count, each = len(examples.index), forecaster.cells_each
+        """Sample at most `most` of the labelled `examples`, at random and in random order."""
+        task, count = task_of(fitted.codec.spec), len(examples.index)
         chosen = np.random.default_rng(seed).choice(count, min(count, most), replace=False)
-        place = np.full(count, -1)
-        place[chosen] = np.arange(len(chosen))
-        example, cell = np.divmod(np.arange(count) if examples.cells is None else examples.cells, each)
-        rows = np.flatnonzero(place[example] >= 0)
-        known = np.zeros((3, len(chosen), each))
-        for part, given, otherwise in zip(
-            known, (examples.truth, examples.weight, examples.censored), (0, 1, 0), strict=True
-        ):
-            part[place[example[rows]], cell[rows]] = otherwise if given is None else given[rows]
-        truth, weight, censored = torch.from_numpy(known)
-        index, donors = torch.from_numpy(examples.index[chosen]), torch.from_numpy(task_of(codec.spec).donors(examples))
+        place_of = np.full(count, -1)
+        place_of[chosen] = np.arange(len(chosen))
+        example, output = np.divmod(np.arange(count) if examples.cells is None else examples.cells, task.outputs)
+        rows = np.flatnonzero(place_of[example] >= 0)
+
+        def by_example(by_row: np.ndarray | None, default: float) -> Tensor:
+            """Lay the chosen examples' rows out as [E, C], with 0 for an output that has no row."""
+            laid_out = np.zeros((len(chosen), task.outputs))
+            laid_out[place_of[example[rows]], output[rows]] = default if by_row is None else by_row[rows]
+            return torch.from_numpy(laid_out)
+
         return cls(
-            forecaster,
-            fitted.outcome,
-            source_of(codec, examples.arrays),
-            index,
-            truth,
-            weight,
-            donors,
-            None if examples.censored is None else censored,
+            forecaster=fitted.forecaster,
+            outcome=fitted.outcome,
+            source=source_of(fitted.codec, examples.arrays),
+            index=torch.from_numpy(examples.index[chosen]),
+            truth=by_example(examples.truth, 0),
+            weight=by_example(examples.weight, 1),
+            donors=torch.from_numpy(task.donors(examples)),
+            censored=None if examples.censored is None else by_example(examples.censored, 0),
         )
 
     def parts(self, most: int | None = None) -> Iterator[slice]:
-        size = max(1, min(self.source.chunk, _CELLS_AT_ONCE // self.forecaster.cells_each))
+        """Part the examples, or the first `most` of them, into runs that can be predicted at once."""
+        size = max(1, min(self.source.chunk, _CELLS_AT_ONCE // self.truth.shape[1]))
         count = len(self.index[:most])
         return (slice(start, min(start + size, count)) for start in range(0, count, size))
 
     def values(self, part: slice, inputs: Any = None) -> Tensor:
-        """[examples, C, P] in the target's units, for the examples' own inputs unless others are given."""
+        """Predict [examples, C, P] in the target's units, from the examples' inputs unless others are given."""
         values = self.outcome.values(on_host(self.forecaster), self.source, self.index[part], inputs)
         return values.reshape(*self.truth[part].shape, -1)
 
     @cached_property
-    def scorable(self) -> tuple[float | None, Tensor, Tensor]:
-        truth, weight = self.truth.flatten().numpy(), self.weight.flatten().numpy()
-        last, *parts = scorable(truth, None if self.censored is None else self.censored.flatten().numpy(), weight)
-        truths, weights = (torch.from_numpy(part).view_as(self.weight) for part in parts)
-        return last, truths, weights
+    def scorable(self) -> Scorable:
+        """The outcomes and weights [E, C] that errors are measured with, once censoring is allowed for."""
+        censored = None if self.censored is None else self.censored.flatten().numpy()
+        cap, truth, weight = scorable(self.truth.flatten().numpy(), censored, self.weight.flatten().numpy())
+        return Scorable(cap, truth.reshape(self.truth.shape), weight.reshape(self.truth.shape))
 
     def errors(self, part: slice, inputs: Any) -> Tensor:
-        """[examples] the weighted sum of each one's CRPS."""
-        form, (last, truth, weight) = self.outcome.form(self.values(part, inputs).flatten(0, 1)), self.scorable
-        form = form if last is None else Knots(form.quantiles(grid.LEVELS), None, last)
-        return (form.crps(truth[part].flatten()).view_as(weight[part]) * weight[part]).sum(1)
+        """Give the weighted sum of each example's CRPS."""
+        form = self.outcome.form(self.values(part, inputs).flatten(0, 1))
+        if self.scorable.cap is not None:
+            form = capped(form, self.scorable.cap)
+        truth, weight = torch.from_numpy(self.scorable.truth[part]), torch.from_numpy(self.scorable.weight[part])
+        return (form.crps(truth.flatten()).view_as(weight) * weight).sum(1)
+
+    def rises(self, part: slice, columns: Sequence[Input], repeats: int, random: np.random.Generator) -> Tensor:
+        """Give the rise [columns, examples] in each example's error when a column comes from another example."""
+        index = self.index[part]
+        inputs = self.source.gather(index).inputs
+        before = self.errors(part, inputs)
+        rises = torch.zeros(len(columns), len(index), dtype=torch.float64)
+        for _ in range(repeats):
+            drawn = torch.from_numpy(random.integers(len(self.donors), size=len(index)))
+            drawn = torch.where(self.donors[drawn] == index, drawn - 1, drawn)  # no example is its own donor
+            donors = self.source.gather(self.donors[drawn]).inputs
+            for rise, column in zip(rises, columns, strict=True):
+                rise += (self.errors(part, column.swapped(inputs, donors)) - before) / repeats
+        return rises
 
 
 def importance(
     trials: Sequence[Trial], most: int | None = None, repeats: int = 1, seed: int = 0
 ) -> list[tuple[str, float, float]]:
-    """Each column, the rise in CRPS when it comes from another example, and that rise's standard error.
+    """Give each column, the rise in CRPS when it comes from another example, and that rise's standard error.
 
     The largest comes first. `most` limits the examples taken from each trial.
     """
     columns, random = inputs_of(trials[0].outcome.codec), np.random.default_rng(seed)
     work = [(trial, part) for trial in trials for part in trial.parts(most)]
-    weight = torch.cat([trial.scorable[2][part].sum(1) for trial, part in work])
-    rises = torch.zeros(len(columns), len(weight), dtype=torch.float64)
-    start = 0
+    weight = torch.cat([torch.from_numpy(trial.scorable.weight[part]).sum(1) for trial, part in work])
+    by_part, done = [], 0
     with console.progress("Shuffling columns", len(weight)) as show:
         for trial, part in work:
-            index = trial.index[part]
-            inputs = trial.source.gather(index).inputs
-            before, own = trial.errors(part, inputs), rises[:, start : start + len(index)]
-            for _ in range(repeats):
-                drawn = torch.from_numpy(random.integers(len(trial.donors), size=len(index)))
-                drawn = torch.where(trial.donors[drawn] == index, drawn - 1, drawn)
-                donors = trial.source.gather(trial.donors[drawn]).inputs
-                for rise, column in zip(own, columns, strict=True):
-                    rise += (trial.errors(part, column.swapped(inputs, donors)) - before) / repeats
-            show(start := start + len(index))
+            by_part.append(trial.rises(part, columns, repeats, random))
+            done += part.stop - part.start
+            show(done)
+    rises = torch.cat(by_part, 1)
     means = rises.sum(1) / weight.sum()
     variances = (rises - means.unsqueeze(1) * weight).square().sum(1) * len(weight) / (len(weight) - 1)
-    rows = zip((c.column for c in columns), means.tolist(), (variances.sqrt() / weight.sum()).tolist(), strict=True)
+    std_errors = variances.sqrt() / weight.sum()
+    rows = zip([column.column for column in columns], means.tolist(), std_errors.tolist(), strict=True)
     return sorted(rows, key=lambda row: -row[1])
 
 
 @torch.no_grad()
 def vectors(forecaster: Forecaster, column: Input, codes: Tensor) -> list[Tensor]:
-    """Each member's vectors [codes, size] for a categorical column; empty if the plugin embeds it nowhere.
+    """Give each member's vectors [codes, size] for a categorical column, or none if the plugin embeds it nowhere.
 
     The tables are found by watching which lookups move when the column's code does, so any `nn.Embedding` counts.
     """
-    first = forecaster.networks[0]
-    tables = {layer: name for name, layer in first.named_modules() if isinstance(layer, nn.Embedding)}
-    seen: list[tuple[str, Tensor]] = []
-    hooks = [t.register_forward_pre_hook(lambda t, given: seen.append((tables[t], given[0].cpu()))) for t in tables]
+    starts = set()  # each table that embeds the column, and the row there of its code 0
+    lookups = zip(_lookups(forecaster, column, 0), _lookups(forecaster, column, 1), strict=False)
+    for (table, rows_at_0), (_, rows_at_1) in lookups:
+        starts |= {(table, int(row)) for row in rows_at_0[rows_at_1 - rows_at_0 == 1].unique()}
+    if not starts:
+        return []
+    return [
+        torch.cat([_rows(member, table, row + codes) for table, row in sorted(starts)], 1)
+        for member in forecaster.members
+    ]
+
+
+def _lookups(forecaster: Forecaster, column: Input, code: int) -> list[tuple[str, Tensor]]:
+    """Record the first member's lookups when the column has that code: each one's table, and the rows that it reads."""
+    member, lookups = forecaster.networks[0], list[tuple[str, Tensor]]()
+    names = {layer: name for name, layer in member.named_modules() if isinstance(layer, nn.Embedding)}
+
+    def record(table: nn.Embedding, arguments: tuple[Any, ...]) -> None:
+        lookups.append((names[table], arguments[0].cpu()))
+
+    inputs = blank_inputs(forecaster.spec, 2)
+    column.of(inputs).fill_(code)
+    hooks = [table.register_forward_pre_hook(record) for table in names]
     try:
-        for code in (0, 1):
-            inputs = blank_inputs(forecaster.spec, 2)
-            column.of(inputs).fill_(code)
-            first.quantiles(pytree.tree_map(lambda x: x.to(forecaster.levels.device), inputs), forecaster.levels)
+        member.quantiles(pytree.tree_map(lambda part: part.to(forecaster.levels.device), inputs), forecaster.levels)
     finally:
         for hook in hooks:
             hook.remove()
-    pairs = zip(seen[: len(seen) // 2], seen[len(seen) // 2 :], strict=False)
-    starts = {(name, int(row)) for (name, before), (_, after) in pairs for row in before[after - before == 1].unique()}
-    weights = [dict(member.named_modules()) for member in forecaster.members] if starts else []
-    return [torch.cat([own[name].weight.cpu()[at + codes] for name, at in sorted(starts)], 1) for own in weights]
+    return lookups
+
+
+def _rows(member: nn.Module, table: str, rows: Tensor) -> Tensor:
+    return cast(nn.Embedding, member.get_submodule(table)).weight.cpu()[rows]
 
 
 def shared_axes(spaces: Sequence[Tensor]) -> np.ndarray:
-    """[levels, size] coordinates whose distances are, as nearly as that size allows, the members' RMS distances.
+    """Give points [levels, size] whose distances are, as nearly as that size allows, the members' RMS distances.
 
     Each member learns its vectors in a space of its own, so averaging them would cancel what they agree on.
     Side by side they lose nothing, and the principal axes of that do not depend on how each space is turned.

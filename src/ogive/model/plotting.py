@@ -1,6 +1,7 @@
 """`Model.plot`: forecasts after their history, or a table's predictions against its outcomes."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
@@ -17,112 +18,150 @@ from ogive.model.summary import Summary
 from ogive.model.totals import Totals
 from ogive.scoring import trust
 
-_MOST_CHARTS, _MOST_ROWS, _LONGEST = 6, 300, 1000
+_MOST_CHARTS, _MOST_ROWS, _MOST_STEPS = 6, 300, 1000  # more would not be legible
+_WIDTH = 480  # pixels; two charts fit across a notebook
 _FAN = Summary(FAN_LEVELS)
 FAN_KEY = "The black line is observed. The blue one is the median, within the 50% and 90% intervals."
 
 
 def plot(question: Question, by: Sequence[str] | None = None, series: Sequence[Any] | None = None) -> Plot:
+    """Draw each target's predictions. For series, `by` sums over groups, and `series` names those to draw."""
     if task_of(question.fitted.codec.spec).is_series:
         return _over_time(question, by, series)
     if by is not None or series is not None:
         raise OgiveError("by and series choose what to draw of time series, and this model is of a table.")
-    drawn = [
-        _of_rows(part, question.table, examples)
-        for part, examples in zip(question.parts.values(), question.examples, strict=True)
-    ]
-    return Plot(
-        [(name, chart) for name, (chart, _) in zip(question.parts, drawn, strict=True)],
-        list(dict.fromkeys(note for _, note in drawn)),
-    )
+    charts, notes = [], []
+    for (target, part), examples in zip(question.parts.items(), question.examples, strict=True):
+        chart, note = _of_rows(part, question.table, examples)
+        charts.append((target, chart))
+        notes.append(note)
+    return Plot(charts, list(dict.fromkeys(notes)))
 
 
 def _of_rows(part: Fitted, table: Table, examples: Examples) -> tuple[Chart, str]:
+    """Draw a table's predictions, against its outcomes if it has any. Give the chart and its caption."""
     if not table.height:
         raise OgiveError(f"{table.name} has no rows to draw.")
     target = table.find(part.codec.target)
     is_labelled = bool(target) and table.is_filled(str(target)).any()
-    examples = part.codec.to_score(table) if is_labelled else examples
+    if is_labelled:
+        examples = part.codec.to_score(table)
     if is_labelled and part.codec.transform.kind == "binary":
-        predicted, observed = np.array([group[:2] for group in trust.groups_of(part.judge(examples), 10)]).T
-        chart = Chart((0, 1), (0, 1), "predicted chance", "share of yes", "xy", width=480)
-        chart.line([0, 1], [0, 1], "ideal")
-        chart.dots(predicted, observed, "point")
-        return chart, "For yes or no, each point is a tenth of the rows. They should lie along the dashed line."
+        return _reliability(part, examples)
+
     count = len(examples.index)
     rows = np.sort(np.random.default_rng(0).permutation(count)[:_MOST_ROWS])
     mean, low, _, median, _, high = part.summarised(Examples(examples.arrays, examples.index[rows]), _FAN).to_numpy().T
-    some = f"{len(rows):,} of {count:,} rows, at random. " * (len(rows) < count)
+    sampled = f"{len(rows):,} of {count:,} rows, at random. " if len(rows) < count else ""
     if not is_labelled:
-        places = np.argsort(np.argsort(mean)) + 1
-        chart = Chart(span(places), span(low, high), "rows, in order of the predicted mean", "predicted", width=480)
-        chart.bars(places, low, high, "outer")
-        chart.dots(places, mean, "point")
-        return chart, f"{some}There are no outcomes to draw. Points are means, and bars 90% intervals."
+        ranks = np.argsort(np.argsort(mean)) + 1
+        chart = Chart(span(ranks), span(low, high), "rows, in order of the predicted mean", "predicted", width=_WIDTH)
+        chart.bars(ranks, low, high, "outer")
+        chart.dots(ranks, mean, "point")
+        return chart, f"{sampled}There are no outcomes to draw. Points are means, and bars 90% intervals."
     truth = np.asarray(examples.truth)[rows]
-    chart = Chart(span(median), span(truth, low, high), "predicted median", "observed", width=480)
+    chart = Chart(span(median), span(truth, low, high), "predicted median", "observed", width=_WIDTH)
     chart.bars(median, low, high, "outer")
     chart.line(span(median, margin=0), span(median, margin=0), "ideal")
     chart.dots(median, truth, "observed")
-    return chart, f"{some}Nine points in ten should lie on their blue bar, the 90% interval."
+    return chart, f"{sampled}Nine points in ten should lie on their blue bar, the 90% interval."
+
+
+def _reliability(part: Fitted, examples: Examples) -> tuple[Chart, str]:
+    tenths = trust.groups_of(part.judge(examples), 10)
+    chart = Chart((0, 1), (0, 1), "predicted chance", "share of yes", "xy", width=_WIDTH)
+    chart.line([0, 1], [0, 1], "ideal")
+    chart.dots([tenth.predicted for tenth in tenths], [tenth.observed for tenth in tenths], "point")
+    return chart, "For yes or no, each point is a tenth of the rows. They should lie along the dashed line."
 
 
 def _over_time(question: Question, by: Sequence[str] | None, wanted: Sequence[Any] | None) -> Plot:
     charts, notes = [], [FAN_KEY]
     totals = None if by is None else Totals(question, False, by)
-    sums = None if totals is None else totals.frame(_FAN)
-    for place, ((target, part), found) in enumerate(zip(question.parts.items(), question.examples, strict=True)):
-        codec, examples = cast(SeriesCodec, part.codec), cast(SeriesExamples, found)
-        ids, owners = examples.history.panel.ids, np.unique(examples.owner)
-        group = np.arange(len(owners)) if totals is None else totals.group
-        levels = ids if totals is None else pl.DataFrame(totals.levels)
-        heads = owners[np.unique(group, return_index=True)[1]]
-        names = ["/".join(map(str, row)) for row in _rows(levels, heads)]
-        whole = codec.history(question.table, labelled=bool(question.table.find(codec.target)))
-        known = {row: own for own, row in enumerate(whole.panel.ids.rows() or [()])}
-        twins = np.array([known[row] for row in _rows(ids, owners)])  # the same series, with later outcomes
-        sizes = np.bincount(whole.panel.owner, np.nan_to_num(np.abs(whole.recorded)), whole.panel.count)
-        chosen = _chosen(names, wanted, np.bincount(group, sizes[twins]), max(_MOST_CHARTS // len(question.parts), 2))
+    sums = [None] * len(question.parts) if totals is None else _fans_by_target(totals, len(question.parts))
+    most = max(_MOST_CHARTS // len(question.parts), 2)
+    for part, examples, summed in zip(question.parts.values(), question.examples, sums, strict=True):
+        timelines = _Timelines(part, cast(SeriesExamples, examples), question.table, totals, summed)
+        names = timelines.names
+        chosen = _of_all_sizes(timelines.sizes, most) if wanted is None else _named(names, wanted)
         if wanted is None and len(chosen) < len(names):
             notes.append(
                 f"{len(chosen)} of {len(names):,} series, from the largest to the smallest. Choose others with series=."
             )
-        for own in chosen:
-            rows = np.flatnonzero(examples.owner == heads[own])
-            ticks = examples.ticks[rows]
-            if sums is None:
-                fan = part.summarised(examples.only(rows, part.forecaster.cells_each), _FAN).to_numpy()[:, 1:]
-            else:
-                first = sums.width - len(_FAN.names) * (len(question.parts) - place)
-                fan = sums[own * len(rows) : (own + 1) * len(rows), first + 1 : first + len(_FAN.names)].to_numpy()
-            task = series_task_of(codec.spec)
-            back = task.history_drawn(_LONGEST)
-            shown = np.arange(ticks.min() - back * codec.frequency.stride, ticks.max() + 1, codec.frequency.stride)
-            observed = whole.recorded[whole.panel.at(twins[group == own, None], shown)].sum(0)
-            quantiles = np.full((len(shown), len(FAN_LEVELS)), np.nan)
-            quantiles[np.searchsorted(shown, ticks)] = fan
-            begin = task.first_drawn(~np.isnan(observed) | ~np.isnan(quantiles[:, 0]), _LONGEST)
-            times = whole.panel.clock.single(whole.panel.stamps_at(np.full(len(shown), twins[group == own][0]), shown))[
-                begin:
-            ]
-            charts.append(
-                (
-                    names[own] or "all series" * bool(ids.width),
-                    timeline(times, observed[begin:], quantiles[begin:], target),
-                )
-            )
+        charts += [timelines.titled_chart(group) for group in chosen]
     return Plot(charts, list(dict.fromkeys(notes)))
+
+
+def _fans_by_target(totals: Totals, targets: int) -> list[Any]:
+    """Give each target's quantiles [groups * steps, 5] of the sums. The frame ends with each one's mean and those."""
+    summaries = totals.frame(_FAN)[:, -targets * len(_FAN.names) :].to_numpy()
+    return [summary[:, 1:] for summary in np.split(summaries, targets, axis=1)]
+
+
+class _Timelines:
+    """One target's charts over time: one for each group of series, which without `totals` is a single series."""
+
+    def __init__(
+        self, part: Fitted, examples: SeriesExamples, table: Table, totals: Totals | None, sums: np.ndarray | None
+    ) -> None:
+        self._part, self._examples, self._sums = part, examples, sums
+        self._codec = cast(SeriesCodec, part.codec)
+        ids, series = examples.history.panel.ids, np.unique(examples.owner)
+        self._group_of = np.arange(len(series)) if totals is None else totals.group
+        _, first_of_group = np.unique(self._group_of, return_index=True)
+        self._first_series = series[first_of_group]
+        labels = ids if totals is None else pl.DataFrame(totals.levels)
+        self.names = ["/".join(map(str, row)) for row in _rows(labels, self._first_series)]
+        self._unnamed = "all series" if ids.width else ""
+
+        # The examples' history ends at the origin. This one has the later outcomes too, and its own numbering.
+        self._whole = self._codec.history(table, labelled=bool(table.find(self._codec.target)))
+        number_in_whole = {row: number for number, row in enumerate(self._whole.panel.ids.rows() or [()])}
+        self._series_in_whole = np.array([number_in_whole[row] for row in _rows(ids, series)])
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        """The sum of each group's absolute outcomes."""
+        panel = self._whole.panel
+        by_series = np.bincount(panel.owner, np.nan_to_num(np.abs(self._whole.recorded)), panel.count)
+        return np.bincount(self._group_of, by_series[self._series_in_whole])
+
+    def titled_chart(self, group: int) -> tuple[str, Chart]:
+        """Draw a group's predictions, with as much of its history as the task asks for."""
+        task, stride, panel = series_task_of(self._codec.spec), self._codec.frequency.stride, self._whole.panel
+        rows = np.flatnonzero(self._examples.owner == self._first_series[group])
+        predicted_ticks, members = self._examples.ticks[rows], self._series_in_whole[self._group_of == group]
+        first_tick = predicted_ticks.min() - task.history_drawn(_MOST_STEPS) * stride
+        ticks = np.arange(first_tick, predicted_ticks.max() + 1, stride)
+
+        observed = self._whole.recorded[panel.at(members[:, None], ticks)].sum(0)
+        quantiles = np.full((len(ticks), len(FAN_LEVELS)), np.nan)
+        quantiles[np.searchsorted(ticks, predicted_ticks)] = self._fan(group, rows)
+        times = panel.clock.single(panel.stamps_at(np.full(len(ticks), members[0]), ticks))
+        begin = task.first_drawn(~np.isnan(observed) | ~np.isnan(quantiles[:, 0]), _MOST_STEPS)
+        chart = timeline(times[begin:], observed[begin:], quantiles[begin:], self._codec.target, _WIDTH)
+        return self.names[group] or self._unnamed, chart
+
+    def _fan(self, group: int, rows: np.ndarray) -> np.ndarray:
+        """Give the quantiles [steps, 5] of a group, whose first series has those output `rows`."""
+        if self._sums is not None:
+            return self._sums[group * len(rows) : (group + 1) * len(rows)]
+        examples = self._examples.only(rows, task_of(self._codec.spec).outputs)
+        return self._part.summarised(examples, _FAN).to_numpy()[:, 1:]  # the first column is the mean
 
 
 def _rows(frame: pl.DataFrame, places: np.ndarray) -> list[tuple[Any, ...]]:
     return frame[places].rows() if frame.width else [()] * len(places)
 
 
-def _chosen(names: list[str], wanted: Sequence[Any] | None, sizes: np.ndarray, most: int) -> list[int]:
-    if wanted is None:
-        return np.argsort(-sizes, kind="stable")[
-            np.linspace(0, len(names) - 1, min(most, len(names))).round().astype(int)
-        ].tolist()
+def _of_all_sizes(sizes: np.ndarray, most: int) -> list[int]:
+    """Pick at most so many groups, evenly from the largest to the smallest."""
+    ranks = np.linspace(0, len(sizes) - 1, min(most, len(sizes))).round().astype(int)
+    return np.argsort(-sizes, kind="stable")[ranks].tolist()
+
+
+def _named(names: list[str], wanted: Sequence[Any]) -> list[int]:
+    """Find the groups that a user has named, each by one id or a sequence of them."""
     given = ["/".join(map(str, each)) if isinstance(each, list | tuple) else str(each) for each in wanted]
     for name in given or [""]:
         if name not in names:

@@ -9,6 +9,8 @@ import numpy as np
 from ogive.data import Fan, Task
 from ogive.scoring import Group
 
+JudgedOn = Literal["test", "validation", "training"]
+
 
 class Outcomes(NamedTuple):
     """A sample of predictions with what was then observed. Each is [n]."""
@@ -19,13 +21,25 @@ class Outcomes(NamedTuple):
     weight: np.ndarray
 
 
+class Frequencies(NamedTuple):
+    """How often counts occur, in bins. Each is [bins]."""
+
+    ends: np.ndarray  # the last count of each bin
+    observed: np.ndarray  # the share of the rows in it
+    predicted: np.ndarray
+
+
 class Importance(NamedTuple):
+    """How much the model leans on one column."""
+
     column: str
     importance: float  # the rise in CRPS when the column is shuffled
     std_error: float
 
 
 class EmbeddingMap(NamedTuple):
+    """Where a categorical column's levels lie on the first two axes of their embedding."""
+
     column: str
     levels: list[str]  # those shown, commonest first
     points: np.ndarray  # [levels, 2]
@@ -34,10 +48,12 @@ class EmbeddingMap(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Facts:
+    """All that a run's page shows."""
+
     target: str
     task: Task
     summary: str  # how much data, and how it was split
-    judged_on: Literal["test", "validation", "training"]
+    judged_on: JudgedOn
     scores: dict[str, float]
     baseline: dict[str, float]
     history: list[dict[str, float]]
@@ -49,7 +65,7 @@ class Facts:
     meaning: str = "real"  # the outcome, in words
     fifths: Sequence[Group] = ()  # of the rows, by their predicted value
     tenths: Sequence[Group] = ()
-    frequencies: np.ndarray | None = None  # [3, bins] of counts: each bin's end, its observed and its predicted share
+    frequencies: Frequencies | None = None  # for a count
     fans: list[Fan] = field(default_factory=list)
     importance: list[Importance] = field(default_factory=list)  # largest first
     maps: list[EmbeddingMap] = field(default_factory=list)

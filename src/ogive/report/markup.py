@@ -15,7 +15,7 @@ SCORES = {
     "brier": ("Brier", "squared error of the chance"),
     "auc": ("AUC", "how often a yes ranks above a no"),
 }
-_UNFOLDED = 15  # rows of a long table
+_UNFOLDED, _UNFOLDED_WARNINGS = 15, 5  # rows of a long table, and warnings, that show without a click
 
 
 def document(title: str, body: str) -> str:
@@ -31,13 +31,14 @@ def document(title: str, body: str) -> str:
 
 
 def name_of(value: object) -> str:
+    """Mark up a user's name, so that right-to-left text does not reorder what surrounds it."""
     return f"<bdi>{text(value)}</bdi>"
 
 
 def figure(title: str, content: str, caption: str = "") -> str:
-    return (
-        f"<figure>{title and f'<h3>{title}</h3>'}{content}{caption and f'<figcaption>{caption}</figcaption>'}</figure>"
-    )
+    heading = f"<h3>{title}</h3>" if title else ""
+    footing = f"<figcaption>{caption}</figcaption>" if caption else ""
+    return f"<figure>{heading}{content}{footing}</figure>"
 
 
 def cards(figures: Iterable[str]) -> str:
@@ -45,7 +46,7 @@ def cards(figures: Iterable[str]) -> str:
 
 
 def table_of(style: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    """The cells are markup. A long table is folded after its first rows."""
+    """Make a table of cells that are already markup. A long table is folded after its first rows."""
 
     def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
         lines = [f"<tr>{''.join(f'<th>{cell}</th>' for cell in header)}</tr>"] if header else []
@@ -59,8 +60,10 @@ def table_of(style: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -
 
 
 def notices(warnings: Sequence[str]) -> str:
+    """List the warnings in a box. A long list is folded."""
+    if not warnings:
+        return ""
     items = [f"<li>{text(warning, 1000)}</li>" for warning in warnings]
-    rest = f"<details><summary>{len(items) - 5:,} more</summary><ul>{''.join(items[5:])}</ul></details>" * (
-        len(items) > 5
-    )
-    return f'<div class="notice"><b>Warnings</b><ul>{"".join(items[:5])}</ul>{rest}</div>' * bool(items)
+    shown, folded = items[:_UNFOLDED_WARNINGS], items[_UNFOLDED_WARNINGS:]
+    rest = f"<details><summary>{len(folded):,} more</summary><ul>{''.join(folded)}</ul></details>" if folded else ""
+    return f'<div class="notice"><b>Warnings</b><ul>{"".join(shown)}</ul>{rest}</div>'

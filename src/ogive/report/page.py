@@ -8,6 +8,7 @@ from ogive.report.facts import Facts
 from ogive.report.markup import SCORES, cards, document, figure, name_of, notices, table_of
 
 _OF_CHANCES = ("log_loss", "brier", "auc")
+_NO_CHANGE = 5e-4  # a smaller one would be printed as 0.0%
 _DATA = {"test": "test data", "validation": "validation data", "training": "training data"}
 _CAVEATS = {
     "validation": "No test data was set aside, so this page uses the validation data, predicted by weights that were "
@@ -19,6 +20,7 @@ _CAVEATS = {
 
 
 def page(facts: Facts) -> str:
+    """Write the whole page as HTML."""
     sections = (_opening, _calibration, _predictions, _importance, _maps, _columns, _settings)
     body = "\n".join(section(facts) for section in sections)
     return document(f"{facts.target}: Ogive report", body)
@@ -48,18 +50,25 @@ def _reliability(facts: Facts) -> str:
 
 
 def _verdict(facts: Facts) -> str:
-    ours, theirs = facts.scores["crps"], facts.baseline.get("crps")
-    held, name = (None, "Brier score") if facts.outcome == "binary" else (facts.scores.get("coverage90"), "CRPS")
-    said = f"is {number(ours)}"
-    if theirs and abs(ours / theirs - 1) < 5e-4:
-        said = "is the same as the baseline's"
-    elif theirs:
-        change = ours / theirs - 1
-        size = f"{abs(change):.{int(abs(change) < 0.1)}%}"
-        said = f'is <b class="good">{size} lower</b>' if change < 0 else f'is <b class="bad">{size} higher</b>'
-        said += " than the baseline's"
-    intervals = "" if held is None else f", and its 90% intervals hold <b>{held:.1%}</b> of the outcomes"
-    return f"On the {_DATA[facts.judged_on]}, the model's error ({name}) {said}{intervals}."
+    """Sum the run up in one sentence."""
+    if facts.outcome == "binary":
+        name, coverage = "Brier score", None
+    else:
+        name, coverage = "CRPS", facts.scores.get("coverage90")
+    error = _compared(facts.scores["crps"], facts.baseline.get("crps"))
+    intervals = "" if coverage is None else f", and its 90% intervals hold <b>{coverage:.1%}</b> of the outcomes"
+    return f"On the {_DATA[facts.judged_on]}, the model's error ({name}) is {error}{intervals}."
+
+
+def _compared(error: float, baseline: float | None) -> str:
+    if not baseline:
+        return number(error)
+    change = error / baseline - 1
+    if abs(change) < _NO_CHANGE:
+        return "the same as the baseline's"
+    size = f"{abs(change):.1%}" if abs(change) < 0.1 else f"{abs(change):.0%}"
+    style, direction = ("good", "lower") if change < 0 else ("bad", "higher")
+    return f'<b class="{style}">{size} {direction}</b> than the baseline\'s'
 
 
 def _scores(facts: Facts) -> str:
@@ -94,7 +103,7 @@ def _calibration(facts: Facts) -> str:
     if facts.outcome == "binary":  # it has no intervals to speak of
         return ""
     outcomes = facts.outcomes
-    half, most = plots.coverage(outcomes, np.array([0.5, 0.9]))
+    in_50, in_90 = plots.coverage(outcomes, np.array([0.5, 0.9]))
     figures = [
         figure(
             "PIT histogram",
@@ -105,7 +114,7 @@ def _calibration(facts: Facts) -> str:
         figure(
             "Interval coverage",
             plots.coverage_curve(outcomes),
-            f"The 50% intervals hold {half:.0%} and the 90% intervals {most:.0%}. Below the dashed line is "
+            f"The 50% intervals hold {in_50:.0%} and the 90% intervals {in_90:.0%}. Below the dashed line is "
             "overconfident. An outcome on a point mass gets a random level within it, here and in the histogram.",
         ),
     ]
@@ -118,12 +127,13 @@ def _calibration(facts: Facts) -> str:
         figures.append(figure("Rootogram", plots.rootogram(facts.frequencies), caption))
     if facts.outcome == "positive" and facts.tenths:
         figures.append(_reliability(facts))
-    if not facts.task.is_series:
-        figures += _fans(facts)
-    elif len(model := _by_step(facts.scores)) > 1:
+    if not facts.task.is_series:  # series have a section for theirs
+        figures += _fans(facts, _fan_key(facts))
+    by_step = _by_step(facts.scores)
+    if len(by_step) > 1:
         caption = 'The CRPS of the <b class="model">model</b>'
         caption += ' and of the <b class="other">baseline</b>.' if facts.baseline else "."
-        figures.append(figure("Error by step ahead", plots.by_step_ahead(model, _by_step(facts.baseline)), caption))
+        figures.append(figure("Error by step ahead", plots.by_step_ahead(by_step, _by_step(facts.baseline)), caption))
     sample = f'<p class="soft">From {len(outcomes.pit):,} outcomes of the {_DATA[facts.judged_on]}.</p>'
     return f"<h2>Can the intervals be believed?</h2>{sample}{cards(figures)}"
 
@@ -133,18 +143,13 @@ def _by_step(scores: dict[str, float]) -> dict[int, float]:
 
 
 def _fan_key(facts: Facts) -> str:
-    marks = "The dots are" if not facts.task.is_series else "The thin line is"
+    marks = "The thin line is" if facts.task.is_series else "The dots are"
     return f'{facts.task.wording.fan_caption} {marks} observed; the <b class="model">median</b> has 50% and 90% bands.'
 
 
-def _fans(facts: Facts) -> list[str]:
-    is_table = not facts.task.is_series
-    return [
-        figure(
-            name_of(fan.title), plots.fan(fan, facts.task.wording.fan_axis, not is_table), _fan_key(facts) * is_table
-        )
-        for fan in facts.fans
-    ]
+def _fans(facts: Facts, caption: str = "") -> list[str]:
+    axis, joined = facts.task.wording.fan_axis, facts.task.is_series
+    return [figure(name_of(fan.title), plots.fan(fan, axis, joined), caption) for fan in facts.fans]
 
 
 def _predictions(facts: Facts) -> str:
@@ -163,22 +168,26 @@ def _importance(facts: Facts) -> str:
         ]
         for row in facts.importance
     ]
-    about = (
-        "Permutation importance: how much the CRPS rises when one column is shuffled, with its standard error. "
-        "It shows what the model leans on, not what causes the outcome; correlated columns share the credit. "
-    )
-    table = figure("", table_of("bars", ["Column", "", "Rise in CRPS"], rows)) if rows else ""
-    about += "For yes or no, the CRPS is the Brier score. " * (facts.outcome == "binary")
-    return f'<h2>Which columns matter?</h2><p class="soft">{about * bool(rows)}{_note(facts, "importance")}</p>{table}'
+    about = table = ""
+    if rows:
+        about = (
+            "Permutation importance: how much the CRPS rises when one column is shuffled, with its standard error. "
+            "It shows what the model leans on, not what causes the outcome; correlated columns share the credit. "
+        )
+        if facts.outcome == "binary":
+            about += "For yes or no, the CRPS is the Brier score. "
+        table = figure("", table_of("bars", ["Column", "", "Rise in CRPS"], rows))
+    return f'<h2>Which columns matter?</h2><p class="soft">{about}{_note(facts, "importance")}</p>{table}'
 
 
 def _maps(facts: Facts) -> str:
     if not facts.maps:
         return ""
     figures = []
-    for found in facts.maps:
-        some = f"The commonest {len(found.levels):,} of " if len(found.levels) < found.total else ""
-        figures.append(figure(name_of(found.column), plots.embedding_map(found), f"{some}{found.total:,} levels."))
+    for embedding in facts.maps:
+        some = f"The commonest {len(embedding.levels):,} of " if len(embedding.levels) < embedding.total else ""
+        caption = f"{some}{embedding.total:,} levels."
+        figures.append(figure(name_of(embedding.column), plots.embedding_map(embedding), caption))
     about = (
         "The learned embeddings, on their first two principal axes. The model treats nearby levels alike; the axes "
         "mean nothing in themselves, and the map of an unimportant column is mostly noise. "

@@ -2,25 +2,32 @@
 
 import unicodedata
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from ogive.data import Fan
 from ogive.drawing import CHARACTER, WIDTH, Chart, cut, number, span
-from ogive.report.facts import EmbeddingMap, Outcomes
+from ogive.report.facts import EmbeddingMap, Frequencies, Outcomes
 from ogive.scoring import Group
 
-_MOST_DOTS = 600
-_MOST_POINTS = 400  # on a line
+_MOST_DOTS = 600  # more would hide each other
+_MOST_POINTS = 400  # on a line: about one for each pixel
+_SIGMAS = 1.96  # the half-width of a grey band, within which chance puts 19 points in 20
+_MAP_ASPECT, _MAP_MARGIN = 0.72, 1.12  # a map's height over its width; the room beyond its outermost points
+_LONGEST_NAME = 16  # characters of a level on a map
+_NAME_OFFSET, _NAME_DROP = 5, 4  # pixels from a dot to its name, and down to that name's baseline
+_DOT_CLEARANCE, _NAME_CLEARANCE, _SIDE_CLEARANCE = 6, 11, 2  # pixels that a name keeps from dots and other names
 _NOMINAL = np.array([0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99])
 
 
 def coverage(outcomes: Outcomes, nominal: np.ndarray) -> np.ndarray:
-    """The share of outcomes inside each central interval."""
+    """Give the share of outcomes inside each central interval."""
     return np.average(np.abs(outcomes.pit - 0.5) <= nominal[:, None] / 2, axis=1, weights=outcomes.weight)
 
 
 def _thinned(count: int, most: int) -> np.ndarray:
+    """Pick at most so many of `count` places, evenly spaced."""
     return np.linspace(0, count - 1, min(count, most)).round().astype(int)
 
 
@@ -28,7 +35,7 @@ def pit_histogram(outcomes: Outcomes) -> str:
     size = outcomes.weight.sum() ** 2 / np.square(outcomes.weight).sum()  # of an unweighted sample that is as precise
     bins = 20 if size >= 1000 else 10
     shares, edges = np.histogram(outcomes.pit, bins, (0, 1), weights=outcomes.weight / outcomes.weight.sum())
-    chance = 1.96 * np.sqrt((bins - 1) / size)
+    chance = _SIGMAS * np.sqrt((bins - 1) / size)
     chart = Chart((0, 1), (0, max(1.08 * bins * shares.max(), 2)), "predicted probability of a lower value", "density")
     for share, start, end in zip(shares, edges, edges[1:], strict=False):
         tip = f"{start:.2f} to {end:.2f}: {share:.1%} of outcomes"
@@ -39,62 +46,55 @@ def pit_histogram(outcomes: Outcomes) -> str:
 
 
 def coverage_curve(outcomes: Outcomes) -> str:
-    found = coverage(outcomes, _NOMINAL)
+    covered = coverage(outcomes, _NOMINAL)
     chart = Chart((0, 1), (0, 1), "central interval", "outcomes inside", percent="xy")
     chart.line([0, 1], [0, 1], "ideal")
-    chart.line(_NOMINAL, found, "model")
-    tips = [f"the {level:.0%} interval holds {share:.1%}" for level, share in zip(_NOMINAL, found, strict=True)]
-    chart.dots(_NOMINAL, found, "point", tips)
+    chart.line(_NOMINAL, covered, "model")
+    tips = [f"the {level:.0%} interval holds {share:.1%}" for level, share in zip(_NOMINAL, covered, strict=True)]
+    chart.dots(_NOMINAL, covered, "point", tips)
     return chart.svg("Interval coverage")
 
 
 def coverage_by_fifth(fifths: Sequence[Group]) -> str:
-    found, places = np.array([group.covered for group in fifths]), np.arange(1, len(fifths) + 1)
-    chance = 1.96 * np.sqrt(0.09 / np.array([group.rows for group in fifths]))
+    covered, places = np.array([group.covered for group in fifths]), np.arange(1, len(fifths) + 1)
+    chance = _SIGMAS * np.sqrt(0.9 * 0.1 / np.array([group.rows for group in fifths]))
     chart = Chart(
         (0.5, len(fifths) + 0.5),
-        (min(found.min() - 0.05, 0.7), 1),
+        (min(covered.min() - 0.05, 0.7), 1),
         "fifth of the predicted value",
         "inside the 90% interval",
         "y",
     )
     chart.band((places[:, None] + [-0.5, 0.5]).ravel(), (0.9 - chance).repeat(2), (0.9 + chance).repeat(2), "chance")
     chart.line([0.5, len(fifths) + 0.5], [0.9, 0.9], "ideal")
-    chart.dots(places, found, "point", [f"around {number(group.predicted)}: {group.covered:.1%}" for group in fifths])
+    chart.dots(places, covered, "point", [f"around {number(group.predicted)}: {group.covered:.1%}" for group in fifths])
     return chart.svg("Coverage by fifth")
 
 
 def reliability(groups: Sequence[Group], is_chance: bool) -> str:
-    predicted, observed = np.array([group[:2] for group in groups]).T
-    limits, labels = (
-        span([0], predicted, observed),
-        ("predicted chance", "share of yes") if is_chance else ("predicted mean", "observed mean"),
-    )
-    chart = Chart(limits, limits, *labels, percent="xy" * (is_chance and limits[1] > 0.05))
+    predicted = np.array([group.predicted for group in groups])
+    observed = np.array([group.observed for group in groups])
+    limits = span([0], predicted, observed)
+    labels = ("predicted chance", "share of yes") if is_chance else ("predicted mean", "observed mean")
+    is_in_percent = is_chance and limits[1] > 0.05  # smaller chances would all round to the same few percent
+    chart = Chart(limits, limits, *labels, percent="xy" if is_in_percent else "")
     chart.line(limits, limits, "ideal")
     chart.line(predicted, observed, "model")
-    chart.dots(
-        predicted,
-        observed,
-        "point",
-        [f"{number(a)} predicted, {number(b)} observed" for a, b in zip(predicted, observed, strict=True)],
-    )
+    tips = [f"{number(group.predicted)} predicted, {number(group.observed)} observed" for group in groups]
+    chart.dots(predicted, observed, "point", tips)
     return chart.svg("Reliability")
 
 
-def rootogram(frequencies: np.ndarray) -> str:
+def rootogram(frequencies: Frequencies) -> str:
     ends, observed, predicted = frequencies
-    starts = np.r_[-1, ends[:-1]]
-    chart = Chart(
-        (-0.6, ends[-1] + 0.6),
-        (0, 1.05 * np.sqrt(frequencies[1:].max()) or 1),
-        "count",
-        "square root of the share of rows",
-    )
-    for start, end, share in zip(starts, ends, observed, strict=True):
-        chart.band([start + 0.55, end + 0.45], [0, 0], [share**0.5] * 2, "bar", f"up to {end:,.0f}: {share:.2%}")
-    chart.line((starts + ends + 1) / 2, np.sqrt(predicted.clip(0)), "other")
-    chart.dots((starts + ends + 1) / 2, np.sqrt(predicted.clip(0)), "observed")
+    previous_ends = np.r_[-1, ends[:-1]]
+    top = 1.05 * np.sqrt(max(observed.max(), predicted.max())) or 1
+    chart = Chart((-0.6, ends[-1] + 0.6), (0, top), "count", "square root of the share of rows")
+    for previous, end, share in zip(previous_ends, ends, observed, strict=True):
+        chart.band([previous + 0.55, end + 0.45], [0, 0], [share**0.5] * 2, "bar", f"up to {end:,.0f}: {share:.2%}")
+    middles, heights = (previous_ends + ends + 1) / 2, np.sqrt(predicted.clip(0))
+    chart.line(middles, heights, "other")
+    chart.dots(middles, heights, "observed")
     return chart.svg("Rootogram")
 
 
@@ -109,23 +109,17 @@ def predicted_and_observed(outcomes: Outcomes) -> str:
 
 
 def fan(forecast: Fan, x_label: str, joined: bool) -> str:
-    """With `joined`, the observations are a line in time; otherwise they are separate rows."""
+    """Draw a median and its bands. With `joined`, the outcomes are a line in time, and otherwise separate dots."""
     steps, quantiles = forecast.steps[-len(forecast.quantiles) :], forecast.quantiles
-    chart = Chart(
-        span(forecast.steps, steps + 0.5, steps - 0.5, margin=0.01),
-        span(forecast.observed, quantiles),
-        x_label,
-        "value",
-    )
-    if not joined or len(steps) == 1:
+    x_limits = span(forecast.steps, steps + 0.5, steps - 0.5, margin=0.01)
+    chart = Chart(x_limits, span(forecast.observed, quantiles), x_label, "value")
+    if not joined or len(steps) == 1:  # each step becomes a block that is one step wide
         steps, quantiles = (steps[:, None] + [-0.5, 0.5]).ravel(), quantiles.repeat(2, axis=0)
     shown = _thinned(len(steps), _MOST_POINTS)
-    steps, quantiles = steps[shown], quantiles[shown]
-    chart.band(steps, quantiles[:, 0], quantiles[:, 4], "outer")
-    chart.band(steps, quantiles[:, 1], quantiles[:, 3], "inner")
-    chart.line(steps, quantiles[:, 2], "model")
+    chart.fan(steps[shown], quantiles[shown])
     shown = _thinned(len(forecast.steps), 2 * _MOST_POINTS)
-    (chart.line if joined else chart.dots)(forecast.steps[shown], forecast.observed[shown], "observed")
+    draw_observed = chart.line if joined else chart.dots
+    draw_observed(forecast.steps[shown], forecast.observed[shown], "observed")
     return chart.svg("Forecast fan")
 
 
@@ -134,9 +128,9 @@ def learning_curves(history: list[dict[str, float]]) -> str:
     curves = {}
     for name, style in (("train/loss", "other"), ("val/loss", "model")):
         losses = np.array([row.get(name, np.nan) for row in history], np.float64)
-        known = np.flatnonzero(np.isfinite(losses))
-        known = known[_thinned(len(known), _MOST_POINTS)]
-        curves[style] = steps[known], losses[known]
+        shown = np.flatnonzero(np.isfinite(losses))
+        shown = shown[_thinned(len(shown), _MOST_POINTS)]
+        curves[style] = steps[shown], losses[shown]
     chart = Chart(span([0], steps, margin=0.01), span(*(y for _, y in curves.values())), "optimiser steps", "loss")
     for style, (x, y) in curves.items():
         if len(x):
@@ -153,23 +147,40 @@ def by_step_ahead(model: dict[int, float], baseline: dict[int, float]) -> str:
     return chart.svg("CRPS by step ahead")
 
 
+class _Occupied(NamedTuple):
+    """The room that a dot or a name takes on a map, in pixels."""
+
+    left: float
+    right: float
+    y: float
+    clearance: float  # above and below
+
+    def blocks(self, left: float, right: float, y: float) -> bool:
+        is_beside = left > self.right + _SIDE_CLEARANCE or right < self.left - _SIDE_CLEARANCE
+        return abs(y - self.y) <= self.clearance and not is_beside
+
+
 def embedding_map(embedding: EmbeddingMap) -> str:
-    """Both axes have one scale, so distances are true. The commonest levels get first claim on room for a name."""
+    """Draw levels with one scale on both axes, so that distances are true. The commonest get first claim to a name."""
     points = embedding.points - (embedding.points.min(0) + embedding.points.max(0)) / 2
-    reach = 1.12 * float((np.abs(points).max(0) / [1, 0.72]).max()) or 1.0
-    chart = Chart((-reach, reach), (-0.72 * reach, 0.72 * reach))
+    reach = _MAP_MARGIN * float((np.abs(points).max(0) / [1, _MAP_ASPECT]).max()) or 1.0
+    chart = Chart((-reach, reach), (-_MAP_ASPECT * reach, _MAP_ASPECT * reach))
     chart.dots(points[:, 0], points[:, 1], "point", embedding.levels)
-    taken = [(x - 1, x + 1, y) for x, y in chart.place(*points.T)]  # from, to and height, of dots and then names
-    for level, (x, y) in zip(embedding.levels, chart.place(*points.T), strict=True):
-        name = cut(level, 16)
-        width = CHARACTER * sum(1.8 if unicodedata.east_asian_width(c) in "WF" else 1 + 0.2 * c.isupper() for c in name)
-        for left in (x + 5, x - 5 - width):
-            is_free = all(
-                abs(y - at) > (6 if end - start < 3 else 11) or left > end + 2 or left + width < start - 2
-                for start, end, at in taken
-            )
-            if is_free and 0 <= left <= WIDTH - width:
-                taken.append((left, left + width, y))
-                chart.write(left, y + 4, name)
+    pixels = chart.place(*points.T)
+    occupied = [_Occupied(x - 1, x + 1, y, _DOT_CLEARANCE) for x, y in pixels]
+    for level, (x, y) in zip(embedding.levels, pixels, strict=True):
+        name = cut(level, _LONGEST_NAME)
+        width = CHARACTER * sum(map(_relative_width, name))
+        for left in (x + _NAME_OFFSET, x - _NAME_OFFSET - width):
+            if 0 <= left <= WIDTH - width and not any(room.blocks(left, left + width, y) for room in occupied):
+                occupied.append(_Occupied(left, left + width, y, _NAME_CLEARANCE))
+                chart.write(left, y + _NAME_DROP, name)
                 break
     return chart.svg(f"Map of the levels of {embedding.column}")
+
+
+def _relative_width(character: str) -> float:
+    """Estimate a character's width beside that of a small Latin letter."""
+    if unicodedata.east_asian_width(character) in "WF":
+        return 1.8
+    return 1.2 if character.isupper() else 1

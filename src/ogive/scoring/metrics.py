@@ -35,7 +35,7 @@ class _Ratio(Metric):
         self.size += (self._sizes(target) * weights).sum()
 
     def local(self) -> Tensor:
-        """The score of what this process has seen. `compute` first waits for every other process."""
+        """Give the score of what this process has seen. `compute` first waits for every other process."""
         return self.total / self.size
 
     def compute(self) -> Tensor:
@@ -63,12 +63,13 @@ class MASE(MAE):
     """Mean absolute error in units of `scale`, each row's naive in-sample error. Rows with no scale do not count."""
 
     def update(self, prediction: Tensor, target: Tensor, scale: Tensor, weight: Tensor | None = None) -> None:  # type: ignore[override]
-        known = scale > 0
-        super().update((prediction / scale)[known], (target / scale)[known], None if weight is None else weight[known])
+        has_scale = scale > 0
+        weight = None if weight is None else weight[has_scale]
+        super().update((prediction / scale)[has_scale], (target / scale)[has_scale], weight)
 
 
 class _OfQuantiles(_Ratio):
-    """Predictions are quantiles [..., K] at rising `levels`."""
+    """A score of predictions that are quantiles [..., K] at rising `levels`."""
 
     levels: Tensor
 
@@ -121,5 +122,6 @@ class Coverage(_OfQuantiles):
 
     def row_scores(self, prediction: Tensor, target: Tensor) -> Tensor:
         edges, outcome, tail = self._edges(), target.unsqueeze(-1), (1 - self.interval) / 2
-        start, stop = edges[(prediction < outcome).sum(-1)], edges[(prediction <= outcome).sum(-1) + 1]
+        start = edges[(prediction < outcome).sum(-1)]
+        stop = edges[(prediction <= outcome).sum(-1) + 1]
         return (stop.clamp(tail, 1 - tail) - start.clamp(tail, 1 - tail)) / (stop - start)

@@ -12,10 +12,13 @@ from torch import Tensor
 from ogive.encoding import Examples
 from ogive.predict import Form, Knots, YesNo, grid
 from ogive.scoring import metrics
+from ogive.scoring.censoring import scorable
 from ogive.system import mapped
 
 Chunks = Iterable[tuple[np.ndarray, Form]]  # positions among the examples' output rows, with their predictions
-_TWENTIETHS = [grid.place(i / 20) for i in range(1, 20)]
+_TWENTIETHS = [grid.place(i / 20) for i in range(1, 20)]  # the levels of the pinball loss, as places in the grid
+_TENTHS, _MEDIAN = slice(1, None, 2), len(_TWENTIETHS) // 2  # as places among those
+_POINT_MASS = 1e-9  # an outcome that spans fewer levels than this is taken to have one
 
 
 class Judgement(NamedTuple):
@@ -31,101 +34,107 @@ class Judgement(NamedTuple):
 
 
 def judge(chunks: Chunks, examples: Examples) -> Judgement:
-    truths = np.asarray(examples.truth)
-    weights = mapped.kept(np.ones(len(truths))) if examples.weight is None else examples.weight
-    last, capped, complete = scorable(truths, examples.censored, weights)
-    pinball, wql = (
-        metrics.Pinball(grid.LEVELS[_TWENTIETHS]),
-        metrics.WeightedQuantileLoss(grid.LEVELS[_TWENTIETHS[1::2]]),
-    )
-    mase, sums = metrics.MASE(), defaultdict[str, float](float)
-    steps = 0 if examples.step is None else int(examples.step.max(initial=0))
-    by_step, (predicted, covered), is_binary = (
-        torch.zeros(2, steps + 1, dtype=torch.float64),
-        mapped.zeros((2, len(truths))),
-        False,
-    )
-
-    each = mapped.zeros((2, len(truths)))
+    """Score predictions against the outcomes of labelled examples."""
+    tally = _Tally(examples)
     for rows, form in chunks:
-        censored = None if examples.censored is None else _part(examples.censored, rows)
-        covered[rows], predicted[rows] = (
-            _inside(*form.levels_of(_part(truths, rows), censored)).numpy(),
-            (mean := form.mean()).numpy(),
-        )
-        if last is not None:
-            mean = (form := Knots(form.quantiles(grid.LEVELS), None, last)).mean()
-        truth, weight, is_binary = _part(capped, rows), _part(complete, rows), isinstance(form, YesNo)
+        tally.add(rows, form)
+    return tally.judgement()
+
+
+class _Tally:
+    """Running totals of every score, so that only one chunk of predictions is in memory at a time."""
+
+    def __init__(self, examples: Examples) -> None:
+        self._examples, self._truth = examples, np.asarray(examples.truth)
+        count = len(self._truth)
+        self._weight = mapped.kept(np.ones(count)) if examples.weight is None else examples.weight
+        self._scorable = scorable(self._truth, examples.censored, self._weight)
+        self._predicted, self._covered = mapped.zeros((2, count))
+        self._row_errors = mapped.zeros((2, count))
+        self._totals = defaultdict[str, float](float)
+        self._pinball = metrics.Pinball(grid.LEVELS[_TWENTIETHS])
+        self._wql, self._mase = metrics.WeightedQuantileLoss(grid.LEVELS[_TWENTIETHS[_TENTHS]]), metrics.MASE()
+        steps = 0 if examples.step is None else int(examples.step.max(initial=0))
+        self._by_step = torch.zeros(2, steps + 1, dtype=torch.float64)  # the total CRPS and weight; steps count from 1
+        self._is_binary = False
+
+    def add(self, rows: np.ndarray, form: Form) -> None:
+        """Take in the predictions for those rows."""
+        censored = None if self._examples.censored is None else _take(self._examples.censored, rows)
+        self._covered[rows] = _share_inside(*form.levels_of(_take(self._truth, rows), censored)).numpy()
+        mean = form.mean()
+        self._predicted[rows] = mean.numpy()
+        if self._scorable.cap is not None:
+            form = capped(form, self._scorable.cap)
+            mean = form.mean()
+        self._is_binary = isinstance(form, YesNo)
+        self._add_errors(rows, form, mean)
+
+    def _add_errors(self, rows: np.ndarray, form: Form, mean: Tensor) -> None:
+        examples = self._examples
+        truth, weight = _take(self._scorable.truth, rows), _take(self._scorable.weight, rows)
         quantiles = form.quantiles(grid.LEVELS)[:, _TWENTIETHS]
-        crps, median = form.crps(truth), quantiles[:, len(_TWENTIETHS) // 2]
-        errors = {
-            "crps": crps,
-            "rmse": (mean - truth) ** 2,
-            "mae": (median - truth).abs(),
-            "log_loss": form.log_loss(truth),
-        }
+        median = quantiles[:, _MEDIAN]
+        crps, absolute = form.crps(truth), (median - truth).abs()
+        errors = {"crps": crps, "squared": (mean - truth) ** 2, "absolute": absolute, "log_loss": form.log_loss(truth)}
         for name, error in errors.items():
             if error is not None:
-                sums[name] += float((error * weight).sum())
-        each[:, rows] = torch.stack([crps, (median - truth).abs()]).numpy()
-        pinball.update(quantiles, truth, weight)
-        if examples.naive_error is not None and not is_binary:
-            mase.update(median, truth, _part(examples.naive_error, rows), weight)
-            wql.update(quantiles[:, 1::2], truth, weight)
+                self._totals[name] += float((error * weight).sum())
+        self._row_errors[:, rows] = torch.stack([crps, absolute]).numpy()
+        self._pinball.update(quantiles, truth, weight)
+        if examples.naive_error is not None and not self._is_binary:
+            self._mase.update(median, truth, _take(examples.naive_error, rows), weight)
+            self._wql.update(quantiles[:, _TENTHS], truth, weight)
         if examples.step is not None:
-            by_step.index_add_(1, _part(examples.step, rows).long(), torch.stack([crps * weight, weight]))
+            self._by_step.index_add_(1, _take(examples.step, rows).long(), torch.stack([crps * weight, weight]))
 
-    means = {name: total / (float(complete.sum()) or math.nan) for name, total in sums.items()}
-    found = {
-        "crps": means["crps"],
-        "pinball": float(pinball.local()),
-        "rmse": means["rmse"] ** 0.5,
-        "mae": means["mae"],
-    }
-    found |= {"coverage90": float(np.average(covered, weights=weights)), "log_loss": means.get("log_loss", math.nan)}
-    found |= {"brier": means["rmse"], "auc": auc(predicted, truths, weights)} if is_binary else {}
-    found |= {"mase": float(mase.local()), "wql": float(wql.local())}
-    found |= {f"crps_step{step}": float(by_step[0, step] / by_step[1, step]) for step in range(1, steps + 1)}
-    found = {name: value for name, value in found.items() if math.isfinite(value) or name == "crps"}
-    return Judgement(found, truths, predicted, covered, weights, examples.exposure, each)
+    def judgement(self) -> Judgement:
+        """Give the scores. Those that do not apply are left out, except the CRPS."""
+        total_weight = float(self._scorable.weight.sum()) or math.nan
+        means = {name: total / total_weight for name, total in self._totals.items()}
+        scores = {
+            "crps": means["crps"],
+            "pinball": float(self._pinball.local()),
+            "rmse": means["squared"] ** 0.5,
+            "mae": means["absolute"],
+            "coverage90": float(np.average(self._covered, weights=self._weight)),
+            "log_loss": means.get("log_loss", math.nan),
+        }
+        if self._is_binary:
+            scores |= {"brier": means["squared"], "auc": auc(self._predicted, self._truth, self._weight)}
+        scores |= {"mase": float(self._mase.local()), "wql": float(self._wql.local())}
+        step_crps, step_weight = self._by_step[:, 1:]
+        scores |= {f"crps_step{step}": crps for step, crps in enumerate((step_crps / step_weight).tolist(), 1)}
+        return Judgement(
+            scores={name: score for name, score in scores.items() if math.isfinite(score) or name == "crps"},
+            truth=self._truth,
+            predicted=self._predicted,
+            covered=self._covered,
+            weight=self._weight,
+            exposure=self._examples.exposure,
+            errors=self._row_errors,
+        )
 
 
-def _part(values: np.ndarray, rows: np.ndarray) -> Tensor:
+def capped(form: Form, cap: float) -> Form:
+    """Move all of a prediction's mass beyond `cap` on to it."""
+    return Knots(form.quantiles(grid.LEVELS), None, cap)
+
+
+def _take(values: np.ndarray, rows: np.ndarray) -> Tensor:
     return torch.tensor(values[rows], dtype=torch.float64)
 
 
-def _inside(below: Tensor, up_to: Tensor) -> Tensor:
-    """The share of those levels that lies in the central 90%."""
+def _share_inside(below: Tensor, up_to: Tensor) -> Tensor:
+    """Give the share of the levels from `below` to `up_to` that lies in the central 90%."""
     share = (up_to.clamp(0.05, 0.95) - below.clamp(0.05, 0.95)) / (up_to - below)
-    return torch.where(up_to - below > 1e-9, share, ((below - 0.5).abs() <= 0.45).double())
+    is_inside = (below - 0.5).abs() <= 0.45
+    return torch.where(up_to - below > _POINT_MASS, share, is_inside.double())
 
 
 def auc(predicted: np.ndarray, truth: np.ndarray, weight: np.ndarray) -> float:
-    """The chance that a yes is ranked above a no; a tie counts half."""
-    rank = np.unique(predicted, return_inverse=True)[1]
+    """Give the chance that a yes is ranked above a no. A tie counts half."""
+    _, rank = np.unique(predicted, return_inverse=True)
     yes, no = np.bincount(rank, weight * truth), np.bincount(rank, weight * (1 - truth))
-    return float((yes * (no.cumsum() - no / 2)).sum()) / (float(yes.sum() * no.sum()) or math.nan)
-
-
-def scorable(
-    truth: np.ndarray, censored: np.ndarray | None, weight: np.ndarray
-) -> tuple[float | None, np.ndarray, np.ndarray]:
-    """The value at which outcomes and predictions are capped, if any, the capped outcomes, and their weights.
-
-    Errors need an outcome, so rows that have one stand in for censored ones. Few can where the watching ends, and
-    without the cap the errors would favour predictions that are too low.
-    """
-    if censored is None or not censored.any():
-        return None, truth, weight
-    capped = np.minimum(truth, last := float(np.quantile(truth[weight > 0], 0.95, method="lower")))
-    return last, capped, uncensored_weights(capped, censored * (truth < last), weight)
-
-
-def uncensored_weights(values: np.ndarray, censored: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """Each row's mass under the Kaplan-Meier estimate. What they lack of the total lies beyond the last outcome."""
-    order = np.lexsort((censored, values))
-    at_risk = np.cumsum(weight[order][::-1])[::-1]
-    hazard = weight[order] * (1 - censored[order]) / np.maximum(at_risk, 1e-300)
-    masses = np.empty(len(values))
-    masses[order] = hazard * np.r_[1, np.cumprod(1 - hazard)[:-1]] * weight.sum()
-    return masses
+    no_below = no.cumsum() - no / 2
+    return float((yes * no_below).sum()) / (float(yes.sum() * no.sum()) or math.nan)

@@ -14,13 +14,14 @@ from ogive.core import OgiveError
 from ogive.core.arguments import parameters
 from ogive.encoding import Examples
 from ogive.predict import Form, YesNo
-from ogive.scoring.scores import uncensored_weights
+from ogive.scoring.censoring import uncensored_weights
 from ogive.system import console
 
 _STANDARD = re.compile(r"crps(_step\d+)?|pinball|rmse|mae|coverage90|log_loss|brier|auc|mase|wql")
 
 
 def checked_metrics(metrics: Any) -> dict[str, Metric]:
+    """Check a user's metrics, and give each member of a collection a name of its own."""
     metrics = dict(metrics.items()) if isinstance(metrics, MetricCollection) else metrics
     if not isinstance(metrics, Mapping):
         raise OgiveError('metrics must give each a name, as in metrics={"r2": R2Score()}.')
@@ -42,29 +43,39 @@ def checked_metrics(metrics: Any) -> dict[str, Metric]:
 def own_scores(
     metrics: Mapping[str, Metric], chunks: list[tuple[np.ndarray, Form]], examples: Examples
 ) -> dict[str, float]:
-    """A metric that fails is left out, with a warning."""
+    """Compute a user's metrics on the chunks' predictions. One that fails is left out, with a warning."""
     rows, forms = np.concatenate([rows for rows, _ in chunks]), [form for _, form in chunks]
-    truth, weight = np.asarray(examples.truth), examples.weight
-    if examples.censored is not None:  # as for the standard errors, rows with an outcome stand in for the rest
-        weight = uncensored_weights(truth, examples.censored, np.ones(len(truth)) if weight is None else weight)
-    is_weighted = weight is not None and np.ptp(weight) > 0
-    columns = {"truth": truth, "weight": np.ones(len(truth)) if weight is None else weight}
-    columns |= {} if examples.naive_error is None else {"scale": examples.naive_error}
-    known = {key: torch.tensor(values[rows], dtype=torch.float64) for key, values in columns.items()}
+    columns = {name: torch.tensor(values[rows], dtype=torch.float64) for name, values in _columns(examples).items()}
+    is_weighted = bool(columns["weight"].min() < columns["weight"].max())
     scores: dict[str, float] = {}
     for name, metric in metrics.items():
         if is_weighted and "weight" not in parameters(metric.update):
             console.warn(f"the metric {name} ignores the rows' weights, since its `update` takes no `weight`.")
         try:
-            found = _computed(metric, forms, known)
-            parts = {f"{name}/{key}": x for key, x in found.items()} if isinstance(found, Mapping) else {name: found}
-            scores |= {key: float(value) for key, value in parts.items()}
+            result = _computed(metric, forms, columns)
+            if isinstance(result, Mapping):
+                scores |= {f"{name}/{key}": float(value) for key, value in result.items()}
+            else:
+                scores[name] = float(result)
         except Exception as error:  # it is not worth the trained model
             console.warn(f"the metric {name} failed, and is left out: {type(error).__name__}: {error}")
     return scores
 
 
-def _computed(metric: Metric, forms: list[Form], known: dict[str, Tensor]) -> Any:
+def _columns(examples: Examples) -> dict[str, np.ndarray]:
+    """Give each row's `truth`, and the `weight` and `scale` that a metric's `update` may ask for."""
+    truth = np.asarray(examples.truth)
+    weight = np.ones(len(truth)) if examples.weight is None else examples.weight
+    if examples.censored is not None:  # as for the standard errors, rows with an outcome stand in for the rest
+        weight = uncensored_weights(truth, examples.censored, weight)
+    columns = {"truth": truth, "weight": weight}
+    if examples.naive_error is not None:
+        columns["scale"] = examples.naive_error
+    return columns
+
+
+def _computed(metric: Metric, forms: list[Form], columns: dict[str, Tensor]) -> Any:
+    """Run a copy of the metric on the predicted means, or on the quantiles at its `levels` if it has any."""
     metric = copy.deepcopy(metric).cpu()
     for part in metric.modules():
         if isinstance(part, Metric):
@@ -74,10 +85,8 @@ def _computed(metric: Metric, forms: list[Form], known: dict[str, Tensor]) -> An
         predicted = torch.cat([form.mean() for form in forms])
     else:
         predicted = torch.cat([form.quantiles(torch.as_tensor(levels, dtype=torch.float64)) for form in forms])
-    counts = known["weight"] > 0
-    truth = known["truth"].long() if isinstance(forms[0], YesNo) else known["truth"]
-    extra = {
-        key: known[key][counts] for key in ("weight", "scale") if key in known and key in parameters(metric.update)
-    }
-    metric.update(predicted[counts], truth[counts], **extra)
+    is_counted, accepted = columns["weight"] > 0, parameters(metric.update)
+    truth = columns["truth"].long() if isinstance(forms[0], YesNo) else columns["truth"]
+    extras = {name: columns[name][is_counted] for name in ("weight", "scale") if name in columns and name in accepted}
+    metric.update(predicted[is_counted], truth[is_counted], **extras)
     return metric.compute()

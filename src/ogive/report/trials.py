@@ -1,0 +1,87 @@
+"""Chooses the examples that a report is made from, and shuffles columns among them, within a budget of work."""
+
+import math
+
+import numpy as np
+from torch import Tensor, nn
+
+from ogive.data import Prepared, Sampler, Task
+from ogive.model import Fitted, Trial, insight
+from ogive.predict import Forecaster
+from ogive.report.facts import Importance
+
+_MOST_OUTCOMES = 10_000  # more would not change a plot
+_WORK = 4e9  # multiplications for the outcomes, and as many again for importance: each is some tenths of a second
+_WORK_PER_OUTPUT = 10_000  # that one member's quantiles cost beside its network; mixing and scoring count as two more
+_MOST_STEPS_READ = 96  # that a network reads one by one, by default
+_FEWEST_SHUFFLED, _MOST_SHUFFLED = 24, 2000  # examples; importance from fewer is noise, and more add little
+_MOST_OVERRUN = 10  # times the budget, that the fewest examples may cost before importance is left out
+_AMPLE_SHUFFLED, _MOST_REPEATS = 500, 5  # fewer examples than the first are shuffled again, to steady the result
+
+
+def trials_of(model: Fitted, data: Prepared, sampler: Sampler) -> list[Trial]:
+    """Sample the test examples; failing that, each member's held-out ones; failing that, training examples."""
+    forecaster = model.forecaster
+    affordable = min(_MOST_OUTCOMES / data.task.outputs, _WORK / _work(forecaster, data.task))
+    most = max(int(affordable), _FEWEST_SHUFFLED)
+    if data.test is not None:
+        return [Trial.of(model, data.test, most)]
+    held_out = sampler.held_out.cpu()
+    if not held_out.numel():
+        return [_stored_trial(forecaster, model, data, training_examples(sampler, most), most)]
+    folds = forecaster.folds(held_out)
+    return [_stored_trial(members, model, data, index, math.ceil(most / len(folds))) for members, index in folds]
+
+
+def training_examples(sampler: Sampler, count: int) -> Tensor:
+    """Give about so many of the examples that the first member learns from."""
+    return sampler.first_examples(math.ceil(count / sampler.batch_size))
+
+
+def importance_of(trials: list[Trial], task: Task) -> tuple[list[Importance], str]:
+    """Give each column's importance, and a note on what it was measured from or why it was not."""
+    first = trials[0]
+    columns = len(insight.inputs_of(first.outcome.codec))
+    if not columns:
+        return [], "The model has no input columns."
+    if len(first.donors) < 2:
+        return [], "There are too few examples to shuffle."
+    affordable = _WORK / _work(first.forecaster, task) / (columns + 1)
+    if affordable < _FEWEST_SHUFFLED / _MOST_OVERRUN:
+        note = f"Shuffling all {columns:,} columns would slow every run. model.importance(frame) does it on request."
+        return [], note
+    at_hand = sum(len(trial.index) for trial in trials)
+    count = min(max(int(affordable), _FEWEST_SHUFFLED), _MOST_SHUFFLED, at_hand)
+    repeats = min(max(int(affordable / count), 1), _MOST_REPEATS) if count < _AMPLE_SHUFFLED else 1
+    per_trial = math.ceil(count / len(trials))
+    used = sum(min(len(trial.index), per_trial) for trial in trials)
+    rows = [Importance(*row) for row in insight.importance(trials, per_trial, repeats)]
+    return rows, f"From {used:,} {task.wording.examples}."
+
+
+def _work(forecaster: Forecaster, task: Task) -> float:
+    """Estimate the multiplications that one example takes. Counting them, unlike timing, gives a report that repeats.
+
+    A series network uses only some of its weights at each step that it predicts or reads, here a half and a quarter.
+    """
+    layers = [layer for layer in forecaster.modules() if not isinstance(layer, nn.Embedding)]
+    weights = sum(weight.numel() for layer in layers for weight in layer.parameters(recurse=False))
+    uses = max(1, task.outputs // 2, min(task.spec.lookback, _MOST_STEPS_READ) // 4)
+    return weights * uses + _WORK_PER_OUTPUT * task.outputs * (2 + len(forecaster.members))
+
+
+def _stored_trial(forecaster: Forecaster, model: Fitted, data: Prepared, among: Tensor, most: int) -> Trial:
+    """Sample a trial from the data that training stored."""
+    index = among[np.random.default_rng(0).choice(len(among), min(len(among), most), replace=False)]
+    truth, weight, censored = model.outcome.known(data.source, index)
+    shape = len(index), -1
+    return Trial(
+        forecaster=forecaster,
+        outcome=model.outcome,
+        source=data.source,
+        index=index,
+        truth=truth.reshape(shape),
+        weight=weight.reshape(shape),
+        donors=among,
+        censored=None if censored is None else censored.reshape(shape),
+    )
