@@ -77,8 +77,8 @@ class _Context(nn.Module):
         super().__init__()
         self.static = Features(spec.static or Spec(), 4)
         self._blocks = min(spec.lookback // lags.stretch, 16), lags.stretch
-        known = summary + self.static.width + lags.count * (lags.spans + 1) + 2 * self._blocks[0] + 4
-        self.net = nn.Sequential(nn.Linear(known, width), nn.SiLU(), nn.Dropout(dropout))
+        inputs = summary + self.static.width + lags.count * (lags.spans + 1) + 2 * self._blocks[0] + 4
+        self.net = nn.Sequential(nn.Linear(inputs, width), nn.SiLU(), nn.Dropout(dropout))
 
     def levels(self, batch: Windows) -> tuple[Tensor, Tensor]:
         """The target's mean in each of the latest cycles, and the share of each that is missing: [B, cycles]."""
@@ -94,10 +94,10 @@ class _Context(nn.Module):
         parts = [summary, variant.static * self.static(batch.static), variant.static * size]
         parts += [soft_clip(2 * analogs.shifts.flatten(1)), 2 * analogs.mismatch - 1, soft_clip(2 * levels), missing]
         parts += [soft_clip(batch.target[:, -1:]), 1 - batch.observed[:, -1:]]
-        known = torch.cat([part for part in parts if part.shape[-1]], -1)
+        inputs = torch.cat([part for part in parts if part.shape[-1]], -1)
         if self.training:
-            known = known + variant.noise * 12**0.5 * (torch.rand_like(known) - 0.5)
-        return variant.context * self.net(known)
+            inputs = inputs + variant.noise * 12**0.5 * (torch.rand_like(inputs) - 0.5)
+        return variant.context * self.net(inputs)
 
 
 class _Blend(NamedTuple):

@@ -16,10 +16,11 @@ class StepFeatures(nn.Module):
 
     def __init__(self, spec: Spec, steps: int | None = None, embedding: int = 4) -> None:
         super().__init__()
-        self.steps = spec.lookback if not spec.horizon else min(steps or default_steps(spec), spec.lookback)
-        self._start, self._stop, self._forecasts = spec.lookback - self.steps, spec.lookback, spec.horizon > 0
+        self._forecasts = spec.horizon > 0
+        self.steps = min(steps or default_steps(spec), spec.lookback) if self._forecasts else spec.lookback
+        self._start, self._stop = spec.lookback - self.steps, spec.lookback
         self.past, self.future = (Features(kind or Spec(), embedding) for kind in (spec.past, spec.future))
-        self.static = Features(Spec() if spec.horizon else spec.static or Spec(), embedding)
+        self.static = Features(Spec() if self._forecasts else spec.static or Spec(), embedding)
         covariates = self.past.width + self.future.width + self.static.width
         self._flags = self._forecasts or not covariates
         self.width = covariates + self._forecasts + self._flags

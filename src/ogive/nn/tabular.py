@@ -19,7 +19,7 @@ _REACH = 5.0  # and how many standard deviations it follows an input for
 _SCALE_PACE = 5.0  # how much faster than other weights the inputs' scales are learned
 
 
-class _Variant(NamedTuple):
+class _Roughness(NamedTuple):
     frequency: float  # the highest typical one, in cycles per standard deviation of an input
     octaves: float  # how far below it the others reach
     periodic_weight: float  # of the periodic embeddings among the inputs
@@ -28,7 +28,7 @@ class _Variant(NamedTuple):
 
 
 # No one of these suits every table: a target may be smooth in its inputs, or jump between neighbouring values.
-_VARIANTS = (_Variant(3, 3, 1, 1, 2), _Variant(0.15, 0, 1, 0.5, 1), _Variant(20, 4.5, 2, 1, 8))
+_VARIANTS = (_Roughness(3, 3, 1, 1, 2), _Roughness(0.15, 0, 1, 0.5, 1), _Roughness(20, 4.5, 2, 1, 8))
 
 
 class TableNet(nn.Module):

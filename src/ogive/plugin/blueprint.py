@@ -60,10 +60,10 @@ class Blueprint:
 def _named(built: Any) -> tuple[str, dict[str, Any]]:
     """Its registered name and its arguments. Those of a class that was registered too late may be in `hparams`."""
     plugin = registry.discover().of(type(built))
-    known = parameters(plugin.cls, plugin.supplied)
-    arguments = {name: plain(each.default) for name, each in known.items() if is_data(each.default)}
+    signature = parameters(plugin.cls, plugin.supplied)
+    arguments = {name: plain(each.default) for name, each in signature.items() if is_data(each.default)}
     for name, value in (arguments_of(built) or getattr(built, "hparams", {})).items():
-        if name in plugin.supplied or (name in known and value is known[name].default):
+        if name in plugin.supplied or (name in signature and value is signature[name].default):
             continue
         if not is_data(value := plain(value)):
             raise OgiveError(f"the argument {name} of {plugin.cls.__name__} must be a number, text or a list of them.")
@@ -92,6 +92,14 @@ def blank_inputs(spec: Spec, count: int) -> Rows | Windows:
 
     if not spec.lookback:
         return rows(spec)
-    seen, ones = torch.ones(count, spec.lookback), torch.ones(count)
-    past, future = rows(spec.past, spec.lookback), rows(spec.future, spec.lookback + spec.gap + spec.horizon)
-    return Windows(0 * seen, seen, past, future, rows(spec.static), -torch.inf * ones, torch.inf * ones, 0 * ones, ones)
+    return Windows(
+        target=torch.zeros(count, spec.lookback),
+        observed=torch.ones(count, spec.lookback),
+        past=rows(spec.past, spec.lookback),
+        future=rows(spec.future, spec.lookback + spec.gap + spec.horizon),
+        static=rows(spec.static),
+        lower=torch.full((count,), -torch.inf),
+        upper=torch.full((count,), torch.inf),
+        center=torch.zeros(count),
+        scale=torch.ones(count),
+    )

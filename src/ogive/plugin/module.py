@@ -147,10 +147,10 @@ def _linked(member: Module, raw: Tensor, inputs: Any, offset: Tensor | float = 0
 def _marked_loss(member: Module, batch: MarkedBatch) -> Tensor:
     head, inputs, target = member.head, batch.inputs, batch.target
     outcome, exposure, censored = batch.marks.unbind(-1)
-    offset, is_own = exposure.clamp(min=1e-20).log(), type(member).loss is not Module.loss
+    offset, has_loss = exposure.clamp(min=1e-20).log(), type(member).loss is not Module.loss
 
     def amount(raw: Any) -> Tensor:
-        if is_own:
+        if has_loss:
             return member.loss(inputs, target, **({"censored": censored} if member.spec.censored else {}))
         return (
             head.survival_loss(raw, target, censored)
@@ -169,7 +169,7 @@ def _marked_loss(member: Module, batch: MarkedBatch) -> Tensor:
             raw
         )
 
-    needs_forward = isinstance(head, Discrete | Hurdle) or not is_own
+    needs_forward = isinstance(head, Discrete | Hurdle) or not has_loss
     return _by_head(member, inputs, target, whole) if needs_forward else amount(None)
 
 
@@ -191,15 +191,17 @@ def prediction(member: Module, inputs: Any, levels: Tensor) -> Tensor:
     raw = member(inputs)
     if isinstance(head, Discrete):
         return head.distribution(_linked(member, raw, inputs))
-    is_own = type(member).quantiles is not Module.quantiles
-    knots = member.quantiles(inputs, levels) if is_own else head.quantiles(raw, levels)
+    has_quantiles = type(member).quantiles is not Module.quantiles
+    knots = member.quantiles(inputs, levels) if has_quantiles else head.quantiles(raw, levels)
     return torch.cat([knots, raw[..., -1:] + (member.spec.hurdle or 0)], -1)
 
 
 def outcomes_of(plugin: type[Module]) -> tuple[str, ...]:
     """A plugin that has its own loss or quantiles takes the target for a real number, unless it says otherwise."""
-    is_own = any(getattr(plugin, name) is not getattr(Module, name) for name in ("loss", "quantiles", "training_step"))
-    return plugin.outcomes or (("real",) if is_own else ("real", "positive", "count", "binary"))
+    overrides = any(
+        getattr(plugin, name) is not getattr(Module, name) for name in ("loss", "quantiles", "training_step")
+    )
+    return plugin.outcomes or (("real",) if overrides else ("real", "positive", "count", "binary"))
 
 
 def own_hooks(plugin: type[Module]) -> list[str]:

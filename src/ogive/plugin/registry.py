@@ -86,17 +86,17 @@ def discover() -> Catalog:
         in_scope.add(_module_name(path))
         failures += filter(None, [_imported[path][1]])
 
-    found = {
+    visible = {
         (plugin.origin, *key): plugin  # one file, even if it was also imported under its own name
         for (module, *key), plugin in _defined.items()
         if module in in_scope or not module.startswith(LOOSE)
     }
-    taken = {(plugin.group, plugin.name) for plugin in found.values() if not _is_later(plugin)}
+    taken = {(plugin.group, plugin.name) for plugin in visible.values() if not _is_later(plugin)}
     plugins = [
         replace(plugin, name=f"ogive_{plugin.name}")
         if _is_later(plugin) and (plugin.group, plugin.name) in taken
         else plugin
-        for plugin in found.values()
+        for plugin in visible.values()
     ]
     return Catalog(plugins, failures)
 

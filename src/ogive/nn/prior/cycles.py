@@ -23,7 +23,7 @@ class Judge(nn.Module):
         self.harmonic, self.gain = nn.Linear(6, 16), nn.Linear(16, 2)
 
 
-class Pattern(NamedTuple):
+class CycleFit(NamedTuple):
     """P is the cycle's length, and its first step is the first after the origin."""
 
     fitted: Tensor  # [B, L]
@@ -58,7 +58,7 @@ class Cycle(nn.Module):
         for name, values in buffers.items():
             self.register_buffer(name, values.float(), persistent=False)
 
-    def forward(self, judge: Judge, values: Tensor, seen: Tensor, zero: Tensor, is_size: Tensor) -> Pattern:
+    def forward(self, judge: Judge, values: Tensor, seen: Tensor, zero: Tensor, is_size: Tensor) -> CycleFit:
         """`is_size` [B, 1] says that the history lies above `zero`, so that the pattern may be a factor."""
         lookback = values.shape[1]
         cycles, seen = self._folded(values), self._folded(seen)
@@ -88,7 +88,7 @@ class Cycle(nn.Module):
         earlier = factors[:, :1].expand(-1, self._whole - self._count, -1)
         fitted = (torch.cat([earlier, factors], 1) * pattern.unsqueeze(1)).flatten(1)[:, -lookback:]
         parts = torch.stack([pattern, usual[:, 0] - pattern, errors[:, -1]], 1)
-        return Pattern(
+        return CycleFit(
             fitted, parts, log_ratio(scatter, scatter.mean(1, keepdim=True) + TINY, 0.1), level[:, 0], summary
         )
 
@@ -166,9 +166,9 @@ class Cycle(nn.Module):
         orders = functional.pad(self.orders, (0, 0, 0, 1), value=-1.0).expand(len(usual), -1, -1)
         hidden = judge.harmonic(torch.cat([0.4 * torch.stack(facts, -1), orders], -1)) + context
         gains = (judge.gain(functional.silu(hidden)) + 0.4 * facts[0].unsqueeze(-1)).sigmoid() * 1.1
-        amplitudes, own = amplitudes * unit, gains[:, :-1, 0]
+        amplitudes, harmonic_gains = amplitudes * unit, gains[:, :-1, 0]
         rest = usual - amplitudes @ self.waves.T
         around = torch.cat([rest[:, -1:], rest, rest[:, :1]], 1)
         smooth = (around[:, :-2] + around[:, 2:] + 2 * rest) / 4
-        kept = (amplitudes * torch.cat([own, own], 1)) @ self.waves.T
+        kept = (amplitudes * torch.cat([harmonic_gains, harmonic_gains], 1)) @ self.waves.T
         return kept + gains[:, -1, :1] * smooth + gains[:, -1, 1:] * (rest - smooth)

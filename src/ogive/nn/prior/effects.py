@@ -100,9 +100,9 @@ class Regression(nn.Module):
     def _changes(self, values: Tensor, seen: Tensor) -> tuple[Tensor, Tensor]:
         """From the mean of the three cycles or steps before; and after a cycle, less half of the step before."""
         lag, length = self._lag, values.shape[1]
-        padded, known = (functional.pad(part, (0, 0, 3 * lag, 0)) for part in (values * seen, seen))
+        padded, padded_seen = (functional.pad(part, (0, 0, 3 * lag, 0)) for part in (values * seen, seen))
         before, count = (
-            sum(part[:, back * lag : back * lag + length] for back in range(3)) for part in (padded, known)
+            sum(part[:, back * lag : back * lag + length] for back in range(3)) for part in (padded, padded_seen)
         )
         valid = seen * torch.as_tensor(count).clamp(max=1)
         changes = (values - before / (count + TINY)) * valid

@@ -13,7 +13,7 @@ BINS = len(_EDGES) - 1
 FEATURES = 5 * BINS + 7
 
 
-class Summary(NamedTuple):
+class BinSummary(NamedTuple):
     features: Tensor  # [B, FEATURES]
     latest: Tensor  # [B, 1] about the last value
     unit: Tensor  # [B, 1] a usual change from one step to the next
@@ -36,7 +36,7 @@ class Bins(nn.Module):
         self.register_buffer("members", members.float(), persistent=False)
         self.register_buffer("ages", ages[:, 0].float(), persistent=False)
 
-    def forward(self, values: Tensor, seen: Tensor, is_least: Tensor, guess: Tensor) -> Summary:
+    def forward(self, values: Tensor, seen: Tensor, is_least: Tensor, guess: Tensor) -> BinSummary:
         """`is_least` marks zeros, and values on a bound. `guess` [B, 1] is a usual change, if none shows."""
         values, seen, is_least = (part[:, -len(self.ages) :] for part in (values, seen, is_least))
         latest = mean(values, seen * (1e6 * (self.ages + 1) ** -4))
@@ -69,4 +69,4 @@ class Bins(nn.Module):
         overall = [*(3 * part for part in memory), 3 * mean(scaled, recent), 2 * mean(scaled.square(), recent) - 1]
         overall += [log_ratio(plain, unit), 0.5 * (steps + 1).log() - 2, 3 * doubt.clamp(max=1)]
         features = torch.cat([*(functional.pad(part, (0, BINS - part.shape[1])) for part in channels), *overall], 1)
-        return Summary(features, latest, unit, levels, counts, slopes, spans, steps)
+        return BinSummary(features, latest, unit, levels, counts, slopes, spans, steps)

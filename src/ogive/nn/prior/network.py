@@ -110,20 +110,20 @@ class Network(nn.Module):
         self, batch: Windows, zero: Tensor, is_size: Tensor, learned: Additions | None
     ) -> tuple[Effects | None, Tensor]:
         """Those that fine-tuning has learned, and then what a regression finds in the rest."""
-        known = learned and learned.effects and Effects(learned.effects.added, learned.effects.log_factor * is_size)
+        tuned = learned and learned.effects and Effects(learned.effects.added, learned.effects.log_factor * is_size)
         if not self.regression.width:
-            return known, zero.new_zeros(len(zero), effects.SUMMARY)
-        rest = _without(known, batch.target, zero) * batch.observed
-        found, fit = self.regression(self.layers.effects, rest, batch.observed, batch.future, zero, is_size)
-        if learned and known:
-            found = Effects(*(own + learned.trust * more for own, more in zip(known, found, strict=True)))
-        return found, fit
+            return tuned, zero.new_zeros(len(zero), effects.SUMMARY)
+        rest = _without(tuned, batch.target, zero) * batch.observed
+        regressed, fit = self.regression(self.layers.effects, rest, batch.observed, batch.future, zero, is_size)
+        if learned and tuned:
+            regressed = Effects(*(effect + learned.trust * more for effect, more in zip(tuned, regressed, strict=True)))
+        return regressed, fit
 
     def _facts(
         self,
         batch: Windows,
-        summary: level.Summary,
-        patterns: list[cycles.Pattern],
+        summary: level.BinSummary,
+        patterns: list[cycles.CycleFit],
         zero: Tensor,
         one: Tensor,
         is_size: Tensor,
@@ -154,11 +154,11 @@ class Network(nn.Module):
             state = state + block(state)
         return self.layers.norm(state)
 
-    def _estimates(self, state: Tensor, summary: level.Summary) -> tuple[Tensor, Tensor]:
+    def _estimates(self, state: Tensor, summary: level.BinSummary) -> tuple[Tensor, Tensor]:
         """A few levels and a few slopes, each a mean over the bins with weights of the network's choice."""
         logits = self.layers.attention(state).view(-1, _LEVELS + _SLOPES, level.BINS)
-        found = []
-        for own, values, mass in zip(
+        estimates = []
+        for choices, values, mass in zip(
             logits.split([_LEVELS, _SLOPES], 1),
             (summary.levels, summary.slopes),
             (summary.counts, summary.spans),
@@ -166,15 +166,16 @@ class Network(nn.Module):
         ):
             count = values.shape[1]
             fading = torch.arange(count, device=state.device) / 3.0 ** torch.arange(1, 4, device=state.device)[:, None]
-            weights = (own[..., :count] - 1.5 * fading + (mass + 1e-20).log().unsqueeze(1)).softmax(-1)
-            found.append((weights * values.unsqueeze(1)).sum(-1))
-        return found[0], found[1]
+            weights = (choices[..., :count] - 1.5 * fading + (mass + 1e-20).log().unsqueeze(1)).softmax(-1)
+            estimates.append((weights * values.unsqueeze(1)).sum(-1))
+        levels, slopes = estimates
+        return levels, slopes
 
     def _steps(
         self,
         state: Tensor,
-        summary: level.Summary,
-        patterns: list[cycles.Pattern],
+        summary: level.BinSummary,
+        patterns: list[cycles.CycleFit],
         effect: Effects | None,
         zero: Tensor,
         usual: Tensor,
@@ -214,7 +215,7 @@ class Network(nn.Module):
         rate = 0.7 * _positive(median - zero, 0.1 * usual.abs()) + 0.3 * usual.abs() + 1e-3 * unit
         return Outlook(median, scale.unsqueeze(-1) * functional.softplus(shape), rate, *counted.unbind(-1))
 
-    def _novelty(self, effect: Effects | None, summary: level.Summary, height: Tensor, like: Tensor) -> Tensor:
+    def _novelty(self, effect: Effects | None, summary: level.BinSummary, height: Tensor, like: Tensor) -> Tensor:
         """How far the covariates move each step from where they had the latest ones."""
         if not effect:
             return torch.zeros_like(like)

@@ -54,11 +54,11 @@ class _Columns(nn.Module):
             self.trust = nn.Parameter(torch.zeros(()))
 
     def forward(self, batch: Windows) -> Additions:
-        known = [torch.stack([soft_clip(batch.center), 0.2 * batch.scale.clamp(1e-6, 1e6).log()], 1)]
-        known.append(soft_clip(self.static(batch.static)))
+        context = [torch.stack([soft_clip(batch.center), 0.2 * batch.scale.clamp(1e-6, 1e6).log()], 1)]
+        context.append(soft_clip(self.static(batch.static)))
         past = soft_clip(self.past(between(batch.past, max(self._lookback - max(_LATEST), 0), self._lookback)))
-        known += [past[:, -steps:].mean(1) for steps in _LATEST]
-        window, steps = self.window(torch.cat([part for part in known if part.shape[1]], 1)), self.ahead
+        context += [past[:, -steps:].mean(1) for steps in _LATEST]
+        window, steps = self.window(torch.cat([part for part in context if part.shape[1]], 1)), self.ahead
         if self.steps:
             steps = steps + self.steps(
                 soft_clip(self.future(between(batch.future, self._first, self._first + self._horizon)))
