@@ -1,4 +1,4 @@
-"""The files and entry points that may hold plugins."""
+"""Finds the files and entry points that may hold plugins."""
 
 import ast
 import importlib.metadata
@@ -9,20 +9,24 @@ from ogive.system import places
 
 
 def entry_points() -> importlib.metadata.EntryPoints:
+    """Return the entry points through which installed packages offer plugins."""
     return importlib.metadata.entry_points(group="ogive.plugins")
 
 
 def loose_files() -> Iterator[tuple[Path, bytes]]:
-    """With their sources: the built-in ones, and then those of the working folder."""
-    built_in = {}
-    for folder in dict.fromkeys([places.shipped("plugins"), Path.cwd().resolve() / "plugins"]):
-        for path in filter(Path.is_file, sorted(folder.glob("*.py"))):
-            source = _source(path)
-            if folder == places.shipped("plugins"):
-                built_in[path.name] = source
-            elif built_in.get(path.name) == source:
-                continue  # an installed Ogive, run inside a checkout
-            yield path, source
+    """Yield the path and source of each built-in plugin file, and then of each in the working folder's `plugins/`."""
+    built_in_folder, users_folder = places.shipped("plugins"), Path.cwd().resolve() / "plugins"
+    built_in = _sources_in(built_in_folder)
+    yield from built_in.items()
+    if users_folder != built_in_folder:
+        for path, source in _sources_in(users_folder).items():
+            # An installed Ogive that is run inside a checkout finds copies of its own plugins there.
+            if built_in.get(built_in_folder / path.name) != source:
+                yield path, source
+
+
+def _sources_in(folder: Path) -> dict[Path, bytes]:
+    return {path: _source(path) for path in sorted(folder.glob("*.py")) if path.is_file()}
 
 
 def _source(path: Path) -> bytes:
@@ -33,18 +37,25 @@ def _source(path: Path) -> bytes:
 
 
 def registers(source: bytes) -> bool:
-    """Whether the source has an `ogive.register` decorator. Other tools keep files in `plugins/` too."""
+    """Tell whether a source has an `ogive.register` decorator. Other tools keep files in `plugins/` too."""
     if b"ogive" not in source:
         return False
     try:
         nodes = list(ast.walk(ast.parse(source)))
     except (SyntaxError, ValueError):
         return b"register" in source  # importing it will report the fault
+    spellings = _spellings_of_register(nodes)
+    decorators = [decorator for node in nodes for decorator in getattr(node, "decorator_list", [])]
+    called = [decorator.func if isinstance(decorator, ast.Call) else decorator for decorator in decorators]
+    return any(ast.unparse(function) in spellings for function in called)
+
+
+def _spellings_of_register(nodes: list[ast.AST]) -> set[str]:
+    """List the names that a module's imports give to `ogive.register`."""
     spellings = {"ogive.register"}
     for node in nodes:
         if isinstance(node, ast.Import):
             spellings |= {f"{alias.asname}.register" for alias in node.names if alias.name == "ogive"}
         elif isinstance(node, ast.ImportFrom) and node.module == "ogive":
             spellings |= {alias.asname or alias.name for alias in node.names if alias.name == "register"}
-    decorators = [decorator for node in nodes for decorator in getattr(node, "decorator_list", [])]
-    return any(ast.unparse(getattr(decorator, "func", decorator)) in spellings for decorator in decorators)
+    return spellings

@@ -1,46 +1,63 @@
-"""`ogive check` and `ogive speed`."""
+"""The commands `ogive check` and `ogive speed`."""
+
+from typing import Any
 
 from ogive.api import conformance
-from ogive.api.speed import advice, timings
+from ogive.api.speed import Timing, advice, timings
 from ogive.cli import printing
 from ogive.config import overrides as grammar
 from ogive.config.job import Job
-from ogive.config.request import parse
+from ogive.config.request import Request, parse
 from ogive.core import OgiveError
+
+_MOST_SECONDS = 3600  # for one timing; more is surely a slip
 
 
 def check(arguments: list[str]) -> None:
+    """Run the conformance checks on a model, printing each result as it comes."""
     model = grammar.value_of(arguments, "model")
     if not model:
         raise OgiveError("model= must name the plugin to check. `ogive plugins` lists them.")
-    results, others = [], [given for given in arguments if grammar.split(given)[1] != "model"]
-    for result in conformance.results_of(model, others):
-        detail = "" if result.status == "failed" else result.detail
+    overrides = [override for override in arguments if grammar.split(override).key != "model"]
+    results = []
+    for result in conformance.results_of(model, overrides):
+        detail = "" if result.status == "failed" else result.detail  # the error at the end explains each failure
         print(f"{result.check:<15}{result.status:<9}{detail}".rstrip(), flush=True)
         results.append(result)
     conformance.refuse_failures(model, results)
 
 
 def speed(arguments: list[str]) -> None:
+    """Time a config's training on each device and engine, and say which to use."""
     request = parse(arguments)
     if request.multirun:
         raise OgiveError("`ogive speed` times one config. Leave out -m.")
-    sizes = grammar.items("[" + (request.value("batch_sizes") or "").strip("[]") + "]")
-    text = request.value("seconds") or "0.5"
-    try:
-        batch_sizes, seconds = [int(size) for size in sizes], float(text)
-        if min(batch_sizes, default=1) < 1 or not 0 < seconds <= 3600:
-            raise ValueError
-    except ValueError:
-        raise OgiveError("batch_sizes= and seconds= must be positive, as in batch_sizes=[64,512] seconds=2.") from None
-    request = request.without("batch_sizes", "seconds")
-    job = Job(request.config() | {"logger": None, "callbacks": None})  # a timing has neither
+    batch_sizes, seconds = _timing_options(request)
+    config = request.without("batch_sizes", "seconds").config()
+    job = Job(config | {"logger": None, "callbacks": None})  # a timing has neither
     results = list(timings(job, batch_sizes, seconds))
     verdict = advice(results)
-    rows = [
-        [*timing[:3], *((timing.seconds * 1e6, timing.batch_size / timing.seconds) if timing.seconds else (None, None))]
-        for timing in results
-    ]
-    printing.table(["device", "engine", "batch", "microseconds/step", "examples/second"], rows)
+    header = ["device", "engine", "batch", "microseconds/step", "examples/second"]
+    printing.table(header, [_table_row(timing) for timing in results])
     obstacles = dict.fromkeys(f"{timing.device}: {timing.obstacle}" for timing in results if timing.obstacle)
     print("", *obstacles, verdict, sep="\n")
+
+
+def _timing_options(request: Request) -> tuple[list[int], float]:
+    """Read `batch_sizes=` and `seconds=`."""
+    refusal = OgiveError("batch_sizes= and seconds= must be positive, as in batch_sizes=[64,512] seconds=2.")
+    size_texts = grammar.comma_separated(request.value("batch_sizes") or "")
+    try:
+        batch_sizes = [int(text) for text in size_texts]
+        seconds = float(request.value("seconds") or "0.5")
+    except ValueError:
+        raise refusal from None
+    if any(size < 1 for size in batch_sizes) or not 0 < seconds <= _MOST_SECONDS:
+        raise refusal
+    return batch_sizes, seconds
+
+
+def _table_row(timing: Timing) -> list[Any]:
+    microseconds = timing.seconds * 1e6 if timing.seconds else None
+    examples_per_second = timing.batch_size / timing.seconds if timing.seconds else None
+    return [timing.device, timing.engine, timing.batch_size, microseconds, examples_per_second]

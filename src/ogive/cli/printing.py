@@ -4,64 +4,88 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-SCORES = ("crps", "rmse", "mae", "coverage90", "log_loss", "brier", "auc", "mase", "wql")
+SCORES = ("crps", "rmse", "mae", "coverage90", "log_loss", "brier", "auc", "mase", "wql")  # in the order shown
+_YES_OR_NO_SCORES = ("log_loss", "brier", "auc")  # the others say no more about a yes or no
+# Four significant digits are shown. A number with more whole digits is written out, as far as a float holds them all.
+_WRITTEN_OUT_FROM, _WRITTEN_OUT_BELOW = 1e4, 1e15
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
-    """Plain aligned text, which survives a pipe and never reads a name as markup."""
-    cells = [list(header), *([_text(value) for value in row] for row in rows)]
-    widths = [max(len(row[column]) for row in cells) for column in range(len(header))]
-    is_text = [all(isinstance(row[column], str) for row in rows) for column in range(len(header))]
-    for row in cells:
-        parts = zip(row, widths, is_text, strict=True)
-        print("  ".join(cell.ljust(width) if left else cell.rjust(width) for cell, width, left in parts).rstrip())
+    """Print plain aligned text, which survives a pipe and never reads a name as markup."""
+    columns = []
+    for index, title in enumerate(header):
+        values = [row[index] for row in rows]
+        cells = [title, *map(_cell, values)]
+        width = max(map(len, cells))
+        align = str.ljust if all(isinstance(value, str) for value in values) else str.rjust
+        columns.append([align(cell, width) for cell in cells])
+    for line in zip(*columns, strict=True):
+        print("  ".join(line).rstrip())
 
 
-def _text(value: Any) -> str:
-    if isinstance(value, float):
-        return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:#.4g}".rstrip(".")
-    return "-" if value is None else str(value)
+def _cell(value: Any) -> str:
+    if value is None:
+        return "-"
+    if not isinstance(value, float):
+        return str(value)
+    if _WRITTEN_OUT_FROM <= abs(value) < _WRITTEN_OUT_BELOW:
+        return f"{value:,.0f}"
+    return f"{value:#.4g}".rstrip(".")
 
 
 def scores_beside_baseline(metrics: dict[str, Any]) -> None:
+    """Print one target's test scores beside the baseline's, and beside the user's own forecast's if there is one."""
     if "test/crps" not in metrics:
-        table(
-            ["no test rows", "model"], [[name, metrics[name]] for name in ("val/crps", "train/loss") if name in metrics]
-        )
+        rows = [[key, metrics[key]] for key in ("val/crps", "train/loss") if key in metrics]
+        table(["no test rows", "model"], rows)
         return
-    names = [name for name in SCORES if f"test/{name}" in metrics]
-    names = ["log_loss", "brier", "auc"] if "auc" in names else names  # the others say no more of a yes or no
-    tested = [key.removeprefix("test/") for key in metrics if key.startswith("test/")]
-    names += [name for name in tested if name not in (*SCORES, "pinball") and not name.startswith("crps_step")]
-    others = ["baseline", *["compare"] * ("compare/mae" in metrics)]
-    table(
-        ["test score", "model", *others],
-        [[name, *(metrics.get(f"{own}/{name}") for own in ("test", *others))] for name in names],
-    )
-    for key in ("baseline/crps", "compare/mae"):
-        found = [metrics.get(f"{key}_difference{end}") for end in ("", "_low", "_high")]
-        if None not in found:
-            print(
-                "{1} of the model less {0}: {2}; with 95% confidence, {3} to {4}.".format(
-                    *key.split("/"), *map(_text, found)
-                )
-            )
+    rivals = ["baseline", "compare"] if "compare/mae" in metrics else ["baseline"]
+    rows = []
+    for score in _shown_scores(metrics):
+        rows.append([score, *(metrics.get(f"{prefix}/{score}") for prefix in ("test", *rivals))])
+    table(["test score", "model", *rivals], rows)
+    _print_difference(metrics, "baseline", "crps")
+    _print_difference(metrics, "compare", "mae")
     if metrics["test/crps"] > metrics["baseline/crps"]:
         print("The model does not beat the baseline.")
 
 
+def _shown_scores(metrics: dict[str, Any]) -> list[str]:
+    """List the main built-in scores that were taken, and then the user's own metrics."""
+    taken = [key.removeprefix("test/") for key in metrics if key.startswith("test/")]
+    built_in = _YES_OR_NO_SCORES if "auc" in taken else [score for score in SCORES if score in taken]
+    further = [score for score in taken if score not in (*SCORES, "pinball") and not score.startswith("crps_step")]
+    return [*built_in, *further]
+
+
+def _print_difference(metrics: dict[str, Any], rival: str, score: str) -> None:
+    key = f"{rival}/{score}_difference"
+    difference, low, high = metrics.get(key), metrics.get(f"{key}_low"), metrics.get(f"{key}_high")
+    if None not in (difference, low, high):
+        interval = f"with 95% confidence, {_cell(low)} to {_cell(high)}"
+        print(f"{score} of the model less {rival}: {_cell(difference)}; {interval}.")
+
+
 def each_target(metrics: dict[str, Any], show: Callable[[dict[str, Any]], None]) -> None:
+    """Call `show` with the metrics of each target under its name, as if it were the only one."""
     if "targets" not in metrics:
         show(metrics)
-    for place, target in enumerate(metrics.get("targets", ())):
-        print("\n" * bool(place) + target)
-        show({key.replace(f"/{target}/", "/", 1): x for key, x in metrics.items() if f"/{target}/" in key})
+        return
+    for index, target in enumerate(metrics["targets"]):
+        if index > 0:
+            print()
+        print(target)
+        infix = f"/{target}/"  # as in test/price/crps
+        show({key.replace(infix, "/", 1): value for key, value in metrics.items() if infix in key})
 
 
 def run_summary(metrics: dict[str, Any], out: str) -> None:
+    """Print how a run trained and scored, and where its files are."""
     steps, seconds = metrics["train/steps"], metrics["train/seconds"]
-    trained = f"Trained {steps:,} steps in {seconds:.1f} s on {metrics['device']} ({metrics['engine']} engine)."
-    print(trained if steps else "The model is pretrained, and no step was trained.", end="\n\n")
+    if steps:
+        print(f"Trained {steps:,} steps in {seconds:.1f} s on {metrics['device']} ({metrics['engine']} engine).\n")
+    else:
+        print("The model is pretrained, and no step was trained.\n")
     each_target(metrics, scores_beside_baseline)
     print(f"\nModel:  {Path(out, 'model')}")
     if Path(out, "report.html").exists():

@@ -4,12 +4,15 @@ from typing import NamedTuple
 
 
 class Command(NamedTuple):
-    module: str  # of `cli`; its function of the command's name takes the other arguments, and may return an exit status
-    arguments: str
+    """A subcommand. It is run by the function of its name, which takes the arguments and may return an exit status."""
+
+    module: str  # of `cli`, which holds that function
+    arguments: str  # as the usage line shows them
     summary: str
     details: str = ""
 
     def help(self, name: str) -> str:
+        """Return the text of `ogive NAME --help`."""
         return f"usage: ogive {name} {self.arguments}\n\n{self.summary}\n{self.details}".rstrip()
 
 
@@ -90,6 +93,7 @@ COMMANDS = {
 
 
 def overview() -> str:
+    """Return the text of `ogive --help`."""
     lines = [f"  {name:<10}{command.summary}" for name, command in COMMANDS.items()]
     head = "usage: ogive COMMAND [KEY=VALUE ...]\n\nNeural networks that predict the whole distribution of a number.\n"
     return "\n".join([head, *lines, "", "`ogive COMMAND --help` says more."])

@@ -1,43 +1,48 @@
 """Composes the config with Hydra, leaving Hydra's global state alone, and words its errors for our users."""
 
 import re
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import yaml
-from hydra.core.config_store import ConfigStore
 from hydra.core.utils import setup_globals
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
-from ogive.catalog import Catalog, Plugin
 from ogive.config import Config, flat, own_data
 from ogive.config import overrides as grammar
 from ogive.config.hydra_private import ConfigLoader, search_path_of
 from ogive.config.interpolation import placed, resolvable
-from ogive.core import OgiveError, arguments, suggestion
+from ogive.config.plugin_options import plugins_as_options
+from ogive.core import OgiveError, suggestion
 from ogive.plugin import registry
 from ogive.system import places
 
 GROUPS = ("model", "head", "data", "optim", "trainer", "strategy", "logger", "callbacks", "experiment", "search")
-_LAUNCHERS = ("joblib", "submitit_local", "submitit_slurm")
-_store_lock = threading.RLock()
+_OPEN_SECTIONS = ("callbacks.", "logger.", "strategy.", "metrics.")  # any key may be added to these
+_OPTIONAL_LAUNCHERS = ("joblib", "submitit_local", "submitit_slurm")
+_MOST_ERROR_LINES = 3  # of Hydra's message; the rest lists its search path
 
 
 @dataclass(frozen=True)
 class Composer:
-    """`directory` and `name` are Hydra's --config-dir and --config-name."""
+    """Turns overrides into a `Config`. `directory` and `name` are Hydra's --config-dir and --config-name."""
 
     directory: str | None = None
     name: str = "train"
 
+    def compose(self, overrides: Sequence[str]) -> Config:
+        """Compose the config from `overrides` as the user typed them."""
+        with self.explaining(overrides):
+            return to_plain_config(self._load([grammar.for_hydra(override) for override in overrides]))
+
     @contextmanager
     def loader(self) -> Iterator[ConfigLoader]:
+        """Yield a loader that sees `directory`, the built-in configs and the plugins."""
         setup_globals()
         search_path = search_path_of(str(places.shipped("conf")))
         if self.directory is not None:
@@ -45,17 +50,8 @@ class Composer:
             if not folder.is_dir():
                 raise OgiveError(f"--config-dir {self.directory} is not a folder.")
             search_path.prepend("command-line", f"file://{folder}", anchor=None)
-        with _own_store():
+        with plugins_as_options():
             yield ConfigLoader(search_path)
-
-    def compose(self, overrides: Sequence[str]) -> Config:
-        """`overrides` as the user typed them."""
-        with self.explaining(overrides):
-            return plain(self._composed([grammar.for_hydra(override) for override in overrides]))
-
-    def _composed(self, overrides: list[str]) -> DictConfig:
-        with self.loader() as loader:
-            return loader.load_configuration(self.name, overrides, RunMode.RUN, from_shell=True)
 
     @contextmanager
     def explaining(self, overrides: Sequence[str]) -> Iterator[None]:
@@ -63,110 +59,101 @@ class Composer:
         try:
             yield
         except MissingConfigException as error:
-            raise self._unknown_option(error) from error
+            raise OgiveError(self._explain_unknown_option(error)) from error
         except OverrideParseException as error:
             raise OgiveError(f"cannot read {error.override}. If the value is text, write KEY=\"'text'\".") from error
         except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
-            if unknown := re.match(r"Could not override '([^']+)'", str(error)):
-                raise self._unknown_key(unknown[1], overrides) from error
-            if known := re.match(r"Could not append to config. An item is already at '([^']+)'", str(error)):
-                raise OgiveError(f"{known[1]} is a key already. Leave out the +.") from error
-            if swept := re.match(r"Ambiguous value for argument '(.*)'", str(error)):
-                raise OgiveError(f"{swept[1]} lists several values. Add -m to sweep, or [ ] for a list.") from error
-            cause = f" ({str(error.__cause__).splitlines()[0]})" if error.__cause__ else ""
-            raise OgiveError(" ".join(str(error).split("\n\n")[0].splitlines()[:3]) + cause) from error
+            raise OgiveError(self._explain(error, overrides)) from error
 
-    def _unknown_option(self, error: MissingConfigException) -> OgiveError:
+    def _load(self, overrides: list[str]) -> DictConfig:
+        with self.loader() as loader:
+            return loader.load_configuration(self.name, overrides, RunMode.RUN, from_shell=True)
+
+    def _keys_with(self, choices: list[str]) -> list[str]:
+        """List the dotted keys that the config has with those options of its groups."""
+        config = OmegaConf.to_container(self._load(choices))
+        return [key for key in flat(config) if not key.startswith("hydra.")]
+
+    def _explain(self, error: Exception, overrides: Sequence[str]) -> str:
+        """Reword an error that Hydra tells apart from the others only by its text."""
+        message = str(error)
+        if unknown := re.match(r"Could not override '([^']+)'", message):
+            return self._explain_unknown_key(unknown[1], overrides)
+        if existing := re.match(r"Could not append to config. An item is already at '([^']+)'", message):
+            return f"{existing[1]} is a key already. Leave out the +."
+        if swept := re.match(r"Ambiguous value for argument '(.*)'", message):
+            return f"{swept[1]} lists several values. Add -m to sweep, or [ ] for a list."
+        first_paragraph = message.split("\n\n")[0]
+        summary = " ".join(first_paragraph.splitlines()[:_MOST_ERROR_LINES])
+        return f"{summary} ({str(error.__cause__).splitlines()[0]})" if error.__cause__ else summary
+
+    def _explain_unknown_option(self, error: MissingConfigException) -> str:
         group, _, option = (error.missing_cfg_file or "").rpartition("/")
         if not group:
-            return OgiveError(f'there is no config "{option}" in {self.directory or "the built-in configs"}.')
-        if group == "hydra/launcher" and option in _LAUNCHERS:
-            return OgiveError(f"hydra/launcher={option} is not installed. Add it with: pip install 'ogive[launchers]'")
+            return f'there is no config "{option}" in {self.directory or "the built-in configs"}.'
+        if group == "hydra/launcher" and option in _OPTIONAL_LAUNCHERS:
+            return f"hydra/launcher={option} is not installed. Add it with: pip install 'ogive[launchers]'"
+        catalog = registry.discover()
         if group in ("model", "head"):
-            registry.discover().find(group, option)
+            catalog.find(group, option)  # raises the catalog's own error, which lists the plugins that failed
         options = [name for name in error.options or [] if not name.startswith("_")]
-        failures = registry.discover().failures if group == "data" else []
-        return OgiveError("\n".join([f"{group}={option} is unknown. {suggestion(option, options)}", *failures]))
+        failures = catalog.failures if group == "data" else []
+        return "\n".join([f"{group}={option} is unknown. {suggestion(option, options)}", *failures])
 
-    def _unknown_key(self, key: str, overrides: Sequence[str]) -> OgiveError:
+    def _explain_unknown_key(self, key: str, overrides: Sequence[str]) -> str:
+        section = key.partition(".")[0]
         chosen = {name: value for _, name, value in map(grammar.split, overrides) if name in GROUPS and name != key}
-        choices = [f"{name}={value}" for name, value in chosen.items() if re.fullmatch(r"[\w-]+", value)]
         if key.startswith("hydra"):
-            return OgiveError(f"Hydra has no key {key}. A launcher's keys need its hydra/launcher=NAME.")
+            return f"Hydra has no key {key}. A launcher's keys need its hydra/launcher=NAME."
         if key.startswith("search.") and "search" not in chosen:
-            return OgiveError(f"{key} needs search=optuna and -m.")
-        if key.startswith(("model.", "head.")) and "," in chosen.get(group := key.partition(".")[0], ""):
-            return OgiveError(f"not every {group} of this sweep has the key {key}. Sweep them separately.")
-        known = [*_keys(self._composed(choices)), *GROUPS]
+            return f"{key} needs search=optuna and -m."
+        if key.startswith(("model.", "head.")) and "," in chosen.get(section, ""):
+            return f"not every {section} of this sweep has the key {key}. Sweep them separately."
+
+        single_choices = [f"{group}={option}" for group, option in chosen.items() if re.fullmatch(r"[\w-]+", option)]
+        valid_keys = [*self._keys_with(single_choices), *GROUPS]
         if key in GROUPS:
-            return OgiveError(f"{key}= chooses an option, and {self.name}.yaml is already composed. Set {key}.* keys.")
-        if key.startswith("data.") and key in _keys(self._composed(["data=series"] * (self.name == "train"))):
-            return OgiveError(f"{key} is for series. Choose a series model, such as model=dense.")
-        if key.startswith(("callbacks.", "logger.", "strategy.", "metrics.")):
-            return OgiveError(f"unknown key {key}. To add it, write +{key}=VALUE.")
-        near = [name for name in known if name.rpartition(".")[2] == key.rpartition(".")[2]]
-        siblings = [name for name in known if name.partition(".")[0] == key.partition(".")[0]]
-        advice = f'Did you mean "{near[0]}"?' if near else suggestion(key, siblings or known)
-        own = "" if key.partition(".")[0] in GROUPS else f" For a key of your own, write +{key}=VALUE."
-        return OgiveError(f"unknown key {key}. {advice}{own}")
+            return f"{key}= chooses an option, and {self.name}.yaml is already composed. Set {key}.* keys."
+        if key.startswith("data.") and key in self._keys_with(["data=series"] if self.name == "train" else []):
+            return f"{key} is for series. Choose a series model, such as model=dense."
+        if key.startswith(_OPEN_SECTIONS):
+            return f"unknown key {key}. To add it, write +{key}=VALUE."
+        message = f"unknown key {key}. {_nearest_key(key, valid_keys)}"
+        return message if section in GROUPS else f"{message} For a key of your own, write +{key}=VALUE."
 
 
-def plain(config: DictConfig, hydra: Any = None) -> Config:
-    """Ordinary Python values, without Hydra's own section. A launcher takes that out, so its jobs pass `hydra`."""
-    given: Any = OmegaConf.to_container((config.hydra if hydra is None else hydra).overrides.task)
-    named = {"adapt_head": False} if any(re.match(r"\W*head[.=]", override) for override in given) else {}
+def _nearest_key(key: str, valid_keys: list[str]) -> str:
+    """Suggest the same name in another section, as optim.lr for lr, or else a like name in the same section."""
+    section, name = key.partition(".")[0], key.rpartition(".")[2]
+    if namesakes := [valid for valid in valid_keys if valid.rpartition(".")[2] == name]:
+        return f'Did you mean "{namesakes[0]}"?'
+    siblings = [valid for valid in valid_keys if valid.partition(".")[0] == section]
+    return suggestion(key, siblings or valid_keys)
+
+
+def to_plain_config(composed: DictConfig, hydra: Any = None) -> Config:
+    """Resolve a composed config to ordinary Python values, without Hydra's own section.
+
+    A launcher takes that section out before it calls a job, so its jobs pass it as `hydra`.
+    """
+    hydra_section = composed.hydra if hydra is None else hydra
+    overrides: Any = OmegaConf.to_container(hydra_section.overrides.task)
     try:
-        config, out = resolvable(config, hydra)
-        values: Config = {
-            str(key): OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
-            for key, value in ((key, config[key]) for key in config if key != "hydra")
-        }
+        resolving, out = resolvable(composed, hydra)
+        config = {str(key): _resolved(resolving[key]) for key in resolving if key != "hydra"}
     except MissingMandatoryValue as error:
         raise OgiveError(f"{error.full_key} is required.") from error
-    own_data.note_given(values.get("data") or {}, [override.lstrip("+~").partition("=")[0] for override in given])
-    inputs = placed({key: values[key] for key in ("data", "init") if key in values}, out)  # the same for every job
-    return values | inputs | {"out": out} | (named if "adapt_head" in values else {})
+
+    given_keys = [override.lstrip("+~").partition("=")[0] for override in overrides]
+    own_data.note_given(config.get("data") or {}, given_keys)
+    # All the fits of a command read the same inputs, so in these `${out}` is the command's folder and not a fit's.
+    config |= placed({key: config[key] for key in ("data", "init") if key in config}, out)
+    config["out"] = out
+    is_head_named = any(re.match(r"\W*head[.=]", override) for override in overrides)
+    if is_head_named and "adapt_head" in config:
+        config["adapt_head"] = False
+    return config
 
 
-def _keys(config: DictConfig) -> list[str]:
-    return [key for key in flat(OmegaConf.to_container(config)) if not key.startswith("hydra.")]
-
-
-@contextmanager
-def _own_store() -> Iterator[None]:
-    """Hydra's store is global. A user's own Hydra app must not see our options there, nor we theirs."""
-    store = ConfigStore.instance()
-    with _store_lock:
-        theirs = store.repo
-        store.repo = {name: node for name, node in theirs.items() if name.startswith(("hydra", "_"))}
-        try:
-            _store_plugins(store, registry.discover())
-            yield
-        finally:
-            store.repo = theirs
-
-
-def _store_plugins(store: ConfigStore, found: Catalog) -> None:
-    """Each plugin becomes an option of its group, with a key for each of its arguments."""
-    for plugin in found.plugins:
-        node: Config = {plugin.group: {"name": plugin.name, **plain_defaults(plugin)}}
-        if plugin.group == "data":
-            node = {"defaults": [plugin.cls.kind, "_self_"], **node["data"], "example": None}
-            store.store(plugin.name, node, group="data", provider="ogive")
-            continue
-        if plugin.group == "model":
-            node["model"]["members"] = 1
-            head = plugin.defaults.get("head", "bernstein")
-            node["defaults"] = [{"override /data": plugin.cls.kind}, {"override /head": head}]
-            for key, value in plugin.defaults.items():
-                section, _, name = key.partition(".")
-                if name:
-                    node.setdefault(section, {})[name] = None if callable(value) else value
-            node |= {"prior": plugin.defaults["prior"]} if "prior" in plugin.defaults else {}
-        store.store(plugin.name, node, group=plugin.group, package="_global_", provider="ogive")
-
-
-def plain_defaults(plugin: Plugin) -> Config:
-    known = arguments.parameters(plugin.cls, plugin.supplied).values()
-    defaults = {each.name: "???" if each.default is each.empty else each.default for each in known}
-    return {name: value for name, value in defaults.items() if arguments.is_data(value)}
+def _resolved(value: Any) -> Any:
+    return OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value

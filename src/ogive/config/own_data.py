@@ -1,15 +1,16 @@
-"""A user's own DataModule, as the source and `data.` keys of an ordinary run.
+"""Turns a user's own DataModule into the source and `data.` keys of an ordinary run.
 
-The keys that the user gives come first, then those that the DataModule passes on, and then the defaults.
+The keys that the user gives come first, then those that the DataModule declares, and then the defaults.
 """
 
+import inspect
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
 from ogive.catalog import Plugin
-from ogive.config import Config
+from ogive.config import MISSING, Config, without_keys
 from ogive.config import overrides as grammar
 from ogive.core import OgiveError
 from ogive.core.arguments import parameters, plain
@@ -18,69 +19,101 @@ from ogive.plugin import registry
 from ogive.system import places
 
 
-def note_given(section: Config, keys: Sequence[str]) -> None:
-    """A value cannot show that it was given if it equals the default. So a plugin's section lists such keys."""
-    if section.get("name"):
-        names = {key.removeprefix("data.") for key in keys if key.startswith("data.")} - _arguments(section)
-        section["given"] = sorted({*section.get("given", []), *names, *["seed"] * ("seed" in keys)})
+class SeparatedKeys(NamedTuple):
+    """The two kinds of key in a `data` section. A key that the plugin takes is the plugin's."""
+
+    data_keys: Config  # Ogive's
+    plugin_arguments: Config
+
+
+def has_plugin(section: Config) -> bool:
+    """Tell whether a `data` section names a registered DataModule."""
+    return "name" in section
+
+
+def note_given(section: Config, dotted_keys: Sequence[str]) -> None:
+    """List in a plugin's section which keys the user gave, since a value that equals the default cannot show it."""
+    if not section.get("name"):
+        return
+    given = _data_keys_among(dotted_keys) - _parameters(section).keys()
+    if "seed" in dotted_keys:
+        given.add("seed")
+    section["given"] = sorted(given.union(section.get("given", [])))
+
+
+def separate(section: Config) -> SeparatedKeys:
+    """Separate Ogive's keys from the plugin's arguments, and check the latter."""
+    if not has_plugin(section):
+        return SeparatedKeys(section, {})
+    data_keys = without_keys(section, *_parameters(section), "name", "given")
+    if data_keys.get("path") is not None:
+        raise OgiveError(f"data={section['name']} brings its own rows. Leave out the file or frame.")
+    defaults = _default_data_keys(section["kind"])
+    arguments = {}
+    for key, parameter in _parameters(section).items():
+        value = section.get(key, MISSING)
+        if key in defaults and isinstance(parameter.default, int | float) and isinstance(value, str | list):
+            # The plugin wants a number, but `data.series=3` was quoted as if it named a column.
+            value = yaml.safe_load("".join(map(str, value)))
+        is_unset = value == MISSING or (value is None and parameter.default is parameter.empty)
+        if not is_unset:
+            arguments[key] = value
+    return SeparatedKeys(defaults | data_keys, _plugin(section).checked(arguments))
+
+
+def resolved(config: Config, model: Plugin) -> tuple[Config, Any]:
+    """Build the data plugin, and return a config that no longer needs it, and the source of its rows."""
+    data_keys, arguments = separate(config["data"])
+    source, declared_keys, declared_seed = declared_by(_plugin(config["data"]).cls(**arguments))
+    if "batch_size" in arguments:  # in Lightning a DataModule keeps this for its loaders, and here it has none
+        declared_keys = {"batch_size": arguments["batch_size"]} | declared_keys
+    given = _keys_given_by_user(config, model)
+    config = config | {"data": data_keys | _not_overruled(declared_keys, given)}
+    if declared_seed is not None and "seed" not in given:
+        config["seed"] = declared_seed
+    return config, source
+
+
+def unpacked(module: Any, keys: Config, overrides: Sequence[str]) -> tuple[Any, Config, list[str]]:
+    """Return the source, keys and overrides for `ogive.fit`, when it is given a DataModule."""
+    source, declared_keys, declared_seed = declared_by(module)
+    overridden = [grammar.split(override).key for override in overrides]
+    given = keys.keys() | _data_keys_among(overridden)
+    if declared_seed is not None and "seed" not in overridden:
+        overrides = [f"seed={declared_seed}", *overrides]
+    return source, _not_overruled(declared_keys, given) | keys, list(overrides)
+
+
+def _keys_given_by_user(config: Config, model: Plugin) -> set[str]:
+    """Find the keys that were typed, and those that an experiment changed from their defaults."""
+    section = config["data"]
+    defaults = _default_data_keys(section["kind"])
+    defaults = {key: plain(model.defaults.get(f"data.{key}", value)) for key, value in defaults.items()}
+    given = {key for key in section.keys() - _parameters(section).keys() if section[key] != defaults.get(key)}
+    if config.get("seed"):
+        given.add("seed")
+    return given.union(section.get("given", []))
+
+
+def _not_overruled(declared_keys: Config, given: set[str]) -> Config:
+    """Drop the declared keys that the user gave too. A share of test rows also overrules a file of them."""
+    overruled = given | {"test_path"} if "test" in given else given
+    return {key: plain(value) for key, value in declared_keys.items() if key not in overruled}
+
+
+def _data_keys_among(dotted_keys: Sequence[str]) -> set[str]:
+    return {key.removeprefix("data.") for key in dotted_keys if key.startswith("data.")}
+
+
+def _default_data_keys(kind: str) -> Config:
+    folder = places.shipped("conf") / "data"
+    table, of_kind = (yaml.safe_load((folder / f"{name}.yaml").read_bytes()) for name in ("table", kind))
+    return without_keys(table | of_kind, "defaults")
 
 
 def _plugin(section: Config) -> Plugin:
     return registry.discover().find("data", section["name"])
 
 
-def _arguments(section: Config) -> set[str]:
-    return set(parameters(_plugin(section).cls))
-
-
-def _usual(kind: str) -> Config:
-    conf = places.shipped("conf") / "data"
-    files = [yaml.safe_load((conf / f"{name}.yaml").read_bytes()) for name in ("table", kind)]
-    return {key: value for keys in files for key, value in keys.items() if key != "defaults"}
-
-
-def parted(section: Config) -> tuple[Config, Config]:
-    """Ogive's keys, and the checked arguments of the plugin, if there is one. A key that it takes is its own."""
-    if "name" not in section:
-        return section, {}
-    own = _arguments(section)
-    ours = {key: value for key, value in section.items() if key not in (*own, "name", "given")}
-    if ours.get("path") is not None:
-        raise OgiveError(f"data={section['name']} brings its own rows. Leave out the file or frame.")
-    usual, arguments = _usual(section["kind"]), {}
-    for key, parameter in parameters(_plugin(section).cls).items():
-        value = section.get(key, "???")
-        if key in usual and isinstance(parameter.default, int | float) and isinstance(value, str | list):
-            value = yaml.safe_load("".join(map(str, value)))  # `data.series=3` was taken for a column's name
-        if value != "???" and not (value is None and parameter.default is parameter.empty):
-            arguments[key] = value
-    return usual | ours, _plugin(section).checked(arguments)
-
-
-def resolved(config: Config, model: Plugin) -> tuple[Config, Any]:
-    """Build the plugin. Returns a config that no longer needs it, and its source."""
-    section = config["data"]
-    ours, arguments = parted(section)
-    source, keys, seed = declared_by(_plugin(section).cls(**arguments))
-    if "batch_size" in arguments:  # in Lightning a DataModule keeps this for its loaders, and here it has none
-        keys = {"batch_size": arguments["batch_size"]} | keys
-    usual = _usual(section["kind"])
-    usual |= {key: plain(model.defaults.get(f"data.{key}", value)) for key, value in usual.items()}
-    changed = {key for key in section.keys() - _arguments(section) if section[key] != usual.get(key)}
-    given = {*section.get("given", []), *changed, *["seed"] * bool(config.get("seed"))}
-    seeded = {} if seed is None or "seed" in given else {"seed": seed}
-    return config | seeded | {"data": ours | _beneath(keys, given)}, source
-
-
-def unpacked(module: Any, keys: Config, overrides: Sequence[str]) -> tuple[Any, Config, list[str]]:
-    """The source, keys and overrides of `ogive.fit`, when it is given a DataModule."""
-    source, own, seed = declared_by(module)
-    named = [grammar.split(override)[1] for override in overrides]
-    given = {*keys, *(key.removeprefix("data.") for key in named if key.startswith("data."))}
-    seeded = [] if seed is None or "seed" in named else [f"seed={seed}"]
-    return source, _beneath(own, given) | keys, [*seeded, *overrides]
-
-
-def _beneath(keys: Config, given: set[str]) -> Config:
-    overruled = given | {"test_path"} if "test" in given else given
-    return {key: plain(value) for key, value in keys.items() if key not in overruled}
+def _parameters(section: Config) -> dict[str, inspect.Parameter]:
+    return parameters(_plugin(section).cls)

@@ -1,4 +1,4 @@
-"""A command line's config options and overrides."""
+"""Parses the command line of a command that composes a config."""
 
 import argparse
 from typing import NamedTuple, NoReturn
@@ -9,38 +9,47 @@ from ogive.config.composing import Composer
 from ogive.config.loading import load_config
 from ogive.core import OgiveError, suggestion
 
+_OPTIONS = ["--multirun", "--config-dir", "--config-name", "--cfg"]
+
 
 class Request(NamedTuple):
-    overrides: list[str]
-    composer: Composer
-    multirun: bool
-    show: bool
+    """What a command line asks for, before its config is composed."""
+
+    overrides: list[str]  # KEY=VALUE, as they were typed
+    composer: Composer  # holds --config-dir and --config-name
+    multirun: bool  # -m
+    only_prints_config: bool  # --cfg job
 
     def config(self) -> Config:
+        """Compose the config."""
         return load_config(self.overrides, self.composer)
 
     def value(self, key: str) -> str | None:
+        """Return the text that the command line gives for `key`, if any."""
         return grammar.value_of(self.overrides, key)
 
     def without(self, *keys: str) -> "Request":
-        return self._replace(overrides=[given for given in self.overrides if grammar.split(given)[1] not in keys])
+        """Return the same request without the overrides of `keys`."""
+        kept = [override for override in self.overrides if grammar.split(override).key not in keys]
+        return self._replace(overrides=kept)
 
 
-class _Parser(argparse.ArgumentParser):
+class _OptionParser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise OgiveError(f"{message}. See `ogive train --help`.")
 
 
 def parse(arguments: list[str]) -> Request:
-    parser = _Parser(add_help=False, allow_abbrev=False)
+    """Separate Hydra's options from the overrides."""
+    parser = _OptionParser(add_help=False, allow_abbrev=False)
     parser.add_argument("--multirun", "-m", action="store_true")
     parser.add_argument("--config-dir", "-cd", "--config-path", "-cp")
     parser.add_argument("--config-name", "-cn", default="train")
     parser.add_argument("--cfg", "-c", choices=["job"])
     parser.add_argument("--resolve", action="store_true")  # values are always shown resolved
-    flags, overrides = parser.parse_known_args(arguments)
-    if unknown := [word for word in overrides if word.startswith("-")]:
-        known = ["--multirun", "--config-dir", "--config-name", "--cfg"]
-        raise OgiveError(f"{unknown[0]} is not an option; settings are KEY=VALUE. {suggestion(unknown[0], known)}")
-    composer = Composer(flags.config_dir, flags.config_name.removesuffix(".yaml"))
-    return Request(overrides, composer, flags.multirun, flags.cfg is not None)
+    options, overrides = parser.parse_known_args(arguments)
+    for word in overrides:
+        if word.startswith("-"):
+            raise OgiveError(f"{word} is not an option; settings are KEY=VALUE. {suggestion(word, _OPTIONS)}")
+    composer = Composer(options.config_dir, options.config_name.removesuffix(".yaml"))
+    return Request(overrides, composer, options.multirun, options.cfg is not None)

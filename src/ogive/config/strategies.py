@@ -1,6 +1,5 @@
-"""The `strategy` group: how many processes a run has, and what each tells its `lightning.Trainer`."""
+"""Reads the `strategy` group: how many processes a run has, and what each tells its `lightning.Trainer`."""
 
-from collections.abc import Callable
 from typing import Any
 
 import hydra.utils
@@ -9,89 +8,139 @@ from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins.environments import LightningEnvironment, TorchElasticEnvironment
 from lightning.pytorch.strategies import ParallelStrategy
 
-from ogive.config import Config
+from ogive.config import Config, attachments, without_keys
 from ogive.core import OgiveError
 from ogive.system import ranks
-from ogive.training import Settings, resolve_accelerator
+from ogive.training import resolve_accelerator
 
 # Looking for unused parameters also keeps DDP's buckets as they began, so a resumed run adds up in the same order.
 _DDP = {"_target_": "lightning.pytorch.strategies.DDPStrategy", "find_unused_parameters": True}
-_CPU_PROCESSES = 2
+_CPU_PROCESSES = 2  # the fewest that make a run distributed; one process already uses all the cores
 
 
 def is_distributed(section: Config) -> bool:
+    """Tell whether the strategy runs in several processes."""
     if "_target_" in section:
         try:
             return issubclass(hydra.utils.get_class(section["_target_"]), ParallelStrategy)
         except (ImportError, ValueError) as error:
             raise OgiveError(f"cannot import the strategy {section['_target_']}.") from error
-    if (name := section.get("name", "single")) not in ("single", "ddp", "members"):
+    name = section.get("name", "single")
+    if name not in ("single", "ddp", "members"):
         raise OgiveError(f'strategy.name must be single, ddp or members, not "{name}".')
     return name != "single"
 
 
 def refuse_several_devices(trainer: Config) -> None:
+    """Refuse the `trainer.` keys that one process cannot honour."""
     for key in ("devices", "num_nodes"):
         value = trainer.get(key)
-        if value not in (None, 1, "auto") and not (isinstance(value, list) and len(value) == 1):
+        is_one = value in (None, 1, "auto") or (isinstance(value, list) and len(value) == 1)
+        if not is_one:
             raise OgiveError(f"trainer.{key}={value} needs strategy=ddp or strategy=members.")
 
 
-def processes(settings: Settings) -> int:
-    """One for each device: every GPU, or two on the CPU, unless `trainer.devices` says."""
-    if settings.trainer.get("num_nodes", 1) != 1:
+def process_count(trainer: Config) -> int:
+    """Count one process for each device: every GPU, or two on the CPU, unless `trainer.devices` says otherwise."""
+    if trainer.get("num_nodes", 1) != 1:
         raise OgiveError("several nodes need a launcher. Start the command on each with torchrun, or with srun.")
-    accelerator = settings.trainer.get("accelerator", "auto")
-    has_cuda = accelerator != "cpu" and torch.cuda.is_available()
-    if not has_cuda and torch.backends.mps.is_available() and resolve_accelerator(accelerator) == "mps":
-        raise OgiveError("strategy=ddp does not run on Apple's GPU. Leave it out, or add trainer=cpu.")
-    count = _count(settings.trainer.get("devices")) or (torch.cuda.device_count() if has_cuda else _CPU_PROCESSES)
-    if has_cuda and count > torch.cuda.device_count():
-        raise OgiveError(f"trainer.devices asks for {count} GPUs, and there are {torch.cuda.device_count()}.")
+    if not _uses_cuda(trainer):
+        if torch.backends.mps.is_available() and resolve_accelerator(trainer.get("accelerator", "auto")) == "mps":
+            raise OgiveError("strategy=ddp does not run on Apple's GPU. Leave it out, or add trainer=cpu.")
+        return _device_count(trainer.get("devices")) or _CPU_PROCESSES
+    available = torch.cuda.device_count()
+    count = _device_count(trainer.get("devices")) or available
+    if count > available:
+        raise OgiveError(f"trainer.devices asks for {count} GPUs, and there are {available}.")
     return count
 
 
-def _count(devices: Any) -> int | None:
+def trainer_arguments(section: Config, trainer: Config) -> Config:
+    """Return the arguments that this process adds to `trainer` for the strategy.
+
+    The cluster environment is always named, or Lightning would guess one from the shell and start processes.
+    """
+    strategy_keys = without_keys(section, "name")
+    if not is_distributed(section):
+        return _for_one_process(strategy_keys, trainer)
+    place = ranks.place()
+    if place is None:
+        raise OgiveError("this command works in one process. Leave out strategy=ddp.")
+    _check_layout(trainer, place)
+    if section.get("name") == "members":
+        return _for_a_share_of_members(strategy_keys, trainer, place)
+    return _for_ddp(strategy_keys, trainer, place)
+
+
+def _for_one_process(strategy_keys: Config, trainer: Config) -> Config:
+    arguments = {}
+    if "_target_" in strategy_keys:
+        arguments["strategy"] = attachments.instantiate(strategy_keys, "strategy")
+    else:
+        _refuse_ddp_keys(strategy_keys)
+    devices = trainer.get("devices")
+    return arguments | {
+        "plugins": [*trainer.get("plugins", []), LightningEnvironment()],
+        "devices": devices if _device_count(devices) else 1,
+    }
+
+
+def _for_a_share_of_members(strategy_keys: Config, trainer: Config, place: ranks.Place) -> Config:
+    """To Lightning, each rank is a run of its own on one device. Only the first rank writes checkpoints."""
+    _refuse_ddp_keys(strategy_keys)
+    devices = trainer.get("devices")
+    gpu = devices[place.local_rank] if isinstance(devices, list) else place.local_rank
+    callbacks = trainer["callbacks"]
+    if place.rank > 0:
+        callbacks = [callback for callback in callbacks if not isinstance(callback, Checkpoint)]
+    return {
+        "plugins": [*trainer.get("plugins", []), LightningEnvironment()],
+        "devices": [gpu] if _uses_cuda(trainer) else 1,
+        "num_nodes": 1,
+        "callbacks": callbacks,
+    }
+
+
+def _for_ddp(strategy_keys: Config, trainer: Config, place: ranks.Place) -> Config:
+    strategy = strategy_keys if "_target_" in strategy_keys else _DDP | strategy_keys
+    devices = trainer.get("devices")
+    names_gpus = isinstance(devices, list) and torch.cuda.is_available()
+    return {
+        "strategy": attachments.instantiate(strategy, "strategy"),
+        "plugins": [*trainer.get("plugins", []), TorchElasticEnvironment()],
+        "devices": devices if names_gpus else place.local_world_size,
+        "num_nodes": _node_count(place),
+    }
+
+
+def _check_layout(trainer: Config, place: ranks.Place) -> None:
+    nodes = _node_count(place)
+    devices_agree = _device_count(trainer.get("devices")) in (None, place.local_world_size)
+    if not devices_agree or trainer.get("num_nodes", 1) not in (1, nodes):
+        raise OgiveError(
+            f"{nodes} x {place.local_world_size} processes were started, which trainer.num_nodes and trainer.devices "
+            "contradict. Leave them out."
+        )
+
+
+def _refuse_ddp_keys(strategy_keys: Config) -> None:
+    if strategy_keys:
+        raise OgiveError(f"strategy.{min(strategy_keys)} needs strategy=ddp.")
+
+
+def _uses_cuda(trainer: Config) -> bool:
+    return trainer.get("accelerator") != "cpu" and torch.cuda.is_available()
+
+
+def _node_count(place: ranks.Place) -> int:
+    return place.world_size // place.local_world_size
+
+
+def _device_count(devices: Any) -> int | None:
+    """Count the devices that `trainer.devices` asks for. The result is None if it leaves that open."""
     if devices in (None, "auto", -1):
         return None
     count = len(devices) if isinstance(devices, list) else devices
     if not isinstance(count, int) or count < 1:
         raise OgiveError(f"trainer.devices must be a count, a list of GPU numbers or auto, not {devices}.")
     return count
-
-
-def arguments(section: Config, trainer: Config, build: Callable[[Config, str], Any]) -> Config:
-    """The cluster environment is always named, or Lightning would guess one from the shell and start processes."""
-    keys = {key: value for key, value in section.items() if key != "name"}
-    plugins, devices = trainer.get("plugins", []), trainer.get("devices")
-    place = ranks.place()
-    if not is_distributed(section):
-        if keys and "_target_" not in keys:
-            raise OgiveError(f"strategy.{min(keys)} needs strategy=ddp.")
-        chosen = {"strategy": build(keys, "strategy")} if keys else {}
-        return chosen | {"plugins": [*plugins, LightningEnvironment()], "devices": devices if _count(devices) else 1}
-    if place is None:
-        raise OgiveError("this command works in one process. Leave out strategy=ddp.")
-    nodes = place.world_size // place.local_world_size
-    if _count(devices) not in (None, place.local_world_size) or trainer.get("num_nodes", 1) not in (1, nodes):
-        raise OgiveError(
-            f"{nodes} x {place.local_world_size} processes were started, which trainer.num_nodes and trainer.devices "
-            "contradict. Leave them out."
-        )
-    if section.get("name") == "members":  # to Lightning, each rank is a run on one device
-        if keys:
-            raise OgiveError(f"strategy.{min(keys)} needs strategy=ddp.")
-        has_cuda = torch.cuda.is_available() and trainer.get("accelerator") != "cpu"
-        own = (
-            [(devices if isinstance(devices, list) else range(place.local_world_size))[place.local_rank]]
-            if has_cuda
-            else 1
-        )
-        callbacks = [each for each in trainer["callbacks"] if not (place.rank and isinstance(each, Checkpoint))]
-        return {"plugins": [*plugins, LightningEnvironment()], "devices": own, "num_nodes": 1, "callbacks": callbacks}
-    return {
-        "strategy": build(keys if "_target_" in keys else _DDP | keys, "strategy"),
-        "plugins": [*plugins, TorchElasticEnvironment()],
-        "devices": devices if isinstance(devices, list) and torch.cuda.is_available() else place.local_world_size,
-        "num_nodes": nodes,
-    }

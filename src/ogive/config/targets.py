@@ -1,4 +1,4 @@
-"""A `data` section with several targets, as one section for each."""
+"""Turns a `data` section with several targets into one section for each."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,11 +6,11 @@ from typing import Any
 from ogive.config import Config
 from ogive.core import OgiveError, listing, suggestion
 
-EACH_ITS_OWN = ("outcome", "lower", "upper", "exposure", "censored")
+_PER_TARGET_KEYS = ("outcome", "lower", "upper", "exposure", "censored")
 
 
 def each_target(data: Config) -> list[Config]:
-    """A table's targets never see each other. A series sees the others' past."""
+    """Return a section for each target. A table's targets never see each other, and a series sees the others' past."""
     if not isinstance(data.get("target"), list):
         return [data]
     names = [str(name) for name in data["target"]]
@@ -18,38 +18,60 @@ def each_target(data: Config) -> list[Config]:
         raise OgiveError(f"data.target must name each column to predict once, not [{listing(names)}].")
     if len(names) > 1 and data.get("layout") in ("wide", "rows"):
         raise OgiveError(f"data.layout={data['layout']} holds one target. Give one data.target, or none.")
-    own = {key: shared_out(data[key], names, f"data.{key}") for key in EACH_ITS_OWN if key in data}
-    own |= {"outcome": [kind or "auto" for kind in own["outcome"]]} if "outcome" in own else {}
-    for key in ("future", "static"):
-        if both := [name for name in names if name in as_list(data.get(key))]:
-            raise OgiveError(f'column "{both[0]}" is in both data.target and data.{key}. Keep it in one.')
+
+    values_by_key = {key: shared_out(data[key], names, f"data.{key}") for key in _PER_TARGET_KEYS if key in data}
+    if "outcome" in values_by_key:
+        values_by_key["outcome"] = [outcome or "auto" for outcome in values_by_key["outcome"]]
+    _refuse_targets_as_inputs(data, names)
+
     sections = []
-    for place, name in enumerate(names):
-        section = data | {"target": name} | {key: values[place] for key, values in own.items()}
-        if others := [other for other in names if other != name]:
-            section["other_targets"] = others
-            if data["kind"] == "table" or data.get("horizon") == 0:
-                flags = [flag for flag in own.get("censored", ()) if flag and flag != section["censored"]]
-                section["drop"] = [*as_list(data.get("drop")), *others, *flags]
-            if "past" in data:
-                section["past"] = [column for column in as_list(data["past"]) if column != name]
+    for index, name in enumerate(names):
+        section = data | {"target": name} | {key: values[index] for key, values in values_by_key.items()}
+        if len(names) > 1:
+            section |= _keys_about_other_targets(section, names, values_by_key.get("censored", []))
         sections.append(section)
     return sections
 
 
+def _refuse_targets_as_inputs(data: Config, names: list[str]) -> None:
+    for key in ("future", "static"):
+        for name in names:
+            if name in as_list(data.get(key)):
+                raise OgiveError(f'column "{name}" is in both data.target and data.{key}. Keep it in one.')
+
+
+def _keys_about_other_targets(section: Config, names: list[str], censoring_columns: list[str | None]) -> Config:
+    """Return the keys that keep from one target's model whatever would give another target away."""
+    others = [name for name in names if name != section["target"]]
+    keys: Config = {"other_targets": others}
+    is_forecast = section["kind"] != "table" and section.get("horizon") != 0
+    if not is_forecast:
+        others_censoring = [column for column in censoring_columns if column and column != section["censored"]]
+        keys["drop"] = [*as_list(section.get("drop")), *others, *others_censoring]
+    if "past" in section:
+        keys["past"] = [column for column in as_list(section["past"]) if column != section["target"]]
+    return keys
+
+
 def shared_out(value: Any, names: Sequence[str], key: str) -> list[Any]:
-    """A value for each target, from one for all, a list in their order, or a mapping by name."""
+    """Return a value for each target, from one for all, a list in their order, or a mapping by name."""
     if isinstance(value, dict):
-        for name in map(str, value):
+        by_name = {str(name): item for name, item in value.items()}
+        for name in by_name:
             if name not in names:
                 raise OgiveError(f'{key} has a value for "{name}", which is not a target. {suggestion(name, names)}')
-        return [{str(own): item for own, item in value.items()}.get(name) for name in names]
-    if isinstance(value, list) and len(value) != len(names):
+        return [by_name.get(name) for name in names]
+    if not isinstance(value, list):
+        return [value] * len(names)
+    if len(value) != len(names):
         raise OgiveError(
             f"{key} has {len(value)} values for {len(names)} targets. Give one for each, or null for none."
         )
-    return value if isinstance(value, list) else [value] * len(names)
+    return value
 
 
 def as_list(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [] if value is None else [value]
+    """Return a key's value as a list: null is an empty one, and a lone value a list of one."""
+    if value is None:
+        return []
+    return value if isinstance(value, list) else [value]

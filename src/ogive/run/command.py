@@ -3,12 +3,12 @@
 import json
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import yaml
 
-from ogive.config import UNSAID, Config, flat
+from ogive.config import FORMAT_1_DEFAULTS, Config, flat
 from ogive.config import overrides as grammar
 from ogive.config.composing import Composer
 from ogive.config.overrides import resume_key
@@ -18,35 +18,97 @@ from ogive.run.folder import TARGETS, config_text, has_work, held, refuse_if_use
 from ogive.system import atomic, places, ranks, signals
 from ogive.system.places import COMMAND, is_run
 
-ERROR, STUDY = "error.txt", "study.log"
+ERROR = "error.txt"  # in the folder of a job that failed
+STUDY = "study.log"  # Optuna's record of a search
 SCHEDULE = ("start", "every", "refit", "compare", "quantiles")  # the keys of a backtest that has no folds
-_FREE = ("search.trials", "search.parallel", "hydra/launcher", "hydra.launcher")  # may change on resuming
-_NOT_KEPT = ("out", "resume", "hydra.sweep.dir")
+FOLDER_KEYS = ("out", "resume", "hydra.sweep.dir")  # these say where a command works, and not what it does
+_FREE_ON_RESUME = ("search.trials", "search.parallel", "hydra/launcher", "hydra.launcher")
+
+
+@dataclass(frozen=True)
+class SavedCommand:
+    """The command that began a folder, as command.json holds it."""
+
+    overrides: list[str]
+    composer: Composer
+    multirun: bool
+    cwd: str
+    is_format_1: bool = False
+
+    @classmethod
+    def read(cls, folder: Path) -> "SavedCommand | None":
+        """Read the folder's command, if it has one."""
+        path = folder / COMMAND
+        if not path.is_file():
+            return None
+        try:
+            saved = json.loads(path.read_bytes())
+            composer = Composer(*saved["config"])
+            return cls(saved["overrides"], composer, saved["multirun"], saved["cwd"], "format" not in saved)
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise OgiveError(f"{path} is damaged, or Ogive did not write it. Choose another out=.") from error
+
+    @staticmethod
+    def write(folder: Path, request: Request) -> None:
+        """Record `request` as the folder's command."""
+        directory = request.composer.directory
+        saved = {
+            "overrides": list(_by_key(request.overrides).values()),
+            "config": [directory and str(places.named(directory).absolute()), request.composer.name],
+            "multirun": request.multirun,
+            "cwd": str(Path.cwd()),
+            "format": 2,
+        }
+        atomic.write(folder / COMMAND, json.dumps(saved, indent=1) + "\n")
+
+    @property
+    def is_backtest(self) -> bool:
+        return not _by_key(self.overrides).keys().isdisjoint({"folds", *SCHEDULE})
+
+    @property
+    def has_relative_paths(self) -> bool:
+        paths = [grammar.value_of(self.overrides, key) for key in grammar.PATH_KEYS - set(FOLDER_KEYS)]
+        return any(path and not places.named(path).is_absolute() for path in paths)
+
+    def implied_overrides(self) -> list[str]:
+        """Return overrides that give the keys which a command of format 1 lacked the meaning that they then had."""
+        if not self.is_format_1:
+            return []
+        return [f"++{key}={value}" for key, value in FORMAT_1_DEFAULTS.items() if value is not None]
 
 
 def recalled(request: Request) -> Request:
-    """With `resume=` naming such a folder, the command that began it. It may be repeated too, but not changed."""
+    """If `resume=` names such a folder, return the command that began it. It may be repeated too, but not changed."""
     name = request.value("resume")
     if name is None:
         return request
     folder = places.named(name)
-    if _settings(_read(folder.absolute().parent).get("overrides", [])).keys() & {"folds", *SCHEDULE}:
+    enclosing = SavedCommand.read(folder.absolute().parent)
+    if enclosing and enclosing.is_backtest:
         raise OgiveError(f"{folder} is one fold of a backtest. Use {resume_key(folder.parent)}.")
-    if not (saved := _read(folder)):
+    saved = SavedCommand.read(folder)
+    if saved is None:
         return request
-    given, earlier = _settings(request.overrides), _settings(saved["overrides"])
-    for key, override in given.items():
-        if not key.startswith(_FREE) and earlier.get(key) != override:
-            raise OgiveError(f"resume carries {folder} on as it was planned, so {key} cannot change.")
-    if (out := request.value("out")) and places.named(out).resolve() != folder.resolve():
-        raise OgiveError(f"resume carries on in {folder}. Leave out out=.")
-    paths = [grammar.value_of([earlier[key]], key) for key in grammar.PATHS & earlier.keys()]
-    if saved["cwd"] != str(Path.cwd()) and any(path and not places.named(path).is_absolute() for path in paths):
-        raise OgiveError(f"the paths of {folder} are relative to {saved['cwd']}. Resume it from there.")
+    _check_resumable(folder, saved, request)
+
+    given, earlier = _by_key(request.overrides), _by_key(saved.overrides)
     if "hydra/launcher" in given and given["hydra/launcher"] != earlier.get("hydra/launcher"):
+        # Another launcher would refuse the keys of the earlier one.
         earlier = {key: override for key, override in earlier.items() if not key.startswith("hydra.launcher")}
-    overrides = [*(earlier | given).values(), *saved["unsaid"], f"resume={folder}"]
-    return request._replace(overrides=overrides, composer=Composer(*saved["config"]), multirun=saved["multirun"])
+    overrides = [*(earlier | given).values(), *saved.implied_overrides(), f"resume={folder}"]
+    return request._replace(overrides=overrides, composer=saved.composer, multirun=saved.multirun)
+
+
+def _check_resumable(folder: Path, saved: SavedCommand, request: Request) -> None:
+    earlier = _decisive_overrides(saved.overrides)
+    for key, override in _decisive_overrides(request.overrides).items():
+        if earlier.get(key) != override:
+            raise OgiveError(f"resume carries {folder} on as it was planned, so {key} cannot change.")
+    out = request.value("out")
+    if out and places.named(out).resolve() != folder.resolve():
+        raise OgiveError(f"resume carries on in {folder}. Leave out out=.")
+    if saved.cwd != str(Path.cwd()) and saved.has_relative_paths:
+        raise OgiveError(f"the paths of {folder} are relative to {saved.cwd}. Resume it from there.")
 
 
 @contextmanager
@@ -56,34 +118,32 @@ def claimed(out: Path, request: Request, repeatable: bool = False) -> Iterator[N
         stack.enter_context(signals.advising(f"Carry on with: ogive train {resume_key(out)}"))
         if ranks.is_first():
             stack.enter_context(held(out))
-            _begin(out, request, repeatable)
+            _make_ready(out, request, repeatable)
+            SavedCommand.write(out, request)
         yield
 
 
-def _begin(out: Path, request: Request, repeatable: bool) -> None:
-    saved, directory = _read(out), request.composer.directory
-    if request.value("resume") and not saved:
-        raise OgiveError(f"{out} holds no sweep or backtest to resume. For a single run: ogive train resume=DIR.")
-    is_repeated = repeatable and saved and _plan(saved["overrides"]) == _plan(request.overrides)
-    if not request.value("resume") and not is_repeated:
-        if saved and not any(map(has_work, members(out))):
-            _forget(out)
-        refuse_if_used(out)
-        if used := next((child for child in out.iterdir() if has_work(child)), None):
-            raise OgiveError(f"{out} already holds the run {used.name}. Choose another out=.")
-    plan = {
-        "overrides": list(_settings(request.overrides).values()),
-        "config": [directory and str(places.named(directory).absolute()), request.composer.name],
-        "multirun": request.multirun,
-        "cwd": str(Path.cwd()),
-        "format": 2,
-    }
-    atomic.write(out / COMMAND, json.dumps(plan, indent=1) + "\n")
+def _make_ready(out: Path, request: Request, repeatable: bool) -> None:
+    """Refuse a folder that holds another command's work, and clear one whose command did none."""
+    saved = SavedCommand.read(out)
+    if request.value("resume"):
+        if saved is None:
+            raise OgiveError(f"{out} holds no sweep or backtest to resume. For a single run: ogive train resume=DIR.")
+        return
+    if saved is not None:
+        if repeatable and _decisive_overrides(saved.overrides) == _decisive_overrides(request.overrides):
+            return
+        if not any(map(has_work, runs_below(out))):
+            _forget_command(out)
+    refuse_if_used(out)
+    for child in out.iterdir():
+        if has_work(child):
+            raise OgiveError(f"{out} already holds the run {child.name}. Choose another out=.")
 
 
-def _forget(out: Path) -> None:
-    """A command that trained nothing, say for a mistyped column, does not keep its corrected self out."""
-    for folder in members(out):
+def _forget_command(out: Path) -> None:
+    """Remove what is left of a command that trained nothing, say for a mistyped column, so it can be corrected."""
+    for folder in runs_below(out):
         for name in ("config.yaml", ERROR):
             (folder / name).unlink(missing_ok=True)
         with suppress(OSError):
@@ -92,53 +152,45 @@ def _forget(out: Path) -> None:
         (out / name).unlink(missing_ok=True)
 
 
-def members(out: Path) -> list[Path]:
-    """The runs below `out`, failed ones included, with 2 before 10."""
-    folders = {path.parent for name in ("config.yaml", ERROR) for path in out.rglob(name)}
-    runs = [folder for folder in folders - {out} if is_run(folder) or (folder / ERROR).exists()]
-    runs = [run for run in runs if not (run.parent.name == TARGETS and is_run(run.parents[1]))]
-    return sorted(runs, key=lambda folder: (len(str(folder)), folder))
+def runs_below(out: Path) -> list[Path]:
+    """List the runs below `out`, failed ones included, with 2 before 10. A run of several targets counts once."""
+    candidates = {path.parent for name in ("config.yaml", ERROR) for path in out.rglob(name)} - {out}
+    runs = [folder for folder in candidates if is_run(folder) or (folder / ERROR).exists()]
+    whole_runs = [run for run in runs if not (run.parent.name == TARGETS and is_run(run.parent.parent))]
+    return sorted(whole_runs, key=lambda folder: (len(str(folder)), folder))
 
 
 def fold_of(run: Path) -> tuple[int, int] | None:
-    """Which of how many folds a run is, if it belongs to a backtest."""
-    folds, number = grammar.value_of(_read(run.parent).get("overrides", []), "folds"), run.name.removeprefix("fold")
+    """If a run is a fold of a backtest, return its index from 0 and the number of folds."""
+    saved = SavedCommand.read(run.parent)
+    folds = saved and grammar.value_of(saved.overrides, "folds")
+    number = run.name.removeprefix("fold")
     return (int(number) - 1, int(folds)) if folds and number.isdecimal() else None
 
 
 def carried_on(config: Config, folder: Path) -> Config:
-    """The config of one member, which resumes if it has been at work before."""
+    """Return the config for the run in a subfolder, which resumes if it has been at work before."""
     config = config | {"out": str(folder), "resume": None}
     if not has_work(folder):
         return config
-    saved, wanted = (folder / "config.yaml").read_text(encoding="utf-8"), config_text(folder, config)
-    if _decisive(saved) != _decisive(wanted):
+    saved_text = (folder / "config.yaml").read_text(encoding="utf-8")
+    if _decisive_keys(saved_text) != _decisive_keys(config_text(folder, config)):
         raise OgiveError(f"{folder} holds a run with other settings. Choose another out=.")
     return config | {"resume": str(folder)}
 
 
-def _decisive(text: str) -> Config:
-    """The keys of a config.yaml that decide the result."""
-    keys = UNSAID | flat(yaml.safe_load(text) | {"out": None})
-    return {key: value for key, value in keys.items() if not key.startswith(("logger.", "callbacks."))}
+def _decisive_keys(config_yaml: str) -> Config:
+    """Return the keys of a config.yaml that decide the result."""
+    keys = FORMAT_1_DEFAULTS | flat(yaml.safe_load(config_yaml))
+    return {key: value for key, value in keys.items() if key != "out" and not key.startswith(("logger.", "callbacks."))}
 
 
-def _settings(overrides: list[str]) -> dict[str, str]:
-    by_key = {grammar.split(override)[1]: override for override in overrides}
-    return {key: override for key, override in by_key.items() if key not in _NOT_KEPT}
+def _by_key(overrides: list[str]) -> dict[str, str]:
+    """Return the last override of each key, except those that name the folder."""
+    by_key = {grammar.split(override).key: override for override in overrides}
+    return {key: override for key, override in by_key.items() if key not in FOLDER_KEYS}
 
 
-def _plan(overrides: list[str]) -> dict[str, str]:
-    return {key: override for key, override in _settings(overrides).items() if not key.startswith(_FREE)}
-
-
-def _read(folder: Path) -> dict[str, Any]:
-    path = folder / COMMAND
-    if not path.is_file():
-        return {}
-    try:
-        saved = json.loads(path.read_bytes())
-        unsaid = [f"++{key}={value}" for key, value in UNSAID.items() if value is not None and "format" not in saved]
-        return {key: saved[key] for key in ("overrides", "config", "multirun", "cwd")} | {"unsaid": unsaid}
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise OgiveError(f"{path} is damaged, or Ogive did not write it. Choose another out=.") from error
+def _decisive_overrides(overrides: list[str]) -> dict[str, str]:
+    """Return the overrides that decide the results, by key."""
+    return {key: override for key, override in _by_key(overrides).items() if not key.startswith(_FREE_ON_RESUME)}

@@ -8,49 +8,55 @@ import sys
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from omegaconf import OmegaConf
 
-from ogive.config import Config
+from ogive.config import FROM_A_FRAME, Config, without_keys
 from ogive.config.overrides import escaped, resume_key
 from ogive.core import OgiveError
 from ogive.core.arguments import is_data
 from ogive.system import atomic, places
 from ogive.system.places import COMMAND, RUN_HEADER, is_run
 
-TARGETS = "targets"  # holds the run of each, where a model has several
+TARGETS = "targets"  # the subfolder that holds a run for each target, where a model has several
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def fresh_name(label: str) -> str:
-    """A default `out` that no other launch can share."""
+    """Return a default `out` that no other launch can share."""
     return f"runs/{time.strftime('%Y-%m-%d_%H-%M-%S')}_{label}_{uuid.uuid4().hex[:4]}"
 
 
 def checkpoint(out: Path) -> Path:
+    """Return the path of the checkpoint that the run resumes from."""
     return out / "checkpoints" / "last.ckpt"
 
 
 def is_finished(out: Path) -> bool:
+    """Tell whether the run has written its scores, which is the last thing that it does."""
     return (out / "metrics.json").exists()
 
 
 def has_work(out: Path) -> bool:
+    """Tell whether the folder holds training that would be lost if it were overwritten."""
     return is_finished(out) or checkpoint(out).exists() or any(map(has_work, (out / TARGETS).glob("*")))
 
 
 def refuse_if_used(out: Path) -> None:
-    """Nothing is overwritten, except the config of a run that never got as far as a checkpoint."""
+    """Refuse to overwrite anything, except the config of a run that never got as far as a checkpoint."""
     if is_finished(out):
         raise OgiveError(f"{out} already holds a finished run. Choose another out=, or remove that folder.")
     if (out / COMMAND).exists():
         raise OgiveError(f"{out} already holds a sweep or backtest. Choose another out=, or use {resume_key(out)}.")
     if has_work(out):
         raise OgiveError(f"{out} holds an interrupted run. Carry it on with {resume_key(out)}, or choose another out=.")
-    for name in ("model", "model.json", "report.html", *["config.yaml"] * (not is_run(out))):
+    protected = ["model", "model.json", "report.html"]
+    if not is_run(out):  # then a config.yaml there is the user's
+        protected.append("config.yaml")
+    for name in protected:
         if (out / name).exists():
             raise OgiveError(f"{out} already holds {name}, which a run would overwrite. Choose another out=.")
 
@@ -81,53 +87,66 @@ def claimed(out: Path, config: Config) -> Iterator[None]:
 
 @contextmanager
 def held(folder: Path) -> Iterator[None]:
-    """Make a folder, and keep other runs out of it while this process lives. If it stays empty, it goes again."""
+    """Make a folder, and keep other runs out of it inside the block. If it stays empty, it is removed again."""
     try:
-        made = [path for path in (folder, *folder.parents) if not path.exists()]
+        created = [path for path in (folder, *folder.parents) if not path.exists()]
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror
         raise OgiveError(f"out={folder} cannot be made a folder: {cause}. Choose another out=.") from error
-    with ExitStack() as unlocking:
-        _lock(folder, unlocking)
+    with _locked(folder):
         try:
             yield
         finally:
-            with suppress(OSError):
-                for path in made:
+            with suppress(OSError):  # raised by the first that is not empty
+                for path in created:
                     path.rmdir()
 
 
-def _lock(folder: Path, unlocking: ExitStack) -> None:
-    """The folder itself is locked. filelock would leave a file of its own there, even after a refused run."""
-    if sys.platform != "win32":
-        import fcntl
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """Lock the folder itself. filelock would leave a file of its own there, even after a refused run."""
+    if sys.platform == "win32":
+        yield
+        return
+    import fcntl
 
-        unlocking.callback(os.close, handle := os.open(folder, os.O_RDONLY))
+    handle = os.open(folder, os.O_RDONLY)
+    try:
         try:
             fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError as error:
-            if isinstance(error, BlockingIOError):  # otherwise it is a network file system that has no locks
-                raise OgiveError(f"another run is working in {folder}. Wait for it, or choose another out=.") from None
+        except BlockingIOError:
+            raise OgiveError(f"another run is working in {folder}. Wait for it, or choose another out=.") from None
+        except OSError:
+            pass  # a network file system that has no locks
+        yield
+    finally:
+        os.close(handle)
 
 
 def config_text(out: Path, config: Config) -> str:
-    """With absolute paths, so that the run can be repeated or resumed from any folder. A frame becomes `???`."""
-
-    def absolute(path: Any) -> Any:
-        if not isinstance(path, str):
-            return None if path is None else "???"
-        return path if path == "???" else str(places.named(path).absolute())
-
-    data = config["data"]
-    data = data | {key: absolute(data[key]) for key in ("path", "test_path", "labels") if key in data}
-    data |= {"until": str(data["until"])} if not is_data(data.get("until")) else {}
-    saved = config | {"data": data, "out": absolute(str(out)), "init": absolute(config.get("init")), "resume": None}
-    saved.pop("search", None)
+    """Return the text of config.yaml. Its paths are absolute, so the run can be repeated or resumed from anywhere."""
+    data = dict(config["data"])
+    for key in ("path", "test_path", "labels"):
+        if key in data:
+            data[key] = _saved_path(data[key])
+    if not is_data(data.get("until")):  # a date, from Python
+        data["until"] = str(data["until"])
+    paths = {"out": _saved_path(str(out)), "init": _saved_path(config.get("init")), "resume": None}
+    saved = without_keys(config, "search") | {"data": data} | paths
     return RUN_HEADER + OmegaConf.to_yaml(OmegaConf.create(escaped(saved)))
 
 
+def _saved_path(source: Any) -> str | None:
+    """Return a path as an absolute one, and the mark of a frame for anything that is not a path."""
+    if source is None:
+        return None
+    if not isinstance(source, str) or source == FROM_A_FRAME:
+        return FROM_A_FRAME
+    return str(places.named(source).absolute())
+
+
 def write_metrics(out: Path, metrics: dict[str, Any]) -> None:
-    """Written last: its presence marks the run as finished."""
-    valid = {key: None if isinstance(x, float) and not math.isfinite(x) else x for key, x in metrics.items()}
-    atomic.write(out / "metrics.json", json.dumps(valid, indent=1) + "\n")
+    """Write metrics.json, which marks the run as finished. JSON has no NaN or infinity, so those become null."""
+    not_finite = [key for key, value in metrics.items() if isinstance(value, float) and not math.isfinite(value)]
+    atomic.write(out / "metrics.json", json.dumps(metrics | dict.fromkeys(not_finite), indent=1) + "\n")

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 
 from ogive.config import flat
 from ogive.config.interpolation import placed
 from ogive.config.job import Job
-from ogive.config.overrides import OUT, resume_key
+from ogive.config.overrides import OUT_MARK, resume_key
 from ogive.core import OgiveError
 from ogive.model import Fitted, Model, store
 from ogive.plugin import registry
@@ -21,48 +21,64 @@ from ogive.run.pipeline import run
 from ogive.system import console, ranks, signals
 from ogive.training import Diverged
 
-_Fold = tuple[int, int] | None
-_Packed = tuple[str, bytes, dict[str, Any]]  # a model, as it passes between processes
+_Fold = tuple[int, int] | None  # in a backtest, the fold's index and the number of folds
+_PackedModel = tuple[str, bytes, dict[str, Any]]  # the arguments of `store.unpack`, which can pass between processes
 
 
 def launch(job: Job, fold: _Fold = None) -> Model:
+    """Train as `job` says, and return the public `Model`."""
     return Model(fitted(job, fold))
 
 
 def fitted(job: Job, fold: _Fold = None) -> Fitted:
     """Train as `job` says: here, in new worker processes, or as one rank of torchrun or srun. All return the model."""
     place = ranks.place() if job.is_distributed else None
-    out, is_resumed = job.out, bool(job.config.get("resume"))
     with ranks.together(place), ExitStack() as stack:
-        if out and ranks.agreed(is_resumed and folder.is_finished(out)):
-            console.note(f"{out} has finished already; there is nothing to resume.")
-            return store.load(out)
-        if out:
+        if out := job.out:
+            if ranks.agreed(bool(job.config.get("resume")) and folder.is_finished(out)):
+                console.note(f"{out} has finished already; there is nothing to resume.")
+                return store.load(out)
             stack.enter_context(signals.advising(f"Carry on with: ogive train {resume_key(out)}"))
-        if out and ranks.is_first():
-            stack.enter_context(folder.claimed(out, job.config))
-        if len(jobs := job.each_target()) > 1:
+            if ranks.is_first():
+                stack.enter_context(folder.claimed(out, job.config))
+        jobs = job.each_target()
+        if len(jobs) > 1:
             return targets.run_each(job, fold, fitted)
-        (job,) = jobs
-        if any(OUT in str(value) for value in flat(job.config).values()):  # config.yaml keeps ${out}, to be repeated
-            job = replace(job, config=placed(job.config, out))
-        ranks.agreed(None)
-        try:
-            if not job.is_distributed:
-                return run(job, fold)  # type: ignore[return-value]
-            return store.unpack(*(ranks.agreed(_trained(job, fold)) if place else _in_workers(job, fold)))  # type: ignore[misc]
-        except Diverged:
-            if out and ranks.is_first():  # resuming would only diverge again
-                folder.checkpoint(out).unlink(missing_ok=True)
-            raise
+        return _fit_one_target(jobs[0], fold, is_a_rank=place is not None)
 
 
-def _in_workers(job: Job, fold: _Fold) -> _Packed | None:
+def _fit_one_target(job: Job, fold: _Fold, is_a_rank: bool) -> Fitted:
+    """Train in a folder that has been claimed."""
+    # Only now, since config.yaml keeps ${out} so that a repeated run writes in its own folder.
+    if any(OUT_MARK in str(value) for value in flat(job.config).values()):
+        job = replace(job, config=placed(job.config, job.out))
+    ranks.agreed(None)  # the other ranks wait until the first has the folder
+    try:
+        if not job.is_distributed:
+            return cast(Fitted, run(job, fold))
+        packed = ranks.agreed(_run_as_rank(job, fold)) if is_a_rank else _run_in_workers(job, fold)
+        return store.unpack(*cast(_PackedModel, packed))
+    except Diverged:
+        if job.out and ranks.is_first():  # resuming would only diverge again
+            folder.checkpoint(job.out).unlink(missing_ok=True)
+        raise
+
+
+def _run_in_workers(job: Job, fold: _Fold) -> _PackedModel | None:
+    """Start a process for each device, and share this process's threads among them."""
     if job.callbacks or job.loggers:
         raise OgiveError(
             "this strategy starts new processes, which cannot share the objects in callbacks= or logger=. "
             "Name their classes in overrides=, or start the script with torchrun."
         )
+    modules = _plugin_modules(job)
+    count = job.processes()
+    threads_each = max(1, torch.get_num_threads() // count)
+    return workers.call(partial(_run_as_rank, job, fold, modules), count, threads_each)
+
+
+def _plugin_modules(job: Job) -> list[str]:
+    """List the modules that a new process must import to have the job's plugins. It finds loose files by itself."""
     catalog = registry.discover()
     groups = [group for group in ("model", "head", "data") if "name" in job.config[group]]
     plugins = [catalog.find(group, job.config[group]["name"]) for group in groups]
@@ -72,13 +88,12 @@ def _in_workers(job: Job, fold: _Fold) -> _Packed | None:
                 f'this strategy starts new processes, which cannot import the {plugin.group} "{plugin.name}" from a '
                 "script or notebook. Move it to plugins/, or start the script with torchrun."
             )
-    modules = [plugin.cls.__module__ for plugin in plugins if not plugin.is_loose]
-    count = job.processes()
-    return workers.call(partial(_trained, job, fold, modules), count, max(1, torch.get_num_threads() // count))
+    return [plugin.cls.__module__ for plugin in plugins if not plugin.is_loose]
 
 
-def _trained(job: Job, fold: _Fold, modules: Sequence[str] = ()) -> _Packed | None:
-    for module in modules:
+def _run_as_rank(job: Job, fold: _Fold, plugin_modules: Sequence[str] = ()) -> _PackedModel | None:
+    """Do one rank's part of the run. Only the first rank returns the model."""
+    for module in plugin_modules:
         importlib.import_module(module)
     model = run(job, fold)
     return None if model is None else (*store.pack(model), model.metrics)

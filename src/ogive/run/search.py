@@ -1,8 +1,8 @@
-"""`search=optuna`: Optuna proposes, Hydra's launcher runs, and the study in `out` remembers."""
+"""Runs `search=optuna`: Optuna proposes the trials, Hydra's launcher runs them, and a study in `out` records them."""
 
-import itertools
 import warnings
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -17,7 +17,7 @@ from ogive.core import OgiveError
 from ogive.core.arguments import Count, Whole, checked
 from ogive.model import store
 from ogive.run import command
-from ogive.run.sweep import Ending, Sweep
+from ogive.run.sweep import Sweep, SweepEnding
 from ogive.system import atomic
 
 try:
@@ -28,11 +28,14 @@ try:
 except ImportError as missing:
     raise OgiveError("search=optuna needs Optuna. Install it with: pip install 'ogive[optuna]'") from missing
 
-Space = dict[str, distributions.BaseDistribution]
+Space = dict[str, distributions.BaseDistribution]  # by config key
+Point = dict[str, Any]  # a value for each key of the space
+
+_MOST_CHECKED_POINTS = 16  # each is composed before the search begins, which takes a fraction of a second
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class SearchOptions:
     """The `search.` keys. See docs/scaling.md."""
 
     name: Literal["optuna"] = "optuna"
@@ -43,38 +46,39 @@ class Options:
     seed: Whole = 0
 
 
-def search(sweep: Sweep, request: Request) -> Ending:
-    given: Any = OmegaConf.to_container(sweep.config.search, resolve=True)
-    options = Options(**checked(Options, given, "search."))
-    swept = [override for override in sweep.overrides if override.is_sweep_override()]
-    space = {override.key_or_group: _distribution(override) for override in swept}
-    if not space:
-        raise OgiveError("there is nothing to search. Give a range, such as 'optim.lr=tag(log,interval(1e-4,1e-1))'.")
-    if sweep.check([_job(sweep, point) for point in _corners(space)])["data"].get("val") == 0:
-        raise OgiveError("a search minimises val/crps, so it needs held-out rows. Set data.val above 0.")
-
-    with command.claimed(sweep.out, request, repeatable=True), ExitStack() as hushed:
-        hushed.enter_context(warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning))
-        hushed.callback(optuna.logging.set_verbosity, optuna.logging.get_verbosity())
-        optuna.logging.set_verbosity(optuna.logging.ERROR)
-        study = _study(sweep.out / command.STUDY)
+def search(sweep: Sweep, request: Request) -> SweepEnding:
+    """Minimise val/crps over the swept keys, carrying on from the folder's study if it has one."""
+    section: Any = OmegaConf.to_container(sweep.config.search, resolve=True)
+    options = SearchOptions(**checked(SearchOptions, section, "search."))
+    space = _checked_space(sweep)
+    with command.claimed(sweep.out, request, repeatable=True), _quiet_optuna():
+        study = _open_study(sweep.out / command.STUDY)
         launcher = Plugins.instance().instantiate_launcher(sweep.context, sweep.task, sweep.config)
         while trials := _next_trials(study, space, options):
+            jobs = [_overrides_at(sweep, trial.params) for trial in trials]
             try:
-                launcher.launch([_job(sweep, trial.params) for trial in trials], trials[0].number)
+                launcher.launch(jobs, trials[0].number)
             except Exception as error:  # the trials stay open, and run when the search is resumed
-                return Ending(options.trials, lost=error)
+                return SweepEnding(options.trials, launcher_error=error)
             for trial in trials:
                 score = store.metrics(sweep.out / str(trial.number)).get("val/crps")
                 study.tell(trial.number, score, TrialState.FAIL if score is None else TrialState.COMPLETE)
-        if not study.get_trials(states=[TrialState.COMPLETE]):
-            return Ending(options.trials)
-        settings = " ".join(f"{key}={value}" for key, value in study.best_params.items())
-        return Ending(options.trials, best=f"{sweep.out / str(study.best_trial.number)}  {settings}")
+        return SweepEnding(options.trials, best=_describe_best(study, sweep.out))
+
+
+def _checked_space(sweep: Sweep) -> Space:
+    """Return what there is to search, after checking the configs at its extremes."""
+    space = {override.key_or_group: _distribution(override) for override in sweep.swept_overrides}
+    if not space:
+        raise OgiveError("there is nothing to search. Give a range, such as 'optim.lr=tag(log,interval(1e-4,1e-1))'.")
+    config = sweep.check([_overrides_at(sweep, point) for point in _extreme_points(space)])
+    if config["data"].get("val") == 0:
+        raise OgiveError("a search minimises val/crps, so it needs held-out rows. Set data.val above 0.")
+    return space
 
 
 def _distribution(override: Override) -> distributions.BaseDistribution:
-    """Choices are kept as Hydra's own text, so that lists and group options can be among them."""
+    """Translate a swept override. Choices stay Hydra's own text, so lists and group options can be among them."""
     values: Any = override.value()
     log = "log" in values.tags
     try:
@@ -89,25 +93,45 @@ def _distribution(override: Override) -> distributions.BaseDistribution:
         raise OgiveError(f"cannot search {override.input_line}: {error}") from error
 
 
-def _corners(space: Space) -> list[dict[str, Any]]:
-    """A few points that between them have every choice and both ends of every range."""
-    ends = [getattr(each, "choices", None) or (vars(each)["low"], vars(each)["high"]) for each in space.values()]
-    points = ([values[place % len(values)] for values in ends] for place in range(min(max(map(len, ends)), 16)))
-    return [dict(zip(space, point, strict=True)) for point in points]
+def _extreme_points(space: Space) -> list[Point]:
+    """Return a few points that between them have every choice and both ends of every range."""
+    extremes = {key: _extremes(distribution) for key, distribution in space.items()}
+    count = min(max(map(len, extremes.values())), _MOST_CHECKED_POINTS)
+    return [{key: values[index % len(values)] for key, values in extremes.items()} for index in range(count)]
 
 
-def _job(sweep: Sweep, point: dict[str, Any]) -> list[str]:
-    def value(override: Override) -> Any:
-        return point[override.key_or_group] if override.is_sweep_override() else override.get_value_element_as_str()
+def _extremes(distribution: Any) -> Sequence[Any]:
+    if isinstance(distribution, distributions.CategoricalDistribution):
+        return distribution.choices
+    return distribution.low, distribution.high
 
-    return [f"{override.get_key_element()}={value(override)}" for override in sweep.overrides]
+
+def _overrides_at(sweep: Sweep, point: Point) -> list[str]:
+    """Return the sweep's overrides with the point's values in place of the ranges."""
+    overrides = []
+    for override in sweep.overrides:
+        value = point[override.key_or_group] if override.is_sweep_override() else override.get_value_element_as_str()
+        overrides.append(f"{override.get_key_element()}={value}")
+    return overrides
 
 
-def _study(path: Path) -> optuna.Study:
-    """We hold the folder, so a lock or half a line was left by a search that was killed."""
+@contextmanager
+def _quiet_optuna() -> Iterator[None]:
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
+            yield
+    finally:
+        optuna.logging.set_verbosity(verbosity)
+
+
+def _open_study(path: Path) -> optuna.Study:
+    """Open or create the study. We hold the folder, so a lock or half a line was left by a search that was killed."""
     path.with_name(path.name + ".lock").unlink(missing_ok=True)
-    if path.exists() and not (content := path.read_bytes()).endswith(b"\n"):
-        atomic.write(path, content[: content.rfind(b"\n") + 1])
+    if path.exists() and not (journal := path.read_bytes()).endswith(b"\n"):
+        whole_lines = journal[: journal.rfind(b"\n") + 1]
+        atomic.write(path, whole_lines)
     try:
         storage = optuna.storages.JournalStorage(JournalFileBackend(str(path.absolute())))
         return optuna.create_study(storage=storage, study_name="ogive", direction="minimize", load_if_exists=True)
@@ -115,24 +139,36 @@ def _study(path: Path) -> optuna.Study:
         raise OgiveError(f"the study {path} is damaged ({error}). Restore a copy, or choose another out=.") from error
 
 
-def _next_trials(study: optuna.Study, space: Space, options: Options) -> list[FrozenTrial]:
-    """Those that an interruption left open, or else new ones. Their numbers run on, as a launcher's must."""
-    for trial in study.get_trials(states=[TrialState.RUNNING]):
-        if trial.params.keys() != space.keys():  # killed while it was being proposed
+def _next_trials(study: optuna.Study, space: Space, options: SearchOptions) -> list[FrozenTrial]:
+    """Return the trials that an interruption left open, or else new ones, or none when the search is over."""
+    for trial in _open_trials(study):
+        if trial.params.keys() != space.keys():  # the search was killed while it was being proposed
             study.tell(trial.number, state=TrialState.PRUNED)
-    if not study.get_trials(states=[TrialState.RUNNING]):
+    if not _open_trials(study):
         done = len(study.get_trials(states=[TrialState.COMPLETE, TrialState.FAIL]))
         for _ in range(min(options.parallel, options.trials - done)):
             study.sampler = _sampler(options, len(study.trials))
             study.ask(space)
-    waiting = study.get_trials(states=[TrialState.RUNNING])
-    numbered = zip(waiting, itertools.count(waiting[0].number if waiting else 0))
-    return [trial for trial, number in numbered if trial.number == number]
+    # A launcher numbers its jobs one after another, so trials beyond a gap wait for the next round.
+    trials = _open_trials(study)
+    return [trial for offset, trial in enumerate(trials) if trial.number == trials[0].number + offset]
 
 
-def _sampler(options: Options, number: int) -> optuna.samplers.BaseSampler:
-    """Seeded by the trial's number, so that a resumed search proposes what an unbroken one would."""
-    seed = int(np.random.SeedSequence([options.seed, number]).generate_state(1)[0])
+def _open_trials(study: optuna.Study) -> list[FrozenTrial]:
+    return study.get_trials(states=[TrialState.RUNNING])
+
+
+def _sampler(options: SearchOptions, trial_number: int) -> optuna.samplers.BaseSampler:
+    """Seed a sampler by the trial's number, so that a resumed search proposes what an unbroken one would."""
+    seed = int(np.random.SeedSequence([options.seed, trial_number]).generate_state(1)[0])
     if options.sampler == "random":
         return optuna.samplers.RandomSampler(seed)
     return optuna.samplers.TPESampler(seed=seed, n_startup_trials=options.random_trials, constant_liar=True)
+
+
+def _describe_best(study: optuna.Study, out: Path) -> str | None:
+    """Give the folder and the values of the best trial, if any trial finished."""
+    if not study.get_trials(states=[TrialState.COMPLETE]):
+        return None
+    values = " ".join(f"{key}={value}" for key, value in study.best_params.items())
+    return f"{out / str(study.best_trial.number)}  {values}"

@@ -8,45 +8,60 @@ from typing import Any
 
 from lightning.pytorch.loggers import Logger, WandbLogger
 
-from ogive.config import Config
-from ogive.config.job import FROM_A_FRAME, Job
+from ogive.config import FROM_A_FRAME, Config, without_keys
+from ogive.config.job import Job
 from ogive.core import OgiveError
 from ogive.core.arguments import is_data
 from ogive.plugin import Blueprint
 from ogive.system import console, ranks
 from ogive.training import Settings
 
+_LONGEST_CAUSE = 200  # characters; a tracking server's refusal may quote the whole config
+
 
 class Tracking(ExitStack):
-    """Leaving it ends the loggers' runs, as failed if an exception passes."""
+    """The loggers of one run. Leaving the block ends their runs, as failed if an exception passes."""
 
     def __init__(self) -> None:
         super().__init__()
         self._loggers: list[Logger] = []
 
     def begin(self, job: Job, blueprint: Blueprint, settings: Settings) -> None:
-        self._loggers = list(settings.trainer["logger"] or []) if ranks.is_first() else []
+        """Start each logger's run, and send it the config. Only the first rank logs."""
+        if not ranks.is_first():
+            return
+        self._loggers = list(settings.trainer["logger"] or [])
         for logger in self._loggers:
-            self.enter_context(_opened(logger, is_ours=all(logger is not theirs for theirs in job.loggers)))
-            with _tolerated(logger, "the config"):
-                logger.log_hyperparams(_used(job, blueprint, settings))
+            is_users_object = any(logger is given for given in job.loggers)
+            self.enter_context(_logger_run(logger, is_users_object))
+            with _warning_on_failure(logger, "the config"):
+                logger.log_hyperparams(_config_as_used(job, blueprint, settings))
 
     def score(self, metrics: dict[str, Any]) -> None:
-        numbers = {key: x for key, x in metrics.items() if isinstance(x, int | float) and math.isfinite(x)}
-        numbers.pop("train/loss", None)  # the end of its curve
+        """Send each logger the final scores."""
+        scores = {key: value for key, value in metrics.items() if _is_finite_number(value)}
+        scores.pop("train/loss", None)  # already logged, as the end of its curve
         for logger in self._loggers:
-            with _tolerated(logger, "the scores"):
-                logger.log_metrics(numbers, step=metrics["train/steps"])
+            with _warning_on_failure(logger, "the scores"):
+                logger.log_metrics(scores, step=metrics["train/steps"])
+
+
+def _is_finite_number(value: Any) -> bool:
+    return isinstance(value, int | float) and math.isfinite(value)
 
 
 @contextmanager
-def _opened(logger: Logger, is_ours: bool) -> Iterator[None]:
-    """W&B's logger joins any open run, and never ends one. So end it, unless it is the user's to go on with."""
-    ends = is_ours and isinstance(logger, WandbLogger) and getattr(sys.modules.get("wandb"), "run", None) is None
+def _logger_run(logger: Logger, is_users_object: bool) -> Iterator[None]:
+    """Start a logger's run, and end it after the block.
+
+    W&B's logger joins any open run, and never ends one. So it is ended here, unless it is the user's to go on with.
+    """
+    has_open_wandb_run = getattr(sys.modules.get("wandb"), "run", None) is not None
+    ends_wandb_run = isinstance(logger, WandbLogger) and not is_users_object and not has_open_wandb_run
     try:
-        experiment: Any = getattr(logger, "experiment", None)
+        experiment: Any = getattr(logger, "experiment", None)  # asking for it starts the run
     except OSError:
-        raise
+        raise  # `folder.claimed` explains a full disk
     except Exception as error:
         raise OgiveError(f"{type(logger).__name__} could not start: {error}") from error
     status = "failed"
@@ -54,29 +69,32 @@ def _opened(logger: Logger, is_ours: bool) -> Iterator[None]:
         yield
         status = "success"
     finally:
-        with _tolerated(logger, "the end of the run"):
+        with _warning_on_failure(logger, "the end of the run"):
             logger.save()
             logger.finalize(status)
-            if ends:
+            if ends_wandb_run:
                 experiment.finish(exit_code=int(status == "failed"))
 
 
 @contextmanager
-def _tolerated(logger: Logger, what: str) -> Iterator[None]:
-    """A record that is refused must not cost the model."""
+def _warning_on_failure(logger: Logger, what: str) -> Iterator[None]:
+    """Turn a logger's error into a warning, since a record that is refused must not cost the model."""
     try:
         yield
     except Exception as error:
-        cause = str(error).partition("\n")[0][:200]
+        cause = str(error).partition("\n")[0][:_LONGEST_CAUSE]
         console.warn(f"{type(logger).__name__} did not take {what}: {cause}")
 
 
-def _used(job: Job, blueprint: Blueprint, settings: Settings) -> Config:
-    """The config with the defaults that followed the data. Without the logger's own keys, which may hold a secret."""
-    config = {key: value for key, value in job.config.items() if key not in ("logger", "search")}
-    return config | {
-        "data": {key: value if is_data(value) else FROM_A_FRAME for key, value in config["data"].items()},
+def _config_as_used(job: Job, blueprint: Blueprint, settings: Settings) -> Config:
+    """Return the config with the defaults that followed the data. The logger's keys may hold a secret, so they go."""
+    optim = dict(job.config["optim"])
+    for key, value in optim.items():
+        if value is None:
+            optim[key] = getattr(settings.recipe, key, None)
+    return without_keys(job.config, "logger", "search") | {
+        "data": {key: value if is_data(value) else FROM_A_FRAME for key, value in job.config["data"].items()},
         "model": {"name": blueprint.plugin, **blueprint.arguments, "members": blueprint.members},
         "head": {"name": blueprint.head, **blueprint.head_arguments},
-        "optim": {key: getattr(settings.recipe, key, None) if x is None else x for key, x in config["optim"].items()},
+        "optim": optim,
     }

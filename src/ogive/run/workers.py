@@ -1,4 +1,7 @@
-"""Runs one call in a process per device, as torchrun would. Left to itself, Lightning would rerun the command line."""
+"""Runs one call in a process per device, as torchrun would. Left to itself, Lightning would rerun the command line.
+
+The parent pickles the call into a scratch folder, and each worker pickles a `WorkerReport` there when it ends.
+"""
 
 # Not torch's `elastic_launch`. Given a function, it imports `__main__` again, which reruns an unguarded script. Given a
 # command, it returns no result or exception, and the workers outlive a killed parent. Either way it opens a TCP store
@@ -12,8 +15,9 @@ import threading
 import time
 import traceback
 import warnings
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -21,19 +25,38 @@ from ogive.core import OgiveError, OgiveWarning
 from ogive.system import console, ranks, signals
 from ogive.system.scratch import folder as scratch_folder
 
-_GRACE = 20  # seconds that the others get to end by themselves, once one worker has failed
+_GRACE_SECONDS = 20  # once one worker has failed, the others get this long to notice and end by themselves
+_POLL_SECONDS = 0.05  # too short for a user to notice, and long enough to cost no CPU
+_LOG_TAIL = 2000  # characters of a crashed worker's output, which hold the end of a traceback
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
-_START = "import signal; signal.signal(2, signal.SIG_DFL); from ogive.run.workers import serve; serve()"
+# Until `serve` handles it, Ctrl-C ends a worker at once, with no traceback from the middle of its imports.
+_WORKER_CODE = (
+    "import signal; signal.signal(signal.SIGINT, signal.SIG_DFL); from ogive.run.workers import serve; serve()"
+)
 _Result = TypeVar("_Result")
+_Worker = subprocess.Popen[bytes]
+
+
+@dataclass
+class WorkerReport:
+    """What happened in a worker. It goes to the parent, so that it is said once and not by every rank."""
+
+    result: Any = None
+    error: BaseException | None = None
+    warnings: list[str] = field(default_factory=list)
+    ended_at: float = 0.0
 
 
 def call(function: Callable[[], _Result], count: int, threads: int) -> _Result:
-    """Returns the first rank's result, or raises the earliest error. Signals are passed on."""
-    workers: list[subprocess.Popen[bytes]] = []
-    received: list[int] = []
+    """Call `function` in `count` processes, and return the first rank's result or raise the earliest error.
+
+    Each process gets `threads` threads, and the signals that this one receives.
+    """
+    workers: list[_Worker] = []
+    received_signals: list[int] = []
 
     def forward(number: int, frame: Any) -> None:
-        received.append(number)
+        received_signals.append(number)
         for worker in workers:
             worker.send_signal(number)
 
@@ -43,21 +66,24 @@ def call(function: Callable[[], _Result], count: int, threads: int) -> _Result:
             pickle.dump((function, console.is_talkative()), stream)
         cleanup.enter_context(signals.handled_by(forward))
         for rank in range(count):
-            workers.append(cleanup.enter_context(_start(scratch, ranks.Place(rank, count, rank, count, 0), threads)))
-            cleanup.callback(workers[-1].kill)
-        failed = _wait(workers)
-        if received and failed:
-            raise signals.Interrupted(received[0])
-        return _outcome(scratch, workers, failed)
+            place = ranks.Place(rank=rank, world_size=count, local_rank=rank, local_world_size=count, group_rank=0)
+            worker = cleanup.enter_context(_start(scratch, place, threads))
+            cleanup.callback(worker.kill)
+            workers.append(worker)
+        failed_ranks = _wait(workers)
+        if received_signals and failed_ranks:
+            raise signals.Interrupted(received_signals[0])
+        return _collect(scratch, workers, failed_ranks)
 
 
-def _start(scratch: Path, place: ranks.Place, threads: int) -> "subprocess.Popen[bytes]":
+def _start(scratch: Path, place: ranks.Place, threads: int) -> _Worker:
+    """Start one worker. The first rank prints as this process does, and the others print to a file."""
     defaults = {"GLOO_SOCKET_IFNAME": _LOOPBACK, "NCCL_SOCKET_IFNAME": _LOOPBACK, "OMP_NUM_THREADS": str(threads)}
-    path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
+    python_path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
     with (scratch / f"log{place.rank}").open("wb") as log:
         return subprocess.Popen(
-            [sys.executable, "-P", "-c", _START, str(scratch)],
-            env=defaults | os.environ | place.environment() | {"PYTHONPATH": path},
+            [sys.executable, "-P", "-c", _WORKER_CODE, str(scratch)],
+            env=defaults | os.environ | place.environment() | {"PYTHONPATH": python_path},
             stdin=subprocess.PIPE,  # never written to: it closes when this process dies, however that happens
             stdout=log if place.rank else None,
             stderr=log if place.rank else None,
@@ -65,64 +91,75 @@ def _start(scratch: Path, place: ranks.Place, threads: int) -> "subprocess.Popen
         )
 
 
-def _wait(workers: "list[subprocess.Popen[bytes]]") -> list[int]:
-    """The ranks that failed, in the order in which they did."""
-    failed: list[int] = []
+def _wait(workers: list[_Worker]) -> list[int]:
+    """Wait for the workers to end, and return the ranks that failed, in the order in which they did."""
+    failed_ranks: list[int] = []
     deadline = float("inf")
     while True:
         statuses = [worker.poll() for worker in workers]
-        failed += [rank for rank, status in enumerate(statuses) if status and rank not in failed]
+        failed_ranks += [rank for rank, status in enumerate(statuses) if status and rank not in failed_ranks]
         if None not in statuses or time.monotonic() > deadline:
-            return failed
-        if failed:
-            deadline = min(deadline, time.monotonic() + _GRACE)
-        time.sleep(0.05)
+            return failed_ranks
+        if failed_ranks:
+            deadline = min(deadline, time.monotonic() + _GRACE_SECONDS)
+        time.sleep(_POLL_SECONDS)
 
 
-def _outcome(scratch: Path, workers: "list[subprocess.Popen[bytes]]", failed: list[int]) -> Any:
-    reports = {rank: scratch / f"report{rank}" for rank in range(len(workers))}
-    found = {rank: pickle.loads(path.read_bytes()) for rank, path in reports.items() if path.exists()}
-    for text in found[0]["warnings"] if 0 in found else []:
+def _collect(scratch: Path, workers: list[_Worker], failed_ranks: list[int]) -> Any:
+    """Repeat the first rank's warnings, and return its result or raise the error that began a failure."""
+    paths = {rank: scratch / f"report{rank}" for rank in range(len(workers))}
+    reports = {rank: pickle.loads(path.read_bytes()) for rank, path in paths.items() if path.exists()}
+    for text in reports.get(0, WorkerReport()).warnings:
         console.warn(text)
-    if not failed:
-        return found[0]["result"]
-    if failed[0] not in found:
-        for report in found.values():
-            if isinstance(report.get("error"), ranks.Lost):
-                raise report["error"]
-        log = (scratch / f"log{failed[0]}").read_text(errors="replace")[-2000:]
-        raise RuntimeError(f"the process of rank {failed[0]} ended with status {workers[failed[0]].returncode}.\n{log}")
-    raise min((found[rank] for rank in failed if rank in found), key=lambda report: report["time"])["error"]
+    if not failed_ranks:
+        return reports[0].result
+
+    first_failed = failed_ranks[0]
+    if first_failed in reports:
+        failures = [reports[rank] for rank in failed_ranks if rank in reports]
+        raise min(failures, key=lambda report: report.ended_at).error
+    # It crashed or was killed. A rank that noticed has the clearer message.
+    for report in reports.values():
+        if isinstance(report.error, ranks.Lost):
+            raise report.error
+    log = (scratch / f"log{first_failed}").read_text(errors="replace")[-_LOG_TAIL:]
+    status = workers[first_failed].returncode
+    raise RuntimeError(f"the process of rank {first_failed} ended with status {status}.\n{log}")
 
 
 def serve() -> None:
-    """A worker's whole life. What happened goes into a file, for the parent to say once."""
+    """Be a worker: join the other ranks, make the call, write the report and exit."""
     threading.Thread(target=_end_with_parent, daemon=True).start()
     scratch = Path(sys.argv[1])
     place = ranks.Place(*(int(os.environ[name.upper()]) for name in ranks.Place._fields))
-    report: dict[str, Any] = {"warnings": []}
+    report = WorkerReport()
     try:
         signals.handle(signals.interrupt)
         with (scratch / "call").open("rb") as stream:
             function, is_talkative = pickle.load(stream)
         ranks.join(place, (scratch / "meeting").as_uri())
-        with ExitStack() as voice:
-            if is_talkative:
-                voice.enter_context(console.speaking())
-            else:
-                warnings.simplefilter("ignore", OgiveWarning)
-                report["warnings"] = voice.enter_context(console.recording())
-            with ranks.together(place):
-                report["result"] = function()
+        voice = console.speaking() if is_talkative else _reporting_warnings(report)
+        with voice, ranks.together(place):
+            report.result = function()
     except (OgiveError, KeyboardInterrupt) as error:
-        report["error"] = error
+        report.error = error
     except Exception:
-        report["error"] = RuntimeError(f"rank {place.rank} failed:\n{traceback.format_exc()}")
-    signals.handle(lambda number, frame: None)
-    (scratch / f"report{place.rank}").write_bytes(pickle.dumps(report | {"time": time.time()}))
-    sys.exit(int("error" in report))
+        report.error = RuntimeError(f"rank {place.rank} failed:\n{traceback.format_exc()}")
+    signals.handle(lambda number, frame: None)  # nothing may interrupt the report
+    report.ended_at = time.time()
+    (scratch / f"report{place.rank}").write_bytes(pickle.dumps(report))
+    sys.exit(0 if report.error is None else 1)
+
+
+@contextmanager
+def _reporting_warnings(report: WorkerReport) -> Iterator[None]:
+    """Keep our warnings for the parent to give, so that they pass through its program's filters."""
+    warnings.simplefilter("ignore", OgiveWarning)
+    with console.recording() as recorded:
+        report.warnings = recorded
+        yield
 
 
 def _end_with_parent() -> None:
-    os.read(sys.stdin.fileno(), 1)
+    os.read(sys.stdin.fileno(), 1)  # returns when the parent's end of the pipe closes
     os._exit(1)

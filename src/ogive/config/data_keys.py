@@ -1,0 +1,52 @@
+"""Checks the `data` section, and picks out the keys that go to the encoders."""
+
+from typing import Any
+
+from ogive.config import FORMAT_1_DEFAULTS, Config, own_data, targets, without_keys
+from ogive.core import OgiveError
+from ogive.core.arguments import checked, parameters
+from ogive.data import examples
+from ogive.encoding import DataOptions, SeriesOptions
+
+_SERIES_ONLY = {"series", "horizon", "lookback", "frequency", "fill", "holidays"}
+# These say how one run read, split and batched its file, and so do not pass to a run that starts from its model.
+_NOT_INHERITED = {
+    *("separator", "encoding", "sheet", "header_row", "labels", "until"),
+    *("test", "test_path", "val", "copies", "batch_size", "device_memory_mb"),
+    *("outcome", "other_targets"),
+}
+
+
+def options_class(section: Config) -> Any:
+    """Return the dataclass whose fields are the keys of that kind of data."""
+    return DataOptions if section["kind"] == "table" else SeriesOptions
+
+
+def target_sections(section: Config) -> list[Config]:
+    """Return a section for each target, without the arguments of a data plugin."""
+    return targets.each_target(own_data.separate(section).data_keys)
+
+
+def option_keys(section: Config) -> Config:
+    """Check the section of one target, and return the keys that are fields of its `options_class`."""
+    keys = without_keys(section, "kind", "example", "path", "calendar")
+    if section["kind"] == "series":
+        keys["calendar"] = section.get("calendar", FORMAT_1_DEFAULTS["data.calendar"])
+    if section["kind"] == "table" and (misplaced := keys.keys() & _SERIES_ONLY):
+        raise OgiveError(f"data.{min(misplaced)} is for series. Choose a series model, such as model=dense.")
+    checked(options_class(section), keys, "data.")
+    return keys
+
+
+def example_with_keys(section: Config, keys: Config) -> tuple[Any, Config]:
+    """Load the section's bundled example, and fill in those of `keys` that are not set with the example's."""
+    name: Any = section.get("example")
+    source, example_keys = examples.load(name)
+    fields = parameters(options_class(section))
+    filled = {key: value for key, value in example_keys.items() if keys.get(key) in (None, [], fields[key].default)}
+    return source, keys | filled
+
+
+def column_keys(keys: Config) -> Config:
+    """Return the `data.` keys that say what the columns are, as opposed to how a run used its file."""
+    return {key: value for key, value in keys.items() if key not in _NOT_INHERITED and value not in (None, [])}

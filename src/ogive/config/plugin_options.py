@@ -1,0 +1,72 @@
+"""Makes each plugin an option of its config group, with a key for each of its arguments."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from hydra.core.config_store import ConfigStore
+
+from ogive.catalog import Plugin
+from ogive.config import MISSING, Config
+from ogive.core import arguments
+from ogive.plugin import registry
+
+_store_lock = threading.RLock()
+
+
+@contextmanager
+def plugins_as_options() -> Iterator[None]:
+    """Put the plugins into Hydra's store inside the block.
+
+    The store is global. A user's own Hydra app must not see our options there, nor we theirs, so its contents are
+    swapped out meanwhile.
+    """
+    store = ConfigStore.instance()
+    with _store_lock:
+        users_repo = store.repo
+        store.repo = {name: node for name, node in users_repo.items() if name.startswith(("hydra", "_"))}
+        try:
+            for plugin in registry.discover().plugins:
+                _store_option(store, plugin)
+            yield
+        finally:
+            store.repo = users_repo
+
+
+def default_section(plugin: Plugin) -> Config:
+    """Return the plugin's section of a config when no key is given. It has the defaults that a config can hold."""
+    section: Config = {"name": plugin.name}
+    for name, parameter in arguments.parameters(plugin.cls, plugin.supplied).items():
+        default = MISSING if parameter.default is parameter.empty else parameter.default
+        if arguments.is_data(default):
+            section[name] = default
+    return section
+
+
+def default_head(model: Plugin) -> str:
+    """Return the name of the head that a model gets unless another is named."""
+    return model.defaults.get("head", "bernstein")
+
+
+def _store_option(store: ConfigStore, plugin: Plugin) -> None:
+    if plugin.group == "data":
+        node = {"defaults": [plugin.cls.kind, "_self_"], **default_section(plugin), "example": None}
+        store.store(plugin.name, node, group="data", provider="ogive")
+    else:
+        node = _model_option(plugin) if plugin.group == "model" else {"head": default_section(plugin)}
+        store.store(plugin.name, node, group=plugin.group, package="_global_", provider="ogive")
+
+
+def _model_option(model: Plugin) -> Config:
+    """Return a model's option, which also chooses the kind of data and the head, and sets keys in other sections."""
+    node: Config = {
+        "model": default_section(model) | {"members": 1},
+        "defaults": [{"override /data": model.cls.kind}, {"override /head": default_head(model)}],
+    }
+    for dotted_key, default in model.defaults.items():
+        section, _, key = dotted_key.partition(".")
+        if key:  # a default that is a function of the data stays null until the data has been read
+            node.setdefault(section, {})[key] = None if callable(default) else default
+    if "prior" in model.defaults:
+        node["prior"] = model.defaults["prior"]
+    return node
