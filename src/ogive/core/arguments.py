@@ -23,19 +23,21 @@ Share = Annotated[float, Interval(ge=0, lt=1)]
 def checked(
     function: Callable[..., Any], values: Mapping[str, Any], prefix: str = "", skip: Sequence[str] = ()
 ) -> dict[str, Any]:
-    """`values` converted to the types that `function` declares. Arguments in `skip` are the caller's to supply."""
-    known, hints = parameters(function, skip), hints_of(function)
-    result, faults = {}, []
+    """Convert `values` to the types that `function` declares. Arguments in `skip` are the caller's to supply."""
+    accepted, hints = parameters(function, skip), hints_of(function)
+    result: dict[str, Any] = {}
+    faults = []
     for name, value in values.items():
-        if name not in known:
-            faults.append(f"unknown key {prefix}{name}. {suggestion(prefix + name, [prefix + key for key in known])}")
+        if name not in accepted:
+            advice = suggestion(prefix + name, [prefix + key for key in accepted])
+            faults.append(f"unknown key {prefix}{name}. {advice}")
             continue
         try:
-            is_default = value is None and known[name].default is None
+            is_default = value is None and accepted[name].default is None
             result[name] = None if is_default else converted(value, hints.get(name, Any), prefix + name)
         except OgiveError as fault:
             faults.append(str(fault))
-    required = [name for name, parameter in known.items() if parameter.default is parameter.empty]
+    required = [name for name, parameter in accepted.items() if parameter.default is parameter.empty]
     faults += [f"{prefix}{name} is required." for name in required if name not in values]
     if faults:
         raise OgiveError("\n".join(faults))
@@ -43,34 +45,49 @@ def checked(
 
 
 def converted(value: Any, hint: Any, name: str) -> Any:
-    """A lone value may stand for a list of one. A type that no config could hold is the plugin's own affair."""
+    """Convert one value to the type `hint`, or raise an error that says what `name` must be.
+
+    A lone value may stand for a list of one. A type that no config could hold is the plugin's affair, and is let be.
+    """
     origin, parts = typing.get_origin(hint), typing.get_args(hint)
     if origin is tuple and ... not in parts:  # a pair, say, of which only the kind is checked
         hint = Sequence[parts[0] if len(parts) == 1 else Any]  # type: ignore[misc]
     elif not _is_of_data(hint) or (origin in _UNIONS and type(value) in parts):
         return value
-    given, faults = plain(value), []
-    as_list = [] if given is None else [given]
-    for candidate in [tuple(given)] if isinstance(given, list) else [given, tuple(as_list), as_list]:
-        try:  # a number may name a column, but neither text nor true is a number
-            (result,) = adapter(hint).validate_python([candidate], strict=isinstance(given, str | bool))
+    given, expectations = plain(value), []
+    is_strict = isinstance(given, str | bool)  # a number may name a column, but neither text nor true is a number
+    for reading in _readings(given):
+        try:
+            (result,) = adapter(hint).validate_python([reading], strict=is_strict)
             return result
         except ValueError as fault:
-            faults.append(wanted(fault))
-    raise OgiveError(f"{name} must be {faults[faults[0] == 'a list' and len(faults) > 1]}, not {value!r}.")
+            expectations.append(wanted(fault))
+    as_given, *as_lists = expectations
+    # Since a lone value would do for a list, it is more help to say what the list's items must be.
+    expected = as_lists[0] if as_given == "a list" and as_lists else as_given
+    raise OgiveError(f"{name} must be {expected}, not {value!r}.")
+
+
+def _readings(given: Any) -> list[Any]:
+    """List the forms in which to try a value: as it is, and then as the only item of a tuple or a list."""
+    if isinstance(given, list):
+        return [tuple(given)]
+    items = [] if given is None else [given]
+    return [given, tuple(items), items]
 
 
 def _is_of_data(hint: Any) -> bool:
+    """Whether a config could hold a value of that type."""
     origin, parts = typing.get_origin(hint), typing.get_args(hint)
     if origin in (*_UNIONS, Sequence, list, tuple):
         return all(map(_is_of_data, parts))
-    return hint in (bool, int, float, str, type(None), ...) or (
-        origin in (Annotated, typing.Literal) and all(isinstance(part, Hashable) for part in parts)
-    )
+    if origin in (Annotated, typing.Literal):
+        return all(isinstance(part, Hashable) for part in parts)
+    return hint in (bool, int, float, str, type(None), ...)
 
 
 def parameters(function: Callable[..., Any], skip: Sequence[str] = ()) -> dict[str, inspect.Parameter]:
-    """The arguments that can be given by name."""
+    """Find the arguments that can be given by name."""
     return {
         name: parameter
         for name, parameter in inspect.signature(function).parameters.items()
@@ -79,21 +96,23 @@ def parameters(function: Callable[..., Any], skip: Sequence[str] = ()) -> dict[s
 
 
 def hints_of(function: Any) -> dict[str, Any]:
-    annotated = function if hasattr(function, "__dataclass_fields__") or not inspect.isclass(function) else None
+    """Give the types of the arguments of a function, of a class's constructor, or of a dataclass's fields."""
+    is_plain_class = inspect.isclass(function) and not hasattr(function, "__dataclass_fields__")
     try:
-        return typing.get_type_hints(annotated or function.__init__, include_extras=True)
+        return typing.get_type_hints(function.__init__ if is_plain_class else function, include_extras=True)
     except (NameError, TypeError):  # a plugin's annotations need not be resolvable
         return {}
 
 
 def plain(value: Any) -> Any:
-    """What a config can hold: NumPy numbers, paths and any kind of list become Python's own."""
+    """Turn NumPy numbers, paths and any kind of list into the Python values that a config can hold."""
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if isinstance(value, set):
         return sorted(map(plain, value), key=str)
     dimensions = getattr(value, "ndim", None)
-    if dimensions == 1 or (isinstance(value, Sequence | KeysView | Iterator) and not isinstance(value, str | bytes)):
+    is_listlike = isinstance(value, Sequence | KeysView | Iterator) and not isinstance(value, str | bytes)
+    if is_listlike or dimensions == 1:
         return [plain(item) for item in value]
     return value.item() if dimensions == 0 else value
 

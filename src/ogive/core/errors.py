@@ -20,12 +20,12 @@ def listing(items: Iterable[object], most: int = 8) -> str:
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
-    """A sentence that offers the nearest choice, or lists the choices when none is near."""
-    known = list(choices)
-    near = difflib.get_close_matches(word, known, n=1)
-    return f'Did you mean "{near[0]}"?' if near else f"Choose from: {listing(known, 12)}."
+    """Write a sentence that offers the nearest choice, or lists the choices when none is near."""
+    names = list(choices)
+    near = difflib.get_close_matches(word, names, n=1)
+    return f'Did you mean "{near[0]}"?' if near else f"Choose from: {listing(names, 12)}."
 
 
 def first_line(error: BaseException) -> str:
-    """Another's error, short enough for a message of ours."""
+    """Shorten a library's error, so that it fits in one of Ogive's messages."""
     return str(error).strip().partition("\n")[0][:300].rstrip(".") or type(error).__name__

@@ -34,25 +34,33 @@ adapter: Any = functools.cache(_new_adapter)  # for a list of the type
 
 
 def wanted(fault: Any) -> str:
-    """What pydantic's error says that a value should have been, in the words of our messages."""
-    wordings = (
-        next((words for start, words in _WORDING.items() if error["type"].startswith(start)), "valid").format(
-            **error.get("ctx", {})
-        )
-        for error in fault.errors()
-    )
-    return " or ".join(dict.fromkeys(wordings)).replace("' or '", ", ").replace("'", "")
+    """Say what a value should have been, from pydantic's error but in the words of Ogive's messages."""
+    alternatives = " or ".join(dict.fromkeys(map(_worded, fault.errors())))
+    return alternatives.replace("' or '", ", ").replace("'", "")  # the choices of a Literal come quoted
+
+
+def _worded(error: dict[str, Any]) -> str:
+    for start, wording in _WORDING.items():
+        if error["type"].startswith(start):
+            return wording.format(**error.get("ctx", {}))
+    return "valid"
 
 
 def to_json(record: Any) -> dict[str, Any]:
-    return adapter(type(record)).dump_python([record], mode="json", warnings=False)[0]
+    """Turn a dataclass into the dicts, lists and numbers of JSON."""
+    (saved,) = adapter(type(record)).dump_python([record], mode="json", warnings=False)
+    return saved
 
 
 def from_json(kind: type[_Record], saved: Any, place: str) -> _Record:
-    """A field that is absent takes its default. Raises a `ValueError` that names the first faulty one."""
+    """Build a dataclass from what `to_json` gave. A field that is absent takes its default.
+
+    Raises a `ValueError` that names the first faulty field, by its path from `place`.
+    """
     try:
         return adapter(kind).validate_json(json.dumps([saved]), strict=True)[0]
     except ValueError as fault:
         error = fault.errors()[0]  # type: ignore[attr-defined]
-        path = ".".join(map(str, [place, *error["loc"][1:]]))
+        _, *fields = error["loc"]  # the first is its place in the adapter's list
+        path = ".".join(map(str, [place, *fields]))
         raise ValueError(f"{path} is not valid ({error['msg'].removeprefix('Value error, ')})") from None

@@ -8,12 +8,13 @@ from ogive.encoding.options import DataOptions, timed_rows, weights
 from ogive.encoding.reading import Reading
 from ogive.encoding.series import by_rows, calendars, covariates, layouts, origins, seasons, stages, wide
 from ogive.encoding.series.clock import Clock
-from ogive.encoding.series.codec import SeriesCodec, SeriesExamples, name_series
+from ogive.encoding.series.codec import SeriesCodec
+from ogive.encoding.series.examples import SeriesExamples
 from ogive.encoding.series.filling import filled
 from ogive.encoding.series.history import History, overlapping_windows
 from ogive.encoding.series.holidays import Holidays, calendar_of
 from ogive.encoding.series.options import SeriesOptions
-from ogive.encoding.series.panel import Panel
+from ogive.encoding.series.panel import Panel, name_series
 from ogive.encoding.series.peers import Peers
 from ogive.encoding.series.scaling import WindowScale
 from ogive.encoding.series.stages import STAGES, anchor_of

@@ -12,6 +12,7 @@ from ogive.core import Spec
 from ogive.encoding.encoder import Arrays, Encoder
 from ogive.encoding.target import TargetScale, Transform
 from ogive.files import Table
+from ogive.system import console
 
 
 @dataclass(frozen=True)
@@ -49,15 +50,32 @@ class Codec(ABC):
     @abstractmethod
     def spec(self) -> Spec: ...
 
-    def _spec_of(self, shape: Spec) -> Spec:
-        """With what a network should know of the outcome."""
-        known, (lower, upper) = self.transform, self.transform.bounds(self.lower, self.upper)
-        outcome: dict[str, Any] = {"link": known.link, "hurdle": known.hurdle, "censored": bool(known.censored)}
-        return replace(shape, lower=lower, upper=upper, outcome=known.kind, exposure=bool(known.exposure), **outcome)
+    def _with_outcome(self, shape: Spec) -> Spec:
+        """Add to the shape of the inputs what a network should know of the outcome."""
+        transform = self.transform
+        lower, upper = transform.bounds(self.lower, self.upper)
+        return replace(
+            shape,
+            lower=lower,
+            upper=upper,
+            outcome=transform.kind,
+            link=transform.link,
+            hurdle=transform.hurdle,
+            exposure=bool(transform.exposure),
+            censored=bool(transform.censored),
+        )
 
     def _target_roles(self, weight: str | None) -> dict[str, str]:
         others = {weight: "weight", self.transform.exposure: "exposure", self.transform.censored: "censored"}
         return {self.target: f"target, {self.transform}"} | {name: role for name, role in others.items() if name}
+
+    @staticmethod
+    def _weight_in(table: Table, weight: str | None) -> str | None:
+        """Find the model's weight column in a table that is to be scored, and warn if it is not there."""
+        name = table.find(weight) if weight else None
+        if weight and not name:
+            console.warn(f'{table.name} has no column "{weight}", so its rows count equally in the scores.')
+        return name
 
     @abstractmethod
     def read(self, source: Any, **options: Any) -> Table:
@@ -65,16 +83,16 @@ class Codec(ABC):
 
     @abstractmethod
     def to_predict(self, table: Table, origin: Any = None, others: Sequence[str] = ()) -> Examples:
-        """Series are forecast from `origin`, or from their last value of the target or of the `others`."""
+        """Make examples. Series are forecast from `origin`, or from their last value of the target or the `others`."""
 
     @abstractmethod
     def to_score(self, table: Table) -> Examples:
-        """Examples with `truth`."""
+        """Make examples that have their `truth`."""
 
     @abstractmethod
     def encoders(self) -> dict[str, Encoder]:
-        """The encoder of each group of inputs: "" for a table; "static", "past" and "future" for series."""
+        """Give the encoder of each group of inputs: "" for a table; "static", "past" and "future" for series."""
 
     @abstractmethod
     def roles(self) -> dict[str, str]:
-        """Each column's role, in words."""
+        """Describe each column's role in words."""

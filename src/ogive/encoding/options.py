@@ -15,10 +15,12 @@ from ogive.encoding.encoder import resolve, resolve_roles
 from ogive.files import ReadOptions, Table, read
 from ogive.system import console, mapped
 
+_MOST_UNTIMED = 0.25  # of the rows; more blanks than this suggest that the wrong column was named
+
 
 @dataclass(frozen=True, kw_only=True)
 class DataOptions:
-    """See docs/config.md. `None` leaves the choice to the data."""
+    """The values of the `data.` keys, as in docs/config.md. `None` leaves the choice to the data."""
 
     target: str | None = None
     outcome: Literal["auto", "real", "positive", "count", "binary"] = "real"  # the config's default is auto
@@ -53,8 +55,8 @@ class DataOptions:
     header_row: Whole | None = None
 
     def __post_init__(self) -> None:
-        for name, none in (("lower", -math.inf), ("upper", math.inf)):
-            if getattr(self, name) == none:
+        for name, unbounded in (("lower", -math.inf), ("upper", math.inf)):
+            if getattr(self, name) == unbounded:
                 object.__setattr__(self, name, None)
         if self.hour and not self.time:
             raise OgiveError("data.hour is added to the dates of data.time, so name that column too.")
@@ -62,6 +64,7 @@ class DataOptions:
             raise OgiveError(f"data.lower={self.lower:g} must be below data.upper={self.upper:g}.")
 
     def read(self, source: Any, habits: Mapping[str, str] | None = None) -> Table:
+        """Open a source with the keys that say how it is written. `habits` are as in `files.read`."""
         options = ReadOptions(**{field.name: getattr(self, field.name) for field in fields(ReadOptions)})
         table = read(source, options, habits or {})
         if isinstance(self.time, str) and self.hour:
@@ -73,14 +76,14 @@ class DataOptions:
         return resolve_roles(table, {kind.role: getattr(self, kind.role) for kind in KINDS if kind.declarable})
 
     def inputs(self, table: Table, taken: Collection[str | None]) -> list[str]:
-        """The input columns: `features`, or else all, less `drop` and those `taken` for another purpose."""
+        """List the input columns: `features`, or else all, less `drop` and those `taken` for another purpose."""
         names = table.columns if self.features is None else resolve(table, self.features, "data.features")
         dropped = resolve(table, self.drop, "data.drop")
         return [name for name in names if name not in taken and name not in dropped]
 
 
 def weights(table: Table, name: str, needed: np.ndarray) -> np.ndarray:
-    """The weight column as float64. It must be filled in the `needed` rows; other gaps become 0."""
+    """Read the weight column as float64. It must be filled in the `needed` rows; other gaps become 0."""
     values = numbers(table, name)
     bad = (values < 0) | (np.isnan(values) & needed)
     refuse(table, name, values, bad, "must hold weights of 0 or more", "Correct it, or use 0 to leave a row out.")
@@ -88,11 +91,12 @@ def weights(table: Table, name: str, needed: np.ndarray) -> np.ndarray:
 
 
 def timed_rows(table: Table, name: str) -> np.ndarray:
-    """Which rows have a time. A few may lack one, and are left out."""
+    """Find which rows have a time. A few may lack one, and are left out."""
     is_timed = table.column(name, "time").is_not_null().to_numpy()
     if count := int((~is_timed).sum()):
-        told = f'column "{name}" of {table.name} is data.time, but {table.where(int(is_timed.argmin()))} has no value'
-        if count > table.height / 4:
-            raise OgiveError(f"{told} ({count:,} such rows). Fill them in, or remove them.")
-        console.warn(f"{told}. The {count:,} such rows are left out.")
+        first = table.where(int(is_timed.argmin()))
+        fault = f'column "{name}" of {table.name} is data.time, but {first} has no value'
+        if count > _MOST_UNTIMED * table.height:
+            raise OgiveError(f"{fault} ({count:,} such rows). Fill them in, or remove them.")
+        console.warn(f"{fault}. The {count:,} such rows are left out.")
     return is_timed

@@ -17,8 +17,9 @@ class Reading:
 
     @classmethod
     def of(cls, table: files.Table, options: DataOptions) -> "Reading":
-        """Call it once the table's columns have been read."""
-        return cls(list(options.na_values), table.habits(), {str(options.time): options.hour} if options.hour else {})
+        """Note how a training table was read. Call it once its columns have been, since they show its habits."""
+        hours = {str(options.time): options.hour} if options.hour else {}
+        return cls(list(options.na_values), table.habits(), hours)
 
     def read(self, source: Any, **options: Any) -> files.Table:
         missing = [*self.na_values, *options.pop("na_values", ())]

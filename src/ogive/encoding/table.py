@@ -18,11 +18,14 @@ from ogive.encoding.target import Observed, TargetScale, Transform
 from ogive.files import Table
 from ogive.system import console, mapped
 
+_ENCODED = 4  # bytes a slot, as float32 or int32
 _WORKING = 60  # bytes a row, to read one column and to score
 
 
 @dataclass(frozen=True)
 class TableCodec(Codec):
+    """All that a table model needs to meet new data."""
+
     kind: ClassVar[str] = "table"
     target: str
     weight: str | None
@@ -37,19 +40,18 @@ class TableCodec(Codec):
 
     @cached_property
     def spec(self) -> Spec:
-        spec = self._spec_of(self.encoder.spec)
-        lower, upper = (
-            None if bound is None else float(self.scaling.encode(np.array([bound], np.float64))[0])
-            for bound in (spec.lower, spec.upper)
-        )
-        return replace(spec, examples=self.examples, lower=lower, upper=upper)
+        spec = self._with_outcome(self.encoder.spec)
+        return replace(spec, examples=self.examples, lower=self._scaled(spec.lower), upper=self._scaled(spec.upper))
+
+    def _scaled(self, bound: float | None) -> float | None:
+        return None if bound is None else float(self.scaling.encode(np.array([bound], np.float64))[0])
 
     def read(self, source: Any, **options: Any) -> Table:
         return self.reading.read(source, **options)
 
     def encode(self, table: Table, observed: Observed, weight: np.ndarray | None = None, warn: bool = True) -> Arrays:
-        shape = self.encoder.spec
-        size = 4 * table.height * (shape.numeric + len(shape.levels))
+        """Make the arrays from which batches are gathered, on disk if they are too large for memory."""
+        size = _ENCODED * table.height * sum(place.width for place in self.encoder.layout)
         zeros = mapped.room_for(table.name, size, _WORKING * table.height)
         arrays = self.encoder.encode(table, warn, time=self.time, zeros=zeros)
         if "unfamiliar" in arrays:
@@ -65,9 +67,7 @@ class TableCodec(Codec):
 
     def to_score(self, table: Table) -> Examples:
         observed = observe(table, table.require(self.target, "scoring"), self.transform, (self.lower, self.upper))
-        weighted_by = self.weight and table.find(self.weight)
-        if self.weight and not weighted_by:
-            console.warn(f'{table.name} has no column "{self.weight}", so its rows count equally in the scores.')
+        weighted_by = self._weight_in(table, self.weight)
         weight = weights(table, weighted_by, ~np.isnan(observed.values)) if weighted_by else None
         rows = scored_rows(self.target, observed, weight)
         if not len(rows):
@@ -76,9 +76,16 @@ class TableCodec(Codec):
 
     @staticmethod
     def scored(arrays: Arrays, rows: np.ndarray, observed: Observed, weight: np.ndarray | None) -> Examples:
-        known, chosen = observed[rows].map(mapped.kept), None if weight is None else mapped.kept(weight[rows])
+        """Make examples of those `rows` of a table that is already encoded."""
+        outcomes = observed[rows].map(mapped.kept)
         return Examples(
-            arrays, rows, truth=known.values, weight=chosen, censored=known.censored, exposure=known.exposure, rows=rows
+            arrays=arrays,
+            index=rows,
+            truth=outcomes.values,
+            weight=None if weight is None else mapped.kept(weight[rows]),
+            censored=outcomes.censored,
+            exposure=outcomes.exposure,
+            rows=rows,
         )
 
     def encoders(self) -> dict[str, Encoder]:
@@ -89,13 +96,14 @@ class TableCodec(Codec):
 
 
 def scored_rows(target: str, observed: Observed, weight: np.ndarray | None) -> np.ndarray:
-    """The rows that count: those with a target, and with a weight above 0."""
-    missing = np.isnan(observed.values)
-    if missing.any():
-        cause = " or no exposure" * (observed.exposure is not None) + " or are censored at 0" * (
-            observed.censored is not None
-        )
-        console.warn(
-            f'{int(missing.sum()):,} of {len(missing):,} rows have no value of "{target}"{cause} and are left out.'
-        )
-    return mapped.kept(np.flatnonzero(~missing if weight is None else ~missing & (weight > 0)))
+    """Find the rows that count: those with a target, and with a weight above 0."""
+    is_missing = np.isnan(observed.values)
+    if is_missing.any():
+        cause = f'have no value of "{target}"'
+        if observed.exposure is not None:
+            cause += " or no exposure"
+        if observed.censored is not None:
+            cause += " or are censored at 0"
+        console.warn(f"{int(is_missing.sum()):,} of {len(is_missing):,} rows {cause} and are left out.")
+    counts = ~is_missing if weight is None else ~is_missing & (weight > 0)
+    return mapped.kept(np.flatnonzero(counts))

@@ -34,7 +34,7 @@ def without_missing(cells: pl.Series, codes: Collection[str]) -> pl.Series:
 
 
 def without_nan(numbers: pl.Series) -> pl.Series:
-    """Make each NaN null. A sum shows whether there is any, and on a short column costs a tenth of `is_nan`."""
+    """Make each NaN null. A sum shows whether there is any, and on a short column costs far less than `is_nan`."""
     may_have_nan = numbers.dtype.is_float() and math.isnan(numbers.sum())
     return numbers.fill_nan(None) if may_have_nan else numbers
 

@@ -4,7 +4,7 @@ For each of 20 stand-ins, the inputs take their own values one at a time, in a r
 input's part is the mean change that it makes, so the parts add up exactly.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,22 +13,22 @@ import polars as pl
 import torch
 from torch import Tensor
 
-from ogive.core import Spec, Windows
+from ogive.core import ColumnSpec, Spec, Windows
 from ogive.data import source_of
-from ogive.encoding import USUAL, Encoder, Examples, SeriesCodec
+from ogive.encoding import USUAL, Codec, Encoder, Examples
 from ogive.model.fitted import Fitted
-from ogive.model.insight import Input, inputs_of
 from ogive.model.question import Question
 from ogive.model.summary import Summary, beside, side_by_side
 from ogive.predict import chunks
 from ogive.system import console
 from ogive.system.torch_private import pytree
 
-_CELLS_AT_ONCE = 512  # times the stand-ins
+_CELLS_AT_ONCE = 512  # outputs, each of which is predicted for every stand-in
+_MOST_OF_A_CYCLE = 0.75  # must be observed, or a moving average would still hold some of the cycle
 
 
 def explained(question: Question, seed: int = 0) -> pl.DataFrame:
-    """A column for each input. What is left is `base`, or for a forecast `history`."""
+    """Give a column of parts for each input. What is left is `base`, or for a forecast `history`."""
     pairs = zip(question.parts.items(), question.examples, strict=True)
     frames = {name: _parts(part, examples, seed) for (name, part), examples in pairs}
     return side_by_side(frames, [examples.keys for examples in question.examples])
@@ -36,111 +36,143 @@ def explained(question: Question, seed: int = 0) -> pl.DataFrame:
 
 def _parts(fitted: Fitted, examples: Examples, seed: int) -> pl.DataFrame:
     codec, spec = fitted.codec, fitted.codec.spec
-    time = codec.time if isinstance(codec, SeriesCodec) else None
-    columns = [column for column in inputs_of(codec) if column.field]
-    covariates = [column for column in columns if column.column != time]
-    calendar = [column for column in columns if column.column == time]
+    covariates, calendar = _inputs(codec)
     has_calendar = bool(calendar or (spec.horizon and spec.seasons))
-    source, encoders, count = source_of(codec, examples.arrays), codec.encoders(), len(covariates) + has_calendar
-    predict = fitted.predictor(len(examples.index) * fitted.forecaster.cells_each * USUAL * (count + 1))
-    ranks = np.random.default_rng(seed).permuted(np.tile(np.arange(count), (USUAL // 2, 1)), axis=1)
-    ranks = np.concatenate([ranks, count - 1 - ranks])  # [stand-ins, inputs] when each takes its own value
+    count = len(covariates) + has_calendar  # of inputs; the calendar and the cycles are one, the last
+    source, encoders, cells_each = source_of(codec, examples.arrays), codec.encoders(), fitted.forecaster.cells_each
+    predict = fitted.predictor(len(examples.index) * cells_each * USUAL * (count + 1))
+    turns = _turns(count, seed)
 
-    def parts(index: Tensor) -> Tensor:
-        """[B, ..., inputs]"""
+    def parts_of(index: Tensor) -> Tensor:
+        """Give each input's part [B, ..., inputs] in those examples."""
+        draw = torch.arange(USUAL).repeat_interleave(len(index))  # the stand-in of each of the USUAL * B copies
         index = index.repeat(USUAL)
-        inputs, draw = source.gather(index).inputs, torch.arange(USUAL).repeat_interleave(len(index) // USUAL)
-        usual = [_stand_ins(column, inputs, draw, encoders[column.group], spec) for column in covariates]
-        acyclic = partial(_acyclic, inputs, calendar, draw, spec) if has_calendar else None
+        inputs = source.gather(index).inputs
+        stand_ins = [_stand_ins(column, inputs, draw, encoders[column.group], spec) for column in covariates]
+        acyclic = _acyclic(inputs, calendar, draw, spec) if has_calendar else None
         means = []
-        for state in _walk(inputs, covariates, usual, acyclic, torch.from_numpy(ranks)[draw]):
+        for state in _walk(inputs, covariates, stand_ins, acyclic, torch.from_numpy(turns)[draw]):
             values = fitted.outcome.values(predict, source, index, state)
             means.append(fitted.outcome.form(values.flatten(0, -2)).mean().view(USUAL, -1, *values.shape[1:-1]))
-        changes = torch.stack(means, -1).diff()
-        own = torch.stack([changes[draw][..., ranks[draw]] for draw in range(USUAL)]).mean(0)
-        return torch.cat([own, means[0].mean(0).unsqueeze(-1)], -1)
+        by_turn = torch.stack(means, -1).diff()  # [USUAL, B, ..., turns]
+        by_input = [changes[..., turn] for changes, turn in zip(by_turn, turns, strict=True)]
+        # A last column holds the mean before any turn, so that there is a column even with no input.
+        return torch.cat([torch.stack(by_input).mean(0), means[0].mean(0).unsqueeze(-1)], -1)
 
     mean = fitted.summarised(examples, Summary(()))["mean"].to_numpy()
-    found = np.zeros((len(mean), count + 1))
-    for rows, values in chunks(parts, examples, max(1, _CELLS_AT_ONCE // fitted.forecaster.cells_each)):
-        found[rows] = values.numpy()
-    if (
-        blanks := examples.arrays.get("unfamiliar")
-    ) is not None and blanks.any():  # these were predicted as usual values
-        places = [[column.name for column in encoders[""].columns].index(own.column) for own in covariates]
-        blanks = blanks[:, places]
-        found[:, :-1] += blanks * ((mean - found.sum(1)) / blanks.sum(1).clip(1))[:, None]
-    if any(column.seen is None for encoder in encoders.values() for column in encoder.columns) and not spec.horizon:
+    parts, start = np.zeros((len(mean), count)), np.zeros(len(mean))
+    for rows, values in chunks(parts_of, examples, max(1, _CELLS_AT_ONCE // cells_each)):
+        parts[rows], start[rows] = values[:, :-1].numpy(), values[:, -1].numpy()
+    if (blanks := examples.arrays.get("unfamiliar")) is not None and blanks.any():
+        # Such rows were predicted over usual values. Their blank columns share the difference that this made.
+        names = [column.name for column in encoders[""].columns]
+        blanks = blanks[:, [names.index(column.name) for column in covariates]]
+        difference = mean - start - parts.sum(1)
+        parts += blanks * (difference / blanks.sum(1).clip(1))[:, None]
+    if not spec.horizon and any(column.seen is None for encoder in encoders.values() for column in encoder.columns):
         console.warn("this model was saved without its columns' usual values, so parts are measured from their means.")
-    own = {"history" if spec.horizon else "base": mean - found[:, :-1].sum(1)}
-    own |= {"calendar": found[:, -2]} if has_calendar else {}
-    named = pl.DataFrame({column.column: found[:, place] for place, column in enumerate(covariates)})
-    whole = beside(named, pl.DataFrame(own))
-    return pl.DataFrame([*whole.get_columns()[named.width :], *whole.get_columns()[: named.width]])
+
+    general = {"history" if spec.horizon else "base": mean - parts.sum(1)}
+    if has_calendar:
+        general["calendar"] = parts[:, -1]
+    by_column = pl.DataFrame({column.name: parts[:, place] for place, column in enumerate(covariates)})
+    whole = beside(by_column, pl.DataFrame(general))  # which renames an input that is called "base", say
+    input_parts = [column for column in whole if column.name not in general]
+    return pl.DataFrame([*(whole[name] for name in general), *input_parts])
+
+
+def _inputs(codec: Codec) -> tuple[list[ColumnSpec], list[ColumnSpec]]:
+    """List the input columns that have a part each, and then those that are made from a series' time."""
+    columns = [column for group in codec.encoders() for column in codec.spec.columns if column.group == group]
+    time = getattr(codec, "time", None)
+    calendar = [column for column in columns if column.group and column.name == time]
+    return [column for column in columns if column not in calendar], calendar
+
+
+def _turns(count: int, seed: int) -> np.ndarray:
+    """Draw the turn [USUAL, inputs] at which each input takes its real value. Half of the orders reverse the rest."""
+    turns = np.random.default_rng(seed).permuted(np.tile(np.arange(count), (USUAL // 2, 1)), axis=1)
+    return np.concatenate([turns, count - 1 - turns])
 
 
 def _walk(
-    inputs: Any, columns: Sequence[Input], usual: Sequence[Tensor], acyclic: Callable[[], Any] | None, ranks: Tensor
-) -> Any:
-    """The inputs, from all stand-ins to none. The calendar's rank comes last in `ranks` [B, inputs]."""
-    flat = acyclic() if acyclic else inputs
-
-    def where(is_off: Tensor, off: Tensor, on: Tensor) -> Tensor:
-        return torch.where(is_off.view(-1, *[1] * (on.dim() - 1)), off, on)
-
-    for stage in range(ranks.shape[1] + 1):
-        is_off = ranks >= stage
-        state = pytree.tree_map(partial(where, is_off[:, -1:].any(1) & bool(acyclic)), flat, inputs)
-        for place, (column, values) in enumerate(zip(columns, usual, strict=True)):
-            own = column.of(state)
-            own = own[:, -values.shape[1] :] if own.dim() > 2 else own
-            own.copy_(where(is_off[:, place], values, own))
+    inputs: Any, columns: Sequence[ColumnSpec], stand_ins: Sequence[Tensor], acyclic: Windows | None, turns: Tensor
+) -> Iterator[Any]:
+    """Give the inputs before each turn and after the last. The calendar comes last in `turns` [B, inputs]."""
+    for turn in range(turns.shape[1] + 1):
+        is_standing_in = turns >= turn
+        if acyclic is None:
+            state = pytree.tree_map(torch.clone, inputs)
+        else:
+            state = pytree.tree_map(partial(_by_example, is_standing_in[:, -1]), acyclic, inputs)
+        for place, (column, stand_in) in enumerate(zip(columns, stand_ins, strict=True)):
+            values = column.of(state)
+            if values.dim() > 2:  # the stand-ins are for the last steps
+                values = values[:, -stand_in.shape[1] :]
+            values.copy_(_by_example(is_standing_in[:, place], stand_in, values))
         yield state
 
 
-def _stand_ins(column: Input, inputs: Any, draw: Tensor, encoder: Encoder, spec: Spec) -> Tensor:
-    """For a forecast, values of the window's own history, in the steps ahead if it has those. Otherwise training's."""
-    own = column.of(inputs)
+def _by_example(is_chosen: Tensor, chosen: Tensor, otherwise: Tensor) -> Tensor:
+    """Choose between two tensors [B, ...] by a flag for each example [B]."""
+    return torch.where(is_chosen.view(-1, *[1] * (otherwise.dim() - 1)), chosen, otherwise)
+
+
+def _stand_ins(column: ColumnSpec, inputs: Any, draw: Tensor, encoder: Encoder, spec: Spec) -> Tensor:
+    """Give the values that stand for a column in each example.
+
+    For a forecast they come from the window's history, and fill the steps ahead if the column has those. Otherwise
+    they are the usual values of training.
+    """
+    values = column.of(inputs)
     if not spec.horizon or column.group == "static":
-        usual = torch.from_numpy(encoder.stand_ins()[1][column.field][:, column.slots]).to(own.dtype)[draw]
-        return usual.unsqueeze(1).expand_as(own) if own.dim() > 2 else usual
+        usual = torch.from_numpy(encoder.stand_ins().usual[column.array][:, column.slots]).to(values.dtype)[draw]
+        return usual.unsqueeze(1).expand_as(values) if values.dim() > 2 else usual
     steps = spec.lookback if column.group == "past" else spec.gap + spec.horizon
-    seen, observed = own[:, : spec.lookback], inputs.observed > 0
-    order = seen[..., 0].double().where(observed, torch.inf).argsort(dim=1, stable=True)
-    shuffled = torch.from_numpy(np.random.default_rng(column.slots.start).permutation(USUAL))
-    levels = (shuffled[(draw.unsqueeze(1) + torch.arange(steps)) % USUAL] + 0.5) / USUAL
-    places = order.gather(1, (levels * observed.sum(1, keepdim=True)).long())
-    return seen.take_along_dim(places.unsqueeze(-1), 1)
+    history, observed = values[:, : spec.lookback], inputs.observed > 0
+    rising = history[..., 0].double().where(observed, torch.inf).argsort(dim=1, stable=True)
+    shuffled = torch.from_numpy(np.random.default_rng(column.start).permutation(USUAL))
+    levels = (shuffled[(draw.unsqueeze(1) + torch.arange(steps)) % USUAL] + 0.5) / USUAL  # [B, steps] of quantiles
+    places = rising.gather(1, (levels * observed.sum(1, keepdim=True)).long())
+    return history.take_along_dim(places.unsqueeze(-1), 1)
 
 
-def _acyclic(inputs: Windows, calendar: Sequence[Input], draw: Tensor, spec: Spec) -> Windows:
-    """With the calendar of other times, and a history from which the mean shape of each cycle is taken out."""
-    flat = pytree.tree_map(torch.clone, inputs)
-    for values in (flat.target.unsqueeze(-1), flat.past.numeric, flat.future.numeric[:, : spec.lookback]):
+def _acyclic(inputs: Windows, calendar: Sequence[ColumnSpec], draw: Tensor, spec: Spec) -> Windows:
+    """Copy the windows with the calendar of other times, and with the mean shape of each cycle taken out."""
+    acyclic = pytree.tree_map(torch.clone, inputs)
+    for values in (acyclic.target.unsqueeze(-1), acyclic.past.numeric, acyclic.future.numeric[:, : spec.lookback]):
         for season in spec.seasons:
             values -= _cycle(values, inputs.observed.unsqueeze(-1), season)
-    flat.target.copy_(flat.target.clamp(flat.lower.unsqueeze(1), flat.upper.unsqueeze(1)) * flat.observed)
+    bounded = acyclic.target.clamp(acyclic.lower.unsqueeze(1), acyclic.upper.unsqueeze(1))
+    acyclic.target.copy_(bounded * acyclic.observed)
     for column in calendar:
-        own = column.of(inputs)
-        span = min(max(spec.seasons, default=own.shape[1]), own.shape[1])
-        places = torch.arange(own.shape[1]) - (draw * span // USUAL).unsqueeze(1)
-        column.of(flat).copy_(own.take_along_dim(places.where(places >= 0, places + span).unsqueeze(-1), 1))
-    return flat
+        values = column.of(inputs)
+        steps = values.shape[1]
+        span = min(max(spec.seasons, default=steps), steps)
+        shift = draw * span // USUAL  # the stand-ins spread over the longest cycle
+        places = torch.arange(steps) - shift.unsqueeze(1)
+        places = places.where(places >= 0, places + span)
+        column.of(acyclic).copy_(values.take_along_dim(places.unsqueeze(-1), 1))
+    return acyclic
 
 
 def _cycle(values: Tensor, observed: Tensor, season: int) -> Tensor:
-    """[B, L, N] the mean at each point of the cycle, of what a centred moving average leaves."""
+    """Give the mean [B, L, N] at each point of the cycle, of what a centred moving average leaves."""
+    counts = _moving_sum(observed, season)
+    average = _moving_sum(values * observed, season) / counts.clamp(min=1)
+    usable = observed * (counts > _MOST_OF_A_CYCLE * season)
+    phase = torch.arange(values.shape[1]) % season
+
+    def by_phase(part: Tensor) -> Tensor:
+        return part.new_zeros(len(part), season, part.shape[2]).index_add_(1, phase, part)
+
+    shape = by_phase((values - average) * usable) / by_phase(usable).clamp(min=1)
+    return shape[:, phase] * observed
+
+
+def _moving_sum(values: Tensor, length: int) -> Tensor:
+    """Sum [B, L, N] over the `length` steps around each, or over as many of them as there are."""
     steps = torch.arange(values.shape[1])
-    begin, end, phase = (
-        (steps - season // 2).clamp(min=0),
-        (steps + (season + 1) // 2).clamp(max=len(steps)),
-        steps % season,
-    )
-    sums, counts = (torch.nn.functional.pad(part.cumsum(1), (0, 0, 1, 0)) for part in (values * observed, observed))
-    counts = counts[:, end] - counts[:, begin]
-    usable = observed * (counts > 0.75 * season)
-    left = (values - (sums[:, end] - sums[:, begin]) / counts.clamp(min=1)) * usable
-    sums, counts = (
-        part.new_zeros(len(part), season, part.shape[2]).index_add_(1, phase, part) for part in (left, usable)
-    )
-    return (sums / counts.clamp(min=1))[:, phase] * observed
+    begin, end = (steps - length // 2).clamp(min=0), (steps + (length + 1) // 2).clamp(max=len(steps))
+    running = torch.nn.functional.pad(values.cumsum(1), (0, 0, 1, 0))
+    return running[:, end] - running[:, begin]

@@ -13,9 +13,11 @@ __all__ = ["QUANTILES", "Summary", "beside", "by_target", "path_names", "side_by
 
 
 class Summary(Columns):
+    """The columns of a prediction, read from a torch `Form`."""
+
     @torch.inference_mode()
     def of(self, form: Form) -> np.ndarray:
-        """[names, rows]"""
+        """Give the values [names, rows] of the distributions."""
         return self.read(
             form.mean().numpy(),
             lambda levels: form.quantiles(torch.from_numpy(levels)).numpy(),
@@ -28,7 +30,7 @@ def path_names(count: int) -> list[str]:
 
 
 def stacked(frames: dict[str, pl.DataFrame]) -> pl.DataFrame:
-    """The targets' frames, one after another. With several, a first column names the target."""
+    """Put the targets' frames one after another. With several, a first column names the target."""
     if len(frames) == 1:
         return next(iter(frames.values()))
     parts = [beside(frame, pl.DataFrame({"target": [name] * frame.height})) for name, frame in frames.items()]
@@ -37,11 +39,11 @@ def stacked(frames: dict[str, pl.DataFrame]) -> pl.DataFrame:
 
 
 def by_target(scores: dict[str, dict[str, Any]]) -> dict[str, Any]:
-    """The targets' scores. With several, `test/crps` of u becomes `test/u/crps`, and `crps` becomes `u/crps`."""
+    """Merge the targets' scores. With several, `test/crps` of u becomes `test/u/crps`, and `crps` becomes `u/crps`."""
     if len(scores) == 1:
         return next(iter(scores.values()))
     return {
         key.replace("/", f"/{target}/", 1) if "/" in key else f"{target}/{key}": value
-        for target, own in scores.items()
-        for key, value in own.items()
+        for target, target_scores in scores.items()
+        for key, value in target_scores.items()
     }

@@ -16,9 +16,9 @@ class Embeddings(nn.Module):
     def __init__(self, spec: Spec, size: int = 8) -> None:
         super().__init__()
         self.width = len(spec.levels) * size
-        starts = [0, *itertools.accumulate(spec.levels)]
-        self.register_buffer("offsets", torch.tensor(starts[:-1], dtype=torch.int64), persistent=False)
-        self.table = nn.Embedding(starts[-1], size) if self.width else None
+        *starts, total = 0, *itertools.accumulate(spec.levels)  # of each column's rows in the one table
+        self.register_buffer("offsets", torch.tensor(starts, dtype=torch.int64), persistent=False)
+        self.table = nn.Embedding(total, size) if self.width else None
         if self.table is not None:
             nn.init.normal_(self.table.weight, std=0.1)
 
@@ -43,11 +43,12 @@ class Features(nn.Module):
 
 
 def soft_clip(values: Tensor, limit: float = 3.0) -> Tensor:
-    """Close to `values` near 0, and never beyond `limit` (Holzmüller and others 2024)."""
+    """Bend `values` so that they hardly change near 0, and never pass `limit` (Holzmüller and others 2024)."""
     return values * torch.rsqrt(1 + (values / limit).square())
 
 
 def zeroed(layer: nn.Linear) -> nn.Linear:
+    """Set a layer's parameters to 0, so that it starts by adding nothing."""
     for parameter in layer.parameters():
         nn.init.zeros_(parameter)
     return layer

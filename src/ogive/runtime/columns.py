@@ -15,6 +15,7 @@ _Reader = Callable[[np.ndarray], np.ndarray]
 
 
 def distinct_levels(quantiles: Any) -> list[float]:
+    """Check the quantile levels that the user asked for, and drop any repeats."""
     try:
         levels = np.asarray(quantiles, dtype=np.float64).ravel().tolist()
     except (TypeError, ValueError):
@@ -24,26 +25,33 @@ def distinct_levels(quantiles: Any) -> list[float]:
     return list(dict.fromkeys(levels))
 
 
+def _distinct_limits(limits: Any, key: str) -> list[float]:
+    if isinstance(limits, tuple) and not limits:  # the default, for which a check would only cost time
+        return []
+    return list(dict.fromkeys(converted(limits, Sequence[float], key)))
+
+
 class Columns:
-    """Takes the arguments of those names of `Model.predict`."""
+    """The columns that a prediction is asked for. The arguments are those of `Model.predict`."""
 
     def __init__(self, quantiles: Any = QUANTILES, above: Any = (), below: Any = ()) -> None:
         self.levels = distinct_levels(quantiles)
-        highs, lows = (
-            [] if isinstance(x, tuple) and not x else list(dict.fromkeys(converted(x, Sequence[float], key)))
-            for key, x in {"above": above, "below": below}.items()
-        )
-        self.points, self._highs = [*highs, *(math.nextafter(x, -math.inf) for x in lows)], len(highs)
+        above, below = _distinct_limits(above, "above"), _distinct_limits(below, "below")
+        just_below = [math.nextafter(limit, -math.inf) for limit in below]  # which leaves out a mass at the limit
+        self.points = [*above, *just_below]  # where the distribution function is needed
+        self._is_above = np.arange(len(self.points)) < len(above)
         self.names = ["mean", *(f"q{level}" for level in self.levels)]
-        for side, limits in (("above", highs), ("below", lows)):
-            self.names += [f"p_{side}_{repr(x).removesuffix('.0')}" for x in limits]
+        for side, limits in (("above", above), ("below", below)):
+            self.names += [f"p_{side}_{repr(limit).removesuffix('.0')}" for limit in limits]
 
     def read(self, mean: np.ndarray, quantiles: _Reader, cdf: _Reader) -> np.ndarray:
-        """[names, rows] from distributions' means, and their functions of levels [k] and of points [rows, k]."""
-        parts = [mean[:, None], *([quantiles(np.array(self.levels))] if self.levels else [])]
+        """Give the values [names, rows] from distributions' means, `quantiles` of levels [k] and `cdf` of [rows, k]."""
+        parts = [mean[:, None]]
+        if self.levels:
+            parts.append(quantiles(np.array(self.levels)))
         if self.points:
             chances = cdf(np.tile(self.points, (len(mean), 1)))
-            parts += [1 - chances[:, : self._highs], chances[:, self._highs :]]
+            parts.append(np.where(self._is_above, 1 - chances, chances))
         return np.concatenate(parts, 1).T
 
     def frame(self, values: np.ndarray) -> pl.DataFrame:
@@ -51,7 +59,7 @@ class Columns:
 
 
 def beside(inputs: pl.DataFrame | None, predictions: pl.DataFrame) -> pl.DataFrame:
-    """Input columns, then predictions. An input that is called `mean`, say, is kept as `mean_input`."""
+    """Put the predictions after the input columns. An input that is called `mean`, say, is kept as `mean_input`."""
     if inputs is None or not inputs.width:
         return predictions
     taken = {*inputs.columns, *predictions.columns}
@@ -64,23 +72,29 @@ def beside(inputs: pl.DataFrame | None, predictions: pl.DataFrame) -> pl.DataFra
 
 
 def side_by_side(frames: dict[str, pl.DataFrame], keys: Sequence[pl.DataFrame | None]) -> pl.DataFrame:
-    """The targets' frames, after their `keys`. With several, each column's name begins with its target's."""
+    """Join the targets' frames, after their `keys`. With several, each column's name begins with its target's."""
+    first_keys = keys[0]
     if len(frames) == 1:
-        return beside(keys[0], *frames.values())
+        return beside(first_keys, *frames.values())
     named = [frame.rename({name: f"{target}_{name}" for name in frame.columns}) for target, frame in frames.items()]
     names = [name for frame in named for name in frame.columns]
     if len(set(names)) < len(names):
         raise OgiveError(
             f"with the targets' names before them, two columns would be {max(names, key=names.count)}. Rename a target."
         )
-    first = keys[0]
-    if first is None or all(own is not None and own.equals(first) for own in keys):
-        return beside(first, pl.DataFrame([column for frame in named for column in frame]))
-    on = [f"{place}" for place in range(first.width)]
-    parts = [
-        own.rename(dict(zip(first.columns, on, strict=True))).hstack(frame)
-        for own, frame in zip(keys, named, strict=True)
-        if own is not None
+    if first_keys is None or all(each is not None and each.equals(first_keys) for each in keys):
+        return beside(first_keys, pl.DataFrame([column for frame in named for column in frame]))
+    return _aligned(named, keys, first_keys.columns)
+
+
+def _aligned(frames: list[pl.DataFrame], keys: Sequence[pl.DataFrame | None], key_names: list[str]) -> pl.DataFrame:
+    """Join frames that have different rows by their keys. A target has nulls in the rows that it lacks."""
+    numbers = [str(place) for place in range(len(key_names))]  # as names, which no prediction's can clash with
+    to_numbers, to_names = dict(zip(key_names, numbers, strict=True)), dict(zip(numbers, key_names, strict=True))
+    keyed = [
+        frame_keys.rename(to_numbers).hstack(frame)
+        for frame_keys, frame in zip(keys, frames, strict=True)
+        if frame_keys is not None
     ]
-    joined = pl.concat(parts, how="align")
-    return beside(joined[:, : first.width].rename(dict(zip(on, first.columns, strict=True))), joined[:, first.width :])
+    joined = pl.concat(keyed, how="align")
+    return beside(joined.select(numbers).rename(to_names), joined.drop(numbers))

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import Discriminator, GetCoreSchemaHandler, GetPydanticSchema
 
-from ogive.encoding.columns.base import USUAL, Candidate, Column, Encoded, Seen, Vocabulary
+from ogive.encoding.columns.base import USUAL, USUAL_LEVELS, Candidate, Column, Encoded, Seen, Vocabulary
 from ogive.encoding.columns.calendar import SERIAL_DATES, Calendar, Zone, clock
 from ogive.encoding.columns.category import Category
 from ogive.encoding.columns.number import Number

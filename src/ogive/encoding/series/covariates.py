@@ -1,5 +1,6 @@
 """The encoders of a series' covariates, and their arrays on the grid."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Annotated, Any
@@ -18,44 +19,47 @@ from ogive.encoding.series.holidays import Holidays
 from ogive.encoding.series.options import SeriesOptions
 from ogive.encoding.series.panel import Panel
 
-KINDS = ("static", "past", "future")
+GROUPS = ("static", "past", "future")
+
+
+def _in_order(encoders: dict[str, Encoder]) -> dict[str, Encoder]:
+    """Raises a `KeyError` if a saved model lacks a group."""
+    return {group: encoders[group] for group in GROUPS}
 
 
 @dataclass(frozen=True)
 class Covariates:
-    """The calendar is known ahead, so its outputs follow the numeric `future` columns."""
+    """An encoder for each group of covariates, and the inputs that are made from the time.
 
-    encoders: Annotated[dict[str, Encoder], AfterValidator(lambda given: {kind: given[kind] for kind in KINDS})]
+    Those are known ahead, so they follow the numeric `future` columns: first the holidays, and then the calendar.
+    """
+
+    encoders: Annotated[dict[str, Encoder], AfterValidator(_in_order)]
     calendar: Calendar | None
-    holidays: Holidays | None = None  # its outputs come between those two
+    holidays: Holidays | None = None
 
     @classmethod
     def fit(
         cls, history: History, rows: np.ndarray, names: dict[str, list[str]], options: SeriesOptions
     ) -> "Covariates":
-        """On the training `rows`, which are in the grid's order."""
+        """Fit on the training `rows`, which are in the grid's order. `names` has the columns of each group."""
         table, panel = history.table, history.panel
-        roles = options.declared_roles(table)
-        training = table.take(rows)
-        encoders = {kind: Encoder.fit(training, names[kind], scale=options.scale, **roles) for kind in KINDS[1:]}
-        # A text that differs in every series is no id to be left out: it is what tells the series apart.
-        kinds = {name: "text" if name in roles["categorical"] else None for name in names["static"]}
-        static = _per_series(table, panel, kinds).take(np.unique(panel.owner[panel.positions[rows]]))
-        roles["categorical"] = [name for name in kinds if static.column(name).dtype == pl.String]
-        roles["categorical"] += [name for name, kind in kinds.items() if kind]
-        encoders["static"] = Encoder.fit(static, names["static"], scale=options.scale, **roles)
-        is_dated = panel.time_type.is_temporal() and panel.time not in resolve(table, options.drop, "data.drop")
-        calendar = holidays = None
-        if is_dated:
-            slots = _slots(panel, panel.ticks(panel.positions[rows]))
-            calendar = Calendar.of(panel.time, slots.column("time", "time"), with_trend=False)
-        if options.holidays:
-            holidays = Holidays.fit(options.holidays, history, panel.positions[rows])
+        declared, training, positions = options.declared_roles(table), table.take(rows), panel.positions[rows]
+        encoders = {
+            "past": Encoder.fit(training, names["past"], scale=options.scale, **declared),
+            "future": Encoder.fit(training, names["future"], scale=options.scale, **declared),
+            "static": _fit_static(panel, np.unique(panel.owner[positions]), names["static"], declared, options.scale),
+        }
+        calendar = None
+        if panel.time_type.is_temporal() and panel.time not in resolve(table, options.drop, "data.drop"):
+            stamps = _slot_times(panel, panel.ticks(positions)).column("time", "time")
+            calendar = Calendar.of(panel.time, stamps, with_trend=False)
+        holidays = Holidays.fit(options.holidays, history, positions) if options.holidays else None
         return cls(encoders, calendar, holidays)
 
-    def spec(self, kind: str) -> Spec:
-        spec = self.encoders[kind].spec
-        if kind != "future":
+    def spec(self, group: str) -> Spec:
+        spec = self.encoders[group].spec
+        if group != "future":
             return spec
         columns, width = list(spec.columns), spec.numeric
         if self.holidays:
@@ -67,98 +71,121 @@ class Covariates:
             columns.append(ColumnSpec(self.calendar.name, self.calendar.role, "numeric", width, outputs))
         return replace(spec, numeric=width + len(outputs), calendar=len(outputs), columns=tuple(columns))
 
-    def columns(self, kind: str) -> list[str]:
-        return [name for column in self.encoders[kind].columns for name in column.sources]
+    def columns(self, group: str) -> list[str]:
+        """List the table's columns that a group reads."""
+        return list(self.read_as(group))
 
-    def kinds(self, table: files.Table, kind: str) -> dict[str, Any]:
-        """How to read each of the table's columns of one kind."""
-        columns = self.encoders[kind].columns
-        return {table.require(name, "the model"): column.read_as for column in columns for name in column.sources}
-
-    def static(self, table: files.Table, panel: Panel, warn: bool) -> tuple[Arrays, np.ndarray]:
-        """The static arrays, and which cells [series, columns] are blank."""
-        if not (encoder := self.encoders["static"]).columns:
-            return {}, np.zeros((panel.count, 0), bool)
-        own = _per_series(table, panel, self.kinds(table, "static"))
-        rows = encoder.encode(own, warn)
-        return {"static_numeric": rows["numeric"], "static_categorical": rows["categorical"]}, encoder.blanks(own)
-
-    def unfamiliar(self, table: files.Table, panel: Panel, rowless: np.ndarray) -> np.ndarray:
-        """[size, columns] the blanks of `future` columns that had none in training. `rowless` steps are all blank."""
-        encoder = self.encoders["future"]
-        blanks = panel.spread(encoder.blanks(table), False) | rowless[:, None]
-        return blanks & np.array([bool(column.seen and not column.seen.blanks) for column in encoder.columns], bool)
-
-    def encode(self, table: files.Table, panel: Panel, hiding: float, warn: bool) -> Arrays:
-        """Only those that have columns. A step with no row holds what a missing value would."""
-        arrays: Arrays = {}
-        for kind, encoder in self.encoders.items():
-            if kind == "static":
-                arrays |= self.static(table, panel, warn)[0]
-            elif encoder.columns:
-                rows = encoder.encode(table, warn, gappy=kind == "past")  # nothing past is known of the steps ahead
-                numeric = panel.spread(rows["numeric"])
-                numeric[np.ix_(~panel.has_row, encoder.flag_slots())] = 1
-                arrays |= {f"{kind}_numeric": numeric, f"{kind}_categorical": panel.spread(rows["categorical"])}
-            if hiding:
-                arrays[f"{kind}_hiding"] = encoder.hiding_rates(hiding)
-        if self.calendar or self.holidays:
-            before = arrays.get("future_numeric", np.empty((panel.size, 0), np.float32))
-            arrays["future_numeric"] = np.concatenate([before, self._of_time(panel)], axis=1)
-        return {name: array for name, array in arrays.items() if array.size}
-
-    def _of_time(self, panel: Panel) -> np.ndarray:
-        ticks, which = np.unique(panel.ticks(np.arange(1, panel.size)), return_inverse=True)
-        outputs = [*self.holidays.outputs(panel, ticks).T] if self.holidays else []
-        outputs += replace(self.calendar, name="time").encode(_slots(panel, ticks)).outputs if self.calendar else []
-        known = np.array(outputs, np.float32).reshape(len(outputs), len(ticks)).T
-        return np.pad(known, ((1, 0), (0, 0)))[np.r_[0, which + 1]]
+    def read_as(self, group: str) -> dict[str, files.Kind]:
+        """Say how each of a group's columns is parsed."""
+        return {name: column.read_as for column in self.encoders[group].columns for name in column.sources}
 
     def roles(self) -> dict[str, str]:
+        """Describe each column's group and role in words."""
         return {
-            name: role if name in self.encoders[kind].left_out else f"{kind}, {role}"
-            for kind in KINDS
-            for name, role in self.encoders[kind].roles().items()
+            name: role if name in self.encoders[group].left_out else f"{group}, {role}"
+            for group in GROUPS
+            for name, role in self.encoders[group].roles().items()
         }
+
+    def static(self, table: files.Table, panel: Panel, warn: bool) -> tuple[Arrays, np.ndarray]:
+        """Encode the static columns. Also gives which cells [series, columns] are blank."""
+        encoder = self.encoders["static"]
+        if not encoder.columns:
+            return {}, np.zeros((panel.count, 0), bool)
+        read_as = {table.require(name, "the model"): kind for name, kind in self.read_as("static").items()}
+        by_series = _per_series(table, panel, read_as)
+        encoded = encoder.encode(by_series, warn)
+        arrays = {"static_numeric": encoded["numeric"], "static_categorical": encoded["categorical"]}
+        return arrays, encoder.blanks(by_series)
+
+    def unfamiliar(self, table: files.Table, panel: Panel, rowless: np.ndarray) -> np.ndarray:
+        """Find the blanks [size, columns] of `future` columns that had none in training. `rowless` steps are blank."""
+        encoder = self.encoders["future"]
+        blanks = panel.spread(encoder.blanks(table), False) | rowless[:, None]
+        was_never_blank = [bool(column.seen and not column.seen.blanks) for column in encoder.columns]
+        return blanks & np.array(was_never_blank, bool)
+
+    def encode(self, table: files.Table, panel: Panel, hiding: float, warn: bool) -> Arrays:
+        """Encode every group, leaving out empty arrays. A step with no row holds what a missing value would."""
+        arrays: Arrays = {}
+        for group, encoder in self.encoders.items():
+            if group == "static":
+                static, _ = self.static(table, panel, warn)
+                arrays |= static
+            elif encoder.columns:
+                encoded = encoder.encode(table, warn, gappy=group == "past")  # nothing past is known of steps ahead
+                numeric = panel.spread(encoded["numeric"])
+                numeric[np.ix_(~panel.has_row, encoder.flag_slots())] = 1
+                arrays[f"{group}_numeric"] = numeric
+                arrays[f"{group}_categorical"] = panel.spread(encoded["categorical"])
+            if hiding:
+                arrays[f"{group}_hiding"] = encoder.hiding_rates(hiding)
+        if self.calendar or self.holidays:
+            from_columns = arrays.get("future_numeric", np.empty((panel.size, 0), np.float32))
+            arrays["future_numeric"] = np.concatenate([from_columns, self._from_time(panel)], axis=1)
+        return {name: array for name, array in arrays.items() if array.size}
+
+    def _from_time(self, panel: Panel) -> np.ndarray:
+        """Give the outputs [size, width] of the holidays and the calendar, working each tick out only once."""
+        ticks, tick_of_position = np.unique(panel.ticks(np.arange(1, panel.size)), return_inverse=True)
+        outputs = list(self.holidays.outputs(panel, ticks).T) if self.holidays else []
+        if self.calendar:
+            outputs += replace(self.calendar, name="time").encode(_slot_times(panel, ticks)).outputs
+        by_tick = np.array(outputs, np.float32).reshape(len(outputs), len(ticks)).T
+        return np.pad(by_tick[tick_of_position], ((1, 0), (0, 0)))  # position 0 is blank
+
+
+def _fit_static(panel: Panel, series: np.ndarray, names: list[str], declared: dict[str, Any], scale: bool) -> Encoder:
+    """Fit the static columns on one row for each of the training `series`."""
+    read_as = {name: "text" if name in declared["categorical"] else None for name in names}
+    by_series = _per_series(panel.table, panel, read_as).take(series)
+    # A text that differs in every series is no id to be left out: it is what tells the series apart.
+    texts = [name for name in names if by_series.column(name).dtype == pl.String or read_as[name]]
+    return Encoder.fit(by_series, names, scale=scale, **(declared | {"categorical": texts}))
 
 
 def assign(table: files.Table, options: SeriesOptions, ids: list[str], taken: dict[str, Any]) -> dict[str, list[str]]:
-    """The columns of each kind. `taken` maps the other keys to their columns; an id may also be static."""
-    names = {kind: resolve(table, getattr(options, kind), f"data.{kind}") for kind in KINDS}
+    """Sort the input columns into groups. `taken` maps the other keys to their columns; an id may also be static."""
+    listed = {group: resolve(table, getattr(options, group), f"data.{group}") for group in GROUPS}
     claims = [(key, name) for key, name in taken.items() if name]
-    claims += [("series", name) for name in ids if name not in names["static"]]
-    claims += [(kind, name) for kind in KINDS for name in names[kind]]
-    keys: dict[str, str] = {}
+    claims += [("series", name) for name in ids if name not in listed["static"]]
+    claims += [(group, name) for group in GROUPS for name in listed[group]]
+    key_of: dict[str, str] = {}
     for key, name in claims:
-        if keys.setdefault(name, key) != key:
-            raise OgiveError(f'column "{name}" is in both data.{keys[name]} and data.{key}. Keep it in one.')
+        if key_of.setdefault(name, key) != key:
+            raise OgiveError(f'column "{name}" is in both data.{key_of[name]} and data.{key}. Keep it in one.')
     dropped = resolve(table, options.drop, "data.drop")
-    names = {kind: [name for name in listed if name not in dropped] for kind, listed in names.items()}
-    names["static" if options.layout == "rows" else "past"] += options.inputs(table, taken=keys)
+    names = {group: [name for name in listed[group] if name not in dropped] for group in GROUPS}
+    default_group = "static" if options.layout == "rows" else "past"
+    names[default_group] += options.inputs(table, taken=key_of)
     return names
 
 
 def levels(table: files.Table, panel: Panel, name: str, key: str) -> pl.Series:
-    """[series] each one's value in a column that names series, or that does not change within them."""
+    """Give each series' value [series] in a column that names series, or that does not change within them."""
     if name in panel.ids.columns:
         return panel.ids.get_column(name)
     fix = "Use a column that is fixed for each series."
-    return _per_series(table, panel, {table.require(name, key): None}, key, fix).original().to_series().alias(name)
+    by_series = _per_series(table, panel, {table.require(name, key): None}, key, fix)
+    return by_series.original().to_series().alias(name)
 
 
 def groups(table: files.Table, panel: Panel, name: str) -> np.ndarray:
-    """[series] the `codes` of a column's `levels`. Where it changes within a series, each is in a group of its own."""
+    """Give the `codes` [series] of a column's `levels`. If it changes within a series, each series is a group."""
     with suppress(OgiveError):
-        if (
-            name in panel.ids.columns
-            or table.take(panel.positions < panel.starts[1]).column(name).drop_nulls().n_unique() < 2
-        ):
+        if name in panel.ids.columns or _is_fixed_in_first_series(table, panel, name):
             return codes(levels(table, panel, name, ""))
     return np.arange(panel.count)
 
 
+def _is_fixed_in_first_series(table: files.Table, panel: Panel, name: str) -> bool:
+    """Rule out most columns without going through every series."""
+    first_series = table.take(panel.positions < panel.starts[1])
+    return first_series.column(name).drop_nulls().n_unique() < 2
+
+
 def codes(values: pl.Series) -> np.ndarray:
-    """A number from 0 for each value, in their order. Blanks come last."""
+    """Number the distinct values from 0, in their order. Blanks come last."""
     ranks = values.rank("dense").cast(pl.Int64)
     return ranks.fill_null(ranks.drop_nulls().n_unique() + 1).to_numpy() - 1
 
@@ -166,19 +193,19 @@ def codes(values: pl.Series) -> np.ndarray:
 def _per_series(
     table: files.Table,
     panel: Panel,
-    kinds: dict[str, Any],
+    read_as: Mapping[str, Any],
     key: str = "data.static",
     fix: str = "List it in data.past or data.future instead.",
 ) -> files.Table:
-    """One row for each series, with the one value that it has in each column. Other rows may leave it empty."""
+    """Make one row for each series, with the one value that it has in each column. Other rows may leave it empty."""
     owner = panel.owner[panel.positions]
     columns = {}
-    for name, kind in kinds.items():
+    for name, kind in read_as.items():
         values = table.column(name, kind)
-        filled = np.flatnonzero(values.is_not_null().to_numpy())[::-1]
-        first = np.unique(owner, return_index=True)[1]
-        first[owner[filled]] = filled
-        columns[name] = values.gather(first)
+        _, chosen_row = np.unique(owner, return_index=True)
+        filled_rows = np.flatnonzero(values.is_not_null().to_numpy())[::-1]
+        chosen_row[owner[filled_rows]] = filled_rows  # backwards, so that each series' first filled row is what stays
+        columns[name] = values.gather(chosen_row)
         if (differs := values != columns[name].gather(owner)).any():
             row = int(differs.arg_true()[0])
             raise OgiveError(
@@ -188,6 +215,9 @@ def _per_series(
     return files.read(pl.DataFrame(columns)) if columns else table
 
 
-def _slots(panel: Panel, ticks: np.ndarray) -> files.Table:
+def _slot_times(panel: Panel, ticks: np.ndarray) -> files.Table:
+    """Make a table whose one column, "time", holds the times of those ticks."""
     stamps = panel.frequency.stamps(ticks, panel.time_type).alias("time")
-    return files.read((stamps.dt.replace_time_zone(None) if is_offset(panel.frequency.zone) else stamps).to_frame())
+    if is_offset(panel.frequency.zone):
+        stamps = stamps.dt.replace_time_zone(None)
+    return files.read(stamps.to_frame())

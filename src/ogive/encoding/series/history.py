@@ -11,15 +11,18 @@ from ogive.encoding.columns import refuse
 from ogive.encoding.observing import observe
 from ogive.encoding.options import weights
 from ogive.encoding.series import wild
-from ogive.encoding.series.panel import Panel
+from ogive.encoding.series.panel import Extent, Panel
 from ogive.encoding.target import Observed, Transform
 from ogive.system import console
 
-_LARGEST = 1e30
+_LARGEST = 1e30  # of a target; leaves room for sums below the end of float32, at 3e38
+_WILD_SHOWN = 3  # values, in a warning
 
 
 @dataclass(frozen=True)
 class History:
+    """The target of every series, at each position of a panel's grid."""
+
     panel: Panel
     outcomes: Observed  # [size]
     values: np.ndarray  # [size] float64, for one unit of exposure; NaN where not observed
@@ -38,45 +41,58 @@ class History:
         transform: Transform,
         strict: bool = True,
     ) -> "History":
-        observed = observe(table := panel.table, target, transform, bounds, strict)
-        values = observed.values
+        """Read the column `target`, or with none, leave every step unobserved. `strict` is as in `observe`."""
+        table = panel.table
+        by_row = observe(table, target, transform, bounds, strict)
         if target:
-            refuse(table, target, values, np.abs(values) > _LARGEST, "must be below 1e30 in size", "Use larger units.")
-        importance = panel.spread(weights(table, weight, ~np.isnan(values))) if weight else None
-        observed = observed.map(lambda part: panel.spread(part, np.nan))
-        rates = observed.values if observed.exposure is None else observed.values / observed.exposure
-        return cls(panel, observed, rates, importance)
+            is_huge = np.abs(by_row.values) > _LARGEST
+            refuse(table, target, by_row.values, is_huge, "must be below 1e30 in size", "Use larger units.")
+        importance = panel.spread(weights(table, weight, ~np.isnan(by_row.values))) if weight else None
+        outcomes = by_row.map(lambda part: panel.spread(part, np.nan))
+        rates = outcomes.values if outcomes.exposure is None else outcomes.values / outcomes.exposure
+        return cls(panel, outcomes, rates, importance)
 
     @property
     def table(self) -> files.Table:
         return self.panel.table
 
     def tamed(self, hindsight: bool = False) -> "History":
-        """With wild values masked. Only with `hindsight` is the first value of a lasting jump known for real."""
-        at, is_real = wild.find(self.values, self.panel.owner)
-        chosen = ~(is_real & hindsight)
-        if len(at) and self.outcomes.exposure is not None:  # one event in a tiny exposure is a huge rate
-            chosen &= np.isin(at, wild.find(self.outcomes.values, self.panel.owner)[0])
-        if not chosen.any():
+        """Mask the wild values. Only with `hindsight` is the first value of a lasting jump taken for real."""
+        positions, is_real = wild.find(self.values, self.panel.owner)
+        is_masked = ~(is_real & hindsight)
+        if len(positions) and self.outcomes.exposure is not None:  # one event in a tiny exposure is a huge rate
+            wild_amounts, _ = wild.find(self.outcomes.values, self.panel.owner)
+            is_masked &= np.isin(positions, wild_amounts)
+        if not is_masked.any():
             return self
-        at, is_real, values, amounts = at[chosen], is_real[chosen], self.values.copy(), self.outcomes.values.copy()
-        masked = dict(zip(at.tolist(), amounts[at].tolist(), strict=True))
-        values[at] = amounts[at] = np.nan
-        outcomes = replace(self.outcomes, values=amounts)
-        return replace(self, outcomes=outcomes, values=values, masked=masked, doubted=tuple(at[~is_real].tolist()))
+        masked, doubted = positions[is_masked], positions[is_masked & ~is_real]
+        rates, amounts = self.values.copy(), self.outcomes.values.copy()
+        rates[masked] = amounts[masked] = np.nan
+        return replace(
+            self,
+            outcomes=replace(self.outcomes, values=amounts),
+            values=rates,
+            masked=dict(zip(masked.tolist(), self.outcomes.values[masked].tolist(), strict=True)),
+            doubted=tuple(doubted.tolist()),
+        )
 
     def warn_of_wild(self, target: str, since: np.ndarray | None = None) -> None:
-        """Of those in the whole of each series, or from its position in `since`."""
+        """Warn of the doubted values in the whole of each series, or from its position in `since` [series]."""
         panel = self.panel
-        if found := [at for at in self.doubted if since is None or at >= since[panel.owner[at]]]:
-            rows = {at: self.table.where(int((panel.positions == at).argmax())) for at in found[:3]}
-            places = "; ".join(f"{self.masked[at]:.10g} in {panel.place(at)} ({row})" for at, row in rows.items())
-            more = f"; and {len(found) - 3:,} more" * (len(found) > 3)
-            console.warn(
-                f'column "{target}" of {self.table.name} has what looks like a typing error, far beyond the rest of '
-                f"its series: {places}{more}. Such a value is taken as missing, except in scores. Correct it, or if it "
-                "is real, train with data.wild=keep."
-            )
+        doubted = [position for position in self.doubted if since is None or position >= since[panel.owner[position]]]
+        if not doubted:
+            return
+        places = [
+            f"{self.masked[position]:.10g} in {panel.place(position)} ({self.table.where(panel.row[position])})"
+            for position in doubted[:_WILD_SHOWN]
+        ]
+        if len(doubted) > _WILD_SHOWN:
+            places.append(f"and {len(doubted) - _WILD_SHOWN:,} more")
+        console.warn(
+            f'column "{target}" of {self.table.name} has what looks like a typing error, far beyond the rest of '
+            f"its series: {'; '.join(places)}. Such a value is taken as missing, except in scores. Correct it, or if "
+            "it is real, train with data.wild=keep."
+        )
 
     @cached_property
     def observed(self) -> np.ndarray:
@@ -84,7 +100,7 @@ class History:
 
     @cached_property
     def recorded(self) -> np.ndarray:
-        """[size] the outcomes as they were given, wild or not."""
+        """The outcomes [size] as they were given, wild or not."""
         if not self.masked:
             return self.outcomes.values
         values = self.outcomes.values.copy()
@@ -93,48 +109,57 @@ class History:
 
     @cached_property
     def counted(self) -> np.ndarray:
-        """[size] the steps that count in a score; and if they are observed, in a loss."""
+        """Which steps [size] count in a score. Those that are also observed count in a loss."""
         given = ~np.isnan(self.recorded)
         return given if self.weights is None else given & (self.weights > 0)
 
     @cached_property
-    def extent(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each series' first observed position, and the one after its last, even if that is masked."""
-        first, end = self.panel.extent(self.observed)
+    def extent(self) -> Extent:
+        """Each series from its first observed position to its last value, even if that is masked, or to `ends`."""
+        observed = self.panel.extent(self.observed)
         if self.ends is not None:
-            return first, np.where(end > first, self.ends, end)
-        return first, self.panel.extent(~np.isnan(self.recorded))[1] if self.masked else end
+            return observed._replace(end=np.where(observed.is_any, self.ends, observed.end))
+        if self.masked:
+            return observed._replace(end=self.panel.extent(~np.isnan(self.recorded)).end)
+        return observed
 
     def between(self, begins: np.ndarray, ends: np.ndarray) -> np.ndarray:
-        """The positions that count, within each series' stretch."""
+        """Find the positions that count, within each series' stretch."""
         return np.flatnonzero(self.counted & self.panel.before(ends) & ~self.panel.before(begins))
 
     def naive_error(self, season: int, ends: np.ndarray) -> np.ndarray:
-        """[series] the mean error, before `ends`, of repeating the value one season back; NaN if there is none."""
-        owner = self.panel.owner
+        """Give each series' mean error, before `ends`, in repeating the value one season back; NaN if it has none."""
+        panel = self.panel
         errors = np.abs(self.values[season:] - self.values[:-season])
-        valid = ~np.isnan(errors) & (owner[season:] == owner[:-season]) & self.panel.before(ends)[season:]
-        totals, counts = (np.bincount(owner[season:][valid], part, self.panel.count) for part in (errors[valid], None))
+        owner, earlier_owner = panel.owner[season:], panel.owner[:-season]
+        is_valid = ~np.isnan(errors) & (owner == earlier_owner) & panel.before(ends)[season:]
+        totals = np.bincount(owner[is_valid], errors[is_valid], minlength=panel.count)
+        counts = np.bincount(owner[is_valid], minlength=panel.count)
         return np.where(counts > 0, totals / np.maximum(counts, 1), np.nan)
 
     def frame(self, name: str) -> pl.DataFrame:
-        """The series id, the time and, as column `name`, every observed target."""
+        """Give the series id, the time and, as column `name`, every observed target."""
         positions = np.flatnonzero(self.observed)
         return self.panel.keys(positions).with_columns(pl.Series(name, self.values[positions]))
 
 
-def rolling_origins(
-    positions: np.ndarray, begins: np.ndarray, gap: int, horizon: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Back-to-back forecasts that start at each position's `begins`: their windows, the cells, the steps ahead."""
+def rolling_origins(positions: np.ndarray, begins: np.ndarray, gap: int, horizon: int) -> tuple[np.ndarray, np.ndarray]:
+    """Cover the positions with back-to-back forecasts that start at each position's `begins`.
+
+    Gives the last step that each forecast sees, and each position's cell in the flattened outputs.
+    """
     ahead = (positions - begins) % horizon
     anchors, window = np.unique(positions - ahead - gap - 1, return_inverse=True)
-    return anchors, window * horizon + ahead, ahead + 1
+    return anchors, window * horizon + ahead
 
 
 def overlapping_windows(positions: np.ndarray, starts: np.ndarray, lookback: int) -> tuple[np.ndarray, np.ndarray]:
-    """Windows and cells in which each position has half a lookback before it, or all of its series."""
+    """Cover the positions with windows in which each has half a lookback before it, or all of its series.
+
+    Gives the first step of each window, and each position's cell in the flattened outputs.
+    """
     stride = max(lookback // 2, 1)
-    firsts = starts + ((positions - starts - lookback) // stride + 1).clip(0) * stride
+    strides_in = ((positions - starts - lookback) // stride + 1).clip(0)
+    firsts = starts + strides_in * stride
     anchors, window = np.unique(firsts, return_inverse=True)
     return anchors, window * lookback + positions - firsts

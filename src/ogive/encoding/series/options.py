@@ -14,7 +14,7 @@ from ogive.encoding.series.wording import Stated
 
 @dataclass(frozen=True, kw_only=True)
 class SeriesOptions(DataOptions):
-    """See docs/series.md. `None` leaves the choice to the data."""
+    """The values of the `data.` keys of series, as in docs/series.md. `None` leaves the choice to the data."""
 
     time: str | Sequence[str] | None = None  # type: ignore[assignment]
     series: Sequence[str] = ()
@@ -37,24 +37,29 @@ class SeriesOptions(DataOptions):
         super().__post_init__()
         if self.group:
             raise OgiveError("data.group is for tables. Series are split in time; name each with data.series.")
-        if not isinstance(self.time, str | None) and len(self.time) < 2:
+        if self.time is not None and not isinstance(self.time, str) and len(self.time) < 2:  # a list of one, or of none
             object.__setattr__(self, "time", next(iter(self.time), None))
-        if self.hour and not isinstance(self.time, str):
-            raise OgiveError("with time in several columns, list the hour's in data.time too, and leave out data.hour.")
-        for key in ("until", "frequency", "fill", "holidays"):
-            if getattr(self, key) is not None and not (self.time or self.layout == "rows"):
-                raise OgiveError(f"data.{key} is about times, so name their column with data.time.")
-        if self.layout == "rows" and (self.time not in (None, TIME) or self.future or self.past):
-            raise OgiveError(
-                "with data.layout=rows the columns are the times, so leave out data.time, data.past and data.future."
-            )
-        if self.frequency:
-            Stated.of(self.frequency)
-        if self.holidays:
-            calendar_of(self.holidays)
+        self._check_time()
         if self.horizon == 0 and self.gap:
             raise OgiveError(f"data.gap={self.gap} needs steps to forecast, but data.horizon is 0. Leave one out.")
         if self.layout == "wide" and self.series:
             raise OgiveError("with data.layout=wide each column is a series, so leave out data.series.")
         if self.labels is not None and (self.layout != "wide" or self.horizon):
             raise OgiveError("data.labels is a matrix with a label at every step: use data.layout=wide data.horizon=0.")
+
+    def _check_time(self) -> None:
+        if self.hour and not isinstance(self.time, str):
+            raise OgiveError("with time in several columns, list the hour's in data.time too, and leave out data.hour.")
+        has_time = bool(self.time) or self.layout == "rows"
+        for key in ("until", "frequency", "fill", "holidays"):
+            if getattr(self, key) is not None and not has_time:
+                raise OgiveError(f"data.{key} is about times, so name their column with data.time.")
+        if self.layout == "rows" and (self.time not in (None, TIME) or self.future or self.past):
+            raise OgiveError(
+                "with data.layout=rows the columns are the times, so leave out data.time, data.past and data.future."
+            )
+        # Each of these raises an error for a value that it cannot read.
+        if self.frequency:
+            Stated.of(self.frequency)
+        if self.holidays:
+            calendar_of(self.holidays)

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from ogive.core import OgiveError
+from ogive.core import OgiveError, listing
 from ogive.encoding.options import timed_rows
 from ogive.encoding.series import calendars
 from ogive.encoding.series.clock import Clock
@@ -15,9 +16,23 @@ from ogive.encoding.series.faults import Faults, name_of
 from ogive.encoding.series.frequency import Frequency
 from ogive.files import Table
 
-_FREE_STEPS = 5_000_000  # the grid may be this long, plus so many steps for each row
+# A grid far longer than its table comes from a mistyped time, and would exhaust the memory.
+_FREE_STEPS = 5_000_000  # it may be this long, plus `_STEPS_PER_ROW` for each row
 _STEPS_PER_ROW = 20
-MOST_FILLED = 50_000_000
+MOST_FILLED = 50_000_000  # in place of `_FREE_STEPS`, where `data.fill` says that most steps have no row
+_NAMES_SHOWN = 5  # of series, in a message
+
+
+class Extent(NamedTuple):
+    """A stretch of positions in each series. Where a series has none, both fields are its start."""
+
+    first: np.ndarray  # [series]
+    end: np.ndarray  # [series] just after the last
+
+    @property
+    def is_any(self) -> np.ndarray:
+        """Whether each series [series] has any position in it."""
+        return self.end > self.first
 
 
 @dataclass(frozen=True)
@@ -50,48 +65,68 @@ class Panel:
         sparse: bool = False,
         targets: Sequence[str] = (),
     ) -> "Panel":
-        """With `room` empty steps after each series' last row, or after the tick `until` if that is later.
+        """Lay a table on the grid, leaving out the rows that have no time or lie on no slot.
 
-        With no `clock`, a series' rows are its steps. `frequency` may be a function that learns it from stamps and
-        their series. `sparse` allows more gaps. Rows with none of the `targets` do not show that a step is open.
+        Each series gets `room` empty steps after its last row, or after the tick `until` if that is later. With no
+        `clock`, a series' rows are its steps. `frequency` may be a function that learns it from stamps and their
+        series. `sparse` allows more gaps. Rows with none of the `targets` do not show that a step is open.
         """
         if not table.height:
             raise OgiveError(f"{table.name} has no rows, so there is no series in it.")
-        if clock:
-            table = table.take(timed) if not (timed := timed_rows(table, clock.name)).all() else table
-        owner = _owners(table, series)
-        written = table.column(clock.name, "time").alias(clock.name) if clock else _counted(owner)
-        order = np.lexsort((written.to_physical().to_numpy(), owner))
-        owner, stamps = owner[order], written.gather(order)
-        heads = np.flatnonzero(np.diff(owner, prepend=-1))
-        ids = table.take(order[heads]).original().select(pl.nth([table.columns.index(name) for name in series]))
+        if clock and not (is_timed := timed_rows(table, clock.name)).all():
+            table = table.take(is_timed)
+        row_owner = _owners(table, series)
+        written = table.column(clock.name, "time").alias(clock.name) if clock else _counted(row_owner)
+
+        # From here on, the rows are in the order of series and time.
+        order = np.lexsort((written.to_physical().to_numpy(), row_owner))
+        owner, stamps = row_owner[order], written.gather(order)
+        first_rows = np.flatnonzero(np.diff(owner, prepend=-1))
+        id_columns = pl.nth([table.columns.index(name) for name in series])
+        ids = table.take(order[first_rows]).original().select(id_columns)
         faults = Faults(table, ids, clock or Clock(stamps.name), stamps, order, owner)
         faults.refuse_repeats()
 
-        def has_target(at: np.ndarray) -> np.ndarray:
-            found = [table.take(order[at]).is_filled(name) for name in filter(None, map(table.find, targets))]
-            return np.any(found, 0) if found else np.ones(len(at), bool)
+        def has_target(rows: np.ndarray) -> np.ndarray:
+            return _has_any(table.take(order[rows]), targets)
 
-        frequency = frequency if isinstance(frequency, Frequency) else frequency(stamps, owner, has_target=has_target)
+        if not isinstance(frequency, Frequency):
+            frequency = frequency(stamps, owner, has_target=has_target)
         ticks, off, days = placed = frequency.place(stamps, owner)
-        if is_moved := bool(off.any() or ((np.diff(ticks) == 0) & (np.diff(owner) == 0)).any()):
-            if (is_stray := calendars.strays(placed, owner)).any():
-                if frequency.slots and (np.abs(off[is_stray]) > 0.5).all():  # a closed step may have an empty row
-                    faults.report_strays(frequency, is_stray & has_target(np.arange(len(order))))
-                else:
-                    faults.report_strays(frequency, is_stray)
-                return cls.of(table.take(np.sort(order[~is_stray])), series, clock, frequency, room, until, sparse)
+        shares_slot = (np.diff(ticks) == 0) & (np.diff(owner) == 0)
+        is_moved = bool(off.any() or shares_slot.any())
+        if is_moved and (is_stray := calendars.strays(placed, owner)).any():
+            are_when_closed = frequency.slots and (np.abs(off[is_stray]) > 0.5).all()
+            # A step that is closed may well have an empty row, which is not worth a word.
+            reported = is_stray & has_target(np.arange(len(order))) if are_when_closed else is_stray
+            faults.report_strays(frequency, reported)
+            return cls.of(table.take(np.sort(order[~is_stray])), series, clock, frequency, room, until, sparse)
+        if is_moved:
             faults.report_moved(frequency, off)
-        steps = (ticks - ticks[heads][owner]) // frequency.stride
-        lengths = steps[np.r_[heads[1:], len(steps)] - 1] + 1
-        most = MOST_FILLED if sparse else _FREE_STEPS
-        faults.refuse_size(frequency, steps, lengths.sum(dtype=np.float64), most + _STEPS_PER_ROW * len(steps))
-        reach = lengths if until is None else np.maximum(lengths, (until - ticks[heads]) // frequency.stride + 1)
-        starts = np.r_[1, 1 + np.cumsum(reach + room)]
+
+        first_tick = ticks[first_rows]
+        steps = (ticks - first_tick[owner]) // frequency.stride
+        last_rows = np.r_[first_rows[1:], len(steps)] - 1
+        lengths = steps[last_rows] + 1
+        most_steps = (MOST_FILLED if sparse else _FREE_STEPS) + _STEPS_PER_ROW * len(steps)
+        faults.refuse_size(frequency, steps, lengths.sum(dtype=np.float64), most_steps)
+        if until is not None:
+            lengths = np.maximum(lengths, (until - first_tick) // frequency.stride + 1)
+        starts = np.r_[1, 1 + np.cumsum(lengths + room)]
         positions = np.empty_like(order)
         positions[order] = starts[owner] + steps
-        own = None if days is None else days[heads], written if is_moved else None
-        return cls(table, ids, starts, ticks[heads], positions, frequency, faults.clock, stamps.dtype, *own)
+        return cls(
+            table=table,
+            ids=ids,
+            starts=starts,
+            first_tick=first_tick,
+            positions=positions,
+            frequency=frequency,
+            clock=faults.clock,
+            time_type=stamps.dtype,
+            days=None if days is None else days[first_rows],
+            own_stamps=written if is_moved else None,
+        )
 
     @property
     def time(self) -> str:
@@ -107,7 +142,7 @@ class Panel:
 
     @cached_property
     def owner(self) -> np.ndarray:
-        """[size] the series at each position."""
+        """The series at each position [size]."""
         return np.r_[np.int32(0), np.repeat(np.arange(self.count, dtype=np.int32), np.diff(self.starts))]
 
     @cached_property
@@ -116,24 +151,25 @@ class Panel:
 
     @cached_property
     def row(self) -> np.ndarray:
-        """[size] of the table, where there is one."""
+        """The table's row at each position [size], where there is one."""
         return self.spread(np.arange(len(self.positions)))
 
     def spread(self, values: np.ndarray, blank: float = 0) -> np.ndarray:
-        """Values [rows, ...] on the grid."""
+        """Put values [rows, ...] at their rows' positions on the grid [size, ...]."""
         grid = np.full((self.size, *values.shape[1:]), blank, values.dtype)
         grid[self.positions] = values
         return grid
 
-    def extent(self, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each series' first `chosen` position, and the one after its last; both are its start if it has none."""
-        places = np.r_[np.flatnonzero(chosen), self.size]
-        begin, end = np.searchsorted(places, self.starts[:-1]), np.searchsorted(places, self.starts[1:])
-        some = end > begin
-        return np.where(some, places[begin], self.starts[:-1]), np.where(some, places[end - 1] + 1, self.starts[:-1])
+    def extent(self, chosen: np.ndarray) -> Extent:
+        """Find the stretch of each series from its first `chosen` position to its last."""
+        starts = self.starts[:-1]
+        positions = np.r_[np.flatnonzero(chosen), self.size]
+        begin, end = np.searchsorted(positions, starts), np.searchsorted(positions, self.starts[1:])
+        is_any = end > begin
+        return Extent(np.where(is_any, positions[begin], starts), np.where(is_any, positions[end - 1] + 1, starts))
 
     def before(self, limits: np.ndarray) -> np.ndarray:
-        """[size] whether each position comes before its series' limit."""
+        """Find which positions [size] come before their series' limit [series]."""
         return np.arange(self.size) < limits[self.owner]
 
     def ticks(self, positions: np.ndarray) -> np.ndarray:
@@ -141,13 +177,13 @@ class Panel:
         return self.first_tick[owner] + (positions - self.starts[owner]) * self.frequency.stride
 
     def at(self, series: np.ndarray, ticks: np.ndarray) -> np.ndarray:
-        """Their positions; 0 outside the series."""
+        """Find the positions of those ticks in those series; a tick outside its series gives 0."""
         stride = self.frequency.stride
         positions = self.starts[series] + (ticks - self.first_tick[series] + stride // 2) // stride
         return np.where((positions >= self.starts[series]) & (positions < self.starts[series + 1]), positions, 0)
 
     def after(self, tick: int | np.ndarray) -> np.ndarray:
-        """[series] the first position later than `tick`, kept within the series' own stretch."""
+        """Find each series' first position later than `tick`, but no further than its end."""
         steps = (tick - self.first_tick) // self.frequency.stride + 1
         return self.starts[:-1] + steps.clip(0, np.diff(self.starts))
 
@@ -155,31 +191,29 @@ class Panel:
         return self.stamps_at(self.owner[positions], self.ticks(positions))
 
     def stamps_at(self, series: np.ndarray, ticks: np.ndarray) -> pl.Series:
-        """A step that has a row has that row's stamp."""
+        """Give the time of each tick of those series. A step that has a row has that row's stamp."""
         stamps = self.frequency.stamps(ticks, self.time_type, None if self.days is None else self.days[series])
         if self.own_stamps is not None:
-            at = self.at(series, ticks)
-            stamps = (
-                self.own_stamps.cast(stamps.dtype).gather(self.row[at]).zip_with(pl.Series(self.has_row[at]), stamps)
-            )
+            positions = self.at(series, ticks)
+            as_written = self.own_stamps.cast(stamps.dtype).gather(self.row[positions])
+            stamps = as_written.zip_with(pl.Series(self.has_row[positions]), stamps)
         return stamps.alias(self.time)
 
     def latest(self, tick: int) -> pl.Series:
-        """One stamp, which is no earlier than any row's up to that tick, and before any later one's."""
+        """Give one stamp that is no earlier than any row's up to that tick, and is before any later row's."""
         stamp = self.frequency.stamps(np.array([tick]), self.time_type).alias(self.time)
         if self.own_stamps is None and self.days is None:
             return stamp
-        known = np.flatnonzero(self.has_row & self.before(self.after(tick)))
-        return self.stamps(known).top_k(1) if len(known) else stamp
+        so_far = np.flatnonzero(self.has_row & self.before(self.after(tick)))
+        return self.stamps(so_far).top_k(1) if len(so_far) else stamp
 
     def keys(self, positions: np.ndarray) -> pl.DataFrame:
-        """The series id and time of each position, as the user writes them."""
+        """Give the series id and time of each position, as the user writes them."""
         return self.keys_at(self.owner[positions], self.ticks(positions))
 
     def keys_at(self, series: np.ndarray, ticks: np.ndarray) -> pl.DataFrame:
-        return pl.DataFrame(
-            [*(column.gather(series) for column in self.ids), *self.clock.written(self.stamps_at(series, ticks))]
-        )
+        ids = [column.gather(series) for column in self.ids]
+        return pl.DataFrame([*ids, *self.clock.written(self.stamps_at(series, ticks))])
 
     def name(self, series: int) -> str:
         return name_of(self.ids, series)
@@ -188,8 +222,21 @@ class Panel:
         return f"{self.name(self.owner[position])} at {self.clock.shown(self.stamps(np.array([position])))}"
 
     def named(self, series: Sequence[str]) -> "Panel":
-        """With the training data's spelling of the ids."""
+        """Rename the id columns, to the training data's spelling."""
         return replace(self, ids=self.ids.rename(dict(zip(self.ids.columns, series, strict=True))))
+
+
+def name_series(panel: Panel, series: np.ndarray) -> str:
+    """Name those series for a message, cutting a long list."""
+    unnamed = len(series) - _NAMES_SHOWN
+    more = f" and {unnamed:,} more" if unnamed > 0 else ""
+    return listing(map(panel.name, series[:_NAMES_SHOWN])) + more
+
+
+def _has_any(table: Table, targets: Sequence[str]) -> np.ndarray:
+    """Find the rows that hold any of the targets. If the table has no such column, all do."""
+    is_filled = [table.is_filled(name) for name in map(table.find, targets) if name]
+    return np.any(is_filled, 0) if is_filled else np.ones(table.height, bool)
 
 
 def _ids(table: Table, name: str) -> pl.Series:
@@ -203,15 +250,17 @@ def _ids(table: Table, name: str) -> pl.Series:
 
 
 def _owners(table: Table, series: Sequence[str]) -> np.ndarray:
-    """[rows] the number of each row's series, in the order of the ids, so that the rows' order does not matter."""
+    """Number each row's series [rows] in the order of the ids, so that the order of the rows does not matter."""
     owner = np.zeros(table.height, np.int64)
     for name in series:
         ids = _ids(table, name)
-        levels = ids.unique().alias("id").to_frame().sort(pl.col("id").cast(pl.Float64, strict=False), "id")["id"]
+        as_number = pl.col("id").cast(pl.Float64, strict=False)  # so that 9 comes before 10
+        levels = ids.unique().alias("id").to_frame().sort(as_number, "id")["id"]
         codes = ids.cast(pl.Enum(levels)).to_physical().to_numpy().astype(np.int64)
         owner = np.unique(owner * len(levels) + codes, return_inverse=True)[1] if owner.any() else codes
     return owner
 
 
 def _counted(owner: np.ndarray) -> pl.Series:
+    """Number the rows of each series from 0, in place of a time."""
     return pl.DataFrame({"owner": owner}).select(step=pl.int_range(pl.len()).over("owner"))["step"]
