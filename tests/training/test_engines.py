@@ -92,6 +92,7 @@ def test_a_repeated_level_gets_the_sum_of_its_gradients(data, engine, levels):
     assert_same_weights(members[0], reference)
 
 
+@pytest.mark.filterwarnings("error::ogive.OgiveWarning")
 @pytest.mark.parametrize("engine", ENGINES)
 def test_a_large_table_is_touched_only_in_the_rows_looked_up(data, engine):
     members = build_members(lambda: Net(data.spec, ogive.heads.Point(), 50_000), 1, seed=0)

@@ -64,6 +64,7 @@ class PlainEngine(Engine):
         self._last_batch: Batch | None = None
         pin_recurrent_weights(members, together)
         self._tables = [table for member in members for table in tables_of(member, table_names).values()]
+        self._were_sparse = [table.sparse for table in self._tables]
         self.loss_sum = torch.zeros(len(members), device=feed.device)
         self._averaged_weights: list[Tensor] = []
         if self._keeps_averages:
@@ -78,6 +79,10 @@ class PlainEngine(Engine):
     def setup(self, stage: str) -> None:
         for table in self._tables:  # NCCL cannot add up sparse gradients
             table.sparse = self.trainer.world_size == 1 or self._feed.device.type == "cpu"
+
+    def teardown(self, stage: str) -> None:
+        for table, was_sparse in zip(self._tables, self._were_sparse, strict=True):
+            table.sparse = was_sparse
 
     def train_dataloader(self) -> BatchLoader:
         return BatchLoader(self._feed)
