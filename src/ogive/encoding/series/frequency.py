@@ -80,12 +80,17 @@ class Frequency:
         within = (times - self._day_times(clock, days)) * len(self.of_month[0]) / (1.2 * _MONTH) if is_monthly else 0
         return Placed(ticks, (off + within) / self.unit, days)
 
+    def slot_times(self, ticks: np.ndarray, days: np.ndarray | None = None) -> np.ndarray:
+        """Returns the clock's readings at those ticks. `days` are as in `Placed`."""
+        clock = self.slots.times(ticks) if self.slots else ticks
+        return self._day_times(clock, days) if self.tick == "month" else clock
+
     def stamps(self, ticks: np.ndarray, dtype: Any, days: np.ndarray | None = None) -> pl.Series:
         """The stamps of `ticks`, of the type and in the zone of `dtype`."""
-        times = self.slots.times(ticks) if self.slots else ticks
+        times = self.slot_times(ticks, days)
         if self.tick == "number":
             return pl.Series(times)
-        stamps = pl.Series(self._day_times(times, days) if self.tick == "month" else times).cast(pl.Datetime("us"))
+        stamps = pl.Series(times).cast(pl.Datetime("us"))
         zone = getattr(dtype, "time_zone", None)
         if self.tick == "elapsed" and self.zone:
             stamps = stamps.dt.replace_time_zone("UTC").dt.convert_time_zone(zone or self.zone)
@@ -172,6 +177,15 @@ class Frequency:
         fits = share((of_month == own.repeat(sizes)) | (is_last & (of_month < own.repeat(sizes))))
         is_far = share(np.abs(self._day_times(self._nearest_day(times)) - times) > 7 * DAY) > 0.5
         return np.where((kept <= 0.5) & ((fits > 0.6) & (sizes > 1) | is_far), own, 0).repeat(sizes)
+
+
+def strays(placed: Placed, owner: np.ndarray) -> np.ndarray:
+    """Rows that are near no slot, or near one to which a neighbour is nearer."""
+    far, shares = np.abs(placed.off), (np.diff(placed.ticks) == 0) & (np.diff(owner) == 0)
+    found = far > 0.5
+    found[1:] |= shares & (far[1:] >= far[:-1])
+    found[:-1] |= shares & (far[1:] < far[:-1])
+    return found
 
 
 def is_offset(zone: str | None) -> bool:

@@ -1,9 +1,8 @@
-"""Which slots of a repeating period are open, and how that is learned from the slots that were seen."""
+"""Which slots of a repeating period are open."""
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import numpy as np
 from annotated_types import Len
@@ -11,7 +10,6 @@ from annotated_types import Len
 from ogive.core.arguments import Count, Whole
 
 MOST_SLOTS = 1_000_000  # in a period
-_RARE = 0.04  # a slot that is seen in no more of its periods, or just once, may be a closed one with a stray row
 
 
 @dataclass(frozen=True)
@@ -45,46 +43,6 @@ class Pattern:
     def times(self, numbers: np.ndarray) -> np.ndarray:
         turns, place = np.divmod(numbers, len(self.slots))
         return (turns * self.period + self.slots[place]) * self.unit + self.offset
-
-
-class Closures(NamedTuple):
-    """[period] slots"""
-
-    sure: np.ndarray
-    doubtful: np.ndarray  # never seen either, but on too little evidence
-
-
-def closures(seen: np.ndarray, period: int, closed: np.ndarray | None = None, fewest: int = 3) -> Closures:
-    """From the sorted numbers of the slots that were `seen`, beside those already `closed` by a shorter period.
-
-    A run of slots is closed if it came round `fewest` times, and chance would hardly have left it so empty.
-    """
-    closed = np.zeros(period, bool) if closed is None else np.resize(closed, period)
-    counts, slots = np.bincount(seen % period, minlength=period), np.arange(period)
-    turns = np.count_nonzero(np.diff(seen // period)) + 1 - (slots < seen[0] % period) - (slots > seen[-1] % period)
-    is_empty = closed | (counts <= np.maximum(_RARE * turns, turns >= 4))
-    present = (counts[~is_empty].sum() + 0.5) / (turns[~is_empty].sum() + 1)
-    surprise = -math.log1p(-present) * (turns - counts) - counts * np.log(turns + 1)
-    sure, doubtful = closed.copy(), np.zeros(period, bool)
-    first = int(is_empty.argmin())  # so that no run wraps around
-    for start, end in runs(np.roll(is_empty, -first)) + first if not is_empty.all() else ():
-        run = np.arange(start, end) % period
-        if len(run := run[~closed[run]]):
-            if surprise[run].sum() > 2 * math.log(period) + 2 and turns[run].max() >= fewest:
-                sure[run] = True
-            elif surprise[run].sum() > math.log(period) + 2 and not counts[run].any():
-                doubtful[run] = turns[run].max() > 1
-    return Closures(sure, doubtful)
-
-
-def periods(seen: np.ndarray) -> list[int]:
-    """Those that the gaps suggest: the usual span of a few steps, and the usual distance between like gaps."""
-    steps = np.diff(seen)
-    spans = [seen[count:] - seen[:-count] for count in range(2, min(len(seen) // 3, 14))]
-    if len(gaps := steps[steps > 1]):
-        spans.append(np.diff(seen[1:][steps == commonest(gaps)]))
-    found = {commonest(own) for own in spans if len(own) > 1 and np.mean(own == commonest(own)) > 0.4}
-    return sorted(period for period in found if 2 < period <= MOST_SLOTS) if len(gaps) else []
 
 
 def commonest(values: np.ndarray) -> int:

@@ -32,11 +32,16 @@ def snapped(times: np.ndarray, owner: np.ndarray, stride: int, round_sizes: list
         pl.col("phase").rolling_quantile(0.5, "lower", 2 * _AROUND + 1, min_samples=1, center=True).over("owner")
     )
     off = own["phase"].to_numpy() - usual["phase"].cast(pl.Int64).to_numpy()
-    tolerance = 2.5 * np.quantile(np.abs(off), 0.85, method="lower")
+    tolerance = jitter_bound(off)
     last = usual["phase"].cast(pl.Int64).to_numpy()[ends - 1]
     steady = own.select(pl.col("phase").quantile(0.5, "lower").over("owner"))["phase"].cast(pl.Int64).to_numpy()
     phase = np.where(np.abs(last - steady) <= tolerance / 2, steady, last)
     return steps * stride + rounded(phase, tolerance, [size for size in round_sizes if stride % size == 0]), off
+
+
+def jitter_bound(offsets: np.ndarray) -> float:
+    """Returns a distance that jitter like these offsets hardly exceeds, whatever a few strays among them do."""
+    return float(2.5 * np.quantile(np.abs(offsets), 0.85, method="lower"))
 
 
 def rounded(values: np.ndarray, tolerance: float, sizes: list[int]) -> np.ndarray:

@@ -34,6 +34,16 @@ class Stated(NamedTuple):
     weekdays: Sequence[int] = range(7)
     hours: Sequence[tuple[int, int]] = ((0, DAY - 1),)
 
+    @property
+    def has_closures(self) -> bool:
+        return self.weekdays != range(7) or self.hours != ((0, DAY - 1),)
+
+    def is_open(self, since_monday: np.ndarray) -> np.ndarray:
+        """Tells which of these times of the week are open."""
+        weekdays, times = np.divmod(since_monday, DAY)
+        is_in_hours = np.any([(times >= begin) & (times <= end) for begin, end in self.hours], 0)
+        return np.isin(weekdays, self.weekdays) & is_in_hours
+
     @classmethod
     def of(cls, text: str) -> "Stated":
         step, *rest = text.replace(",", " ").split() or [""]
