@@ -25,15 +25,18 @@ from ogive.system import console
 from ogive.system.torch_private import pytree
 from ogive.training import device_faults, fit, twin_of
 
-_HEADS = ("point", "quantile", "bernstein")
+_HEADS = ("point", "quantile", "bernstein")  # of unlike widths, so that a fixed last layer shows
 _LEVELS = torch.tensor([0.01, 0.25, 0.5, 0.75, 0.99])
 # Plain SGD, since Adam would blow a rounding error in a tiny gradient up to a whole step.
 _BRIEF_RUN = ["optim=sgd", "optim.lr=0.01", "optim.schedule=constant", "trainer=cpu", "trainer.max_steps=12"]
 _BRIEF_RUN += ["guard=off", "seed=1", "data.batch_size=16", "data.test=0", "data.val=0"]
-_ROUNDING = {"rtol": 1e-3, "atol": 1e-4}
+# Kernels differ with the size of a batch, and so does their rounding in 32 bits.
+_RELATIVE_ROUNDING, _ABSOLUTE_ROUNDING = 1e-3, 1e-4
 
 
 class Result(NamedTuple):
+    """How a plugin did in one check."""
+
     check: str
     status: str  # "ok", "failed" or "skipped"
     detail: str = ""
@@ -63,32 +66,36 @@ def refuse_failures(model: str, results: Sequence[Result]) -> None:
 
 
 def results_of(model: str, overrides: Sequence[str] = ()) -> Iterator[Result]:
-    """Each check's result, as it comes."""
-    trial = _Trial(model, list(overrides))
-    checks: dict[str, Callable[[], str | None]] = {
-        "shapes": trial.shapes,
-        "gradients": trial.gradients,
-        "heads": trial.heads,
-        "guard": trial.guard,
-        "members": trial.members,
-        "engines": trial.engines,
-        "save and load": trial.save_and_load,
+    """Run the checks, and yield each result as it comes."""
+    suite = _Suite(model, list(overrides))
+    checks: dict[str, Callable[[], None]] = {
+        "shapes": suite.shapes,
+        "gradients": suite.gradients,
+        "heads": suite.heads,
+        "guard": suite.guard,
+        "members": suite.members,
+        "engines": suite.engines,
+        "save and load": suite.save_and_load,
     }
-    if trial.plugin.cls.kind == "series":
-        checks["horizon 0"] = trial.label_at_every_step
-    first = _outcome("shapes", checks.pop("shapes"), trial.plugin.origin)
-    yield first
+    if suite.plugin.cls.kind == "series":
+        checks["horizon 0"] = suite.label_at_every_step
+    origin = suite.plugin.origin
+    shapes = _result_of("shapes", checks.pop("shapes"), origin)
+    yield shapes
     for name, attempt in checks.items():
-        is_moot = first.status == "failed"  # the others would only repeat it
-        yield Result(name, "skipped", "needs shapes") if is_moot else _outcome(name, attempt, trial.plugin.origin)
+        if shapes.status == "failed":  # the others would only repeat it
+            yield Result(name, "skipped", "needs shapes")
+        else:
+            yield _result_of(name, attempt, origin)
 
 
-def _outcome(name: str, attempt: Callable[[], str | None], origin: str) -> Result:
+def _result_of(name: str, attempt: Callable[[], None], origin: str) -> Result:
     try:
         with torch.random.fork_rng(devices=[]), console.talkative(False), warnings.catch_warnings():
             warnings.simplefilter("ignore", OgiveWarning)
             torch.default_generator.manual_seed(0)
-            return Result(name, "ok", attempt() or "")
+            attempt()
+            return Result(name, "ok")
     except _Skipped as reason:
         return Result(name, "skipped", str(reason))
     except Exception as error:
@@ -96,6 +103,7 @@ def _outcome(name: str, attempt: Callable[[], str | None], origin: str) -> Resul
 
 
 def _described(error: Exception, origin: str) -> str:
+    """Put an error in one line, with the last line of the plugin's file `origin` that led to it."""
     if isinstance(error, _Failed | OgiveError):
         return str(error)
     lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == origin]
@@ -103,7 +111,7 @@ def _described(error: Exception, origin: str) -> str:
     return f"{type(error).__name__}: {first_line}" + (f" ({origin}:{lines[-1]})" if lines else "")
 
 
-class _Trial:
+class _Suite:
     """The checks, with the data that they share."""
 
     def __init__(self, model: str, overrides: list[str]) -> None:
@@ -127,10 +135,9 @@ class _Trial:
         return job.blueprint(self._data.codec.spec).build(self._data.codec.spec, job.seed)
 
     def _trained(self, members: list[Module], engine: str) -> list[Module]:
-        members, settings = (
-            list(map(twin_of, members)),
-            self._job(f"engine={engine}").settings(self._data.codec.spec, None),
-        )
+        """Train copies of the members for a few steps."""
+        members = [twin_of(member) for member in members]
+        settings = self._job(f"engine={engine}").settings(self._data.codec.spec, None)
         fit(members, self._data.source, self._data.sampler(len(members), members[0].variants), settings)
         return members
 
@@ -156,12 +163,12 @@ class _Trial:
     def members(self) -> None:
         if self._hooks:
             raise _Skipped(f"it overrides {listing(self._hooks)}, so it trains as one member")
-        members = self._build(count=2)
-        theirs = {weight.data_ptr() for weight in members[1].parameters() if weight.requires_grad and weight.numel()}
-        if shared := [name for name, weight in members[0].named_parameters() if weight.data_ptr() in theirs]:
+        first, second = members = self._build(count=2)
+        addresses = {weight.data_ptr() for weight in _trainable(second).values()}
+        if shared := [name for name, weight in first.named_parameters() if weight.data_ptr() in addresses]:
             raise _Failed(f"members share {listing(shared)}. Make every layer in __init__.")
         for before, after in zip(members, self._trained(members, "plain"), strict=True):
-            if torch.equal(_weights([before]), _weights([after])):
+            if torch.equal(_weights(before), _weights(after)):
                 raise _Failed("training leaves a member's weights as they were.")
 
     def engines(self) -> None:
@@ -171,18 +178,20 @@ class _Trial:
             toolchain.compiler()
         except NotCompilable as reason:
             raise _Skipped(reason) from reason
-        self._trained(self._build(count=max(2, self._build()[0].variants)), "fused")  # which rehearses first
+        one_of_each_variant = self._build(count=max(2, self._build()[0].variants))
+        self._trained(one_of_each_variant, "fused")  # the engine first holds its steps against eager torch
 
     def save_and_load(self) -> None:
         model: Any = run(self._job("engine=plain", "model.members=1"))
         with tempfile.TemporaryDirectory() as folder, torch.no_grad():
             store.save(model, Path(folder))
-            found, expected = (each.forecaster(self._batch.inputs) for each in (store.load(Path(folder)), model))
-        if not torch.allclose(found, expected, rtol=1e-5, atol=1e-6):
+            loaded = store.load(Path(folder))
+            reloaded, expected = loaded.forecaster(self._batch.inputs), model.forecaster(self._batch.inputs)
+        if not torch.allclose(reloaded, expected, rtol=1e-5, atol=1e-6):
             raise _Failed("the loaded model predicts differently. Keep what it needs in parameters and buffers.")
 
     def label_at_every_step(self) -> None:
-        """A plugin may serve forecasts alone."""
+        """Try the plugin with no horizon. It may serve forecasts alone, so a failure only skips the check."""
         job = self._job("data.horizon=0", "data.gap=0", "model.members=1")
         try:
             data, batch = _data_and_batch(job)
@@ -205,21 +214,24 @@ def _require_shapes(member: Module, batch: Batch) -> None:
         raise _Failed("the loss is not finite.")
     first_row = pytree.tree_map(lambda tensor: tensor[:1], batch)
     member.eval()
-    answers = []
-    for rows in (batch, batch, first_row):
-        weighted_losses(member, rows)
-        answers.append(quantiles := member.quantiles(rows.inputs, _LEVELS))
-        if quantiles.shape != (wanted := (*rows.target.shape, len(_LEVELS))):
-            raise _Failed(f"quantiles must return shape {list(wanted)}, not {list(quantiles.shape)}.")
-    whole, again, alone = answers
+    whole, again, alone = (_checked_quantiles(member, rows) for rows in (batch, batch, first_row))
     if not whole.isfinite().all():
         raise _Failed("its quantiles are not finite.")
-    if (whole.diff() < -_ROUNDING["atol"]).any():
+    if (whole.diff() < -_ABSOLUTE_ROUNDING).any():
         raise _Failed("its quantiles fall as the level rises.")
-    if not torch.allclose(whole, again, **_ROUNDING):  # type: ignore[arg-type]
+    if not _is_close(whole, again):
         raise _Failed("it predicts differently each time. Draw random numbers only when self.training is set.")
-    if not torch.allclose(whole[:1], alone, **_ROUNDING):  # type: ignore[arg-type]
+    if not _is_close(whole[:1], alone):
         raise _Failed("a row's prediction depends on the other rows of its batch.")
+
+
+def _checked_quantiles(member: Module, batch: Batch) -> Tensor:
+    weighted_losses(member, batch)  # which checks the shape of the loss
+    quantiles = member.quantiles(batch.inputs, _LEVELS)
+    wanted = (*batch.target.shape, len(_LEVELS))
+    if quantiles.shape != wanted:
+        raise _Failed(f"quantiles must return shape {list(wanted)}, not {list(quantiles.shape)}.")
+    return quantiles
 
 
 @at_step(0, 0)
@@ -228,18 +240,28 @@ def _require_gradients(member: Module, batch: Batch) -> None:
     if not loss.requires_grad:
         raise _Failed("the loss depends on no parameter.")
     loss.backward()
-    gradients = {name: w.grad for name, w in member.named_parameters() if w.requires_grad and w.numel()}
+    gradients = {name: weight.grad for name, weight in _trainable(member).items()}
     if unused := [name for name, gradient in gradients.items() if gradient is None]:
         raise _Failed(f"no gradient reaches {listing(unused)}.")
-    if broken := [name for name, g in gradients.items() if g is not None and not g.to_dense().isfinite().all()]:
+    dense = {name: gradient.to_dense() for name, gradient in gradients.items() if gradient is not None}
+    if broken := [name for name, gradient in dense.items() if not gradient.isfinite().all()]:
         raise _Failed(f"the gradient is not finite for {listing(broken)}.")
 
 
-def _weights(members: Sequence[Module]) -> Tensor:
-    return torch.cat([weight.detach().flatten() for member in members for weight in member.parameters()])
+def _trainable(member: Module) -> dict[str, Tensor]:
+    return {name: weight for name, weight in member.named_parameters() if weight.requires_grad and weight.numel()}
+
+
+def _weights(member: Module) -> Tensor:
+    return torch.cat([weight.detach().flatten() for weight in member.parameters()])
+
+
+def _is_close(first: Tensor, second: Tensor) -> bool:
+    return torch.allclose(first, second, rtol=_RELATIVE_ROUNDING, atol=_ABSOLUTE_ROUNDING)
 
 
 def _table(rows: int = 200) -> tuple[pl.DataFrame, dict[str, Any]]:
+    """Make a table with numbers and categories, and its `data.` keys."""
     random = np.random.default_rng(0)
     numbers = {name: random.normal(size=rows) for name in ("a", "b", "c")}
     levels = {"colour": random.choice(list("rgb"), rows), "shop": random.choice(list("hijklmn"), rows)}
@@ -248,6 +270,7 @@ def _table(rows: int = 200) -> tuple[pl.DataFrame, dict[str, Any]]:
 
 
 def _series(count: int = 4, steps: int = 70) -> tuple[pl.DataFrame, dict[str, Any]]:
+    """Make daily series with every kind of covariate, and their `data.` keys."""
     frame, keys = _table(count * steps)
     owner, step = np.divmod(np.arange(count * steps), steps)
     days = [date(2024, 1, 1) + timedelta(int(number)) for number in step]

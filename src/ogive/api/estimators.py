@@ -75,19 +75,21 @@ class _Estimator(BaseEstimator):
             added[keys["weight"]] = _check_sample_weight(sample_weight, target, dtype=np.float64)
         if self.categorical is not None:
             keys["categorical"] = _named(self.categorical, names)
-        frame = frame.assign(**added) if is_pandas(frame) else frame.with_columns(map(pl.Series, added, added.values()))
-
-        is_seed = isinstance(self.random_state, numbers.Integral)
-        seed = self.random_state if is_seed else check_random_state(self.random_state).randint(2**31 - 1)
-        settings = {"seed": seed, "model.members": self.members, "optim.steps": self.steps}
-        overrides = [f"{key}={value}" for key, value in settings.items() if value is not None]
-        overrides += [self.overrides] if isinstance(self.overrides, str) else self.overrides
         keys = {key: value for key, value in keys.items() if value is not None} | dict(self.data or {})
-        self.model_ = fit(frame, self.model, overrides=overrides, **keys)
+        self.model_ = fit(_with_columns(frame, added), self.model, overrides=self._all_overrides(), **keys)
         return self
 
+    def _all_overrides(self) -> list[str]:
+        """Write the estimator's parameters as config keys. The user's come last, and so win."""
+        seed = self.random_state
+        if not isinstance(seed, numbers.Integral):
+            seed = check_random_state(seed).randint(np.iinfo(np.int32).max)
+        settings = {"seed": seed, "model.members": self.members, "optim.steps": self.steps}
+        overrides = [f"{key}={value}" for key, value in settings.items() if value is not None]
+        return overrides + ([self.overrides] if isinstance(self.overrides, str) else list(self.overrides))
+
     def _frame(self, X: Any, reset: bool = False) -> Any:
-        """A frame with the names that `fit` saw. As everywhere in scikit-learn, columns go by position."""
+        """Make a frame with the names that `fit` saw. As everywhere in scikit-learn, columns go by position."""
         is_frame = is_pandas(X) or isinstance(X, pl.DataFrame)
         if not is_frame:
             X = check_array(X, dtype=None, ensure_all_finite=False, estimator=self, input_name="X")
@@ -106,14 +108,14 @@ class OgiveRegressor(RegressorMixin, _Estimator):
         return self._fit(X, self._target(y, np.float64), sample_weight)
 
     def predict(self, X: Any, quantiles: float | Sequence[float] | None = None) -> np.ndarray:
-        """The mean [rows]; or with `quantiles`, those: [rows] for one number, [rows, k] for a list."""
+        """Predict the mean of each row, or its `quantiles`: [rows] for one number, and [rows, k] for a list."""
         check_is_fitted(self, "model_")
         if quantiles is None:
             return np.array(self.model_.predict(self._frame(X), [])["mean"])
         return self.predict_distribution(X).quantile(quantiles)
 
     def predict_distribution(self, X: Any) -> Distribution:
-        """Each row's whole distribution, with `mean`, `quantile`, `cdf` and `sample`."""
+        """Predict each row's whole distribution, which has `mean`, `quantile`, `cdf` and `sample`."""
         check_is_fitted(self, "model_")
         return self.model_.distribution(self._frame(X))
 
@@ -137,7 +139,7 @@ class OgiveClassifier(ClassifierMixin, _Estimator):
         return self._fit(X, codes, sample_weight, outcome="binary")
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """[rows, 2] the chance of each of `classes_`."""
+        """Predict the chance of each of `classes_`, as [rows, 2]."""
         check_is_fitted(self, "model_")
         chance = self.model_.distribution(self._frame(X)).mean()
         return np.column_stack([1 - chance, chance])
@@ -145,6 +147,12 @@ class OgiveClassifier(ClassifierMixin, _Estimator):
     def predict(self, X: Any) -> np.ndarray:
         likelier = self.predict_proba(X).argmax(1)
         return self.classes_[likelier]
+
+
+def _with_columns(frame: Any, columns: dict[str, np.ndarray]) -> Any:
+    if is_pandas(frame):
+        return frame.assign(**columns)
+    return frame.with_columns(pl.Series(name, values) for name, values in columns.items())
 
 
 def _column(values: np.ndarray) -> pl.Series:
@@ -155,14 +163,20 @@ def _column(values: np.ndarray) -> pl.Series:
 
 
 def _named(columns: Any, names: list[str]) -> list[str]:
+    """Turn columns that are given by name or by position into names."""
     listed = [columns] if isinstance(columns, str | int) else list(columns)
-    for column in listed:
-        if not isinstance(column, str) and not (type(np.array(column).item()) is int and 0 <= column < len(names)):
-            raise OgiveError(f"categorical lists names, or positions from 0 to {len(names) - 1}, not {column!r}.")
-    return [column if isinstance(column, str) else names[column] for column in listed]
+    return [column if isinstance(column, str) else _name_at(column, names) for column in listed]
+
+
+def _name_at(position: Any, names: list[str]) -> str:
+    is_whole = type(np.array(position).item()) is int  # NumPy's integers count, but True does not
+    if not (is_whole and 0 <= position < len(names)):
+        raise OgiveError(f"categorical lists names, or positions from 0 to {len(names) - 1}, not {position!r}.")
+    return names[int(position)]
 
 
 def _unused(name: str, taken: list[str]) -> str:
+    """Lengthen a name until no column has it, whatever their case and padding."""
     while name in (other.strip().lower() for other in taken):
         name += "_"
     return name
