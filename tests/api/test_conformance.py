@@ -96,7 +96,12 @@ def register(monkeypatch):
     return ogive.register("candidate")
 
 
-@pytest.mark.parametrize("model", [*TABLE_MODELS, *SERIES_MODELS, "prior"])
+BUILT_IN = [*TABLE_MODELS, *SERIES_MODELS, "prior"]
+
+
+@pytest.mark.parametrize(
+    "model", [model if model == "linear" else pytest.param(model, marks=pytest.mark.slow) for model in BUILT_IN]
+)
 def test_every_built_in_model_passes(model):
     others = [result.status for result in ogive.check(model) if result.status != "ok"]
     assert others == ["skipped"] * (model == "prior")  # it gives no labels
@@ -105,7 +110,7 @@ def test_every_built_in_model_passes(model):
 def test_the_list_of_built_in_models_is_whole():
     plugins = registry.discover().plugins
     shipped = {plugin.name for plugin in plugins if plugin.origin.startswith(str(registry.places.shipped("plugins")))}
-    assert shipped == {*TABLE_MODELS, *SERIES_MODELS, "prior"}
+    assert shipped == set(BUILT_IN)
 
 
 @pytest.mark.parametrize(

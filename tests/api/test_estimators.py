@@ -15,10 +15,11 @@ import ogive
 
 pytestmark = pytest.mark.filterwarnings("ignore::ogive.OgiveWarning")
 CANNOT_APPLY = {"check_sample_weight_equivalence_on_dense_data": "the batches and the held-out rows differ"}
+OVERRIDES = ["optim.lr=0.1", "trainer=cpu", "engine=plain"]  # the many shapes here would each be compiled
 
 
 def regressor(steps=100, **more):
-    return ogive.OgiveRegressor("linear", members=1, steps=steps, overrides=["optim.lr=0.1", "trainer=cpu"], **more)
+    return ogive.OgiveRegressor("linear", members=1, steps=steps, overrides=OVERRIDES, **more)
 
 
 def classifier(steps):
@@ -30,10 +31,13 @@ def test_the_classifier_gives_the_true_chance_of_each_class():
     chance = 1 / (1 + np.exp(1 - 2 * x[:, 0]))
     fitted = classifier(300).fit(x, np.where(np.random.default_rng(1).random(len(x)) < chance, "left", "stayed"))
     assert fitted.classes_.tolist() == ["left", "stayed"]
-    np.testing.assert_allclose(fitted.predict_proba(x)[:, 0], chance, atol=0.05)
+    fresh = np.linspace(-3, 3, 50)
+    chances = fitted.predict_proba(fresh[:, None])[:, 0]
+    np.testing.assert_allclose(chances, 1 / (1 + np.exp(1 - 2 * fresh)), atol=0.05)
     assert fitted.predict([[-2.0], [2.0]]).tolist() == ["stayed", "left"]
 
 
+@pytest.mark.slow
 @parametrize_with_checks([regressor(steps=12), classifier(30)], expected_failed_checks=lambda _: CANNOT_APPLY)
 def test_estimator_checks(estimator, check):
     check(estimator)
@@ -57,7 +61,8 @@ def test_text_columns_quantiles_and_pickling(kind):
     inputs, y = frame.select("group", y="x"), frame["y"].to_numpy()  # a column may be called y
     indexed = inputs.to_pandas().set_index(pd.Index(y, name="answer"))  # the index is not an input
     X = {"pandas": indexed, "polars": inputs, "objects": inputs.to_numpy()}[kind]
-    fitted = clone(regressor()).fit(X, y)
+    fitted = clone(regressor()).fit(X.iloc[:3000] if kind == "pandas" else X[:3000], y[:3000])
+    X, y = X.iloc[3000:] if kind == "pandas" else X[3000:], y[3000:]
     assert fitted.score(X, y) > 0.97  # x alone gives 0.89
     assert len(fitted.model_._codec.encoder.columns) == 2
     low, high = fitted.predict(X, quantiles=[0.1, 0.9]).T

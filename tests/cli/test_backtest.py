@@ -53,6 +53,7 @@ def test_the_folds_of_series_follow_one_another_in_time():
     assert "The last forecasts" in Path("test/report.html").read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_an_interrupted_backtest_resumes(capsys):
     stop = callback("Signal", number=signal.SIGINT.value, step=3)
     assert main(["backtest", *PLAIN, *stop, "folds=2", "out=test"]) == 130

@@ -14,7 +14,7 @@ from ogive.scoring import difference
 
 pytestmark = pytest.mark.filterwarnings("ignore::ogive.OgiveWarning")
 KEYS = {"target": "y", "time": "t", "series": "id", "horizon": 3}
-BRIEF = ["engine=plain", "optim.steps=4", "model.members=1"]
+BRIEF = ["engine=plain", "optim.steps=4", "model.members=1", "guard=off"]
 
 
 def test_forecasts_are_those_from_each_origin_and_scores_are_theirs():
@@ -35,7 +35,7 @@ def test_forecasts_are_those_from_each_origin_and_scores_are_theirs():
         np.testing.assert_allclose(scores["mae"], errors.group_by(key).agg(pl.mean("ours")).sort(key)["ours"])
 
 
-@pytest.mark.parametrize("refit", [False, 2])
+@pytest.mark.parametrize("refit", [False, pytest.param(2, marks=pytest.mark.slow)])
 def test_nothing_after_an_origin_changes_its_forecasts(refit):
     rows = series().with_columns(x=pl.col("t").cos())
     changed = rows.with_columns(pl.col("y", "x") + 3 * (pl.col("t") > 66))
@@ -108,6 +108,7 @@ def test_folds_resume_in_python_only_as_they_began():
         ogive.backtest(table().with_columns(pl.col("y") + 5), folds=2, resume="test", **keys)
 
 
+@pytest.mark.slow
 def test_a_model_that_labels_steps_has_five_folds_by_default():
     rows = series().with_columns(x=pl.col("t").sin())
     result = ogive.backtest(rows, "gru", overrides=BRIEF, **KEYS | {"horizon": 0})
