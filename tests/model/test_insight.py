@@ -10,6 +10,7 @@ import ogive
 from ogive.model.insight import shared_axes
 
 
+@pytest.mark.slow
 def test_importance_equals_shuffling_the_frame_itself():
     model, frame = table_model(), table(3000, seed=1)
     found = model.importance(frame)

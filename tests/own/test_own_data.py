@@ -40,6 +40,7 @@ def plugins(folder):
     Path("plugins/mine.py").write_text(PLUGINS)
 
 
+@pytest.mark.slow
 def test_a_plugin_and_an_instance_train_as_a_frame_does(capsys):
     assert main(["plugins"]) == 0 and "table data" in capsys.readouterr().out
     assert train(*MINE, "data.rows=150", "data.scale=true", "data.batch_size=16", "out=plugin") == 0
@@ -67,6 +68,7 @@ def test_whose_keys_count():
     assert resolved("seed=0", "data.test=null", "data.unknown=10") == (0, None, 10)
 
 
+@pytest.mark.slow
 def test_series_sweeps_backtests_and_outcomes():
     keys = ["data.features=80", "data.batch_size=8", "model.members=2"]
     assert train("model=tiny_series", "data=my_series", "data.horizon=3", *keys, *SHORT, "out=a") == 0

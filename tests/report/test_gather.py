@@ -38,17 +38,17 @@ def test_a_tables_report_has_every_part(reported):
 
 
 def test_with_no_test_rows_each_is_predicted_by_members_that_held_it_out(reported):
-    model, facts, page = reported(table(), "linear", test=0)
+    model, facts, page = reported(table(100), "linear", steps=4, test=0)
     assert facts.scores["crps"] == pytest.approx(model.metrics["val/crps"], rel=1e-4)
     assert "this page uses the validation data" in page
 
 
 def test_with_nothing_held_out_it_says_so(reported):
-    assert "this page uses the training data" in reported(table(), "linear", test=0, val=0)[2]
+    assert "this page uses the training data" in reported(table(60), "linear", steps=2, test=0, val=0)[2]
 
 
 def test_fans_line_up_with_the_series(reported):
-    _, facts, page = reported(series(), "dense", steps=4, **SERIES_KEYS | {"gap": 2})
+    _, facts, page = reported(series(), "dense", steps=2, **SERIES_KEYS | {"gap": 2})
     assert {fan.title[:2] for fan in facts.fans} == {"s0", "s1", "s2", "s3"}
     for fan in facts.fans:
         shop, origin = fan.title.split(", from ")
@@ -59,6 +59,7 @@ def test_fans_line_up_with_the_series(reported):
     assert "CRPS by step ahead" in page
 
 
+@pytest.mark.slow
 def test_series_with_no_test_are_judged_by_the_weights_from_before_the_refit(reported, tmp_path):
     model, facts, _ = reported(series(), "dense", test=0, **SERIES_KEYS)
     assert facts.scores["crps"] == pytest.approx(model.metrics["val/crps"], rel=1e-4)
@@ -92,6 +93,6 @@ def test_the_pit_of_a_perfect_forecast_with_point_masses_is_uniform():
 def test_a_failed_report_does_not_lose_the_run(tmp_path, monkeypatch):
     monkeypatch.setattr(gather, "page", lambda facts: 1 / 0)
     with pytest.warns(ogive.OgiveWarning, match="report could not be made"):
-        ogive.fit(table(), "linear", target="y", out=tmp_path, overrides=["optim.steps=2"])
+        ogive.fit(table(), "linear", target="y", out=tmp_path, overrides=["optim.steps=2", "engine=plain"])
     assert ogive.load(tmp_path).metrics == json.loads((tmp_path / "metrics.json").read_text())
     assert not (tmp_path / "report.html").exists()

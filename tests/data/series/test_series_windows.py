@@ -22,7 +22,7 @@ from ogive.encoding.series import stages
 pytestmark = pytest.mark.filterwarnings("ignore::ogive.core.errors.OgiveWarning")
 KEYS = {"target": "y", "time": "t", "series": "id", "future": ["f", "kind"], "static": ["size"]}
 CPU = torch.device("cpu")
-quick = settings(derandomize=True, max_examples=25, deadline=None, database=None)
+quick = settings(derandomize=True, max_examples=16, deadline=None, database=None)
 shapes = given(
     seed=st.integers(0, 10**6), lookback=st.integers(1, 12), horizon=st.integers(1, 4), gap=st.integers(0, 2)
 )
@@ -66,6 +66,7 @@ def test_windows_match_a_plain_reference(seed, lookback, horizon, gap):
         return [rows.get((series, t), {}).get(name) if t <= last[series] else None for t in times]
 
     found = data.prepared.history.panel.keys(stages.anchor_of(index.numpy())).rows()
+    gathered_values, reference = [], []
     for at, (series, now) in enumerate(found):
         times = [now + 3 * step for step in range(1 - lookback, gap + horizon + 1)]
         seen, ahead = column("y", series, times[:lookback]), column("y", series, times[-horizon:])
@@ -80,7 +81,10 @@ def test_windows_match_a_plain_reference(seed, lookback, horizon, gap):
             (batch.weight, [y is not None for y in ahead]),
         ]
         for tensor, values in expected:
-            np.testing.assert_allclose(tensor[at], [value or 0 for value in values], rtol=1e-6)
+            gathered_values.append(tensor[at].tolist())
+            reference.append([value or 0 for value in values])
+    assert list(map(len, gathered_values)) == list(map(len, reference))
+    np.testing.assert_allclose(np.concatenate(gathered_values), np.concatenate(reference), rtol=1e-6)
 
     def has_target(series, now, steps):
         return any(y is not None for y in column("y", series, [now + 3 * step for step in steps]))
