@@ -32,6 +32,7 @@ def test_without_tensorboard_the_error_names_the_extra(tmp_path, monkeypatch):
         quick(table(), "linear", "logger=tensorboard", out=tmp_path)
 
 
+@pytest.mark.slow
 def test_the_example_package_installs_and_trains(tmp_path):
     package, site = Path(__file__).parents[1] / "examples" / "plugin_package", tmp_path / "site"
     offline = ["--no-deps", "--no-build-isolation", "--no-index", "--no-cache-dir", "--disable-pip-version-check"]

@@ -41,7 +41,7 @@ def but_for_timing(run):
     return {key: value for key, value in metrics(run).items() if key not in ("train/seconds", "train/resumed_at_step")}
 
 
-@pytest.mark.parametrize("engine", ["plain", "fused"])
+@pytest.mark.parametrize("engine", [pytest.param("plain", marks=pytest.mark.slow), "fused"])
 def test_after_a_signal_resume_ends_like_an_unbroken_run(engine, capsys):
     command = [*TINY, *SHORT_BLOCKS, f"engine={engine}"]
     handlers = signal.getsignal(signal.SIGINT), signal.getsignal(signal.SIGTERM)
@@ -52,7 +52,6 @@ def test_after_a_signal_resume_ends_like_an_unbroken_run(engine, capsys):
         out = f"at {step}"
         assert train(*command, *callback("Signal", number=number.value, step=step), f"out={out}") == 128 + number
         assert capsys.readouterr().err.endswith(f"Interrupted. Carry on with: ogive train resume='{out}'\n")
-        assert train(*command, f"out={out}") == 2
         assert train(f"resume={out}") == 0
         assert step <= metrics(out)["train/resumed_at_step"] < step + 3
         assert_same_weights(out, "whole")
@@ -60,7 +59,7 @@ def test_after_a_signal_resume_ends_like_an_unbroken_run(engine, capsys):
     assert (signal.getsignal(signal.SIGINT), signal.getsignal(signal.SIGTERM)) == handlers
 
 
-@pytest.mark.parametrize("engine", ["plain", "fused"])
+@pytest.mark.parametrize("engine", ["plain", pytest.param("fused", marks=pytest.mark.slow)])
 def test_a_series_run_resumes_from_any_moment_of_either_stage(engine, monkeypatch):
     monkeypatch.setattr(checkpoints, "_SECONDS_BETWEEN_SAVES", -1)
     command = [
@@ -84,6 +83,7 @@ def test_a_series_run_resumes_from_any_moment_of_either_stage(engine, monkeypatc
     assert resumed_at == [0, 7 if engine == "plain" else 6, 12, 15, 16]
 
 
+@pytest.mark.slow
 def test_resume_after_kill_9():
     process = start("-m", "ogive", "train", *TINY, *callback("Signal", number=9, step=13), "out=run")
     process.communicate()
@@ -96,6 +96,8 @@ def test_resume_after_kill_9():
 
 def test_resume_refuses_changed_data_and_changed_settings(capsys, monkeypatch):
     interrupted(*LINEAR)
+    assert train(*LINEAR, "out=run") == 2
+    assert "holds an interrupted run" in capsys.readouterr().err
     assert train("resume=run", "optim.lr=0.5") == 2
     assert "optim.lr cannot change" in capsys.readouterr().err
     Path("table.csv").rename("moved.csv")
@@ -170,7 +172,11 @@ def test_a_folder_is_never_shared_or_overwritten(capsys):
 
 
 @pytest.mark.parametrize(
-    ("command", "new"), [(["model=tiny", *TABLE, "model.width=5"], table(seed=1)), (SERIES, series(seed=1))]
+    ("command", "new"),
+    [
+        (["model=tiny", *TABLE, "model.width=5"], table(seed=1)),
+        pytest.param(SERIES, series(seed=1), marks=pytest.mark.slow),
+    ],
 )
 def test_init_starts_from_the_saved_model_and_its_encoders(command, new):
     assert train(*command, "trainer.max_steps=30", "out=first") == 0
@@ -193,7 +199,7 @@ def test_init_starts_from_the_saved_model_and_its_encoders(command, new):
 
 
 def test_a_users_checkpoint_loads_without_running_code():
-    assert train(*LINEAR, "out=run") == 0
+    interrupted(*LINEAR)
     assert torch.load(CHECKPOINT, weights_only=True)["pytorch-lightning_version"] == lightning.__version__
 
 

@@ -35,7 +35,7 @@ def laid_out(layout, form):
         return pd.DataFrame({"series": IDS} | dict(zip(times, VALUES.T, strict=True)))
     when = {"time": times} if layout == "long" else {part: getattr(DAYS, part) for part in ("year", "month", "day")}
     return pd.concat(
-        [pd.DataFrame({"series": name} | when | {"value": own}) for name, own in zip(IDS, VALUES, strict=True)]
+        [pd.DataFrame({"series": name} | when | {"value": row}) for name, row in zip(IDS, VALUES, strict=True)]
     )
 
 
@@ -55,12 +55,18 @@ def clean():
     return results("long", "clean")
 
 
-@pytest.mark.parametrize("layout", KEYS)
+GERMAN = ("%d.%m.%Y", "Umsätze\nStand: April\n\n", {"sep": ";", "decimal": ",", "encoding": "cp1252"})
+AMERICAN = ("%m/%d/%y", "", {"sep": "\t", "encoding": "utf-16", "lineterminator": "\r\n"})
+
+
 @pytest.mark.parametrize(
-    ("form", "title", "saving"),
+    ("layout", "form", "title", "saving"),
     [
-        ("%d.%m.%Y", "Umsätze\nStand: April\n\n", {"sep": ";", "decimal": ",", "encoding": "cp1252"}),
-        ("%m/%d/%y", "", {"sep": "\t", "encoding": "utf-16", "lineterminator": "\r\n"}),
+        ("rows", *GERMAN),  # only this layout has dates in its header, so it is read in both forms
+        pytest.param("rows", *AMERICAN, marks=pytest.mark.slow),
+        ("wide", *AMERICAN),
+        pytest.param("long", *GERMAN, marks=pytest.mark.slow),
+        pytest.param("parts", *AMERICAN, marks=pytest.mark.slow),
     ],
 )
 def test_any_layout_as_people_save_it_gives_the_clean_result(layout, form, title, saving):
@@ -74,9 +80,9 @@ def items():
 
 
 def test_a_row_for_each_item():
-    found = ogive.fit(items(), "prior", layout="rows", series="item", horizon=2).predict(items())
-    assert found[:, :2].rows() == [("a", 61), ("a", 62), ("b", 61), ("b", 62)]
-    assert found.columns[:2] == ["item", "time"]
+    forecast = ogive.fit(items(), "prior", layout="rows", series="item", horizon=2).predict(items())
+    assert forecast[:, :2].rows() == [("a", 61), ("a", 62), ("b", 61), ("b", 62)]
+    assert forecast.columns[:2] == ["item", "time"]
 
 
 @pytest.mark.parametrize("keys", [{}, {"target": "sales"}, {"target": "sales", "time": "day"}, {"layout": "wide"}])

@@ -18,8 +18,8 @@ def saving(folder):
     return callback("ModelCheckpoint", dirpath=f"{folder}/x")
 
 
-def written():
-    return sorted({str(path.parent.parent) for path in Path().rglob("x/*.ckpt")})
+def written(subfolder="x"):
+    return sorted({str(path.parent.parent) for path in Path().rglob(f"{subfolder}/*.ckpt")})
 
 
 @pytest.fixture(autouse=True)
@@ -27,13 +27,15 @@ def no_app(monkeypatch):
     monkeypatch.setattr(HydraConfig.instance(), "cfg", None)
 
 
-@pytest.mark.parametrize("place", ["${out}", "${hydra:runtime.output_dir}"])
-def test_each_job_has_its_own_folder(place):
-    keys = [*LINEAR, *saving(place)]
+def test_each_job_has_its_own_folder():
+    by_hydra = {"_target_": "lightning.pytorch.callbacks.ModelCheckpoint", "dirpath": "${hydra:runtime.output_dir}/y"}
+    by_hydra["every_n_train_steps"] = 8  # Lightning refuses two checkpoints with the same settings
+    keys = [*LINEAR, *saving("${out}"), *(f"+callbacks.second.{key}={value}" for key, value in by_hydra.items())]
     assert train(*keys) == train("-m", *keys, "seed=0,1", "+job=${hydra:job.num}", "out=sweep") == 0
     assert main(["backtest", *keys, "folds=2", "out=b"]) == train("resume=b") == 0
     assert train("--config-dir", "sweep/1", "--config-name", "config", "out=again") == 0
     assert written() == ["again", "b/fold1", "b/fold2", str(*Path("runs").iterdir()), "sweep/0", "sweep/1"]
+    assert written("y") == written()
     assert yaml.safe_load(Path("sweep/1/config.yaml").read_text())["job"] == 1
     assert not HydraConfig.initialized()
 

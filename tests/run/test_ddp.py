@@ -28,6 +28,7 @@ def assert_ranks_shared_the_work():
     assert torch.equal(shares.sort().values, alone["targets"].sort().values)
 
 
+@pytest.mark.slow
 def test_fit_on_two_processes_matches_one_and_writes_nothing(folder):
     frame = table().with_columns(flat=1)
     keys = {"target": "y", "model": "tiny", "batch_size": 15}
@@ -43,6 +44,7 @@ def test_fit_on_two_processes_matches_one_and_writes_nothing(folder):
     assert shared.metrics["test/crps"] == pytest.approx(alone.metrics["test/crps"], rel=1e-4)
 
 
+@pytest.mark.slow
 def test_a_sweep_passes_a_signal_on_to_its_ranks(capfd):
     stop = callback("Signal", number=signal.SIGTERM.value, step=3, parent=True)
     assert train("-m", *DROPOUT, "trainer.max_steps=100000", "optim.patience=0", *stop, "out=sweep") == 143
@@ -53,6 +55,7 @@ def test_a_sweep_passes_a_signal_on_to_its_ranks(capfd):
     assert torch.load("sweep/0/checkpoints/last.ckpt")["ogive"]["step"] >= 3
 
 
+@pytest.mark.slow
 def test_ranks_of_torchrun_agree_on_everything():
     """Each rank runs these commands in turn, as a script under torchrun would."""
     table(5).write_csv("five.csv")

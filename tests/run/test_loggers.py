@@ -46,6 +46,7 @@ class Counter(lightning.Callback):
         self.ends += 1
 
 
+@pytest.mark.slow
 def test_mlflow_gets_one_whole_run_for_each_job():
     import mlflow
 
@@ -65,14 +66,15 @@ def test_mlflow_gets_one_whole_run_for_each_job():
     assert runs[4].data.metrics["test/crps"] == model.metrics["test/crps"]
     assert len(client.get_metric_history(runs[4].info.run_id, "val/loss")) > 1
 
-    own = MLFlowLogger(tracking_uri=uri)
-    quick(table(), "linear", logger=own)
+    users_logger = MLFlowLogger(tracking_uri=uri)
+    quick(table(), "linear", logger=users_logger)
     with pytest.warns(ogive.OgiveWarning, match="did not take the config"):  # MLflow lets no parameter change
-        ogive.fit(table(), "linear", target="y", overrides=["optim.steps=2"], logger=own)
-    own.log_metrics({"mine": 1})
-    assert client.get_run(own.run_id).data.metrics.keys() >= {"mine", "test/crps"}
+        ogive.fit(table(), "linear", target="y", overrides=["optim.steps=2"], logger=users_logger)
+    users_logger.log_metrics({"mine": 1})
+    assert client.get_run(users_logger.run_id).data.metrics.keys() >= {"mine", "test/crps"}
 
 
+@pytest.mark.slow
 def test_wandb_runs_end_with_their_jobs_but_a_users_stays_open(monkeypatch):
     import wandb
 
@@ -87,10 +89,11 @@ def test_wandb_runs_end_with_their_jobs_but_a_users_stays_open(monkeypatch):
         train("-m", *LINEAR, "logger=wandb", "logger.offline=true", "optim.lr=0.01,1e30", "optim.clip=0", "out=sweep")
         assert ended == [(0.01, metrics("sweep/0")["test/crps"], 0), (1e30, None, 1)]
         assert len(list(Path("sweep").glob("*/wandb/offline-run-*"))) == 2 and wandb.run is None
-        quick(table(), "linear", logger=(own := WandbLogger(offline=True)))
+        users_logger = WandbLogger(offline=True)
+        quick(table(), "linear", logger=users_logger)
         quick(table(), "linear", "logger=wandb")  # joins the run that the user has open
-        own.log_metrics({"mine": 1})
-        assert len(ended) == 2 and wandb.run is own.experiment
+        users_logger.log_metrics({"mine": 1})
+        assert len(ended) == 2 and wandb.run is users_logger.experiment
     finally:
         wandb.teardown()
 

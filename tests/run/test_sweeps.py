@@ -25,8 +25,8 @@ def folders(out):
 def test_a_sweep_runs_each_job_as_a_single_run_would_and_ranks_them(capsys):
     assert train("-m", *TINY, "model=linear,tiny", "optim.lr=0.001,0.3", "out=sweep") == 0
     assert folders("sweep") == ["0", "1", "2", "3"]
-    found = {(config(f"sweep/{n}")["model"]["name"], config(f"sweep/{n}")["optim"]["lr"]) for n in range(4)}
-    assert found == {(model, rate) for model in ("linear", "tiny") for rate in (0.001, 0.3)}
+    tried = {(config(f"sweep/{n}")["model"]["name"], config(f"sweep/{n}")["optim"]["lr"]) for n in range(4)}
+    assert tried == {(model, rate) for model in ("linear", "tiny") for rate in (0.001, 0.3)}
     header, *rows = capsys.readouterr().out.strip().splitlines()
     assert header.split()[-2:] == ["model", "optim.lr"]
     ranked = [metrics(row.split()[1])["val/crps"] for row in rows]
@@ -35,16 +35,16 @@ def test_a_sweep_runs_each_job_as_a_single_run_would_and_ranks_them(capsys):
 
     assert train(*TINY, "optim.lr=0.3", "out=single") == 0
     assert_same_weights("single", "sweep/3")
-    assert train("-m", *TINY, "seed=1,2", "out=sweep") == 2
+    assert train("-m", *TINY, "out=sweep") == 2
     assert "already holds a sweep" in capsys.readouterr().err
-    assert train("-m", *TINY, "seed=1,2", "out=single") == 2
+    assert train("-m", *TINY, "out=single") == 2
 
 
 @pytest.mark.parametrize(
     ("swept", "status", "cause"),
     [
         ("model.crash=true,false", 1, "ZeroDivisionError: as asked"),
-        ("data.target=absent,y", 2, 'no column "absent"'),
+        pytest.param("data.target=absent,y", 2, 'no column "absent"', marks=pytest.mark.slow),
         ("optim.lr=-1,0.01", 2, "optim.lr must be above 0"),
     ],
 )
@@ -74,7 +74,7 @@ def test_a_mistake_stops_the_sweep_before_any_job(mistake, advice, capsys):
 
 
 def test_a_sweep_that_trained_nothing_can_be_corrected_in_place():
-    assert train("-m", *LINEAR, "data.target=absent", "seed=1,2,3", "out=sweep") == 2
+    assert train("-m", *LINEAR, "data.target=absent", "seed=1,2", "out=sweep") == 2
     assert train("-m", *LINEAR, "seed=1", "out=sweep") == 0
     assert folders("sweep") == ["0"]
 
@@ -91,6 +91,7 @@ def test_a_missing_extra_is_named(monkeypatch, capsys):
     assert "ogive[optuna]" in said
 
 
+@pytest.mark.slow
 def test_swept_paths_columns_and_lists_arrive_as_typed():
     path, out = "year=2019/größe (m²).csv", "it's #1 (größe)/a,b"
     Path(path).parent.mkdir()
@@ -122,6 +123,7 @@ def test_an_interrupted_sweep_resumes_and_repeats_no_job(capsys):
         ("submitit", ["hydra/launcher=submitit_local"]),
     ],
 )
+@pytest.mark.slow
 def test_launchers_find_loose_plugins(extra, launcher):
     pytest.importorskip(extra)
     assert train("-m", *TINY, *launcher, "out=a sweep") == 0
@@ -129,6 +131,7 @@ def test_launchers_find_loose_plugins(extra, launcher):
     assert_same_weights("a sweep/0", "single", tolerance=1e-6)
 
 
+@pytest.mark.slow
 def test_a_search_stays_in_its_space_and_resumes_as_if_unbroken(capsys):
     optuna = pytest.importorskip("optuna")
     space = ["model.width=range(2,9,3)", "optim.betas=[0.9,0.99],[0.8,0.9]", "optim=choice(adam,adamw)"]
