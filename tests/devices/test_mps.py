@@ -8,6 +8,7 @@ import torch
 import torchgen
 import yaml
 from support import recorded_graphs
+from support.slow_cases import slow
 from support.small_jobs import SERIES_MODELS, TABLE_MODELS, keys_for, write_data
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
@@ -58,9 +59,10 @@ def test_the_list_tells_what_is_missing():
 @pytest.mark.parametrize(
     ("model", "keys"),
     [
-        *((name, []) for name in TABLE_MODELS + SERIES_MODELS),
-        ("linear", ["head=student_t"]),
-        ("mlp", ["data.outcome=real"]),
+        ("bernstein", []),
+        *(slow(name, []) for name in TABLE_MODELS + SERIES_MODELS if name != "bernstein"),
+        slow("linear", ["head=student_t"]),
+        slow("mlp", ["data.outcome=real"]),
     ],
 )
 def test_every_operator_of_a_step_has_a_kernel(model, keys, tmp_path, monkeypatch):

@@ -8,6 +8,7 @@ import pytest
 import safetensors.torch
 import torch
 from support import second_machine
+from support.slow_cases import slow, slow_except
 from support.small_jobs import SERIES_MODELS, TABLE_MODELS, keys_for, write_data
 
 import ogive
@@ -76,8 +77,13 @@ def weights(run):
     return safetensors.torch.load_file(run / "model" / "weights.safetensors")
 
 
-@pytest.mark.parametrize("engine", ["plain", "fused"])
-@pytest.mark.parametrize("model", TABLE_MODELS + SERIES_MODELS)
+# Both engines run the same Python of a plugin, so the plain one needs only a table and a recurrent series model.
+STEP_CASES = [*((model, "fused") for model in TABLE_MODELS + SERIES_MODELS), ("linear", "plain"), ("lstm", "plain")]
+
+
+@pytest.mark.parametrize(
+    ("model", "engine"), slow_except(STEP_CASES, ("bernstein", "fused"), ("dense", "fused"), ("linear", "plain"))
+)
 def test_a_training_step_neither_transfers_nor_waits(train, tmp_path, model, engine):
     seen = train(model, f"engine={engine}", "guard=strict")
     metrics = json.loads((tmp_path / "run" / "metrics.json").read_text())
@@ -94,12 +100,12 @@ def assert_trains_as_on_the_cpu(train, tmp_path, model, engine, *keys):
     torch.testing.assert_close(weights(tmp_path / "run"), weights(tmp_path / "cpu"), atol=1e-5, rtol=0)
 
 
-@pytest.mark.parametrize("engine", ["plain", "fused"])
+@pytest.mark.parametrize("engine", [slow("plain"), "fused"])
 def test_recurrent_weights_keep_learning_although_the_device_moves_them(train, tmp_path, plugins, engine):
     assert_trains_as_on_the_cpu(train, tmp_path, "recurrent", engine, "model.members=2")
 
 
-@pytest.mark.parametrize(("model", "engine"), [("linear", "fused"), ("lstm", "plain")])
+@pytest.mark.parametrize(("model", "engine"), [("linear", "fused"), slow("lstm", "plain")])
 def test_a_model_saved_on_one_device_predicts_the_same_on_the_other(train, command, folder, tmp_path, model, engine):
     alone = ["model.members=1"] * (model == "lstm")  # batched members share out their noise in another way
     assert_trains_as_on_the_cpu(train, tmp_path, model, engine, *alone)
@@ -110,7 +116,7 @@ def test_a_model_saved_on_one_device_predicts_the_same_on_the_other(train, comma
         np.testing.assert_allclose(pl.read_csv(tmp_path / there).select(here.columns), here, rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.parametrize(("model", "engine"), [("linear", "fused"), ("dense", "plain")])
+@pytest.mark.parametrize(("model", "engine"), [("linear", "fused"), slow("dense", "plain")])
 def test_data_beyond_the_budget_goes_over_in_shards_and_gives_the_same_model(train, tmp_path, model, engine):
     whole = train(model, f"engine={engine}", out="whole")
     sharded = train(model, f"engine={engine}", "data.device_memory_mb=0.002")
@@ -121,6 +127,7 @@ def test_data_beyond_the_budget_goes_over_in_shards_and_gives_the_same_model(tra
     torch.testing.assert_close(weights(tmp_path / "run"), weights(tmp_path / "whole"), atol=0, rtol=0)
 
 
+@pytest.mark.slow
 def test_the_other_commands(train, command, folder, tmp_path):
     train("linear", "engine=fused", report=True)
     assert (tmp_path / "run" / "report.html").exists()
@@ -133,7 +140,7 @@ def test_the_other_commands(train, command, folder, tmp_path):
     command("compare", run, tmp_path / "further")
 
 
-@pytest.mark.parametrize("engine", ["plain", "fused"])
+@pytest.mark.parametrize("engine", [slow("plain"), "fused"])
 def test_a_run_resumes_there(train, command, tmp_path, engine):
     train("linear", f"engine={engine}")
     run = tmp_path / "run"

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import numpy as np
 import polars as pl
 import pytest
+from support.slow_cases import slow
 from support.small_models import quick
 
 from ogive.native import toolchain
@@ -92,7 +93,7 @@ def test_the_command_on_windows(monkeypatch):
 
 @pytest.mark.parametrize(
     ("outcome", "keys"),
-    [("real", {"lower": -9}), ("count", {}), ("positive", {}), ("real", {"horizon": 0, "lower": -9})],
+    [("real", {"lower": -9}), slow("count", {}), slow("positive", {}), slow("real", {"horizon": 0, "lower": -9})],
 )
 def test_more_or_longer_series_compile_nothing(outcome, keys, compiled, tmp_path, monkeypatch):
     (tmp_path / "plugins").mkdir()

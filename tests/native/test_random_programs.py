@@ -85,6 +85,7 @@ def test_random_programs_match_eager_torch():
     check(range(6))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"), reason="needs an x86 processor")
 @pytest.mark.parametrize("without", ["avx512f", "avx"])
 def test_narrower_vectors_give_the_same_results(monkeypatch, without):

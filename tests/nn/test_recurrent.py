@@ -3,6 +3,7 @@ import random
 
 import pytest
 import torch
+from support.slow_cases import slow
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
@@ -47,8 +48,8 @@ def assert_agree(ours, theirs, inputs, *, own_kernel=True):
         assert_close(got.double(), expected, rtol=0, atol=2e-5 * max(1, expected.abs().max().item()))
 
 
-@KINDS
-@pytest.mark.parametrize("seed", range(4))
+# Each layer's size costs a compilation. An odd seed gives two layers, and 3 makes them bidirectional.
+@pytest.mark.parametrize(("kind", "seed"), [("LSTM", 3), ("GRU", 0), slow("LSTM", 0), slow("GRU", 1), slow("GRU", 3)])
 def test_values_and_gradients_match_torch_over_random_shapes(kind, seed):
     draw = random.Random(f"{kind}{seed}")
     inputs, hidden, depth = draw.randint(1, 40), draw.randint(1, 70), 1 + seed % 2
@@ -62,6 +63,7 @@ def test_values_and_gradients_match_torch_over_random_shapes(kind, seed):
         assert_agree(*layers, [x if options["batch_first"] else x.transpose(0, 1), *given])
 
 
+@pytest.mark.slow
 @pytest.mark.skipif("-march=native" not in toolchain.tuning_flags(), reason="x86 only")
 def test_narrow_vectors_give_the_same_numbers(monkeypatch):
     monkeypatch.setattr(toolchain, "tuning_flags", lambda: ["-march=x86-64"])

@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support.slow_cases import slow, slow_except
 from support.small_jobs import SERIES_MODELS
 from support.small_models import SERIES_KEYS, quick, series, series_model
 
@@ -23,7 +24,7 @@ def panel(values):
     return pl.concat(pl.DataFrame({"id": name, "t": days[-len(y) :], "y": y}) for name, y in values.items())
 
 
-@pytest.mark.parametrize("model", SERIES_MODELS)
+@pytest.mark.parametrize("model", slow_except(SERIES_MODELS, "dense"))
 def test_a_weekly_pattern_in_noise_is_forecast_nearly_as_well_as_the_truth_would(model):
     random = np.random.default_rng(0)
     values = {f"s{i}": 50 + np.tile(random.normal(0, 5, 7), 40) + random.normal(size=280) for i in range(48)}
@@ -33,6 +34,7 @@ def test_a_weekly_pattern_in_noise_is_forecast_nearly_as_well_as_the_truth_would
     assert metrics["test/coverage90"] == pytest.approx(0.9, abs=0.06)
 
 
+@pytest.mark.slow
 def test_a_target_equal_to_a_future_covariate_is_learned_with_no_shift():
     random = np.random.default_rng(0)
     frame = panel({name: random.uniform(-2, 2, 1000) for name in "abc"}).with_columns(x="y")  # no rare values
@@ -47,6 +49,7 @@ def test_a_target_equal_to_a_future_covariate_is_learned_with_no_shift():
         model.predict(frame.filter(is_past))
 
 
+@pytest.mark.slow
 def test_spikes_constants_short_series_and_any_size_get_sensible_forecasts():
     wave = 10 + np.tile([0, 1, 2, 3, 2, 1, 0], 12) + np.random.default_rng(0).normal(0, 0.1, 84)
     spike = np.where(np.arange(84) == 40, 1e5, 0.0)
@@ -85,7 +88,7 @@ def test_nothing_after_the_origin_changes_a_forecast_but_future_covariates(origi
     assert not model.predict(known.with_columns(pl.col("price") + is_later)).equals(model.predict(known))
 
 
-@pytest.mark.parametrize("model", SERIES_MODELS)
+@pytest.mark.parametrize("model", ["dense", slow("gru"), slow("tcn")])  # lstm differs from gru in its cell alone
 def test_a_label_at_every_step_is_learned_from_the_steps_up_to_it(model):
     inputs = np.random.default_rng(0).normal(size=(12, 300))
     labels = inputs + np.vstack([np.zeros(300), inputs[:-1]])

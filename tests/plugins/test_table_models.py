@@ -31,6 +31,7 @@ def test_the_bundled_example_is_fused_and_beats_the_baseline():
     assert metrics["test/rmse"] < metrics["baseline/rmse"]
 
 
+@pytest.mark.slow
 def test_bernstein_recovers_skewed_quantiles_whose_spread_depends_on_the_input():
     def law(x):
         return stats.gamma(2, loc=3 * np.sin(2 * x), scale=np.exp(x))
@@ -42,6 +43,7 @@ def test_bernstein_recovers_skewed_quantiles_whose_spread_depends_on_the_input()
     assert model.metrics["test/coverage90"] == pytest.approx(0.9, abs=0.025)
 
 
+@pytest.mark.slow
 def test_bernstein_recovers_the_probability_of_a_point_mass_at_zero():
     model = fitted("bernstein", lambda x, random: random.normal(1.5 * x).clip(0), lower=0)
     found = model.distribution(POINTS)
@@ -49,12 +51,14 @@ def test_bernstein_recovers_the_probability_of_a_point_mass_at_zero():
     np.testing.assert_allclose((found.sample(4000, seed=0) == 0).mean(1), found.cdf(0), atol=0.03)
 
 
+@pytest.mark.slow
 def test_bernstein_recovers_the_far_quantiles_of_a_heavy_tail():
     model = fitted("bernstein", lambda x, random: 2 * x + random.standard_t(3, len(x)), rows=20_000)
     tails = model.distribution(POINTS).quantile([0.01, 0.99]) - 2 * X[:, None]
     np.testing.assert_allclose(tails, np.tile(stats.t(3).ppf([0.01, 0.99]), (4, 1)), rtol=0.15)
 
 
+@pytest.mark.slow
 def test_a_point_model_gets_its_spread_from_residuals_and_matches_the_linear_baseline():
     model = fitted("linear", lambda x, random: 2 * x + random.exponential(size=len(x)), rows=90_000, test=0.2)
     expected = 2 * X[:, None] + stats.expon.ppf([0.05, 0.5, 0.95])
@@ -62,6 +66,7 @@ def test_a_point_model_gets_its_spread_from_residuals_and_matches_the_linear_bas
     assert model.metrics["baseline/crps"] == pytest.approx(0.5, rel=0.06)  # the CRPS of an exponential on itself
 
 
+@pytest.mark.slow
 def test_vae_recovers_both_peaks():
     def draw(x, random):
         return x + random.choice([-2, 2], len(x)) + 0.3 * random.normal(size=len(x))

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 import pytest
 from support.commands import assert_same_weights, folder, metrics, table, train  # noqa: F401
+from support.slow_cases import slow
 
 import ogive
 from ogive.cli import main
@@ -33,7 +34,7 @@ def parts(folder, monkeypatch):  # noqa: F811
     monkeypatch.setenv("OGIVE_SCRATCH", "scratch")
 
 
-@pytest.mark.parametrize("keys", [[], ["data.weight=w", "data.group=g"], ["data.time=t"]], ids=str)
+@pytest.mark.parametrize("keys", [slow([]), ["data.weight=w", "data.group=g"], slow(["data.time=t"])], ids=str)
 def test_training_gives_the_same_model(keys, monkeypatch, capsys):
     assert train(*JOB, *keys, "out=held") == 0
     assert "scratch file" not in capsys.readouterr().err
@@ -47,7 +48,7 @@ def test_training_gives_the_same_model(keys, monkeypatch, capsys):
     assert not list(Path("scratch").iterdir())
 
 
-@pytest.mark.parametrize(("name", "read"), [("out.parquet", pl.read_parquet), ("out.csv", pl.read_csv)])
+@pytest.mark.parametrize(("name", "read"), [("out.parquet", pl.read_parquet), slow("out.csv", pl.read_csv)])
 def test_predictions_in_pieces_are_those_of_the_whole(name, read, monkeypatch):
     assert train(*JOB, "out=run") == 0
     inputs = pl.read_parquet("parts")

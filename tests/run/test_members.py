@@ -5,8 +5,10 @@ import signal
 from pathlib import Path
 
 import lightning
+import pytest
 from support.commands import SERIES, TABLE, assert_same_weights, metrics, train
 
+pytestmark = pytest.mark.slow
 JOB = ["model=tiny", *TABLE, "model.members=5", "model.dropout=0.2", "optim.steps=300", "engine=fused", "trainer=cpu"]
 
 

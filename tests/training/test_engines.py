@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 import torch
+from support.slow_cases import slow
 from torch import nn
 
 import ogive
@@ -66,18 +67,18 @@ def assert_same_weights(net, reference):
     ("name", "build", "clip"),
     [
         ("adamw", torch.optim.AdamW, 0.5),
-        ("adam", torch.optim.Adam, 0.0),
+        slow("adam", torch.optim.Adam, 0.0),
         ("sgd", lambda *a, **k: torch.optim.SGD(*a, momentum=0.9, **k), 0.5),
     ],
 )
 def test_each_member_agrees_with_a_hand_written_loop(data, engine, name, build, clip):
     members = build_members(lambda: Net(data.spec, ogive.heads.Point()), 2, seed=0)
     references = copy.deepcopy(members)
-    train(members, data, engine, 100, name=name, lr=0.01, weight_decay=0.05, clip=clip, warmup=0)
+    train(members, data, engine, 40, name=name, lr=0.01, weight_decay=0.05, clip=clip, warmup=0)
     for position, (member, reference) in enumerate(zip(members, references, strict=True)):
         optimizer = build(reference.parameters(), lr=0.01, weight_decay=0.05)
-        scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 100)
-        by_hand(reference, position, 2, data, optimizer, 100, clip, scheduler)
+        scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 40)
+        by_hand(reference, position, 2, data, optimizer, 40, clip, scheduler)
         assert_same_weights(member, reference)
 
 

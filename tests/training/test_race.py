@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from support.commands import assert_same_weights, callback, folder, metrics, table, train, weights  # noqa: F401
+from support.slow_cases import slow
 
 import ogive
 from ogive.model import store
@@ -74,7 +75,7 @@ def test_a_variant_that_wins_one_fold_stays():
     assert not race.dropped
 
 
-@pytest.mark.parametrize("engine", ["fused", "plain"])
+@pytest.mark.parametrize("engine", ["fused", slow("plain")])
 def test_the_blind_variant_is_not_saved_and_a_resumed_race_ends_the_same(engine):
     assert train(*JOB, f"engine={engine}", "out=whole") == 0
     assert 0.0 not in sights("whole")
@@ -94,6 +95,7 @@ def test_without_a_race_every_member_is_kept():
     assert sights("all") == [1.0, 0.0, 0.9] * 3
 
 
+@pytest.mark.slow
 def test_training_goes_on_from_the_variants_that_were_left():
     assert train(*JOB, "out=first") == 0
     assert train("init=first", "data.path=table.csv", "optim.steps=20", "optim.lr=0.0001", "out=second") == 0
@@ -102,6 +104,7 @@ def test_training_goes_on_from_the_variants_that_were_left():
     assert Path("second/report.html").exists()
 
 
+@pytest.mark.slow
 def test_targets_that_lost_variants_are_still_correlated():
     rows = table(600)
     rows.with_columns(z=rows["y"] + np.random.default_rng(0).normal(0, 0.1, 600)).write_csv("table.csv")

@@ -1,18 +1,18 @@
 """Every way of running trains the network that is in the plugin's file, or declines with a reason."""
 
 import math
-import random
 import types
 
 import pytest
 import torch
 from support import recorded_graphs
+from support.slow_cases import slow
 from support.training import STEPS, Net, assert_same, by_hand, trained
 from torch import nn
 
 import ogive
 from ogive.system import console, torch_private
-from ogive.training import engine_choice, large_tables
+from ogive.training import engine_choice, large_tables, runners
 
 
 class Shared(Net):
@@ -137,6 +137,10 @@ class SwitchesLate(Net):
         return self.act(super().hidden(batch)) * self.state.gain
 
 
+class Awkward(KeepsFrozen, Rebinds, Padded, Shared, Spare):
+    """Five plugins in one, since each that is fused costs a compilation."""
+
+
 FUSABLE = [RebindsLate, KeepsFrozen, HooksLate, Shared, Rebinds, Padded, Spare, WarmsUp, Recurrent]
 NOT_FUSABLE = {
     SetsData: r"\.data",
@@ -148,16 +152,21 @@ NOT_FUSABLE = {
 }
 
 
+def capture_graphs(monkeypatch):
+    recorded_graphs.install(monkeypatch)
+    monkeypatch.setattr(runners, "_GRAPH_STEPS", 2)  # quick to capture, and short enough to be replayed in an epoch
+
+
 @pytest.mark.parametrize("plugin", [*FUSABLE, *NOT_FUSABLE])
 def test_the_plain_engine_trains_what_the_file_says(plugin):
     assert_same(trained(plugin, "plain")[0], by_hand(plugin))
 
 
 @pytest.mark.parametrize("way", ["compiled", "captured"])
-@pytest.mark.parametrize("plugin", FUSABLE)
+@pytest.mark.parametrize("plugin", [Awkward, WarmsUp, slow(RebindsLate), slow(HooksLate), slow(Recurrent)])
 def test_the_fused_engine_does_too(plugin, way, monkeypatch, capsys):
     if way == "captured":
-        recorded_graphs.install(monkeypatch)
+        capture_graphs(monkeypatch)
     with console.talkative():
         found = trained(plugin, "fused")[0]
     assert_same(found, by_hand(plugin))
@@ -188,7 +197,7 @@ def test_large_tables_take_one_step_together_and_equal_the_loop(monkeypatch, cap
     monkeypatch.setattr(large_tables, "_LARGE_TABLE", 2)
     recipe = {"name": "adamw", "clip": 0.5, "eps": 1e-3}
     expected = trained(Wide, "plain", 3, recipe=recipe)[0]
-    recorded_graphs.install(monkeypatch)
+    capture_graphs(monkeypatch)
     with console.talkative():
         assert_same(trained(Wide, "fused", 3, recipe=recipe)[0], expected)
     assert "one after another" not in capsys.readouterr().err
@@ -201,9 +210,8 @@ def test_what_a_member_logs_is_averaged_over_its_steps(engine):
     assert {row["val/share"] for row in history} == {1} and all(0 < row["size"] < 1 for row in history)
 
 
-def drawn_network(seed):
-    """A few ordinary parts in a row."""
-    draw = random.Random(seed)
+def network_of(names, padding):
+    """A few ordinary parts in a row, after a table with that padding row."""
 
     class Scales(nn.Module):
         def __init__(self, in_place):
@@ -238,9 +246,8 @@ def drawn_network(seed):
         "spectral": lambda net: nn.utils.parametrizations.spectral_norm(nn.Linear(6, 6)),
         "frozen": lambda net: nn.Linear(6, 6).requires_grad_(False),
     } | {kind: lambda net, kind=kind: hooked(nn.Linear(6, 6), kind) for kind in ("forward", "backward", "gradient")}
-    names, padding = draw.sample(sorted(makers), 3), draw.choice([None, 0, -1])
 
-    class Drawn(Net):
+    class Chain(Net):
         def __init__(self, spec, head):
             super().__init__(spec, head)
             self.table, self.parts = nn.Embedding(3, 6, padding), nn.Sequential(*(makers[name](self) for name in names))
@@ -248,17 +255,27 @@ def drawn_network(seed):
         def hidden(self, batch):
             return self.parts(super().hidden(batch) + self.table(batch.categorical[:, 0])).tanh()
 
-    return Drawn, names
+    return Chain
 
 
-@pytest.mark.parametrize("seed", range(12))
-def test_random_networks_agree_with_eager_torch_or_are_declined(seed, monkeypatch):
-    plugin, names = drawn_network(seed)
+@pytest.mark.parametrize(
+    ("names", "padding"),
+    [
+        (["batch", "spectral", "rebound", "in place", "backward", "again"], -1),
+        slow(["forward", "norm", "buffer", "frozen", "layer"], 0),
+        slow(["again", "frozen", "backward", "buffer", "norm", "batch"], None),
+        slow(["layer", "in place", "spectral", "forward", "rebound"], None),
+        slow(["gradient"], None),
+    ],
+    ids=str,
+)
+def test_chains_of_ordinary_parts_agree_with_eager_torch_or_are_declined(names, padding, monkeypatch):
+    plugin = network_of(names, padding)
     expected = by_hand(plugin)
     assert_same(trained(plugin, "plain")[0], expected)
     for way in ("compiled", "captured"):
         if way == "captured":
-            recorded_graphs.install(monkeypatch)
+            capture_graphs(monkeypatch)
         if "gradient" in names:
             with pytest.raises(ogive.OgiveError, match="gradient hooks"):
                 trained(plugin, "fused")

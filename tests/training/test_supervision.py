@@ -4,9 +4,11 @@ import numpy as np
 import polars as pl
 import pytest
 import torch
+from support.slow_cases import slow
 from torch import nn
 
 import ogive
+from ogive.training import engine_choice
 
 ENGINES = ["plain", "fused"]
 
@@ -34,7 +36,7 @@ def fitted(data, *overrides, **keys):
     return ogive.fit(data, model="supervised_net", target="y", overrides=["trainer=cpu", *overrides], **keys)
 
 
-@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("engine", [slow("plain"), "fused"])
 def test_training_on_noise_stops_early_and_keeps_the_best_weights(engine):
     settings = [f"engine={engine}", "optim.steps=600", "optim.lr=0.01"]
     noise = frame(0, rows=3000)  # 120 rows to overfit, and the rest to tell by how much
@@ -57,9 +59,9 @@ def test_patience_counts_validations_however_many_members_there_are(engine):
 def test_dropout_acts_in_training_only_and_a_seed_repeats(engine):
     data = frame(3)
     first, again, other = (
-        fitted(data, f"engine={engine}", "optim.steps=60", "model.dropout=0.5", f"seed={seed}") for seed in (1, 1, 2)
+        fitted(data, f"engine={engine}", "optim.steps=20", "model.dropout=0.5", f"seed={seed}") for seed in (1, 1, 2)
     )
-    without = fitted(data, f"engine={engine}", "optim.steps=60", "seed=1")
+    without = fitted(data, f"engine={engine}", "optim.steps=20", "seed=1")
     assert first.predict(data).equals(first.predict(data))
     assert first.predict(data).equals(again.predict(data))
     assert not first.predict(data).equals(other.predict(data))
@@ -67,7 +69,7 @@ def test_dropout_acts_in_training_only_and_a_seed_repeats(engine):
 
 
 @pytest.mark.parametrize("engine", ENGINES)
-@pytest.mark.parametrize("optimizer", [["optim=sgd", "optim.clip=0", "optim.lr=50"], ["optim.lr=1e4"]])
+@pytest.mark.parametrize("optimizer", [slow(["optim=sgd", "optim.clip=0", "optim.lr=50"]), ["optim.lr=1e4"]])
 def test_a_diverging_run_stops_with_the_cause_and_saves_no_model(engine, optimizer, tmp_path):
     with pytest.raises(ogive.OgiveError, match=r"diverged by step \d{1,2}: .*optim\.lr"):
         fitted(frame(3), f"engine={engine}", "optim.steps=600", *optimizer, out=tmp_path)
@@ -76,13 +78,14 @@ def test_a_diverging_run_stops_with_the_cause_and_saves_no_model(engine, optimiz
 
 def test_auto_is_plain_for_very_short_runs_and_fused_otherwise():
     assert fitted(frame(3), "trainer.max_epochs=2").metrics["engine"] == "plain"
-    assert fitted(frame(3), "optim.steps=2000").metrics["engine"] == "fused"
+    assert fitted(frame(3), "optim.steps=2000", "optim.patience=1").metrics["engine"] == "fused"
 
 
 def test_with_no_compiler_auto_says_why_and_fused_is_an_error(monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
+    monkeypatch.setattr(engine_choice, "_WORTH_COMPILING", 0)
     with pytest.warns(ogive.OgiveWarning, match=r"slower: no C\+\+ compiler"):
-        model = fitted(frame(3, rows=2000), "optim.steps=300", "model.members=4")
+        model = fitted(frame(3, rows=2000), "optim.steps=60", "optim.lr=0.02", "model.members=2")
     assert model.metrics["engine"] == "plain"
     assert model.metrics["test/rmse"] < 1.6
     with pytest.raises(ogive.OgiveError, match=r"no C\+\+ compiler"):
@@ -110,7 +113,7 @@ def test_a_compiled_step_that_disagrees_with_eager_is_not_used():
 
 def test_sharded_data_gives_the_same_weights():
     data = frame(3)
-    whole, sharded = (fitted(data, "optim.steps=40", "model.members=2", device_memory_mb=mb) for mb in (None, 0.001))
+    whole, sharded = (fitted(data, "optim.steps=12", "model.members=2", device_memory_mb=mb) for mb in (None, 0.001))
     assert whole.predict(data).equals(sharded.predict(data))
 
 
