@@ -12,6 +12,8 @@ import ogive
 from ogive.cli import main
 
 QUICK = ["optim.steps=150", "model.members=1", "optim.lr=0.1"]
+BRIEF = "engine=plain", "optim.steps=3"  # for a fit whose accuracy is not the subject; it compiles nothing
+slow = pytest.mark.slow
 
 
 def table(rows=300, seed=0):
@@ -38,15 +40,27 @@ def model():
     return fitted(table(), "optim.steps=400", categorical=["store"])
 
 
+@pytest.fixture(scope="module")
+def brief_model():
+    return fitted(table(), *BRIEF)
+
+
+@slow
 def test_a_new_level_uses_a_trained_slot_and_warns_once():
     frame = table(2000).with_columns(store=pl.Series(["common"] * 1800 + ["rare"] * 200))
     frame = frame.with_columns(y=pl.col("x") + 10 * (pl.col("store") == "rare") + 50)
     model = fitted(frame, "optim.steps=600", "optim.lr=0.03", val=0, batch_size=1600)  # few rows train the slot
     with pytest.warns(ogive.OgiveWarning, match='"store": 2 of 3 rows') as record:
-        found = model.predict(pl.DataFrame({"x": [0.0] * 3, "store": ["new", "newer", "common"]}))["mean"]
+        means = model.predict(pl.DataFrame({"x": [0.0] * 3, "store": ["new", "newer", "common"]}))["mean"]
     assert len(record) == 1
-    assert found[:2].n_unique() == 1
-    assert found[0] == pytest.approx(51, abs=1)  # the mean over rows, not over levels
+    assert means[:2].n_unique() == 1
+    assert means[0] == pytest.approx(51, abs=1)  # the mean over rows, not over levels
+
+
+def test_new_levels_are_one_unknown_level_and_are_named(model):
+    with pytest.warns(ogive.OgiveWarning, match=r'"store": 2 of 3 rows .*such as 7, 8\)'):
+        means = model.predict(pl.DataFrame({"x": [0.0] * 3, "store": [7, 8, 10]}))["mean"]
+    assert means[0] == means[1] != means[2]
 
 
 def test_a_level_is_the_same_however_it_is_stored(model):
@@ -84,11 +98,11 @@ def test_missing_numbers_are_imputed_and_flagged_where_training_had_gaps(model):
     assert fitted(gappy).predict(blank)["mean"].to_list() == pytest.approx([40, 40], abs=0.5)
 
 
-def test_rows_without_a_target_are_left_out_and_counted():
+def test_rows_without_a_target_are_left_out_and_counted(brief_model):
     frame = pl.concat([table(), table(900, seed=1).with_columns(y=None)])
     with pytest.warns(ogive.OgiveWarning, match="900 of 1,200 rows"):
-        model = fitted(frame)
-    assert torch.equal(weights(model), weights(fitted(table())))
+        model = fitted(frame, *BRIEF)
+    assert torch.equal(weights(model), weights(brief_model))
 
 
 @pytest.mark.parametrize(
@@ -104,31 +118,31 @@ def test_rows_without_a_target_are_left_out_and_counted():
 def test_an_impossible_value_is_reported_with_its_column_and_row(column, value, keys):
     frame = with_cell(table().with_columns(w=pl.col("x").abs()), column, 41, value)
     with pytest.raises(ogive.OgiveError, match=rf'"{column}".*row 42\b'):
-        fitted(frame, **keys)
+        ogive.TableDataModule(frame, target="y", **keys).prepared  # noqa: B018
 
 
-def test_useless_columns_are_left_out_and_named():
+def test_useless_columns_are_left_out_and_named(brief_model):
     frame = table().with_columns(one=1, none=None, id=pl.format("row {}", pl.int_range(pl.len())))
     with pytest.warns(ogive.OgiveWarning) as record:
-        model = fitted(frame)
-    assert [str(warning.message).split('"')[1] for warning in record] == ["one", "none", "id"]
-    assert model.predict(table(5)).equals(fitted(table()).predict(table(5)))
+        model = fitted(frame, *BRIEF)
+    messages = [str(warning.message) for warning in record]
+    assert [message.split('"')[1] for message in messages if "is left out" in message] == ["one", "none", "id"]
+    assert model.predict(table(5)).equals(brief_model.predict(table(5)))
 
 
-@pytest.mark.parametrize("head", ["point", "bernstein"])
+@pytest.mark.parametrize("head", ["point", pytest.param("bernstein", marks=slow)])
 def test_a_constant_target_is_predicted(head):
     with pytest.warns(ogive.OgiveWarning, match="constant"):
         model = fitted(table().with_columns(y=7.5), f"head={head}")
     np.testing.assert_allclose(model.predict(table(5)), 7.5, atol=1e-6)
 
 
-def test_a_huge_offset_costs_no_accuracy():
-    shifted = fitted(table().with_columns(pl.col("x", "y") + 1e9), categorical=["store"])
-    plain = fitted(table(), categorical=["store"])
-    assert shifted.metrics["test/crps"] == pytest.approx(plain.metrics["test/crps"], rel=0.01)
+def test_a_huge_offset_costs_no_accuracy(model):
+    shifted = fitted(table().with_columns(pl.col("x", "y") + 1e9), "optim.steps=400", categorical=["store"])
+    assert shifted.metrics["test/crps"] == pytest.approx(model.metrics["test/crps"], rel=0.01)
 
 
-@pytest.mark.parametrize("rows", [33, 5, 2])
+@pytest.mark.parametrize("rows", [pytest.param(33, marks=slow), pytest.param(5, marks=slow), 2])
 def test_any_number_of_rows_trains_and_none_is_dropped(rows):
     frame = table(rows).drop("store")
     model = fitted(frame, batch_size=32, test=0, val=0)
@@ -145,8 +159,19 @@ def test_every_training_row_is_seen_once_an_epoch_and_held_out_rows_never():
         assert sorted([*seen.flatten().tolist(), *held.tolist()]) == list(range(100))
 
 
-@pytest.mark.parametrize("plugin", ["linear", "embed_mlp", "bernstein"])
-@pytest.mark.parametrize(("numeric", "categorical"), [(3, 0), (0, 2), (1, 200), (0, 0)])
+@pytest.mark.parametrize(
+    ("plugin", "numeric", "categorical"),
+    [
+        ("linear", 0, 0),
+        pytest.param("linear", 0, 2, marks=slow),
+        pytest.param("linear", 1, 200, marks=slow),
+        # These two models are one network, with unlike heads.
+        pytest.param("embed_mlp", 3, 0, marks=slow),
+        pytest.param("embed_mlp", 1, 200, marks=slow),
+        pytest.param("bernstein", 0, 2, marks=slow),
+        pytest.param("bernstein", 0, 0, marks=slow),
+    ],
+)
 def test_any_mix_of_columns_trains(plugin, numeric, categorical):
     random = np.random.default_rng(0)
     columns = {f"n{i}": random.normal(size=80) for i in range(numeric)}
@@ -157,6 +182,7 @@ def test_any_mix_of_columns_trains(plugin, numeric, categorical):
     assert np.isfinite(model.predict(frame).to_numpy()).all()
 
 
+@slow
 def test_a_million_levels_train():
     ids = np.arange(1_000_000)
     frame = pl.DataFrame({"id": ids, "x": np.sin(ids), "y": 2 * np.sin(ids)})
@@ -167,25 +193,27 @@ def test_a_million_levels_train():
 
 def test_an_integer_target_fits_like_a_float_one():
     frame = table().with_columns(pl.col("y").round())
-    assert torch.equal(weights(fitted(frame)), weights(fitted(frame.cast({"y": pl.Int32}))))
+    assert torch.equal(weights(fitted(frame, *BRIEF)), weights(fitted(frame.cast({"y": pl.Int32}), *BRIEF)))
 
 
-@pytest.mark.parametrize("head", ["point", "quantile", "bernstein"])
+@pytest.mark.parametrize("head", [pytest.param("point", marks=slow), pytest.param("quantile", marks=slow), "bernstein"])
 def test_calibrated_quantiles_never_cross_on_extreme_inputs(head):
-    model = ogive.fit(table(), model="bernstein", target="y", overrides=[f"head={head}", "optim.steps=1"])
+    model = ogive.fit(
+        table(), model="bernstein", target="y", overrides=[f"head={head}", "optim.steps=1", "engine=plain"]
+    )
     extreme = pl.DataFrame({"x": [-1e300, -1e9, 0.0, 1e5, 1e300], "store": [1e30, 0, -1e30, 5, 5]})
     quantiles = model.distribution(extreme).quantile(np.arange(1, 100) / 100)
     assert np.isfinite(quantiles).all()
     assert (np.diff(quantiles) >= 0).all()
 
 
-def test_test_rows_reach_neither_encoders_nor_weights():
+def test_test_rows_reach_neither_encoders_nor_weights(brief_model):
     frame = table()
     is_test = pl.int_range(pl.len()).is_in(ogive.TableDataModule(frame, target="y").prepared.test.index.tolist())
-    changed, same = fitted(frame.with_columns(pl.all() * pl.when(is_test).then(1000).otherwise(1))), fitted(frame)
-    assert changed._codec == same._codec
-    assert torch.equal(weights(changed), weights(same))
-    assert changed.metrics["test/crps"] != same.metrics["test/crps"]
+    changed = fitted(frame.with_columns(pl.all() * pl.when(is_test).then(1000).otherwise(1)), *BRIEF)
+    assert changed._codec == brief_model._codec
+    assert torch.equal(weights(changed), weights(brief_model))
+    assert changed.metrics["test/crps"] != brief_model.metrics["test/crps"]
 
 
 def test_weights_count_like_repeated_rows():

@@ -13,8 +13,6 @@ from hypothesis import strategies as st
 from ogive.core.errors import OgiveError
 from ogive.files import read
 
-seeded = settings(derandomize=True, deadline=None, database=None, max_examples=120)
-
 NAMES = ["day", "Größe (m²)", "note", "count"]
 words = st.text('abé ,;|"\n', max_size=6).map(lambda text: f"x{text}z")
 rows = st.tuples(
@@ -60,26 +58,39 @@ def path(tmp_path_factory):
     return tmp_path_factory.mktemp("dialects") / "t.csv"
 
 
+@pytest.fixture
+def seeded(request):
+    """A few examples by default, and many with --slow."""
+    count = 120 if request.config.getoption("--slow") else 15
+    return settings(derandomize=True, deadline=None, database=None, max_examples=count)
+
+
 @pytest.mark.filterwarnings("ignore:.*Windows-1252")
-@seeded
-@given(st.lists(rows, max_size=12), dialects)
-def test_any_dialect_reads_back(path, table, dialect):
-    table = [*table, (date(2024, 1, 31), 0.5, "xz", 1)]  # this row shows the order of day and month
-    path.write_bytes(written(table, dialect))
-    found = read(path)
-    assert found.columns == NAMES
-    assert list(zip(*(found.column(name).to_list() for name in NAMES), strict=True)) == table
+def test_any_dialect_reads_back(path, seeded):
+    @seeded
+    @given(st.lists(rows, max_size=12), dialects)
+    def check(table, dialect):
+        table = [*table, (date(2024, 1, 31), 0.5, "xz", 1)]  # this row shows the order of day and month
+        path.write_bytes(written(table, dialect))
+        read_back = read(path)
+        assert read_back.columns == NAMES
+        assert list(zip(*(read_back.column(name).to_list() for name in NAMES), strict=True)) == table
+
+    check()
 
 
 @pytest.mark.filterwarnings("ignore::ogive.core.errors.OgiveWarning")
-@seeded
-@given(st.lists(rows, max_size=5), dialects, st.integers(0, 200), st.integers(0, 20), st.binary(max_size=4))
-def test_damage_ends_in_a_result_or_a_short_error(path, table, dialect, start, length, noise):
-    content = written(table, dialect)
-    path.write_bytes(content[:start] + noise + content[start + length :])
-    with suppress(OgiveError):
-        found = read(path)
-        assert found.original().height == found.height
-        for name in found.columns:
-            with suppress(OgiveError):
-                assert len(found.column(name)) == found.height
+def test_damage_ends_in_a_result_or_a_short_error(path, seeded):
+    @seeded
+    @given(st.lists(rows, max_size=5), dialects, st.integers(0, 200), st.integers(0, 20), st.binary(max_size=4))
+    def check(table, dialect, start, length, noise):
+        content = written(table, dialect)
+        path.write_bytes(content[:start] + noise + content[start + length :])
+        with suppress(OgiveError):
+            damaged = read(path)
+            assert damaged.original().height == damaged.height
+            for name in damaged.columns:
+                with suppress(OgiveError):
+                    assert len(damaged.column(name)) == damaged.height
+
+    check()

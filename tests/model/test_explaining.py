@@ -10,12 +10,13 @@ import ogive
 
 
 def test_the_terms_of_an_additive_truth_are_recovered():
-    rows = table()
+    rows, training = table(100, seed=1), table()
     parts, bonus = table_model().explain(rows), 2.0 * rows["group"].is_in(["a", "b"]).to_numpy()
+    usual_bonus = 2.0 * training["group"].is_in(["a", "b"]).mean()
     assert parts.columns[0] == "base" and set(parts.columns[1:]) == set(rows.columns) - {"y"}
     np.testing.assert_allclose(parts.sum_horizontal(), table_model().predict(rows)["mean"], atol=1e-9)
-    np.testing.assert_allclose(parts["x"], 3 * (rows["x"] - rows["x"].mean()), atol=0.35)
-    np.testing.assert_allclose(parts["group"], bonus - bonus.mean(), atol=0.25)
+    np.testing.assert_allclose(parts["x"], 3 * (rows["x"] - training["x"].mean()), atol=0.35)
+    np.testing.assert_allclose(parts["group"], bonus - usual_bonus, atol=0.25)
     assert parts["colour"].abs().max() < 0.1
     np.testing.assert_allclose(table_model().explain(rows[7:8]).row(0), parts.row(7), atol=1e-4)
 
