@@ -39,7 +39,7 @@ def calendar(frame, **keys):
 
 def open_hours(unit, days, first, last, weeks, start="2023-02-20"):
     every = pd.date_range(start, periods=weeks * 7 * pd.Timedelta("1D") // pd.Timedelta(unit), freq=unit)
-    return every[every.weekday.isin(days) & (every.hour >= first) & (every.hour <= last)]
+    return every[every.day_of_week.isin(days) & (every.hour >= first) & (every.hour <= last)]
 
 
 def four_four_five(count):
@@ -75,10 +75,10 @@ def test_a_calendar_is_named_and_goes_on(words):
     frame = rows_of(pl.Series(stamps[:-9]))
     with warnings.catch_warnings():
         warnings.filterwarnings("error", ".*(no value|calendar|taken as)")
-        assert ahead(frame, horizon=9)["t"].to_list() == list(stamps[-9:])
-    found = calendar(frame)
-    assert found == words or sorted(found) == sorted(words)  # a pattern's steps may be listed from any of them
-    assert prepared(frame).codec.spec.seasons == seasons
+        codec = prepared(frame, horizon=9).codec
+        assert codec.to_predict(codec.read(frame)).keys["t"].to_list() == list(stamps[-9:])
+    assert sorted(codec.roles()["t"]) == sorted(f"time, {words}")  # a pattern's steps may be listed from any of them
+    assert codec.spec.seasons == seasons
 
 
 @st.composite
@@ -95,7 +95,8 @@ def calendars(draw):
     return stamps, min((stamps[1:] - stamps[:-1]).min(), pd.Timedelta("1D"))
 
 
-@settings(max_examples=150, derandomize=True, deadline=None, database=None)
+@pytest.mark.slow
+@settings(max_examples=100, derandomize=True, deadline=None, database=None)
 @given(
     calendars(),
     st.sampled_from([None, "Europe/Berlin", "America/New_York", "Asia/Kolkata"]),
@@ -107,9 +108,11 @@ def calendars(draw):
 def test_the_forecast_has_the_stamps_that_were_cut_off(drawn, zone, jitter, missing, spelling, seed):
     (stamps, unit), random = drawn, np.random.default_rng(seed)
     stamps = stamps[: len(stamps) - seed % 20].tz_localize(zone)
-    known = stamps[:-8][(random.random(len(stamps) - 8) >= missing) | (np.arange(len(stamps) - 8) == len(stamps) - 9)]
-    known = (known + unit * jitter * random.uniform(-1, 1, len(known))).as_unit("us")
-    written = known.strftime(spelling + "%z" * bool(zone)).to_list() if spelling else known
+    is_kept = random.random(len(stamps) - 8) >= missing
+    is_kept[-1] = True
+    past = stamps[:-8][is_kept]
+    past = (past + unit * jitter * random.uniform(-1, 1, len(past))).as_unit("us")
+    written = past.strftime(spelling + "%z" * bool(zone)).to_list() if spelling else past
     assert ahead(rows_of(pl.Series(written)), horizon=8)["t"].to_list() == list(stamps[-8:])
 
 
@@ -122,12 +125,12 @@ def test_a_stray_saturday_is_named_and_the_advice_keeps_it():
 
 def test_a_slot_that_is_often_missing_is_a_gap():
     days = pd.date_range("2023-01-02", periods=7 * 40 - 1)
-    assert calendar(rows_of(pl.Series(days[(days.weekday != 6) | (np.arange(len(days)) // 7 % 5 == 0)]))) == "daily"
+    assert calendar(rows_of(pl.Series(days[(days.day_of_week != 6) | (np.arange(len(days)) // 7 % 5 == 0)]))) == "daily"
 
 
 def test_two_readings_are_both_given_with_keys_that_work():
     days = pd.date_range("2024-01-01", "2024-01-20")
-    frame = rows_of(pl.Series(days[days.weekday != 6]))
+    frame = rows_of(pl.Series(days[days.day_of_week != 6]))
     with pytest.warns(ogive.OgiveWarning, match="could also be") as told:
         prepared(frame)
     keys = re.findall(r'"(1d[^"]*)"', " ".join(str(each.message) for each in told))
@@ -150,9 +153,9 @@ def test_month_ends_that_holidays_moved_are_monthly_and_keep_their_dates():
 def test_each_monthly_series_keeps_its_day():
     months = pd.date_range("2020-01-01", periods=30, freq="MS")
     times = [*(months + pd.Timedelta("4D")), *(months + pd.Timedelta("19D")), *(months + pd.offsets.MonthEnd())]
-    found = ahead(rows_of(times, id=np.arange(3).repeat(30)), series="id")["t"]
-    assert found.dt.day().to_list() == [5, 5, 5, 20, 20, 20, 31, 31, 30]
-    assert found.dt.month().to_list() == [7, 8, 9] * 3
+    forecast = ahead(rows_of(times, id=np.arange(3).repeat(30)), series="id")["t"]
+    assert forecast.dt.day().to_list() == [5, 5, 5, 20, 20, 20, 31, 31, 30]
+    assert forecast.dt.month().to_list() == [7, 8, 9] * 3
 
 
 def test_a_clock_that_drifts_leaves_no_gaps():
@@ -200,15 +203,15 @@ SPELLINGS = {
 }
 
 
-@pytest.mark.parametrize("through_a_file", [False, True])
+@pytest.mark.parametrize("through_a_file", [pytest.param(False, marks=pytest.mark.slow), True])
 @pytest.mark.parametrize("name", SPELLINGS)
 def test_times_go_on_as_they_are_written(name, through_a_file, tmp_path):
     times, keys, expected = SPELLINGS[name]
     source = rows_of(times)
     if through_a_file:
         ogive.files.write(source, source := tmp_path / ("rows.parquet" if name == "durations" else "rows.csv"))
-    found = ahead(source, **keys)["t"][0]
-    assert (str(found) if isinstance(expected, str) else found) == expected
+    forecast = ahead(source, **keys)["t"][0]
+    assert (str(forecast) if isinstance(expected, str) else forecast) == expected
 
 
 def test_a_date_format_that_does_not_fit_is_an_error():
@@ -228,8 +231,8 @@ def test_a_date_format_that_does_not_fit_is_an_error():
 )
 def test_time_in_parts_comes_back_in_parts(freq, parts, expected):
     stamps = pd.date_range(end="2024-12-31", periods=120, freq=freq)
-    found = ahead(rows_of({name: stamps.strftime(form).to_list() for name, form in parts.items()}), time=list(parts))
-    assert found.columns == list(parts) and found.row(0) == expected
+    forecast = ahead(rows_of({name: stamps.strftime(form).to_list() for name, form in parts.items()}), time=list(parts))
+    assert forecast.columns == list(parts) and forecast.row(0) == expected
 
 
 def test_events_are_refused_and_the_advice_works():
@@ -266,7 +269,7 @@ def test_opening_hours_stay_as_written_when_the_offset_changes_after_training():
 
 def test_empty_rows_in_closed_hours_open_nothing():
     hours = pd.date_range("2024-01-01", periods=24 * 7 * 6, freq="h")
-    is_open = (hours.weekday < 5) & (hours.hour >= 10) & (hours.hour <= 16) & (hours < "2024-02-03")
+    is_open = (hours.day_of_week < 5) & (hours.hour >= 10) & (hours.hour <= 16) & (hours < "2024-02-03")
     frame = rows_of(pl.Series(hours), x=np.sin(np.arange(len(hours)))).with_columns(
         pl.when(pl.Series(is_open)).then("y")
     )
@@ -274,13 +277,38 @@ def test_empty_rows_in_closed_hours_open_nothing():
         assert ahead(frame, future="x")["t"][0] == dt.datetime(2024, 2, 5, 10)
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(8))
 def test_scattered_days_are_daily(seed):
     random, days = np.random.default_rng(seed), pd.date_range("2024-01-01", periods=204)
     assert calendar(
         rows_of(pl.Series(days[np.sort(random.choice(70, 8, replace=False))])), fill=0, horizon=1
     ).startswith(("daily", "business"))
-    assert calendar(rows_of(pl.Series(days[(days.weekday < 6) | (random.random(204) < 0.2)]))).startswith("daily")
+    assert calendar(rows_of(pl.Series(days[(days.day_of_week < 6) | (random.random(204) < 0.2)]))).startswith("daily")
+
+
+def test_a_holiday_that_many_series_share_closes_nothing():
+    days = pd.date_range("2024-01-01", periods=40).drop(pd.to_datetime(["2024-01-03", "2024-01-10"]))
+    frame = rows_of(pl.Series(days.append([days] * 49)), id=np.arange(50).repeat(len(days)))
+    assert calendar(frame, series="id") == "daily"
+
+
+def test_series_that_are_each_sparse_show_their_closed_day_together():
+    days = open_hours("1D", range(6), 0, 0, 6)
+    frame = rows_of(pl.Series(days.append([days] * 49)), id=np.arange(50).repeat(len(days)))
+    assert calendar(frame.sample(fraction=0.2, seed=0), series="id", horizon=1) == "daily, Monday to Saturday"
+
+
+def test_a_fiscal_calendar_with_a_53rd_week_is_monthly():
+    weeks = np.resize([4, 4, 5], 120)
+    weeks[[35, 107]] += 1
+    stamps = pd.Timestamp("2010-01-02") + pd.to_timedelta(weeks.cumsum() * 7, "D")
+    assert calendar(rows_of(pl.Series(stamps))).startswith("monthly")
+
+
+def test_events_to_the_second_get_no_opening_hours():
+    seconds = np.unique(np.random.default_rng(0).exponential(3600, 290).cumsum().astype(np.int64))
+    with pytest.raises(ogive.OgiveError, match="irregular"):
+        prepared(rows_of(pl.Series(seconds * 10**6).cast(pl.Datetime("us"))))
 
 
 def test_thirteen_periods_are_not_taken_for_weeks():

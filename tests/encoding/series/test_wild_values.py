@@ -15,7 +15,7 @@ KEYS = {"target": "y", "time": "t", "series": "id", "horizon": 4}
 WAVE = 50 + 10 * np.sin(np.arange(120) * np.pi / 3) + np.random.default_rng(0).normal(size=120)
 
 
-def found(values):
+def wild_places(values):
     return sorted(wild.find(np.ravel(values) * 1.0, np.indices(np.atleast_2d(values).shape)[0].ravel())[0])
 
 
@@ -32,7 +32,7 @@ def changed(at, factor):
 @pytest.mark.parametrize("factor", [100, 1000, -1000])
 @pytest.mark.parametrize("at", [[0], [5], [23], [24], [80], [119], [30, 70]])
 def test_a_typing_error_is_found_anywhere_and_in_its_own_series_alone(at, factor):
-    assert found([1e6 * WAVE, changed(at, factor), WAVE / 1e6]) == [120 + place for place in at]
+    assert wild_places([1e6 * WAVE, changed(at, factor), WAVE / 1e6]) == [120 + place for place in at]
 
 
 def test_real_extremes_are_kept():
@@ -45,17 +45,17 @@ def test_real_extremes_are_kept():
         "price spikes": random.normal(40, 5, shape) * np.where(random.random(shape) < 0.01, 15, 1),
         "sunshine": np.sin(np.arange(300) * np.pi / 12 - 2).clip(0) * random.random(shape),
     }
-    assert [name for name, values in real.items() if found(values)] == []
+    assert [name for name, values in real.items() if wild_places(values)] == []
 
 
 def test_what_comes_later_does_not_decide_what_is_masked():
     values = changed([40, 70, 71, 100], 1000)
-    assert all(found(values[:stop]) == [at for at in (40, 70) if at < stop] for stop in range(24, 120))
+    assert all(wild_places(values[:stop]) == [at for at in (40, 70) if at < stop] for stop in range(24, 120))
 
 
 @pytest.fixture(scope="module")
 def model():
-    return quick(frame_of(WAVE), "dense", **KEYS, test=0, seasons=[6])
+    return quick(frame_of(WAVE), "dense", **KEYS, test=0, seasons=[6], members=1)
 
 
 @pytest.mark.parametrize("at", [80, 119])
@@ -85,9 +85,12 @@ def test_training_is_as_if_the_value_were_blank_but_it_is_scored():
     assert typed.prepared.test.truth.max() == 1000 * WAVE[70]
 
 
+@pytest.mark.slow
 def test_the_key_keeps_the_value():
     frame = frame_of(changed(118, 1000))
-    assert quick(frame, "dense", **KEYS, steps=1, wild="keep").encode(frame)["target"].max() == 1000 * WAVE[118]
+    assert (
+        quick(frame, "dense", **KEYS, steps=1, members=1, wild="keep").encode(frame)["target"].max() == 1000 * WAVE[118]
+    )
     with pytest.raises(ogive.OgiveError, match="is for series"):
         ogive.TableDataModule(frame, target="y", wild="mask")
 

@@ -12,10 +12,11 @@ from ogive.encoding.series.closure_candidates import with_closures
 from ogive.encoding.series.description_length import CandidateCalendar, ScoredCalendar, score
 from ogive.encoding.series.frequency import Frequency
 from ogive.encoding.series.frequency import strays as strays
-from ogive.encoding.series.pattern import Pattern, commonest
+from ogive.encoding.series.pattern import SlotPattern, commonest
 from ogive.encoding.series.snapping import DAY, MONDAY, WEEK
+from ogive.encoding.series.stated import Stated
 from ogive.encoding.series.times import SeriesTimes
-from ogive.encoding.series.wording import Stated, described, key_of, key_with_closures
+from ogive.encoding.series.wording import described, key_of, key_with_closures
 from ogive.system import console
 
 AGGREGATE = (
@@ -123,7 +124,7 @@ def _is_thin(frequency: Frequency, times: SeriesTimes, sparse: bool) -> bool:
     if times.is_dated and frequency.unit % DAY == 0:
         return False
     steps = np.diff(np.unique(times.placed_on(frequency).ticks)) / frequency.stride
-    return len(steps) >= _FEWEST_STEPS_FOR_THIN and np.median(steps) > (_THIN_IF_SPARSE if sparse else _THIN)
+    return len(steps) >= _FEWEST_STEPS_FOR_THIN and float(np.median(steps)) > (_THIN_IF_SPARSE if sparse else _THIN)
 
 
 def _warn_of_rival(column: str, ranking: list[ScoredCalendar]) -> None:
@@ -171,4 +172,4 @@ def _as_stated(text: str, times: SeriesTimes, sparse: bool) -> Frequency:
     is_open = stated.is_open(phase + stride * np.arange(WEEK // stride))
     if not is_open.any():
         raise OgiveError(f'data.frequency="{text}" is never open at the times of "{column}".')
-    return replace(wall, stride=1, pattern=Pattern.of(stride, MONDAY + phase, is_open))
+    return replace(wall, stride=1, pattern=SlotPattern.of(stride, MONDAY + phase, is_open))

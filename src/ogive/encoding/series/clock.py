@@ -9,24 +9,30 @@ import numpy as np
 import polars as pl
 
 from ogive import files
-from ogive.core import OgiveError, listing
+from ogive.core import OgiveError
 from ogive.core.arguments import Positive
-from ogive.encoding.columns import numbers, refuse
+from ogive.encoding.columns import numbers
+from ogive.encoding.series import time_parts
 from ogive.encoding.series.frequency import Frequency
-from ogive.encoding.series.wording import Stated, described
+from ogive.encoding.series.snapping import SECOND
+from ogive.encoding.series.stated import Stated
+from ogive.encoding.series.time_parts import Part
+from ogive.encoding.series.wording import described
 from ogive.system import console
 
-Part = Literal["year", "quarter", "month", "week", "day", "hour", "minute", "second"]
-_LARGEST: dict[Part, int] = {"year": 9999, "quarter": 4, "month": 12, "week": 53, "day": 366, "hour": 24}
-_LARGEST |= {"minute": 59, "second": 59}
-_NAMES: dict[Part, str] = {"quarter": "q|trim", "week": "w|kw|iso.?w|epi.?w|sema", "minute": "min", "month": "m"}
-_NAMES |= {"day": "d|tag|j[ou]", "hour": "h|st", "second": "sec"}
-_TWO_DIGITS = 40  # a two-digit year from this on is of the 1900s, unless the times run up to it from the 2000s
+_FIRST_ROWS, _SPREAD_ROWS = 1000, 2000  # that are read to see how the times are spelled
+_FRACTION = r"^-?\d*[.,]\d*[1-9]\d*$"
+_LEAST_FRACTIONS = 0.3  # of the times; in steps of 0.5, only half of them show a fraction
+_QUARTER_FIRST = r"^[1-4][-/]\d{4}$"
+_WEEK_NUMBERS = (190_001, 219_953)  # the ISO weeks from 1900 to 2199
+_STEP_PRECISION = 1000  # whole numbers to a fractional step, so that rounded times are only slight jitter
+_OLD_FROM = 40  # times whose first two-digit year is this or later begin in the 1900s
+_LAST_TWO_DIGIT_YEAR = 2068  # the date parser reads 69 as 1969
 
 
 @dataclass(frozen=True)
 class Clock:
-    """`name` is the column, which for time in `parts` is made from them."""
+    """The spelling of a time column. `name` is the column, which for time in `parts` is made from them."""
 
     name: str
     kind: Literal["plain", "parts", "weeks", "quarters", "fraction", "duration"] = "plain"
@@ -36,96 +42,81 @@ class Clock:
     unit: Literal["ms", "us", "ns"] = "us"  # of a duration
 
     @classmethod
-    def of(cls, table: files.Table, time: str | Sequence[str], stated: str | None) -> "Clock":
-        """`stated` is data.date_format."""
-        if not isinstance(time, str) and len(time) > 1:
-            columns = [table.require(name, "data.time") for name in time]
-            return cls(", ".join(time), "parts", _parts(table, columns))
-        clock = cls(name := table.require(time if isinstance(time, str) else time[0], "data.time"))
-        if isinstance(dtype := table.stored_type(name), pl.Duration):
-            return replace(clock, kind="duration", unit=dtype.time_unit)
-        if dtype.is_temporal() and dtype != pl.Time:
-            return clock
-        some = (
-            table.take(
-                np.unique(np.r_[np.linspace(0, table.height - 1, 2000), :1000].astype(int).clip(0, table.height - 1))
-            )
-            if table.height
-            else table
-        )
-        texts = some.written(name).drop_nulls()
+    def of(cls, table: files.Table, time: str | Sequence[str], date_format: str | None) -> "Clock":
+        """Finds how the column or columns of data.time are spelled."""
+        names = [time] if isinstance(time, str) else list(time)
+        columns = [table.require(name, "data.time") for name in names]
+        if len(columns) > 1:
+            return cls(", ".join(names), "parts", time_parts.identify(table, columns))
+        name = columns[0]
+        dtype = table.stored_type(name)
+        if isinstance(dtype, pl.Duration):
+            return cls(name, "duration", unit=dtype.time_unit)
+        if (dtype.is_temporal() and dtype != pl.Time) or not table.height:
+            return cls(name)
+        return cls._of_text(table, name, date_format)
+
+    @classmethod
+    def _of_text(cls, table: files.Table, name: str, date_format: str | None) -> "Clock":
+        spread_rows = np.linspace(0, table.height - 1, _SPREAD_ROWS).astype(int)
+        rows = np.union1d(spread_rows, np.arange(min(_FIRST_ROWS, table.height)))
+        texts = table.take(rows).written(name).drop_nulls()
         if texts.is_empty():
-            return clock
-        if not stated and texts.str.contains(r"^-?\d*[.,]\d*[1-9]\d*$").mean() > 0.3:  # type: ignore[operator]
-            return replace(clock, kind="fraction", scale=_scale(numbers(table, name)))
-        if not stated and texts.str.contains(r"^[1-4][-/]\d{4}$").all() and texts.n_unique() > 4:
+            return cls(name)
+        if not date_format and texts.str.contains(_FRACTION).to_numpy().mean() > _LEAST_FRACTIONS:
+            return cls(name, "fraction", scale=_fraction_scale(numbers(table, name)))
+        if not date_format and texts.str.contains(_QUARTER_FIRST).all() and texts.n_unique() > 4:
+            separator = texts[0][1]
             console.warn(
-                f'"{name}" is taken as quarters. If it is the months 1 to 4, add data.date_format=%m{texts[0][1]}%Y.'
+                f'"{name}" is taken as quarters. If it is the months 1 to 4, add data.date_format=%m{separator}%Y.'
             )
-            return replace(clock, kind="quarters")
+            return cls(name, "quarters")
         stamps = table.column(name, "time").drop_nulls()
         if not stamps.dtype.is_temporal():
-            is_weeks = stamps.is_between(190_001, 219_953).all() and not _weeks(stamps.unique()).has_nulls()
-            return replace(clock, kind="weeks") if is_weeks else clock
-        if texts.str.contains(r"\d{4}").any() and "%y" not in (stated or ""):
-            return clock
-        years = np.unique(stamps.dt.year().to_numpy() % 100)
-        gaps = np.diff(years, append=years[0] + 100)
-        first, last = years[(gaps.argmax() + 1) % len(years)], years[gaps.argmax()]
-        is_old = first >= _TWO_DIGITS or last < first or last >= 69
-        return replace(clock, last_year=int(min(1900 + 100 * (not is_old) + first + 99 - gaps.max() // 4, 2068)))
+            is_weeks = stamps.is_between(*_WEEK_NUMBERS).all() and not _mondays(stamps.unique()).has_nulls()
+            return cls(name, "weeks" if is_weeks else "plain")
+        has_full_years = texts.str.contains(r"\d{4}").any() and "%y" not in (date_format or "")
+        return cls(name, last_year=None if has_full_years else _last_year(stamps))
 
     def applied(self, table: files.Table) -> files.Table:
-        """With plain times in the column `name`."""
+        """Returns the table with plain times in the column `name`."""
         if self.kind == "parts":
-            parts = [table.require(name, "data.time") for name in self.parts.values()]
-            return table.without(parts).replacing(self.name, self._joined(table))
+            columns = [table.require(name, "data.time") for name in self.parts.values()]
+            return table.without(columns).replacing(self.name, time_parts.join(table, self.parts))
         name = table.require(self.name, "the model's time")
-        if self.kind == "plain" or table.stored_type(name) in (pl.Date, pl.Datetime):
-            stamps = table.local_times(name)
-            if (
-                self.last_year
-                and stamps.dtype.is_temporal()
-                and not table.written(name).str.contains(r"\d{4}\D|\D\d{4}").any()
-            ):
-                stamps = stamps.zip_with(stamps.dt.year() <= self.last_year, stamps.dt.offset_by("-100y"))
-        elif self.kind == "quarters":
-            stamps = files.read_format(table.column(name, "text").str.replace("/", "-"), "%q-%Y")
-        elif self.kind == "weeks":
-            stamps = _weeks(table.column(name, "number"))
-        else:
-            stamps = (
-                (table.column(name, "number") * (1e6 if self.kind == "duration" else self.scale))
-                .round()
-                .cast(pl.Int64, strict=False)
-            )
-        if self.kind != "plain" and len(
-            wrong := (stamps.is_null() & table.column(name, "text").is_not_null()).arg_true()
-        ):
-            raise OgiveError(
-                f'column "{name}" of {table.name} held {self.kind} in training, but {table.where(wrong[0])} holds '
-                f"{table.written(name)[wrong[0]]}. Write it as the others are."
-            )
+        stamps = self._plain_times(table, name)
+        if self.kind != "plain":
+            unread_rows = (stamps.is_null() & table.column(name, "text").is_not_null()).arg_true()
+            if len(unread_rows):
+                row = unread_rows[0]
+                raise OgiveError(
+                    f'column "{name}" of {table.name} held {self.kind} in training, but {table.where(row)} holds '
+                    f"{table.written(name)[row]}. Write it as the others are."
+                )
         return table.replacing(name, stamps)
 
     def given(self, value: Any) -> Any:
-        """One time, such as an origin, made plain if it is written this way."""
-        cells = list(value) if isinstance(value, list | tuple) else [value]
-        if self.parts and isinstance(value, str):
-            cells = re.split(r", ?", value.strip("[]()"))
+        """Returns one time, such as an origin, made plain if it is spelled this way, and otherwise as it is."""
+        if self.kind == "plain" and not self.last_year:
+            return value
         if self.kind == "duration" and isinstance(value, str) and re.fullmatch(r"(\d+[a-z]{1,2})+", value):
             return Stated.of(value).step
+        if self.parts and isinstance(value, str):
+            cells = re.split(r", ?", value.strip("[]()"))
+        else:
+            cells = list(value) if isinstance(value, list | tuple) else [value]
         columns = list(self.parts.values()) or [self.name]
         try:
             frame = pl.DataFrame({name: [cell] for name, cell in zip(columns, cells, strict=True)})
             plain = self.applied(files.read(frame)).column(self.name, "time")[0]
         except (ValueError, TypeError, pl.exceptions.PolarsError):
-            plain = None
-        return value if plain is None or (self.kind == "plain" and not self.last_year) else plain
+            return value
+        return value if plain is None else plain
 
     def written(self, stamps: pl.Series) -> list[pl.Series]:
+        """Returns the column or columns in which the user would write those plain times."""
         if self.kind == "parts":
-            return [_part(stamps, part, self.parts).cast(pl.Int64).alias(name) for part, name in self.parts.items()]
+            return time_parts.split(stamps, self.parts)
         if self.kind == "weeks":
             stamps = stamps.dt.iso_year().cast(pl.Int64) * 100 + stamps.dt.week()
         elif self.kind == "fraction":
@@ -135,111 +126,78 @@ class Clock:
         return [stamps.alias(self.name)]
 
     def stated(self, frequency: str | None) -> str | None:
-        """`data.frequency`, for the plain times."""
+        """Returns data.frequency as it applies to the plain times."""
         if not frequency or self.kind not in ("fraction", "duration"):
             return frequency
-        kind, step, *_ = Stated.of(frequency)
-        return str(round(step * (1 if kind == "span" else 1e6 if self.kind == "duration" else self.scale)))
+        stated = Stated.of(frequency)
+        return str(round(stated.step if stated.kind == "span" else stated.step * self._plain_per_unit))
 
     def described(self, frequency: Frequency) -> str:
+        """Returns the calendar in words, in the user's units."""
         if self.kind == "duration" and not frequency.slots:
             return described(replace(frequency, tick="elapsed"))
         return f"in steps of {frequency.unit / self.scale:.6g}" if self.kind == "fraction" else described(frequency)
 
     def single(self, stamps: pl.Series) -> pl.Series:
-        """As `written`, but time in parts is a date."""
+        """Returns the times as the user writes them, but in one column, so that time in parts stays a date."""
         return stamps if self.parts else self.written(stamps)[0]
 
     def shown(self, stamp: pl.Series) -> str:
-        """One time for a message, as `given` takes it. A duration is in seconds."""
-        return str(stamp[0] / 1e6 if self.kind == "duration" else self.single(stamp)[0])
+        """Returns one time for a message, as `given` takes it. A duration is in seconds."""
+        return str(stamp[0] / SECOND if self.kind == "duration" else self.single(stamp)[0])
 
-    def _joined(self, table: files.Table) -> pl.Series:
-        own = {part: _numbered(table, table.require(name, "data.time"), part) for part, name in self.parts.items()}
-        frame, col = pl.DataFrame(own), pl.col
-        if "week" in own:
-            date = pl.format("{}-{}-{}", "year", "week", col("day") if "day" in own else pl.lit(1)).str.to_date(
-                "%G-%V-%u", strict=False
-            )
-        elif own.keys() & {"month", "quarter"} or "day" not in own:
-            month = col("month") if "month" in own else col("quarter") * 3 - 2
-            date = pl.format("{}-{}-{}", "year", month, col("day") if "day" in own else pl.lit(1)).str.to_date(
-                "%Y-%m-%d", strict=False
-            )
-        else:
-            date = pl.format("{}-{}", "year", "day").str.to_date("%Y-%j", strict=False)
-        within: dict[str, Any] = {f"{part}s": col(part) for part in ("hour", "minute", "second") if part in own}
-        stamps = frame.select(date.cast(pl.Datetime("us")) + pl.duration(**within) if within else date).to_series()
-        if len(
-            wrong := (stamps.is_null() & frame.select(pl.all_horizontal(pl.all().is_not_null())).to_series()).arg_true()
-        ):
-            told = listing(f"{part} {value}" for part, value in frame.row(wrong[0], named=True).items())
-            weeks = " Weeks are ISO weeks; for others, give each one's first day as a date." * ("week" in own)
-            raise OgiveError(f"{table.where(wrong[0])} of {table.name} is no time: {told}. Correct it.{weeks}")
-        return stamps
+    @property
+    def _plain_per_unit(self) -> float:
+        """How many plain whole numbers make a duration's second, or a fraction's 1."""
+        return float(SECOND) if self.kind == "duration" else self.scale
+
+    def _plain_times(self, table: files.Table, name: str) -> pl.Series:
+        """Reads one column as dates or whole numbers, with a blank for each cell that is spelled otherwise."""
+        if self.kind == "plain" or table.stored_type(name) in (pl.Date, pl.Datetime):
+            stamps = table.local_times(name)
+            if not self.last_year or not stamps.dtype.is_temporal():
+                return stamps
+            has_full_years = table.written(name).str.contains(r"\d{4}\D|\D\d{4}").any()
+            if has_full_years:
+                return stamps
+            return stamps.zip_with(stamps.dt.year() <= self.last_year, stamps.dt.offset_by("-100y"))
+        if self.kind == "quarters":
+            return files.read_format(table.column(name, "text").str.replace("/", "-"), "%q-%Y")
+        if self.kind == "weeks":
+            return _mondays(table.column(name, "number"))
+        return (table.column(name, "number") * self._plain_per_unit).round().cast(pl.Int64, strict=False)
 
 
-def _parts(table: files.Table, columns: list[str]) -> dict[Part, str]:
-    """The year comes first. The others are known by their names, or else by their range and order."""
-    found: dict[Part, str] = {}
-    for name in columns:
-        named = [
-            part for part, start in _NAMES.items() if re.match(f"(?i)(\\w+_)?({start})", name) and part not in found
-        ]
-        values = table.column(name, "text").cast(pl.Float64, strict=False)
-        largest, coarser = (
-            values.drop_nulls().to_numpy().max(initial=0),
-            list(_LARGEST).index([*found, "year"][len(found) - 1]),
-        )
-        finer = [part for part in list(_LARGEST)[max(coarser + 1, 4 * (len(found) > 1)) :] if largest <= _LARGEST[part]]
-        if largest > 999 and "year" not in found:
-            found["year"] = name
-        elif choices := [part for part in named if largest <= _LARGEST[part] + 1] or (
-            _unnamed(finer, largest, len(found)) if largest else ["month"]
-        ):
-            found[choices[0]] = name
-    if len(found) < len(columns) or "year" not in found or not found.keys() & {"quarter", "month", "week", "day"}:
-        raise OgiveError(
-            f"data.time=[{listing(columns)}] must be a year of four digits, then a quarter, month or ISO week, and on "
-            "to day, hour and minute. For a date with its hour, use data.time and data.hour."
-        )
-    return found
+def _mondays(weeks: pl.Series) -> pl.Series:
+    """Returns the first days of ISO weeks that are written as 202152 is."""
+    return files.read_format(weeks.cast(pl.Int64, strict=False).cast(pl.String), "%G%V")
 
 
-def _unnamed(finer: list[Part], largest: float, after: int) -> list[Part]:
-    """Next to the year, only a full range says which part it is: 13 periods are no weeks."""
-    return finer if after > 1 else [part for part in finer if 0 <= _LARGEST[part] - largest <= (part == "week")]
+def _last_year(stamps: pl.Series) -> int:
+    """Returns the end of the hundred years in which two-digit years are read.
+
+    The data's years run without a break, so they begin after the longest unused stretch of the hundred. A quarter of
+    that stretch is left for earlier rows, and the rest for later ones.
+    """
+    years = np.unique(stamps.dt.year().to_numpy() % 100)
+    unused = np.diff(years, append=years[0] + 100)
+    first, last = years[(unused.argmax() + 1) % len(years)], years[unused.argmax()]
+    begins_in_1900s = first >= _OLD_FROM or last < first or 2000 + last > _LAST_TWO_DIGIT_YEAR
+    first_year = (1900 if begins_in_1900s else 2000) + first
+    return int(min(first_year + 99 - unused.max() // 4, _LAST_TWO_DIGIT_YEAR))
 
 
-def _numbered(table: files.Table, name: str, part: Part) -> pl.Series:
-    """Months may have names, and quarters and weeks a letter."""
-    values = table.column(name, "text")
-    found = values.str.extract(r"(?i)^(?:[a-z]{1,7} ?)?(\d+)$").cast(pl.Int64, strict=False)
-    if part == "month" and found.null_count() > values.null_count():
-        found = found.fill_null(files.read_months(values))
-    known = found.cast(pl.Float64).to_numpy()
-    is_wrong = (np.isnan(known) & values.is_not_null().to_numpy()) | (known > _LARGEST[part])
-    refuse(
-        table, name, known, is_wrong, f"must hold the {part}, as a whole number up to {_LARGEST[part]}", "Correct it."
-    )
-    return found
+def _fraction_scale(values: np.ndarray) -> float:
+    """Returns the factor that makes fractional times whole numbers.
 
-
-def _part(stamps: pl.Series, part: Part, parts: dict[Part, str]) -> pl.Series:
-    if "week" in parts and part in ("year", "day"):
-        return stamps.dt.iso_year() if part == "year" else stamps.dt.weekday()
-    return stamps.dt.ordinal_day() if part == "day" and "month" not in parts else getattr(stamps.dt, part)()
-
-
-def _weeks(digits: pl.Series) -> pl.Series:
-    return files.read_format(digits.cast(pl.Int64, strict=False).cast(pl.String), "%G%V")
-
-
-def _scale(values: np.ndarray) -> float:
-    """A thousand to the step, if that is one over a whole number, as a month is of a year; else a power of ten."""
+    A step that is one over a whole number, as a month is of a year, becomes exactly `_STEP_PRECISION`. Any other
+    becomes at least that, by a power of ten.
+    """
     distinct = np.unique(values[~np.isnan(values)].round(9))
     steps = np.diff(distinct) if len(distinct) > 1 else np.ones(1)
-    step = float(steps[np.abs(steps / np.sort(steps)[len(steps) // 2] - 1) < 0.5].mean())
-    if step < 1 and abs(round(1 / step) * step - 1) < 1e-3:
-        return 1000.0 * round(1 / step)
-    return 10.0 ** np.ceil(3 - np.log10(step))
+    median = np.sort(steps)[len(steps) // 2]
+    step = float(steps[np.abs(steps / median - 1) < 0.5].mean())  # the mean of the single steps undoes their rounding
+    steps_per_unit = round(1 / step)
+    if step < 1 and abs(steps_per_unit * step - 1) < 1 / _STEP_PRECISION:
+        return float(_STEP_PRECISION * steps_per_unit)
+    return 10.0 ** np.ceil(np.log10(_STEP_PRECISION) - np.log10(step))

@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from ogive.encoding.series.description_length import UNUSUAL_LENGTH, CandidateCalendar
-from ogive.encoding.series.frequency import EVERY_DAY, LAST, WEEKDAYS, Frequency, first_days, months_of
+from ogive.encoding.series.frequency import Frequency
+from ogive.encoding.series.month_days import EVERY_DAY, LAST, WEEKDAYS, first_days, months_of
 from ogive.encoding.series.pattern import commonest
 from ogive.encoding.series.snapping import DAY, MONDAY, ROUND_NUMBERS, ROUND_SPANS, jitter_bound, rounded
 from ogive.encoding.series.step_size import step_size

@@ -8,7 +8,7 @@ import numpy as np
 
 from ogive.encoding.series.description_length import CandidateCalendar, closures_length
 from ogive.encoding.series.frequency import Frequency
-from ogive.encoding.series.pattern import MOST_SLOTS, Pattern, commonest, runs
+from ogive.encoding.series.pattern import MOST_SLOTS, SlotPattern, commonest, runs
 from ogive.encoding.series.snapping import DAY, MONDAY, WEEK
 from ogive.encoding.series.times import SeriesTimes
 
@@ -62,7 +62,7 @@ class _Grid:
             return clock
         if self.is_timed and unit == DAY and is_closed.tolist() == [False] * 5 + [True] * 2:
             return Frequency("business day", 1, clock.zone, self.offset - MONDAY)
-        return replace(_on_the_wall(clock), stride=1, pattern=Pattern.of(unit, self.offset, ~is_closed))
+        return replace(_on_the_wall(clock), stride=1, pattern=SlotPattern.of(unit, self.offset, ~is_closed))
 
 
 def with_closures(clock: Frequency, times: SeriesTimes) -> Iterator[CandidateCalendar]:
@@ -103,7 +103,9 @@ def _shared_grid(clock: Frequency, times: SeriesTimes) -> _Grid | None:
 def _cycles(grid: _Grid) -> list[int]:
     """Returns the day and the week, or the year of a monthly calendar, in slots."""
     clock, unit = grid.clock, grid.clock.stride
-    cycles = [DAY, WEEK] if grid.is_timed else [12 * len(clock.of_month[0])] if clock.tick == "month" else []
+    if clock.tick == "number":
+        return []
+    cycles = [DAY, WEEK] if grid.is_timed else [12 * len(clock.month_days.days)]
     return [cycle // unit for cycle in cycles if cycle % unit == 0 and 1 < cycle // unit <= MOST_SLOTS]
 
 

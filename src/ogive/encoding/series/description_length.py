@@ -92,7 +92,7 @@ def _gaps_length(steps: np.ndarray) -> float:
 
 def _offsets_length(offsets: np.ndarray) -> float:
     """Returns the length of some whole numbers other than 0: their signs, and their sizes as geometric ones."""
-    signs = _choice_length(np.count_nonzero(offsets > 0), len(offsets))
+    signs = _choice_length((offsets > 0).sum(), len(offsets))
     sizes = _choice_length(len(offsets), np.abs(offsets).sum(dtype=np.float64))
     return signs + sizes
 

@@ -13,33 +13,45 @@ from ogive.encoding.series.panel import MOST_FILLED, Panel
 def filled(
     panel: Panel, targets: Sequence[str], value: float, carried: Sequence[str | None], until: int | None
 ) -> files.Table:
-    """The panel's table with more rows, from each series' first to the last time with a target, or the tick `until`.
+    """Returns the panel's table with a row at every step, whose targets hold `value` if it is new.
 
+    Each series is filled from its first row to the last time that has a target in any series, or to the tick `until`.
     The `carried` columns keep the value of the row before, and the others are blank.
     """
-    table, stride = panel.table, panel.frequency.stride
-    known = {name: table.column(name, "number").cast(pl.Float64) for name in filter(None, map(table.find, targets))}
-    labelled = (
-        panel.positions[np.any([values.is_not_null().to_numpy() for values in known.values()], 0)] if known else []
-    )
-    if not len(labelled):
+    table = panel.table
+    target_columns = [column for name in targets if (column := table.find(name))]
+    outcomes = {name: table.column(name, "number").cast(pl.Float64) for name in target_columns}
+    has_target = np.zeros(table.height, bool)
+    for values in outcomes.values():
+        has_target |= values.is_not_null().to_numpy()
+    if not has_target.any():
         return table
-    last = panel.ticks(np.asarray(labelled)).max() if until is None else until
-    counts = ((last - panel.first_tick) // stride + 1).clip(0)
-    if counts.sum(dtype=np.float64) > MOST_FILLED + table.height:
+    last_tick = panel.ticks(panel.positions[has_target]).max() if until is None else until
+    series, ticks, rows_before = _absent_steps(panel, last_tick)
+
+    longer = table.repeating(rows_before, [*panel.ids.columns, *filter(None, carried)])
+    for name, values in outcomes.items():
+        longer = longer.replacing(name, values.extend_constant(value, len(rows_before)))
+    new_stamps = panel.stamps_at(series, ticks)
+    old_stamps = table.column(panel.time, "time").cast(new_stamps.dtype).alias(new_stamps.name)
+    return longer.replacing(table.require(panel.time, "data.time"), pl.concat([old_stamps, new_stamps]))
+
+
+def _absent_steps(panel: Panel, last_tick: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Returns the series, the tick and the table's row before it, for each step up to `last_tick` that has no row."""
+    stride = panel.frequency.stride
+    counts = ((last_tick - panel.first_tick) // stride + 1).clip(0)
+    if counts.sum(dtype=np.float64) > MOST_FILLED + panel.table.height:
         raise OgiveError(
             f"data.fill would make {counts.sum():,} rows; the limit is {MOST_FILLED:,}. Check the first and last times."
         )
     series = np.arange(panel.count).repeat(counts)
     steps = np.arange(len(series)) - (counts.cumsum() - counts)[series]
-    positions = np.minimum(panel.starts[series] + steps, panel.starts[series + 1] - 1)
-    is_absent = ~panel.has_row[positions] | (positions - panel.starts[series] < steps)
-    before = panel.row[np.maximum.accumulate(np.where(panel.has_row, np.arange(panel.size), 0))[positions[is_absent]]]
-    longer = table.repeating(before, [*panel.ids.columns, *filter(None, carried)])
-    for name, values in known.items():
-        longer = longer.replacing(name, values.extend_constant(value, len(before)))
-    stamps = panel.stamps_at(series[is_absent], (panel.first_tick[series] + steps * stride)[is_absent])
-    return longer.replacing(
-        table.require(panel.time, "data.time"),
-        pl.concat([table.column(panel.time, "time").cast(stamps.dtype).alias(stamps.name), stamps]),
-    )
+    last_positions = panel.starts[series + 1] - 1
+    is_after_end = panel.starts[series] + steps > last_positions
+    positions = np.minimum(panel.starts[series] + steps, last_positions)
+    is_absent = is_after_end | ~panel.has_row[positions]
+
+    series, steps, positions = series[is_absent], steps[is_absent], positions[is_absent]
+    latest_with_row = np.maximum.accumulate(np.where(panel.has_row, np.arange(panel.size), 0))
+    return series, panel.first_tick[series] + steps * stride, panel.row[latest_with_row[positions]]

@@ -10,20 +10,22 @@ from annotated_types import Interval, Len
 
 from ogive.core import OgiveError
 from ogive.encoding.columns import SERIAL_DATES, Zone
-from ogive.encoding.series.pattern import Pattern
+from ogive.encoding.series.month_days import EVERY_DAY, LAST, WEEKDAYS, MonthDays
+from ogive.encoding.series.pattern import SlotPattern
 from ogive.encoding.series.snapping import DAY, MONDAY, ROUND_NUMBERS, ROUND_SPANS, WEEK, snapped
 
-EVERY_DAY, WEEKDAYS = "1111111", "1111100"  # from Monday
-LAST = 31  # as a day of the month
-_MONTH = 28 * DAY  # the shortest
+_MONTH = 1.2 * 28 * DAY  # to measure offsets by; over the longest month, so that every date is within half a step
+_MOST_DAYS = 8  # of a month
+
+_DaysOfMonth = Annotated[list[Annotated[int, Interval(ge=-31, le=31)]], Len(0, _MOST_DAYS)]
 
 
 class Placed(NamedTuple):
-    """Rows on a calendar."""
+    """Where some rows lie on a calendar."""
 
     ticks: np.ndarray
     off: np.ndarray  # how far each lay from its slot, as a share of the shortest step
-    days: np.ndarray | None  # its series' own day of the month, or 0 for the calendar's
+    days: np.ndarray | None  # the day of the month that each one's series keeps to, or 0 for the calendar's
 
 
 @dataclass(frozen=True)
@@ -32,28 +34,33 @@ class Frequency:
 
     The clock counts microseconds (elapsed, or on the wall), certain days of each month, or plain numbers. With no
     `pattern`, a tick is one of those, and each series may have its own phase. With one, ticks number its open slots.
+    "business day" is short for the wall clock with a pattern of Monday to Friday.
     """
 
-    tick: Literal["number", "elapsed", "wall", "business day", "month"] = "number"  # the fourth is short for a pattern
+    tick: Literal["number", "elapsed", "wall", "business day", "month"] = "number"
     stride: Annotated[int, Interval(ge=1, lt=2**63)] = 1
     zone: Zone | None = None
     time_of_day: Annotated[int, Interval(ge=0, lt=DAY)] = 0  # in microseconds, for business days and months
     day: Annotated[int, Interval(ge=-1, le=LAST)] = 1  # of the month; 0 and -1 are its first and last business day
-    days: Annotated[list[Annotated[int, Interval(ge=-31, le=31)]], Len(0, 8)] = field(
-        default_factory=list
-    )  # in its place
-    counted: Annotated[str, Len(7, 7)] = EVERY_DAY  # the weekdays that `days` count, from the month's start or end
-    pattern: Pattern | None = None
+    days: _DaysOfMonth = field(default_factory=list)  # in place of `day`; a negative one counts from the month's end
+    counted: Annotated[str, Len(7, 7)] = EVERY_DAY  # the weekdays that `days` count
+    pattern: SlotPattern | None = None
 
     @cached_property
-    def slots(self) -> Pattern | None:
-        return Pattern(DAY, MONDAY + self.time_of_day, 7, [(0, 5)]) if self.tick == "business day" else self.pattern
+    def slots(self) -> SlotPattern | None:
+        """The open slots, or None if all are open."""
+        if self.tick == "business day":
+            return SlotPattern(DAY, MONDAY + self.time_of_day, period=7, open=[(0, 5)])
+        return self.pattern
 
     @cached_property
-    def of_month(self) -> tuple[list[int], str]:
+    def month_days(self) -> MonthDays:
+        """The days that a monthly clock counts, whether `day` or `days` spells them."""
         if self.days:
-            return self.days, self.counted
-        return ([self.day], EVERY_DAY) if self.day > 0 else ([self.day or 1], WEEKDAYS)
+            return MonthDays(self.days, self.counted, self.time_of_day)
+        if self.day > 0:
+            return MonthDays([self.day], EVERY_DAY, self.time_of_day)
+        return MonthDays([1 if self.day == 0 else -1], WEEKDAYS, self.time_of_day)
 
     @property
     def unit(self) -> int:
@@ -61,148 +68,114 @@ class Frequency:
         return self.slots.unit if self.slots else self.stride
 
     def ticks(self, stamps: pl.Series) -> np.ndarray:
-        """The nearest tick of each stamp."""
+        """Returns the nearest tick of each stamp."""
         times = self.readings(stamps)
-        clock = self._nearest_day(times) if self.tick == "month" else times
+        clock = self.month_days.nearest(times) if self.tick == "month" else times
         return self.slots.nearest(clock) if self.slots else clock
 
     def place(self, stamps: pl.Series, owner: np.ndarray) -> Placed:
-        """Of stamps that are in order of their series, the `owner`, and of time."""
-        times, is_monthly = self.readings(stamps), self.tick == "month"
-        days = self._own_days(times, owner) if is_monthly else None
-        clock = self._nearest_day(times, days) if is_monthly else times
-        if self.slots:
-            ticks = self.slots.nearest(clock)
-            off = clock - self.slots.times(ticks)
-        else:
-            sizes = [] if is_monthly else ROUND_NUMBERS if self.tick == "number" else ROUND_SPANS
-            ticks, off = snapped(clock, owner, self.stride, sizes)
-        within = (times - self._day_times(clock, days)) * len(self.of_month[0]) / (1.2 * _MONTH) if is_monthly else 0
-        return Placed(ticks, (off + within) / self.unit, days)
+        """Finds the slots of stamps that are in order of their series, the `owner`, and of time."""
+        times = self.readings(stamps)
+        if self.tick != "month":
+            ticks, offsets = self._on_slots(times, owner, ROUND_NUMBERS if self.tick == "number" else ROUND_SPANS)
+            return Placed(ticks, offsets / self.unit, None)
+        series_days = self.month_days.series_days(times, owner)
+        clock = self.month_days.nearest(times, series_days)
+        ticks, offsets = self._on_slots(clock, owner, round_sizes=[])
+        from_day = (times - self.month_days.times(clock, series_days)) * len(self.month_days.days) / _MONTH
+        return Placed(ticks, (offsets + from_day) / self.unit, series_days)
 
     def slot_times(self, ticks: np.ndarray, days: np.ndarray | None = None) -> np.ndarray:
-        """Returns the clock's readings at those ticks. `days` are as in `Placed`."""
+        """Returns what `readings` would give at those ticks. `days` are as in `Placed`."""
         clock = self.slots.times(ticks) if self.slots else ticks
-        return self._day_times(clock, days) if self.tick == "month" else clock
+        return self.month_days.times(clock, days) if self.tick == "month" else clock
 
     def stamps(self, ticks: np.ndarray, dtype: Any, days: np.ndarray | None = None) -> pl.Series:
-        """The stamps of `ticks`, of the type and in the zone of `dtype`."""
-        times = self.slot_times(ticks, days)
+        """Returns the stamps of those ticks, of the type and in the zone of `dtype`."""
+        times = pl.Series(self.slot_times(ticks, days))
         if self.tick == "number":
-            return pl.Series(times)
-        stamps = pl.Series(times).cast(pl.Datetime("us"))
-        zone = getattr(dtype, "time_zone", None)
+            return times
+        stamps, zone = times.cast(pl.Datetime("us")), getattr(dtype, "time_zone", None)
         if self.tick == "elapsed" and self.zone:
             stamps = stamps.dt.replace_time_zone("UTC").dt.convert_time_zone(zone or self.zone)
             stamps = stamps if zone else stamps.dt.replace_time_zone(None)
         elif zone:
-            stamps = in_zone(stamps, self._wall(zone)).dt.convert_time_zone(zone)
+            stamps = in_zone(stamps, self._wall_zone(zone)).dt.convert_time_zone(zone)
         is_too_coarse = dtype == pl.Date and self.tick != "month" and self.unit % DAY != 0
         return stamps if is_too_coarse else stamps.cast(dtype)
 
     def seasons(self) -> tuple[int, ...]:
-        """The calendar's cycles that are whole numbers of steps, shortest first."""
-        if self.tick == "month":
-            cycles = [len(self.of_month[0]), 12 * len(self.of_month[0])]
-        else:  # a year is taken as 52 weeks, which keeps the weekday
-            cycles = [] if self.tick == "number" else [WEEK, 52 * WEEK] if self.unit >= DAY else [DAY, WEEK]
-        if not (pattern := self.slots):
+        """Returns the calendar's cycles that are whole numbers of steps, shortest first."""
+        cycles, pattern = self._cycles(), self.slots
+        if not pattern:
             return tuple(cycle // self.stride for cycle in cycles if cycle > self.stride and cycle % self.stride == 0)
-        period, count = pattern.period * pattern.unit, len(pattern.slots)
-        found = {count, *(cycle // period * count for cycle in cycles if cycle % period == 0)}
-        if DAY in cycles and period == WEEK:
-            each = np.unique(pattern.times(np.arange(count)) // DAY, return_counts=True)[1]
-            found |= {int(each[0])} if not np.ptp(each) else set()
-        return tuple(sorted(found - {1}))
+        open_count = len(pattern.slots)
+        seasons = {open_count, *(cycle // pattern.span * open_count for cycle in cycles if cycle % pattern.span == 0)}
+        if DAY in cycles and pattern.span == WEEK:  # a day is a cycle too if all open days are equally long
+            _, slots_by_day = np.unique(pattern.times(np.arange(open_count)) // DAY, return_counts=True)
+            if slots_by_day.min() == slots_by_day.max():
+                seasons.add(int(slots_by_day[0]))
+        return tuple(sorted(seasons - {1}))
 
     def readings(self, stamps: pl.Series) -> np.ndarray:
-        """Plain numbers, or microseconds since 1970. Stamps with no zone are taken to be in the training data's."""
-        if stamps.dtype.is_temporal() == (self.tick == "number"):
-            now, then = ("dates", "plain numbers")[:: 1 if self.tick == "number" else -1]
-            fix = "" if self.tick == "number" else f" {SERIAL_DATES}"
-            raise OgiveError(f'column "{stamps.name}" holds {now}, but held {then} in training.{fix}')
+        """Returns the stamps as plain numbers, or as microseconds since 1970 on this clock.
+
+        Stamps with no zone are taken to be in the training data's.
+        """
         if self.tick == "number":
+            if stamps.dtype.is_temporal():
+                raise OgiveError(f'column "{stamps.name}" holds dates, but held plain numbers in training.')
             return stamps.cast(pl.Int64).to_numpy()
+        if not stamps.dtype.is_temporal():
+            raise OgiveError(f'column "{stamps.name}" holds plain numbers, but held dates in training. {SERIAL_DATES}')
         zone = getattr(stamps.dtype, "time_zone", None)
         if self.tick == "elapsed" and self.zone:
             stamps = stamps if zone else in_zone(stamps.cast(pl.Datetime("us")), self.zone)
         elif zone:
-            stamps = stamps.dt.convert_time_zone(self._wall(zone)).dt.replace_time_zone(None)
+            stamps = stamps.dt.convert_time_zone(self._wall_zone(zone)).dt.replace_time_zone(None)
         return stamps.dt.epoch("us").to_numpy()
 
-    def _wall(self, zone: str) -> str:
-        """The zone whose clock counts, for stamps in `zone`."""
+    def _on_slots(self, clock: np.ndarray, owner: np.ndarray, round_sizes: list[int]) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the tick of each of the clock's counts, and its offset from that tick's slot."""
+        if not self.slots:
+            return snapped(clock, owner, self.stride, round_sizes)
+        ticks = self.slots.nearest(clock)
+        return ticks, clock - self.slots.times(ticks)
+
+    def _cycles(self) -> list[int]:
+        """Returns the two cycles that matter at this size of step, on the clock."""
+        if self.tick == "number":
+            return []
+        if self.tick == "month":
+            return [len(self.month_days.days), 12 * len(self.month_days.days)]
+        return [WEEK, 52 * WEEK] if self.unit >= DAY else [DAY, WEEK]  # a year of 52 weeks keeps the weekday
+
+    def _wall_zone(self, zone: str) -> str:
+        """Returns the zone whose clock counts, for stamps in `zone`."""
         return zone if is_offset(self.zone) and zone != "UTC" else self.zone or zone
-
-    def _day_times(self, clock: np.ndarray, own: np.ndarray | None = None) -> np.ndarray:
-        """The times of the months' slots, which `clock` numbers from 1970. No slot leaves its month."""
-        days, counted = self.of_month
-        months, which = np.divmod(clock, len(days))
-        first, last, nth = first_days(months), first_days(months + 1) - 1, np.array(days)[which]
-        forward = np.minimum(np.busday_offset(first, nth - 1, "forward", counted), last)
-        found = np.where(nth > 0, forward, np.maximum(np.busday_offset(last, nth + 1, "backward", counted), first))
-        found = found if own is None else np.where(own > 0, np.minimum(first + (own - 1), last), found)
-        return found.astype(np.int64) * DAY + self.time_of_day
-
-    def _nearest_day(self, times: np.ndarray, own: np.ndarray | None = None) -> np.ndarray:
-        if not len(times):
-            return times
-        count, months = len(self.of_month[0]), months_of(np.array([times.min(), times.max()]))
-        clock = np.arange((months[0] - 1) * count, (months[1] + 2) * count)
-        slots = self._day_times(clock)
-        nearest = clock[np.searchsorted(slots[:-1] + np.diff(slots) // 2, times)]
-        return nearest if own is None else np.where(own > 0, months_of(times), nearest)
-
-    def _own_days(self, times: np.ndarray, owner: np.ndarray) -> np.ndarray | None:
-        """For a series that is mostly off the calendar's day, the one that it keeps to."""
-        heads = np.flatnonzero(np.diff(owner, prepend=-1))
-        sizes = np.diff(heads, append=len(owner))
-
-        def share(is_kept: np.ndarray) -> np.ndarray:
-            return np.add.reduceat(is_kept, heads, dtype=np.int64) / sizes
-
-        if len(self.of_month[0]) > 1:
-            return None
-        kept = share(np.abs(self._day_times(self._nearest_day(times)) - times) < DAY / 2)
-        if (kept > 0.5).all():
-            return None
-        months, dates = months_of(times), (times // DAY).astype("datetime64[D]")
-        of_month, is_last = (dates - first_days(months)).astype(np.int64) + 1, dates + 1 == first_days(months + 1)
-        usual = (
-            pl.DataFrame({"of": owner, "day": of_month})
-            .group_by("of", maintain_order=True)
-            .agg(pl.col("day").mode().max())
-        )
-        own = np.where(share(is_last) > 0.6, LAST, usual["day"].to_numpy())
-        fits = share((of_month == own.repeat(sizes)) | (is_last & (of_month < own.repeat(sizes))))
-        is_far = share(np.abs(self._day_times(self._nearest_day(times)) - times) > 7 * DAY) > 0.5
-        return np.where((kept <= 0.5) & ((fits > 0.6) & (sizes > 1) | is_far), own, 0).repeat(sizes)
 
 
 def strays(placed: Placed, owner: np.ndarray) -> np.ndarray:
-    """Rows that are near no slot, or near one to which a neighbour is nearer."""
-    far, shares = np.abs(placed.off), (np.diff(placed.ticks) == 0) & (np.diff(owner) == 0)
-    found = far > 0.5
-    found[1:] |= shares & (far[1:] >= far[:-1])
-    found[:-1] |= shares & (far[1:] < far[:-1])
-    return found
+    """Tells which rows are near no slot, or near one to which a neighbour in their series is nearer."""
+    distances = np.abs(placed.off)
+    shares_a_slot = (np.diff(placed.ticks) == 0) & (np.diff(owner) == 0)
+    is_later_nearer = distances[1:] < distances[:-1]
+    is_stray = distances > 0.5
+    is_stray[:-1] |= shares_a_slot & is_later_nearer
+    is_stray[1:] |= shares_a_slot & ~is_later_nearer
+    return is_stray
 
 
 def is_offset(zone: str | None) -> bool:
-    """Such a zone may be just one season of the true one, so later times count as they are written."""
+    """Tells whether a zone is only a fixed offset.
+
+    That may be just one season of the true zone, so later times count as they are written.
+    """
     return bool(zone and zone.startswith("Etc/GMT"))
 
 
-def months_of(times: np.ndarray) -> np.ndarray:
-    return (times // DAY).astype("datetime64[D]").astype("datetime64[M]").astype(np.int64)
-
-
-def first_days(months: np.ndarray) -> np.ndarray:
-    return months.astype("datetime64[M]").astype("datetime64[D]")
-
-
 def in_zone(stamps: pl.Series, zone: str) -> pl.Series:
-    """A wall clock's stamps in a zone. One that the clock skipped moves on by an hour."""
+    """Gives a wall clock's stamps a zone. One that the clock skipped moves on by an hour."""
     placed, later = (
         naive.dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null")
         for naive in (stamps, stamps.dt.offset_by("1h"))

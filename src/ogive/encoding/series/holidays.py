@@ -1,8 +1,9 @@
 """Public holidays as inputs that are known ahead: the days themselves, and those before and after."""
 
 import difflib
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from dataclasses import dataclass
+from datetime import date
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -13,13 +14,26 @@ from ogive.encoding.series.panel import Panel
 from ogive.encoding.series.snapping import DAY
 from ogive.system import console
 
-_WEEKS_AROUND = np.array([-3, -2, -1, 1, 2, 3]) * 7
+_WEEKS_AROUND = np.array([-3, -2, -1, 1, 2, 3]) * 7  # in days; their median is what a day would usually be
+_DAYS_PER_SERIES = 2**24  # more than any range of dates, so that one sorted key holds a series and a day
+_LARGEST_EFFECT = 20  # usual changes; one series' wild day must not decide a holiday's effect
+_SHRINKAGE = 0.5  # years of no effect that are averaged in, since one year says little
+_EFFECT_SCALE = 3  # brings effects to about the size of the other inputs
+_OVER_A_YEAR = 400  # days, which any country has a holiday in
+_EPOCH = date(1970, 1, 1)
+_MOST_SUGGESTED, _LEAST_LIKENESS = 4, 0.4  # of countries; codes are so short that one wrong letter halves the likeness
+
+
+class _NamedDay(NamedTuple):
+    name: str
+    year: int
 
 
 @dataclass(frozen=True)
 class Holidays:
-    """`effects` are how far each one, and each day beside it, lay from the same weekday of the weeks around, by year.
+    """A place's public holidays, and how they moved the training series.
 
+    `effects` are how far each holiday, and each day beside it, lay from the same weekday of the weeks around, by year.
     A date's input is their mean over the other years, so it never holds its own outcome.
     """
 
@@ -28,92 +42,117 @@ class Holidays:
     effects: dict[str, dict[int, float]]
 
     @classmethod
-    def fit(cls, place: str, history: History, known: np.ndarray) -> "Holidays":
-        """From the `known` positions."""
-        panel, blank = history.panel, cls(place, {})
+    def fit(cls, place: str, history: History, positions: np.ndarray) -> "Holidays":
+        """Learns the effects from those positions of the history."""
+        panel = history.panel
         if not panel.time_type.is_temporal():
             raise OgiveError(
                 f'data.holidays needs dates, and "{panel.time}" holds none. See data.time and data.date_format.'
             )
-        at = known[history.observed[known]]
-        rows = pl.DataFrame({"series": panel.owner[at], "day": _days(panel, panel.ticks(at)), "y": history.values[at]})
+        observed = positions[history.observed[positions]]
+        days = _days(panel, panel.ticks(observed))
+        rows = pl.DataFrame({"series": panel.owner[observed], "day": days, "y": history.values[observed]})
         daily = rows.group_by("series", "day").mean().sort("series", "day")
-        named = blank._around(daily["day"].to_numpy())
-        if not named and daily.height > 400:
+        named_days = _holidays_and_neighbours(place, daily["day"].to_numpy())
+        if not named_days and daily.height > _OVER_A_YEAR:
             console.warn(
                 f"no public holiday of {place} is known for the years of this data, so data.holidays does nothing."
             )
-        keys, y = daily["series"].to_numpy().astype(np.int64) * 2**24 + daily["day"].to_numpy(), daily["y"].to_numpy()
-        near = np.searchsorted(keys, keys[:, None] + _WEEKS_AROUND).clip(0, len(keys) - 1)
-        usual = pl.DataFrame(np.where(keys[near] == keys[:, None] + _WEEKS_AROUND, y[near], np.nan)).fill_nan(None)
-        daily = daily.with_columns(usual=usual.select(pl.concat_list(pl.all()).list.median()).to_series())
-        change = pl.col("y") - pl.col("usual")
-        scaled = (change / change.abs().mean().over("series")).fill_nan(None).clip(-20, 20)
         effects: dict[str, dict[int, float]] = {}
-        for day, effect in daily.select("day", y=scaled).drop_nulls().group_by("day").mean().sort("day").iter_rows():
-            if day in named:
-                effects.setdefault(named[day][0], {})[named[day][1]] = round(effect, 3)
-        return replace(blank, effects=effects)
+        for day, effect in _departures(daily).iter_rows():
+            if named := named_days.get(day):
+                effects.setdefault(named.name, {})[named.year] = round(effect, 3)
+        return cls(place, effects)
 
     def outputs(self, panel: Panel, ticks: np.ndarray) -> np.ndarray:
-        """[ticks, 4] the holidays in each step's day or span, in the next and in the last; and their usual effect."""
-        days, stride = _days(panel, ticks), panel.frequency.stride
-        is_long = panel.frequency.tick == "month" or panel.frequency.unit > DAY
-        edges = [_days(panel, ticks + ahead * stride) if is_long else days + ahead for ahead in (-1, 0, 1, 2)]
-        dates = np.array(sorted(self._dates(np.concatenate(edges))), np.int64)
-        after, own, before = np.diff([np.searchsorted(dates, edge) for edge in edges], axis=0)
-        distinct, which = np.unique(days, return_inverse=True)
-        named, effects = self._around(distinct), np.zeros(len(distinct))
-        for place, day in enumerate(distinct.tolist()):
-            name, year = named.get(day, ("", 0))
-            others = [effect for when, effect in self.effects.get(name, {}).items() if when != year]
-            effects[place] = sum(others) / (len(others) + 0.5) / 3
-        return np.stack([own, before, after, effects[which] * (not is_long)], 1)
+        """Returns [ticks, 4]: the holidays in each step's day or span, in the next, and in the last; and the effect."""
+        days, frequency = _days(panel, ticks), panel.frequency
+        is_long = frequency.tick == "month" or frequency.unit > DAY
+        # The first days of the last step, of this one, of the next, and of the one after that.
+        edges = [_days(panel, ticks + ahead * frequency.stride) if is_long else days + ahead for ahead in (-1, 0, 1, 2)]
+        holidays = np.array(sorted(_holidays(self.place, np.concatenate(edges))), np.int64)
+        in_last, in_this, in_next = np.diff([np.searchsorted(holidays, edge) for edge in edges], axis=0)
+        effects = np.zeros(len(days)) if is_long else self._usual_effects(days)
+        return np.stack([in_this, in_next, in_last, effects], 1)
 
-    def _around(self, days: np.ndarray) -> dict[int, tuple[str, int]]:
-        """By day, a name and a year."""
-        dates = self._dates(days)
-        return {day + step: (f"{name} {step:+}", year) for step in (-1, 1, 0) for day, (name, year) in dates.items()}
-
-    def _dates(self, days: np.ndarray) -> dict[int, tuple[str, int]]:
-        first, last = (
-            np.array([days.min() - 2, days.max() + 2], "datetime64[D]").astype("datetime64[Y]").astype(int) + 1970
-        ).clip(1, 9999)
-        found = calendar_of(self.place, range(first, last + 1))
-        return {date.toordinal() - 719_163: (name, date.year) for date, name in found.items()}
+    def _usual_effects(self, days: np.ndarray) -> np.ndarray:
+        """Returns for each day the mean effect of its holiday in the other years, or 0."""
+        distinct, inverse = np.unique(days, return_inverse=True)
+        named_days, effects = _holidays_and_neighbours(self.place, distinct), np.zeros(len(distinct))
+        for index, day in enumerate(distinct.tolist()):
+            if named := named_days.get(day):
+                others = [effect for year, effect in self.effects.get(named.name, {}).items() if year != named.year]
+                effects[index] = sum(others) / (len(others) + _SHRINKAGE) / _EFFECT_SCALE
+        return effects[inverse]
 
 
 def calendar_of(place: str, years: Any = ()) -> Any:
-    """`place` is a country's code or English name, perhaps with a region after a hyphen."""
+    """Returns the holidays package's calendar of a country's code or English name, with any region after a hyphen."""
     import holidays
-    from holidays.registry import COUNTRIES
 
-    codes = {
-        spelling.upper(): entry[1]
-        for name, entry in COUNTRIES.items()
-        for spelling in (name.replace("_", " "), *entry[1:])
-    }
     country, _, region = place.strip().partition("-")
-    if country.upper() not in codes:
-        near = dict.fromkeys(codes[each] for each in difflib.get_close_matches(country.upper(), codes, 4, 0.4))
-        names = {entry[1]: name.replace("_", " ").title() for name, entry in COUNTRIES.items()}
-        advice = (
-            f"The nearest are {listing(f'{code} ({names[code]})' for code in near)}."
-            if near
-            else "Give one such as DE or US-CA."
-        )
-        raise OgiveError(f"data.holidays={place} is no country that the holidays package knows. {advice}")
-    whole = holidays.country_holidays(code := codes[country.upper()])
-    regions = {name.upper(): name for name in whole.subdivisions} | {
-        name.upper(): own for name, own in whole.subdivisions_aliases.items()
-    }
+    code = _country_code(country, place)
+    national = holidays.country_holidays(code)
+    regions = {name.upper(): name for name in national.subdivisions}
+    regions |= {alias.upper(): name for alias, name in national.subdivisions_aliases.items()}
     if region and region.upper() not in regions:
         advice = suggestion(region.upper(), regions) if regions else "It has none."
         raise OgiveError(f'data.holidays={place}: {code} has no region "{region}". {advice}')
-    language = "en_US" if "en_US" in whole.supported_languages else whole.default_language
+    language = "en_US" if "en_US" in national.supported_languages else national.default_language
     return holidays.country_holidays(code, regions.get(region.upper()), years, language=language)
 
 
+def _country_code(country: str, place: str) -> str:
+    """Returns the two-letter code of a country, or refuses the `place` that names it."""
+    from holidays.registry import COUNTRIES
+
+    codes: dict[str, str] = {}  # by every spelling
+    names: dict[str, str] = {}  # by code
+    for module, (_, code, *other_codes) in COUNTRIES.items():
+        name = module.replace("_", " ")
+        names[code] = name.title()
+        codes |= {spelling.upper(): code for spelling in (name, code, *other_codes)}
+    if country.upper() in codes:
+        return codes[country.upper()]
+    spellings = difflib.get_close_matches(country.upper(), codes, _MOST_SUGGESTED, _LEAST_LIKENESS)
+    nearest = [f"{code} ({names[code]})" for code in dict.fromkeys(codes[spelling] for spelling in spellings)]
+    advice = f"The nearest are {listing(nearest)}." if nearest else "Give one such as DE or US-CA."
+    raise OgiveError(f"data.holidays={place} is no country that the holidays package knows. {advice}")
+
+
+def _departures(daily: pl.DataFrame) -> pl.DataFrame:
+    """Returns for each day how far the series lay from the same weekday of the weeks around, on average.
+
+    `daily` has a `y` for each `series` and `day`, in that order. Each series counts in units of its usual departure.
+    """
+    keys = daily["series"].to_numpy().astype(np.int64) * _DAYS_PER_SERIES + daily["day"].to_numpy()
+    wanted = keys[:, None] + _WEEKS_AROUND
+    rows = np.searchsorted(keys, wanted).clip(0, len(keys) - 1)
+    around = pl.DataFrame(np.where(keys[rows] == wanted, daily["y"].to_numpy()[rows], np.nan)).fill_nan(None)
+    daily = daily.with_columns(usual=around.select(pl.concat_list(pl.all()).list.median()).to_series())
+    departure = pl.col("y") - pl.col("usual")
+    scaled = (departure / departure.abs().mean().over("series")).fill_nan(None).clip(-_LARGEST_EFFECT, _LARGEST_EFFECT)
+    return daily.select("day", departure=scaled).drop_nulls().group_by("day").mean().sort("day")
+
+
+def _holidays(place: str, days: np.ndarray) -> dict[int, _NamedDay]:
+    """Returns the holidays, by day, of all the years that those days and their neighbours fall in."""
+    ends = np.array([days.min() - 2, days.max() + 2], "datetime64[D]")
+    first_year, last_year = (ends.astype("datetime64[Y]").astype(int) + _EPOCH.year).clip(date.min.year, date.max.year)
+    names = calendar_of(place, range(first_year, last_year + 1))
+    return {(holiday - _EPOCH).days: _NamedDay(name, holiday.year) for holiday, name in names.items()}
+
+
+def _holidays_and_neighbours(place: str, days: np.ndarray) -> dict[int, _NamedDay]:
+    """Returns the holidays and the days beside them, with names such as "Christmas Day -1"."""
+    holidays = _holidays(place, days)
+    return {
+        day + shift: _NamedDay(f"{holiday.name} {shift:+}", holiday.year)
+        for shift in (-1, 1, 0)  # last, so that a holiday beside another keeps its name
+        for day, holiday in holidays.items()
+    }
+
+
 def _days(panel: Panel, ticks: np.ndarray) -> np.ndarray:
-    """Since 1970, on the wall clock."""
+    """Returns the day of each tick since 1970, on the wall clock."""
     return panel.frequency.stamps(ticks, panel.time_type).dt.date().to_physical().to_numpy().astype(np.int64)

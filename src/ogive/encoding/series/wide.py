@@ -5,7 +5,7 @@ import zipfile
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -19,9 +19,23 @@ from ogive.system import console, places
 SERIES = "series"
 
 
+class _Matrix(NamedTuple):
+    values: np.ndarray  # [steps, series]
+    ids: pl.Series  # [series]
+    shared: dict[str, pl.Series]  # [steps] the time, and the covariates of all the series
+
+    def keys(self) -> dict[str, pl.Series]:
+        """Returns the id and the shared columns, with a row for each cell."""
+        step, series = np.divmod(np.arange(self.values.size), len(self.ids))
+        return {SERIES: self.ids.gather(series)} | {name: column.gather(step) for name, column in self.shared.items()}
+
+
 @dataclass(frozen=True)
 class Wide:
-    """A source is one matrix (a table, an array or a .npy file), or several by name (a dict or a .npz file)."""
+    """The layout in which each column is a series.
+
+    A source is one matrix (a table, an array or a .npy file), or several by name (a dict or a .npz file).
+    """
 
     sole: str  # what a matrix that comes alone is called
     time: str | None
@@ -30,56 +44,64 @@ class Wide:
     drop: list[str]
 
     def lengthen(self, source: Any, read: Callable[[Any], files.Table]) -> files.Table:
-        """One row for each cell, in the matrix's order: step by step, and within a step, series by series."""
+        """Returns a table with a row for each cell, in the matrix's order: by step, and within a step by series."""
         source = _loaded(source)
+        parts = source if isinstance(source, Mapping) else {self.sole: source}
         columns: dict[str, pl.Series] = {}
-        shapes = {}
-        beside: dict[str, pl.Series]
-        for name, given in source.items() if isinstance(source, Mapping) else [(self.sole, source)]:
-            part = _loaded(given)
+        shapes: dict[str, tuple[int, ...]] = {}
+        for key, given in parts.items():
+            name, part = str(key), _loaded(given)
             if isinstance(part, np.ndarray):
-                matrix = _checked(part, str(name))
-                ids, beside = pl.Series(np.arange(matrix.shape[1])), {}
+                values = _checked(part, name)
+                matrix = _Matrix(values, pl.Series(np.arange(values.shape[1])), {})
             else:
                 table = read(part)
                 if table.find(SERIES) and table.find(self.sole):  # it is long already
                     return table
-                matrix, ids, beside = self._split(table)
-            shapes[name] = matrix.shape
-            if len(set(shapes.values())) > 1:
-                sizes = listing(f'"{key}" is {steps:,} x {count:,}' for key, (steps, count) in shapes.items())
-                raise OgiveError(f"the matrices must have one shape (steps x series), but {sizes}.")
-            step, series = np.divmod(np.arange(matrix.size), matrix.shape[1])
-            keys = {SERIES: ids.gather(series)} | {key: column.gather(step) for key, column in beside.items()}
-            _check_agreement(columns, keys, str(name))
-            columns = keys | columns | {str(name): pl.Series(matrix.reshape(-1), nan_to_null=True)}
+                matrix = self._matrix(table)
+            shapes[name] = matrix.values.shape
+            _check_shapes(shapes)
+            keys = matrix.keys()
+            _check_agreement(columns, keys, name)
+            columns = keys | columns | {name: pl.Series(matrix.values.reshape(-1), nan_to_null=True)}
         if not columns:
             raise OgiveError("data.layout=wide needs at least one matrix, but none was given.")
         return files.read(pl.DataFrame(columns))
 
-    def _split(self, table: files.Table) -> tuple[np.ndarray, pl.Series, dict[str, pl.Series]]:
-        found = {name: column for name in self.shared if (column := table.find(name))}
-        beside = {name: table.column(column) for name, column in found.items()}
+    def _matrix(self, table: files.Table) -> _Matrix:
+        """Separates a table's series from its time and shared covariates."""
+        shared_columns = {name: column for name in self.shared if (column := table.find(name))}
+        shared = {name: table.column(column) for name, column in shared_columns.items()}
         if self.time:
-            found[self.time] = table.require(self.time, "data.time")
-            beside[self.time] = table.column(found[self.time], "time")
-        others = {*found.values(), *map(table.find, self.drop)}
-        listed = table.columns if self.features is None else [table.require(x, "data.features") for x in self.features]
-        names = [name for name in listed if name not in others]
+            shared_columns[self.time] = table.require(self.time, "data.time")
+            shared[self.time] = table.column(shared_columns[self.time], "time")
+        not_series = {*shared_columns.values(), *map(table.find, self.drop)}
+        listed = table.columns
+        if self.features is not None:
+            listed = [table.require(name, "data.features") for name in self.features]
+        names = [name for name in listed if name not in not_series]
         if not names or not table.height:
             raise OgiveError(f"{table.name} has no series: with data.layout=wide, each is a column of numbers.")
-        if (first := table.column(names[0]).dtype).is_temporal() or first == pl.String:
+        first_type = table.column(names[0]).dtype
+        if first_type.is_temporal() or first_type == pl.String:
+            advice = by_rows.advice(table) or " Name it in data.time, data.future or data.drop."
             raise OgiveError(
                 f'with data.layout=wide each column is a series, but "{names[0]}" of {table.name} does not hold '
-                "numbers." + (by_rows.advice(table) or " Name it in data.time, data.future or data.drop.")
+                f"numbers.{advice}"
             )
         if not self.time and (pointer := by_rows.advice(table, strict=True)):
             console.warn(f"with data.layout=wide each column of {table.name} is a series.{pointer}")
-        return np.stack([numbers(table, name) for name in names], axis=1), pl.Series(names), beside
+        return _Matrix(np.stack([numbers(table, name) for name in names], axis=1), pl.Series(names), shared)
+
+
+def _check_shapes(shapes: dict[str, tuple[int, ...]]) -> None:
+    if len(set(shapes.values())) > 1:
+        sizes = listing(f'"{name}" is {steps:,} x {count:,}' for name, (steps, count) in shapes.items())
+        raise OgiveError(f"the matrices must have one shape (steps x series), but {sizes}.")
 
 
 def _check_agreement(earlier: dict[str, pl.Series], keys: dict[str, pl.Series], name: str) -> None:
-    """Cells are paired by position, which is wrong if two tables list the same series or times in another order."""
+    """Refuses a matrix that lists the same series or times in another order, since cells are paired by position."""
     for key, column in keys.items():
         other = earlier.get(key)
         if other is None or other.dtype != column.dtype or other.equals(column):
@@ -90,7 +112,7 @@ def _check_agreement(earlier: dict[str, pl.Series], keys: dict[str, pl.Series], 
 
 
 def _loaded(source: Any) -> Any:
-    """Arrays for tensors and NumPy files; anything else as it is."""
+    """Returns arrays for tensors and NumPy files, and anything else as it is."""
     if hasattr(source, "detach"):  # a tensor
         return source.detach().cpu().numpy()
     if not isinstance(source, str | os.PathLike) or Path(source).suffix.lower() not in (".npy", ".npz"):
@@ -105,6 +127,7 @@ def _loaded(source: Any) -> Any:
 
 
 def _checked(matrix: np.ndarray, name: str) -> np.ndarray:
+    """Returns an array as [steps, series] floats with NaN where masked, or refuses it."""
     if matrix.ndim not in (1, 2) or not matrix.size or matrix.dtype.kind not in "biuf":
         raise OgiveError(
             f'matrix "{name}" must hold numbers, steps x series, but has shape {matrix.shape} and type {matrix.dtype}.'

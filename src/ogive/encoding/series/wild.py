@@ -4,71 +4,95 @@ import numpy as np
 
 _FACTOR = 20  # a wild value is at least this many times the largest recent one,
 _RECORD = 4  # and this many times the largest ever
+_RECENT = 500  # values
 _OPENING = 24  # the first values have too little before them, and are judged against each other
 _FEWEST = 6  # values other than 0 to judge by
-_RECENT = 500  # values
 _SMALL_COUNT = 5  # ones and twos say little about how large an order can be
 _ROUNDS = 2  # one wild value hides the next. What keeps coming back is real
+_TAIL_FACTOR = 4  # in a heavy tail, a wild value must exceed the largest by this times what that exceeds a usual one by
+_FEW_VALUES = 50  # that factor doubles where there are only so many values to judge by
+_LEAP_FACTOR = 5  # a leap is this many times the largest earlier change,
+_FEW_CHANGES = 100  # and more by this over their number, since few changes understate the largest
+_FEWEST_CHANGES = 3
+_LOG_RANGE = 1000.0  # exceeds the range of the logarithms of a series' sizes
 
 
 def find(values: np.ndarray, owner: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The positions of wild values, and for each, whether the next value bears it out. `values` is NaN where missing.
+    """Returns the positions of wild values, and for each, whether the next value bears it out.
 
-    Beyond a series' opening, only the second result depends on what comes later.
+    `values` is NaN where missing. Beyond a series' opening, only the second result depends on what comes later.
     """
-    known = np.flatnonzero(~np.isnan(values))
-    sizes, owner = np.r_[np.abs(values[known]), 0], np.r_[owner[known], -1]
-    is_wild, left = np.zeros(len(sizes), bool), np.arange(len(known))
+    positions = np.flatnonzero(~np.isnan(values))
+    # One more value, of no series, stands before the first and after the last.
+    sizes, owner = np.r_[np.abs(values[positions]), 0], np.r_[owner[positions], -1]
+    is_wild, left = np.zeros(len(sizes), bool), np.arange(len(positions))
     for _ in range(_ROUNDS):
-        found = left[_beyond(sizes[left], owner[left])] if len(left) else left
-        is_wild[found] = True
-        is_wild[found] = ~(is_wild[found - 1] & (owner[found - 1] == owner[found]))  # a second in a row is real
-        left = left[np.isin(owner[left], owner[found]) & ~is_wild[left]]
-    at = np.flatnonzero(is_wild)
-    return known[at], (owner[at + 1] == owner[at]) & (sizes[at + 1] > sizes[at] / _FACTOR**0.5)
+        if not len(left):
+            break
+        outliers = left[_outliers(sizes[left], owner[left])]
+        is_wild[outliers] = True
+        is_second_in_a_row = is_wild[outliers - 1] & (owner[outliers - 1] == owner[outliers])  # which is real
+        is_wild[outliers] = ~is_second_in_a_row
+        left = left[np.isin(owner[left], owner[outliers]) & ~is_wild[left]]
+    wild = np.flatnonzero(is_wild)
+    is_borne_out = (owner[wild + 1] == owner[wild]) & (sizes[wild + 1] > sizes[wild] / _FACTOR**0.5)
+    return positions[wild], is_borne_out
 
 
 def last_leaps(values: np.ndarray, owner: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    """The series whose last change dwarfs all their earlier ones. It may be a new level, an error or a part period."""
-    known = np.flatnonzero(~np.isnan(values))
-    follows = owner[known[1:]] == owner[known[:-1]]
-    at, changes = known[1:][follows], np.abs(np.diff(values[known]))[follows]
-    is_last, largest = at == ends[owner[at]] - 1, np.zeros(len(ends))
-    np.maximum.at(largest, owner[at[~is_last]], changes[~is_last])
-    series, earlier = owner[at[is_last]], np.bincount(owner[at], changes > 0, len(ends)) - 1
-    factors = 5 + 100 / earlier.clip(1)
-    return series[(earlier[series] >= 3) & (changes[is_last] > (factors * largest)[series])]
+    """Returns the series whose last change dwarfs their earlier ones: a new level, an error or a part period."""
+    observed = np.flatnonzero(~np.isnan(values))
+    is_within_series = owner[observed[1:]] == owner[observed[:-1]]
+    positions = observed[1:][is_within_series]
+    changes, series = np.abs(np.diff(values[observed]))[is_within_series], owner[positions]
+    is_last = positions == ends[series] - 1
+
+    largest_earlier = np.zeros(len(ends))
+    np.maximum.at(largest_earlier, series[~is_last], changes[~is_last])
+    earlier_count = np.bincount(series, changes > 0, len(ends)) - 1
+    limits = (_LEAP_FACTOR + _FEW_CHANGES / earlier_count.clip(1)) * largest_earlier
+    return series[is_last & (earlier_count[series] >= _FEWEST_CHANGES) & (changes > limits[series])]
 
 
-def _beyond(sizes: np.ndarray, owner: np.ndarray) -> np.ndarray:
-    """The places of the sizes that dwarf the others: the more so, the fewer those are and the heavier their tail."""
+def _outliers(sizes: np.ndarray, owner: np.ndarray) -> np.ndarray:
+    """Returns the places of the sizes that dwarf the recent ones of their series."""
     heads = np.flatnonzero(np.r_[True, owner[1:] != owner[:-1]])
     ends = np.r_[heads[1:], len(sizes)]
-    found = []
-    for at in _records(sizes, heads, ends):
-        series = np.searchsorted(heads, at, side="right") - 1
-        start, stop = max(heads[series], at - _RECENT), min(max(at, heads[series] + _OPENING), ends[series])
-        others = np.r_[sizes[start:at], sizes[at + 1 : stop]]
-        others = np.sort(others[others > 0])
-        if len(others) >= _FEWEST:
-            largest = others[-1]
-            factor = max(_FACTOR, 4 * largest / others[2 * len(others) // 3] * (1 + 50 / len(others)))
-            if sizes[at] > factor * (largest if (others % 1).any() else max(largest, _SMALL_COUNT)):
-                found.append(at)
-    return np.array(found, np.int64)
+    outliers = []
+    for place in np.r_[_opening_records(sizes, heads, ends), _later_records(sizes, heads, ends)]:
+        series = np.searchsorted(heads, place, side="right") - 1
+        start = max(heads[series], place - _RECENT)
+        stop = min(max(place, heads[series] + _OPENING), ends[series])
+        if sizes[place] > _limit(np.r_[sizes[start:place], sizes[place + 1 : stop]]):
+            outliers.append(place)
+    return np.array(outliers, np.int64)
 
 
-def _records(sizes: np.ndarray, heads: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    """The few places that are worth a closer look."""
-    lengths = ends - heads
-    lift = np.repeat(1000.0 * np.arange(len(heads)), lengths)  # so that one running maximum serves every series
-    logs = np.log(sizes.clip(1e-300)) + lift
-    later = np.flatnonzero(logs[1:] > np.maximum.accumulate(logs)[:-1] + np.log(_RECORD)) + 1
-    later = later[later - heads[np.searchsorted(heads, later, side="right") - 1] >= _OPENING]
+def _limit(others: np.ndarray) -> float:
+    """Returns the size beyond which a value is wild: the higher, the fewer the others and the heavier their tail."""
+    others = np.sort(others[others > 0])
+    if len(others) < _FEWEST:
+        return np.inf
+    largest, usual = others[-1], others[2 * len(others) // 3]
+    factor = max(_FACTOR, _TAIL_FACTOR * largest / usual * (1 + _FEW_VALUES / len(others)))
+    are_counts = not (others % 1).any()
+    return factor * (max(largest, _SMALL_COUNT) if are_counts else largest)
 
-    heads, ends = heads[lengths > _FEWEST], ends[lengths > _FEWEST]
+
+def _opening_records(sizes: np.ndarray, heads: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """Returns the place of the largest size in each series' opening, if it dwarfs the second largest."""
+    is_long_enough = ends - heads > _FEWEST
+    heads, ends = heads[is_long_enough], ends[is_long_enough]
     places = heads[:, None] + np.arange(_OPENING)
-    opening = sizes[places.clip(max=len(sizes) - 1)] * (places < ends[:, None])
-    second, first = np.sort(opening, axis=1)[:, -2:].T
-    early = (first > _FACTOR * second) & (second > 0)
-    return np.r_[(heads + opening.argmax(1))[early], later]
+    openings = sizes[places.clip(max=len(sizes) - 1)] * (places < ends[:, None])
+    second, largest = np.sort(openings, axis=1)[:, -2:].T
+    return (heads + openings.argmax(1))[(largest > _FACTOR * second) & (second > 0)]
+
+
+def _later_records(sizes: np.ndarray, heads: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """Returns the places after a series' opening at which its record is broken by far."""
+    lift = np.repeat(_LOG_RANGE * np.arange(len(heads)), ends - heads)  # so one running maximum serves every series
+    logs = np.log(sizes.clip(1e-300)) + lift
+    places = np.flatnonzero(logs[1:] > np.maximum.accumulate(logs)[:-1] + np.log(_RECORD)) + 1
+    series = np.searchsorted(heads, places, side="right") - 1
+    return places[places - heads[series] >= _OPENING]
