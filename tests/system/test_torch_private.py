@@ -95,6 +95,7 @@ def test_moving_a_module_calls_only_the_known_helpers():
     assert helpers - {"_set_grad_enabled"} == set(private.MODULE_TO_HELPERS)
 
 
+@pytest.mark.slow
 def test_a_dispatch_mode_does_not_import_dynamo():
     script = """
 import sys, torch
