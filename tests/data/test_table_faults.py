@@ -32,7 +32,7 @@ def with_cell(frame, column, row, value):
 
 
 def weights(model):
-    return torch.cat([value.flatten() for value in model._forecaster.state_dict().values()])
+    return torch.cat([value.flatten() for value in model._targets.first.ensemble.module.state_dict().values()])
 
 
 @pytest.fixture(scope="module")

@@ -155,7 +155,7 @@ def test_a_covariate_of_series_is_found_by_name():
 def test_a_model_of_an_earlier_release_gets_the_names(folder):
     encoding = json.loads((folder / "model.json").read_text("utf-8"))["encoding"]
     encoders = encoding["covariates"]["encoders"] if "covariates" in encoding else {"": encoding["encoder"]}
-    spec = ogive.load(folder)._forecaster.spec
+    spec = ogive.load(folder)._targets.first.ensemble.members.networks[0].spec
     for group, encoder in encoders.items():
         for saved in encoder["columns"]:
             assert (spec.column(saved["name"]).group, spec.column(saved["name"]).role) == (group, saved["role"])

@@ -51,7 +51,7 @@ def test_shared_axes_keep_distances_however_the_members_are_turned():
 
 
 def test_a_members_vectors_are_those_of_the_column():
-    layer = table_model()._forecaster.members[1].features.embeddings
+    layer = table_model()._targets.first.ensemble.members.networks[1].features.embeddings
     found = table_model().embeddings("colour", member=1)
     assert found["level"].to_list() == ["green", "red"]
     np.testing.assert_array_equal(found.drop("level"), layer(torch.tensor([[0, 1], [0, 2]]))[:, 4:].detach())

@@ -15,8 +15,8 @@ from support.small_models import SERIES_KEYS, quick, series, series_model, table
 
 import ogive
 from ogive.core import Spec
-from ogive.model import residuals
-from ogive.predict import Copula, Dependence, Scores, copula
+from ogive.ensemble.dependence import normal_scores
+from ogive.predict import Copula, Dependence, NormalScores, copula
 
 KEYS = {"time": "t", "series": "shop", "horizon": 4, "lookback": 16}
 
@@ -48,7 +48,7 @@ def test_the_fit_recovers_lasting_shared_shocks_beside_noise():
     random, lag = np.random.default_rng(0), np.abs(np.subtract.outer(np.arange(6), np.arange(6)))
     shared = random.multivariate_normal(np.zeros(6), 0.3 * 0.85**lag, (2000, 1))
     values = (shared + 0.7**0.5 * random.normal(size=(2000, 10, 6))).reshape(-1, 6)
-    scores = Scores(values, np.ones_like(values), np.tile(np.arange(10), 2000), 6 * np.arange(2000).repeat(10))
+    scores = NormalScores(values, np.ones_like(values), np.tile(np.arange(10), 2000), 6 * np.arange(2000).repeat(10))
     spec = Spec(horizon=6)
     own, common = (root @ root for root in Dependence.fit(scores, spec, {}).roots(spec))
     np.testing.assert_allclose(own, 0.7 * np.eye(6), atol=0.03)
@@ -58,7 +58,7 @@ def test_the_fit_recovers_lasting_shared_shocks_beside_noise():
 def test_scores_within_a_point_mass_agree_with_scipy():
     below, up_to = torch.tensor([[0, 0.3, 0.9], [0.7, 0.4, 1]], dtype=torch.float64)
     mean, variance = stats.truncnorm.stats(stats.norm.ppf(below), stats.norm.ppf(up_to))
-    np.testing.assert_allclose(residuals.normal_scores(below, up_to), [mean, 1 - variance], atol=1e-6)
+    np.testing.assert_allclose(normal_scores(below, up_to), [mean, 1 - variance], atol=1e-6)
 
 
 def test_series_meet_the_same_shared_shocks_in_any_chunk():

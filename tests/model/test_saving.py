@@ -17,7 +17,7 @@ FILES = ["model.json", "weights.safetensors"]
 
 
 def packed(model):
-    return store.pack(model._fitted)
+    return store.pack(model._targets)
 
 
 @pytest.fixture(scope="module")
@@ -85,7 +85,7 @@ def test_a_runs_scores_never_pass_for_another_models(new, tmp_path):
     for folder in (run / "model", run, run / "copy"):
         own.save(folder)
     assert ogive.load(run).metrics == own.metrics
-    store.save(new._fitted, run)  # as earlier versions let happen
+    store.save(new._targets, run)  # as earlier versions let happen
     assert ogive.load(run).metrics == {}
 
 

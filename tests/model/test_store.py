@@ -10,7 +10,7 @@ import torch
 from support.small_models import SERIES_KEYS, quick, series, series_model, table, table_model
 
 import ogive
-from ogive.model.formats import FORMAT
+from ogive.runtime import FORMAT
 
 LOOSE = """
 import ogive, torch
@@ -74,7 +74,10 @@ def test_a_model_of_a_loose_plugin_pickles_and_needs_its_plugin(tmp_path, monkey
 @pytest.mark.parametrize(
     ("path", "value", "complaint"),
     [
-        ("format", 3, "has format 3, and this Ogive reads format 2. Upgrade"),
+        ("format", 4, "has format 4, and this Ogive reads format 3. Upgrade"),
+        ("components.0.weight", 0.5, "weights do not add up to 1"),
+        ("components.0.kind", "prior", "components are not ones"),
+        ("components.0.settings.shares", [-1], "shares.0 is not valid"),
         ("versions.arithmetic", 2, "version 2 of Ogive's arithmetic, and version 1 is installed"),
         ("levels.3", 0.002, "its levels are not those of its format"),
         ("format", "1" * 9999, "not a version number"),
@@ -138,7 +141,7 @@ def test_a_new_field_of_the_spec_leaves_saved_models_readable(tmp_path, monkeypa
     grown = make_dataclass("Spec", [("novelty", int, 7)], bases=(ogive.Spec,), frozen=True)
     monkeypatch.setattr("ogive.encoding.encoder.Spec", grown)
     loaded = ogive.load(tmp_path)
-    assert loaded._forecaster.spec.novelty == 7
+    assert loaded._codec.spec.novelty == 7
     assert loaded.predict(table(5)).equals(table_model().predict(table(5)))
 
 

@@ -48,7 +48,7 @@ def frame_of(y, **more):
 )
 def test_the_outcome_and_its_head_follow_the_values_and_the_keys(y, keys, outcome, head):
     model = quick(frame_of(y, flag=B > 1, size=1 + B**2 / 9), "linear", steps=2, **keys)
-    assert (model.metrics["outcome"], model._fitted.blueprint.head) == (outcome, head)
+    assert (model.metrics["outcome"], model._targets.first.blueprint.head) == (outcome, head)
 
 
 @pytest.mark.parametrize(("no", "yes"), [("no", "yes"), ("Nein", "Ja"), ("not sold", "bought"), ("<=50K", ">50K")])

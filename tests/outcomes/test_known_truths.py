@@ -97,7 +97,7 @@ def test_without_calibration_the_networks_own_distribution_stays():
     model, _ = fitted(
         frame := line(300, 0), "linear", "head=normal", "model.members=1", "optim.steps=5", calibrate=False
     )
-    member, scaling = model._forecaster.networks[0], model._codec.scaling
+    member, scaling = model._targets.first.ensemble.members.networks[0], model._codec.scaling
     raw = member(ogive.Rows(*map(torch.from_numpy, (model.encode(frame)["numeric"], np.zeros((300, 0), int)))))
     own = stats.norm(raw[:, 0].detach(), np.logaddexp(0, raw[:, 1].detach().numpy()) + 1e-4)
     np.testing.assert_allclose(model.distribution(frame).quantile(0.9), scaling.restore(own.ppf(0.9)), atol=1e-3)

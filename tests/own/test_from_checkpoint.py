@@ -31,7 +31,7 @@ def test_the_weights_are_those_of_the_monitored_score(engine, when):
     ogive.load("run/kept/best.ckpt").save("best")
     data = ogive.TableDataModule("table.csv", target="y").prepared
     batches = map(data.source.gather, data.sampler(2).held_out)
-    members = store.load(Path("best")).forecaster.networks
+    members = store.load(Path("best")).first.ensemble.members.networks
     losses = [member.loss(batch.inputs, batch.target).mean() for member, batch in zip(members, batches, strict=True)]
     states = torch.load("run/kept/best.ckpt")["callbacks"]
     (score,) = (state["current_score"] for name, state in states.items() if name.startswith("ModelCheckpoint"))

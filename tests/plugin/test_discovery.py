@@ -40,7 +40,7 @@ def test_a_new_head_is_one_file():
     keys = ["head=normal", "head.floor=0.02", "trainer.max_steps=200", "optim.lr=0.1", "data.test=0.5"]
     assert train(*LINEAR, *keys, "out=run") == 0
     assert metrics("run")["test/rmse"] < 0.7
-    assert ogive.load("run")._forecaster.members[0].head.floor == 0.02
+    assert ogive.load("run")._targets.first.ensemble.members.networks[0].head.floor == 0.02
 
 
 def test_broken_and_clashing_plugins_are_named_and_take_no_other_with_them(capsys):
@@ -84,4 +84,4 @@ def test_an_entry_point_is_found(folder, monkeypatch, request):
     request.addfinalizer(registry._load_entry_points.cache_clear)
     with pytest.warns(ogive.OgiveWarning, match="pack_absent"):
         model = ogive.fit(table(), "packed", target="y", overrides=["model.width=3", "trainer.max_steps=4"])
-    assert type(model._forecaster.members[0]) is sys.modules.pop("pack").Tiny
+    assert type(model._targets.first.ensemble.members.networks[0]) is sys.modules.pop("pack").Tiny

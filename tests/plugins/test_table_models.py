@@ -20,7 +20,9 @@ def fitted(model, draw, rows=40_000, **keys):
 
 def test_line_fit_ends_at_two():
     model = ogive.fit(overrides=["experiment=line_fit"])
-    assert [parameter.item() for parameter in model._forecaster.parameters()] == pytest.approx([2], abs=1e-4)
+    assert [parameter.item() for parameter in model._targets.first.ensemble.module.parameters()] == pytest.approx(
+        [2], abs=1e-4
+    )
     assert model.metrics["train/steps"] == 5000
 
 

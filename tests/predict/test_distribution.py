@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 import torch
 from scipy import stats
+from support.held_out import held_out
 
 import ogive
 from ogive.predict import grid
-from ogive.predict.calibration import Calibration, Sample
+from ogive.predict.calibration import Calibration
 
 
 def made_from(law, lower=None, upper=None):
@@ -49,8 +50,7 @@ def test_levels_outside_zero_and_one_are_refused(levels):
 
 def calibrated(knots, target, lower=-torch.inf):
     knots = knots.float().expand(*target.shape, -1)
-    bounds = torch.full_like(target, lower), torch.full_like(target, torch.inf)
-    return Calibration.fit(Sample(knots, target, torch.ones_like(target), *bounds))(knots)[0]
+    return Calibration.fit(held_out(knots, target, lower=lower))(knots)[0]
 
 
 def noise(*shape):

@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 import torch
+from support.held_out import held_out
 from support.small_models import table, table_model
 
 import ogive
 from ogive.data import source_of
 from ogive.native import compile_step
 from ogive.predict import Calibration, grid, stacking
-from ogive.predict.calibration import Sample
 
 NORMAL = torch.special.ndtri(grid.LEVELS).float()
 
@@ -17,9 +17,10 @@ NORMAL = torch.special.ndtri(grid.LEVELS).float()
 def shares(*shifts, weight=1.0, lower=-torch.inf):
     """Of variants that predict a standard normal target with these biases."""
     target = torch.special.ndtri((torch.arange(2000) + 0.5) / 2000).unsqueeze(1).clamp(min=lower)
-    rest = target, weight * torch.ones_like(target), torch.full_like(target, lower), torch.full_like(target, torch.inf)
     variants = [(NORMAL + shift).expand(2000, 1, -1)[..., stacking.JUDGED_AT] for shift in shifts]
-    return stacking.shares(variants, lambda knots: stacking.pinball(knots, Sample(knots, *rest)))
+    return stacking.shares(
+        stacking.Contest(variants, lambda knots: stacking.pinball(knots, held_out(knots, target, weight, lower)))
+    )
 
 
 def test_the_right_variant_takes_every_pick_and_the_others_keep_their_half():
@@ -49,21 +50,19 @@ def test_forecasts_keep_little_of_a_narrowing_and_gain_a_margin():
 def test_thin_evidence_moves_a_factor_less_than_ample_evidence():
     def factor(rows):
         target = 0.5 * torch.special.ndtri((torch.arange(rows) + 0.5) / rows).unsqueeze(1)
-        limit = torch.full_like(target, torch.inf)
-        sample = Sample(NORMAL.expand(rows, 1, -1), target, torch.ones_like(target), -limit, limit)
-        return float(Calibration.fit(sample).above[0, 0])
+        return float(Calibration.fit(held_out(NORMAL.expand(rows, 1, -1), target)).above[0, 0])
 
     assert factor(5000) == pytest.approx(0.5, rel=0.03)
     assert 0.55 < factor(4) < 1
 
 
 def test_the_prediction_compiles_as_it_is():
-    forecaster, codec = table_model()._forecaster, table_model()._codec
+    ensemble, codec = table_model()._targets.first.ensemble, table_model()._codec
     source = source_of(codec, codec.to_predict(codec.read(table(8))).arrays)
 
     @torch.no_grad()
     def predict(own, shared, each):
-        own["knots"].copy_(forecaster(source.holding(shared).gather(each["index"]).inputs))
+        own["knots"].copy_(ensemble(source.holding(shared).gather(each["index"]).inputs))
 
     own, each = {"knots": torch.zeros(1, 8, len(grid.LEVELS))}, {"index": torch.arange(8).view(1, 1, 8)}
     compile_step(predict, own, source.tensors, each).run(own, source.tensors, each)

@@ -106,7 +106,7 @@ def test_objects_are_used_and_not_saved(monkeypatch):
     assert logger.config["data"]["test_path"] == "???" and logger.config["optim"]["steps"] == 20
     assert "test_loggers" not in Path("run/config.yaml").read_text()
 
-    monkeypatch.setattr("ogive.run.pipeline.assess", lambda *_: 1 / 0)  # once Lightning has called it a success
+    monkeypatch.setattr("ogive.run.finishing.assess", lambda *_: 1 / 0)  # once Lightning has called it a success
     with pytest.raises(ZeroDivisionError):
         quick(table(), "linear", logger=[logger], callbacks=counter)
     assert counter.ends == 2 and logger.status == "failed"

@@ -109,7 +109,7 @@ def business_days():
     ids=["labels", "two targets", "holidays", "fill", "wide", "rows"],
 )
 def test_layouts_and_calendars_in_chunks(frame, keys, asked, exported, monkeypatch):
-    monkeypatch.setattr("ogive.runtime.target._EXAMPLES_AT_ONCE", 3)
+    monkeypatch.setattr("ogive.runtime.onnx_backend._MOST_EXAMPLES", 3)
     model = quick(frame, "dense", "prior=false", steps=4, members=1, **{"horizon": 3, "lookback": 14} | keys)
     assert_serves(model, exported(model), frame, **asked)
 

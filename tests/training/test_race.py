@@ -110,4 +110,4 @@ def test_targets_that_lost_variants_are_still_correlated():
     rows.with_columns(z=rows["y"] + np.random.default_rng(0).normal(0, 0.1, 600)).write_csv("table.csv")
     assert train(*JOB[:2], "data.target=[y,z]", *JOB[3:], "out=both") == 0
     assert 0.0 not in sights("both")
-    assert store.load(Path("both")).between[0][1] == pytest.approx(0.5 / np.hypot(0.5, 0.1), abs=0.05)
+    assert store.load(Path("both")).correlation[0][1] == pytest.approx(0.5 / np.hypot(0.5, 0.1), abs=0.05)

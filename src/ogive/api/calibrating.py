@@ -3,21 +3,25 @@
 import copy
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import torch
 
-from ogive.config.job import column_keys
+from ogive.config.data_keys import column_keys
 from ogive.core import OgiveError, Spec, listing
 from ogive.core.arguments import plain
 from ogive.data import SeriesDataModule, TableDataModule, own_data_hooks
+from ogive.ensemble import Members, TrainedRun
 from ogive.heads import Hurdle
-from ogive.model import Fitted, Model, store
+from ogive.model import Fitted, Model, Targets, store
 from ogive.plugin import Blueprint, Module
-from ogive.predict import Forecaster
-from ogive.run.assessment import assess, assess_by
+from ogive.run.finishing import finish
 from ogive.scoring import checked_metrics
 from ogive.system import console
+
+_PROBED = 256  # examples, on which two ways of predicting are compared
+_LATE = 10**6, 10**4  # a step and an epoch that are past any schedule
 
 
 def calibrate(
@@ -30,7 +34,7 @@ def calibrate(
 
     Copies of them are averaged, calibrated on its validation rows, and scored on its test rows.
     """
-    own_metrics = checked_metrics({} if metrics is None else metrics)
+    user_metrics = checked_metrics({} if metrics is None else metrics)
     hooks = own_data_hooks(type(datamodule))
     if unused := [hook for hook in hooks if hook.startswith(("val_", "test_")) or "batch" in hook]:
         console.warn(f"calibration and scores use the DataModule's rows as they are stored, without {listing(unused)}.")
@@ -43,21 +47,20 @@ def calibrate(
     if not sampler.held_out.numel():
         raise OgiveError("the DataModule has no validation rows to calibrate on. Train with `val` above 0.")
 
-    members = [copy.deepcopy(member).cpu() for member in given]
+    networks = [copy.deepcopy(member).cpu().eval() for member in given]
     keys = column_keys({key: plain(value) for key, value in datamodule.declared.keys.items()})
-    nameless = Blueprint(type(members[0]).__name__, {}, type(members[0].head).__name__, {}, len(members))
-    model = Fitted(nameless, data.codec, Forecaster(members), keys)
-    model.forecaster.trained_for = given[0].global_step, given[0].current_epoch
+    nameless = Blueprint(type(networks[0]).__name__, {}, type(networks[0].head).__name__, {}, len(networks))
+    run = TrainedRun(data, sampler, nameless, networks, len(networks), (given[0].global_step, given[0].current_epoch))
+    probe = data.source.gather(sampler.held_out[0, :_PROBED]).inputs
     if not given[0].global_step:
-        _warn_of_step(model.forecaster, data.source.gather(sampler.held_out[0, :256]).inputs)
-    held_out = model.calibrate(data, sampler, True)
-    model.metrics = assess(model, data, held_out) | assess_by(own_metrics, model, data)
+        _warn_of_step(run, probe)
+    model = finish(run, keys, True, user_metrics, {})
     try:
-        model.blueprint = Blueprint.of(members)
-        _rebuild(model, data.source.gather(sampler.held_out[0, :256]).inputs)
+        model = replace(model, blueprint=Blueprint.of(networks))
+        _rebuild(model, probe)
     except OgiveError as fault:
-        model.unsaveable = str(fault)
-    return Model(model)
+        model = replace(model, unsaveable=str(fault))
+    return Model(Targets.of_one(model))
 
 
 def _check(member: Any, spec: Spec) -> None:
@@ -80,12 +83,10 @@ def _check(member: Any, spec: Spec) -> None:
 def _check_rows(member: Module, datamodule: TableDataModule | SeriesDataModule) -> None:
     """While the module still knows its Trainer, that knows the data."""
     with suppress(RuntimeError):
-        own = getattr(member.trainer, "datamodule", None)
-        if isinstance(own, TableDataModule | SeriesDataModule) and own is not datamodule:
-            ours, theirs = own.prepared, datamodule.prepared
-            if ours.fingerprint() != theirs.fingerprint() or not torch.equal(
-                *(x.sampler(1).held_out for x in (ours, theirs))
-            ):
+        trained_on = getattr(member.trainer, "datamodule", None)
+        if isinstance(trained_on, TableDataModule | SeriesDataModule) and trained_on is not datamodule:
+            then, now = trained_on.prepared, datamodule.prepared
+            if then.fingerprint() != now.fingerprint() or not then.sampler(1).held_out.equal(now.sampler(1).held_out):
                 raise OgiveError(
                     f"{type(member).__name__} was trained on other rows, columns or splits. "
                     "Give the DataModule that it trained on."
@@ -93,12 +94,12 @@ def _check_rows(member: Module, datamodule: TableDataModule | SeriesDataModule) 
 
 
 @torch.no_grad()
-def _warn_of_step(forecaster: Forecaster, inputs: Any) -> None:
-    found = []
-    for forecaster.trained_for in ((10**6, 10**4), (0, 0)):
+def _warn_of_step(run: TrainedRun, inputs: Any) -> None:
+    predictions = []
+    for trained_for in (_LATE, (0, 0)):
         with torch.random.fork_rng(devices=[]):
-            found.append(forecaster(inputs))
-    if not torch.equal(*found):
+            predictions.append(Members.fit(replace(run, trained_for=trained_for))(inputs))
+    if not torch.equal(*predictions):
         console.warn(
             "this module's predictions depend on global_step or current_epoch, which are 0 away from its Trainer. "
             "Calibrate the module that the Trainer has just trained."
@@ -108,13 +109,14 @@ def _warn_of_step(forecaster: Forecaster, inputs: Any) -> None:
 @torch.no_grad()
 def _rebuild(model: Fitted, inputs: Any) -> None:
     """Raises unless the saved form predicts what the model does."""
-    name, fix = type(model.forecaster.networks[0]).__name__, "Let its arguments and state_dict decide all that it does."
+    name = type(model.ensemble.members.networks[0]).__name__
+    fix = "Let its arguments and state_dict decide all that it does."
     try:
-        twin = store.unpack(*store.pack(model))
+        twin = store.as_saved(model)
     except OgiveError as fault:
         raise OgiveError(f"{name} cannot be built again from its arguments ({fault}) {fix}") from fault
     with torch.random.fork_rng(devices=[]):
-        expected = model.forecaster(inputs)
+        expected = model.ensemble(inputs)
     with torch.random.fork_rng(devices=[]):
-        if not torch.allclose(twin.forecaster(inputs), expected, rtol=1e-4, atol=1e-5):
+        if not torch.allclose(twin.ensemble(inputs), expected, rtol=1e-4, atol=1e-5):
             raise OgiveError(f"{name} predicts something else when built again from its arguments. {fix}")

@@ -13,7 +13,8 @@ import polars as pl
 import torch
 from torch import Tensor
 
-from ogive.config.job import FROM_A_FRAME, Job
+from ogive.config import FROM_A_FRAME
+from ogive.config.job import Job
 from ogive.config.loading import load_config
 from ogive.config.overrides import split
 from ogive.core import Batch, OgiveError, OgiveWarning, listing
@@ -186,7 +187,7 @@ class _Suite:
         with tempfile.TemporaryDirectory() as folder, torch.no_grad():
             store.save(model, Path(folder))
             loaded = store.load(Path(folder))
-            reloaded, expected = loaded.forecaster(self._batch.inputs), model.forecaster(self._batch.inputs)
+            reloaded, expected = loaded.first.ensemble(self._batch.inputs), model.first.ensemble(self._batch.inputs)
         if not torch.allclose(reloaded, expected, rtol=1e-5, atol=1e-6):
             raise _Failed("the loaded model predicts differently. Keep what it needs in parameters and buffers.")
 

@@ -12,8 +12,8 @@ from annotated_types import Ge
 from lightning.pytorch import Callback
 from lightning.pytorch.loggers import Logger
 
-from ogive.config import Config, attachments, own_data
-from ogive.config.job import FROM_A_FRAME, TOP_KEYS, Job
+from ogive.config import FROM_A_FRAME, Config, attachments, own_data
+from ogive.config.job import TOP_KEYS, Job
 from ogive.config.loading import load_config
 from ogive.config.overrides import value_of
 from ogive.config.request import parse

@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from ogive.core import OgiveError
-from ogive.model import Fitted, Model, store
+from ogive.model import Model, Targets, store
 from ogive.system import places
 
 _Path = str | os.PathLike[str]
@@ -19,7 +19,8 @@ def load(folder: _Path, device: str = "cpu", *, run: _Path | None = None, data: 
     return Model(opened(folder, device, run, data))
 
 
-def opened(folder: _Path, device: str = "cpu", run: _Path | None = None, data: Any = None) -> Fitted:
+def opened(folder: _Path, device: str = "cpu", run: _Path | None = None, data: Any = None) -> Targets:
+    """What `load` makes its `Model` of."""
     path = places.named(folder)
     if places.is_exported(path):
         raise OgiveError(f'{path} is an exported model. Open it with ogive.runtime.load("{path}").')

@@ -60,8 +60,6 @@ class Catalog:
         prefixed = _BUILT_IN_PREFIX + name
         return prefixed if prefixed in self.names(group) else name
 
-    own = built_in_name  # as `plugin/blueprint.py` calls it
-
     def find(self, group: str, name: str) -> Plugin:
         """Return the plugin of that name, or raise an error if there is none or more than one."""
         unprefixed = name.removeprefix(_BUILT_IN_PREFIX)

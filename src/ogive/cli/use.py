@@ -13,12 +13,13 @@ from ogive.cli import printing
 from ogive.cli.keys import flag, keys, levels, numbers, whole
 from ogive.config import overrides as grammar
 from ogive.core import OgiveError
+from ogive.encoding import Codec
 from ogive.runtime import Columns, beside
 from ogive.system import places
 from ogive.system.importing import importing
 
 if TYPE_CHECKING:
-    from ogive.model import Fitted
+    from ogive.model import Targets
 
 _READING = [field.name for field in fields(files.ReadOptions)]
 _ASKING = ["origin", "target", "seed", "escape", "device", *_READING]
@@ -35,12 +36,12 @@ def _reading(given: dict[str, str]) -> dict[str, Any]:
     return options
 
 
-def _opened(given: dict[str, str], purpose: str) -> tuple["Fitted", files.Table]:
+def _opened(given: dict[str, str], purpose: str) -> tuple["Targets", files.Table]:
     options, model = _reading(given), _model(given, purpose)
-    return model, model.codec.read(given["input"], **options)
+    return model, model.first.codec.read(given["input"], **options)
 
 
-def _model(given: dict[str, str], purpose: str) -> "Fitted":
+def _model(given: dict[str, str], purpose: str) -> "Targets":
     if places.is_exported(run := places.named(given["run"])):
         raise runtime.refusal(purpose, run)
     if not places.is_checkpoint(run):
@@ -51,7 +52,7 @@ def _model(given: dict[str, str], purpose: str) -> "Fitted":
         from ogive.api.loading import opened
 
     model = opened(run, given.get("device", "cpu"))
-    return model.alone(given["target"]) if "target" in given else model
+    return model.only(given["target"]) if "target" in given else model
 
 
 def _check_output(given: dict[str, str]) -> Path:
@@ -86,14 +87,14 @@ def predict(arguments: list[str]) -> None:
         pieces = iter([_served(given, wanted if "quantiles" in given else None, *limits)])
     else:
         opened = _opened(given, purpose)
-        from ogive.model import Question, Summary, Totals, plot, streaming
+        from ogive.model import Query, Summary, Totals, plot, streaming
 
-        question, summary = Question(*opened, given.get("origin")), Summary(wanted, *limits)
+        query, summary = Query(*opened, given.get("origin")), Summary(wanted, *limits)
         if total or by is not None:
-            pieces = iter([Totals(question, total, by).frame(summary, paths, seed)])
+            pieces = iter([Totals(query, total, by).frame(summary, paths, seed)])
         else:
-            pieces = streaming.in_pieces(question, summary, paths, seed)
-        picture = plot(question, by, series) if "plot" in given else None
+            pieces = streaming.in_pieces(query, summary, paths, seed)
+        picture = plot(query, by, series) if "plot" in given else None
     print(f"Wrote {files.write_pieces(pieces, output, escape=escape):,} rows to {output}")
     if picture:
         picture.save(given["plot"])
@@ -106,22 +107,22 @@ def _served(given: dict[str, str], wanted: list[float] | None, above: list[float
     model = model[given["target"]] if "target" in given else model
     table = model.codec.read(given["input"], **options)
     columns = Columns(model.quantiles if wanted is None else wanted, above, below)
-    return _beside_input(model, table, model.predictions(table, columns, given.get("origin")))
+    return _beside_input(model.codec, table, model.predictions(table, columns, given.get("origin")))
 
 
 def explain(arguments: list[str]) -> None:
     given = keys(arguments, ["run", "input", "output"], _ASKING)
     escape, seed, output = flag(given, "escape", True), whole(given, "seed"), _check_output(given)
-    opened = _opened(given, "`ogive explain`")
-    from ogive.model import Question, explained
+    model, table = _opened(given, "`ogive explain`")
+    from ogive.model import Query, explained
 
-    parts = _beside_input(*opened, explained(Question(*opened, given.get("origin")), seed))
+    parts = _beside_input(model.first.codec, table, explained(Query(model, table, given.get("origin")), seed))
     files.write(parts, output, escape=escape)
     print(f"Wrote {parts.height:,} rows to {output}")
 
 
-def _beside_input(model: Any, table: files.Table, found: pl.DataFrame) -> pl.DataFrame:
-    return beside(table.original(), found) if model.codec.kind == "table" else found
+def _beside_input(codec: Codec, table: files.Table, results: pl.DataFrame) -> pl.DataFrame:
+    return beside(table.original(), results) if codec.kind == "table" else results
 
 
 def evaluate(arguments: list[str]) -> None:
@@ -129,13 +130,13 @@ def evaluate(arguments: list[str]) -> None:
     if "output" in given:
         _check_output(given)
     model, table = _opened(given, "`ogive evaluate`")
-    found = model.evaluation(table, grammar.items(given["by"]) if given.get("by") else None)
+    scores = model.evaluation(table, grammar.items(given["by"]) if given.get("by") else None)
     if "output" in given:
-        files.write(pl.DataFrame([found]) if isinstance(found, dict) else found, given["output"])
-    if isinstance(found, dict):
-        print(json.dumps(found, indent=1))
+        files.write(pl.DataFrame([scores]) if isinstance(scores, dict) else scores, given["output"])
+    if isinstance(scores, dict):
+        print(json.dumps(scores, indent=1))
     else:
-        printing.table(found.columns, found.rows())
+        printing.table(scores.columns, scores.rows())
 
 
 def plugins(arguments: list[str]) -> None:
@@ -155,8 +156,8 @@ def plugins(arguments: list[str]) -> None:
 
 def export(arguments: list[str]) -> None:
     given = keys(arguments, ["run", "output"], ["quantiles", "target"])
-    fitted = _model(given, "`ogive export`")
+    targets = _model(given, "`ogive export`")
     from ogive.model import Model
 
-    Model(fitted).export(given["output"], levels(given))
+    Model(targets).export(given["output"], levels(given))
     print(f"Wrote {given['output']}")

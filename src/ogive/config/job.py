@@ -26,13 +26,26 @@ from ogive.core import OgiveError, Spec
 from ogive.core.arguments import checked, converted
 from ogive.data import Prepared, PreparedSeries, PreparedTable
 from ogive.encoding import Codec, Learner
+from ogive.ensemble import COMPONENT_KEYS
 from ogive.heads import Bernoulli, Bernstein, Discrete, NegBin, Poisson
 from ogive.plugin import Blueprint, registry
 from ogive.scoring import checked_metrics
 from ogive.system import console, places, ranks
 from ogive.training import Settings
 
-TOP_KEYS = (*GROUPS, "seed", "out", "resume", "init", "engine", "guard", "calibrate", "adapt_head", "metrics", "prior")
+TOP_KEYS = (
+    *GROUPS,
+    "seed",
+    "out",
+    "resume",
+    "init",
+    "engine",
+    "guard",
+    "calibrate",
+    "adapt_head",
+    "metrics",
+    *COMPONENT_KEYS,
+)
 _REQUIRED_SECTIONS = ("model", "head", "data", "optim", "trainer")
 _TYPO_LIKENESS = 0.75  # difflib's ratio from which a user's key looks like a slip: "sed" has 0.86 with "seed"
 
@@ -147,8 +160,16 @@ class Job:
         suits_head = self.head.cls in (Bernstein, Poisson, NegBin, Bernoulli)
         return is_forecast and suits_head and data.get("scale", True) and not self.is_pretrained
 
-    def with_prior_alone(self) -> "Job":
-        """Return the same job with the prior as its model, and no training."""
+    @property
+    def components(self) -> frozenset[str]:
+        """The optional kinds of component that are mixed in beside the members."""
+        return frozenset(["prior"] if self.adds_prior else [])
+
+    def without_training(self) -> "Job | None":
+        """For too short a history, return the job with the prior as its model, if it was to be mixed in, and say so."""
+        if not self.adds_prior:
+            return None
+        console.warn(f"there is too little history to train model={self.plugin.name}, so the forecast is the prior's.")
         sections = {
             "model": {"name": registry.discover().built_in_name("model", "prior")},
             "optim": self.config["optim"] | {"steps": 0},

@@ -8,6 +8,7 @@ from ogive.config import Config, flat
 from ogive.config import overrides as grammar
 from ogive.config.composing import GROUPS, Composer
 from ogive.core import OgiveError
+from ogive.ensemble import COMPONENT_KEYS
 from ogive.model import Fitted, store
 from ogive.system import places
 
@@ -38,8 +39,9 @@ def with_init(overrides: Sequence[str], composer: Composer) -> list[str]:
     folder = grammar.value_of(overrides, "init")
     if folder is None or composer.name != "train":
         return list(overrides)
-    saved = store.load(places.named(folder))
-    if saved.siblings:
+    targets = store.load(places.named(folder))
+    saved = targets.first
+    if len(targets) > 1:
         raise OgiveError(f"init is for one target at a time. Name that target's own run, such as {folder}/targets/1.")
 
     given = {parts.key: parts.value for parts in map(grammar.split, overrides)}
@@ -60,7 +62,8 @@ def _keys_of(saved: Fitted) -> Config:
         "data": saved.data_keys,
     }
     keys = {f"{name}.{key}": value for name, section in sections.items() for key, value in section.items()}
-    return keys | {"prior": saved.forecaster.prior is not None}
+    kinds = [component.kind for component in saved.ensemble.components]
+    return keys | {key: key in kinds for key in COMPONENT_KEYS}
 
 
 def _as_typed(key: str, value: Any) -> str:

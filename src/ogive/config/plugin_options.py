@@ -9,6 +9,7 @@ from hydra.core.config_store import ConfigStore
 from ogive.catalog import Plugin
 from ogive.config import MISSING, Config
 from ogive.core import arguments
+from ogive.ensemble import COMPONENT_KEYS
 from ogive.plugin import registry
 
 _store_lock = threading.RLock()
@@ -67,6 +68,4 @@ def _model_option(model: Plugin) -> Config:
         section, _, key = dotted_key.partition(".")
         if key:  # a default that is a function of the data stays null until the data has been read
             node.setdefault(section, {})[key] = None if callable(default) else default
-    if "prior" in model.defaults:
-        node["prior"] = model.defaults["prior"]
-    return node
+    return node | {key: model.defaults[key] for key in COMPONENT_KEYS if key in model.defaults}

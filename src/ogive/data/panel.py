@@ -204,6 +204,11 @@ class PreparedSeries(Prepared):
         fold = stages.fold_of(int(held_out[0])) if self._learner.trains else None
         return sampling.side_by_side(self.history, self.task, self.cuts, fold, most, bool(self.codec.time))
 
+    def baseline(self, levels: Tensor) -> Tensor:
+        """Give the quantiles [test rows, K] of the task's baseline."""
+        assert self.test is not None
+        return self.task.baseline(self.codec, self.history, self.cuts.tested, self.test, levels)
+
     def baseline_examples(self, outputs: int) -> Tensor:
         sampler, windows = self.sampler(1), min(outputs // self.task.outputs + 1, self.source.chunk)
         return sampler.first_examples(windows // sampler.batch_size + 1)

@@ -17,6 +17,7 @@ from ogive.encoding import (
     SeriesCodec,
     SeriesOptions,
     TargetScale,
+    Transform,
     WindowScale,
     covariates,
     infer,
@@ -24,7 +25,6 @@ from ogive.encoding import (
     seasons,
     spans_magnitudes,
 )
-from ogive.encoding.target import Transform
 from ogive.system import console
 
 # A lookback beyond both of these is almost all padding, and so surely a mistake.
@@ -74,9 +74,9 @@ def fit_codec(source: Any, reader: SeriesReader, options: SeriesOptions, learner
     masks_wild = task.forecasts and options.wild == "mask"
     if masks_wild:
         history = history.tamed()
-    if history.masked and transform.kind == "positive":  # perhaps only a wild value made them span magnitudes
+    if history.masked and transform.rules.may_span_magnitudes:  # perhaps only a wild value made them span magnitudes
         tame = infer(table.take(history.observed[panel.positions]), target, options, learner)
-        transform = tame if tame.kind == "real" else transform
+        transform = tame if tame.rules.is_default else transform
 
     # The cuts need a lookback, while the best lookback depends on the cycles before the cuts.
     first_lookback = options.lookback or seasons.default_lookback((), task.reach, int(np.diff(panel.starts).max()))
@@ -178,10 +178,10 @@ def _scaling(
 ) -> _Scaling:
     """Fit how the target reaches the network's scale, on the steps marked by `is_learned`."""
     outcomes, series = history.outcomes[is_learned], history.panel.owner[is_learned]
-    is_scaled = ((options.scale and learner.scaled) or learner.pretrained) and transform.kind != "binary"
+    is_scaled = ((options.scale and learner.scaled) or learner.pretrained) and not transform.rules.is_labelled
     may_take_log = is_scaled
     if is_scaled and task.forecasts:
-        may_take_log = transform.kind == "positive" and _most_span_magnitudes(history.values[is_learned], series)
+        may_take_log = transform.rules.may_span_magnitudes and _most_span_magnitudes(history.values[is_learned], series)
     transform = transform.fitted(outcomes, forecasts=task.forecasts, scaled=may_take_log)
     if not is_scaled:
         return _Scaling(transform, TargetScale(), None)

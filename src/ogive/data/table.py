@@ -19,11 +19,12 @@ from ogive.encoding import (
     DataOptions,
     Encoder,
     Learner,
+    Observed,
     Reading,
     TableCodec,
     TargetScale,
+    Transform,
     clock,
-    declared_roles,
     hiding_rates,
     infer,
     inherited,
@@ -32,7 +33,6 @@ from ogive.encoding import (
     timed_rows,
     weights,
 )
-from ogive.encoding.target import Observed, Transform
 from ogive.system import console, mapped
 
 _DEFAULT_TEST_SHARE = 0.2
@@ -72,7 +72,7 @@ class _InputColumns:
     def of(
         cls, table: files.Table, options: DataOptions, special: _SpecialColumns, transform: Transform
     ) -> "_InputColumns":
-        roles = declared_roles(table, options.categorical, options.numeric)
+        roles = options.declared_roles(table)
         has_group = options.features is not None or special.group in roles["categorical"] + roles["numeric"]
         group = None if has_group else special.group
         names = options.inputs(table, [special.target, special.weight, transform.exposure, transform.censored, group])

@@ -2,7 +2,7 @@
 
 from ogive.encoding.codec import Codec, Examples
 from ogive.encoding.columns import USUAL, Category, clock, numbers
-from ogive.encoding.encoder import Arrays, Encoder, declared_roles, hiding_rates, resolve
+from ogive.encoding.encoder import Arrays, Encoder, hiding_rates, resolve
 from ogive.encoding.observing import Learner, infer, inherited, observe, spans_magnitudes
 from ogive.encoding.options import DataOptions, timed_rows, weights
 from ogive.encoding.reading import Reading
@@ -18,6 +18,7 @@ from ogive.encoding.series.panel import Panel, name_series
 from ogive.encoding.series.peers import Peers
 from ogive.encoding.series.scaling import WindowScale
 from ogive.encoding.series.stages import STAGES, anchor_of
-from ogive.encoding.series.wording import Stated, described
+from ogive.encoding.series.stated import Stated
+from ogive.encoding.series.wording import described
 from ogive.encoding.table import TableCodec, scored_rows
-from ogive.encoding.target import TargetScale
+from ogive.encoding.target import Observed, TargetScale, Transform

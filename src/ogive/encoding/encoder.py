@@ -175,8 +175,3 @@ def resolve_roles(table: Table, listed: Mapping[str, Sequence[str]]) -> dict[str
             if first_role.setdefault(name, role) != role:
                 raise OgiveError(f'column "{name}" is in both data.{first_role[name]} and data.{role}. Keep it in one.')
     return roles
-
-
-def declared_roles(table: Table, categorical: Sequence[str], numeric: Sequence[str]) -> dict[str, Any]:
-    """Give `resolve_roles` of the config keys of those two names."""
-    return resolve_roles(table, {"categorical": categorical, "numeric": numeric})

@@ -3,7 +3,7 @@
 import json
 import re
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -11,13 +11,15 @@ import polars as pl
 from ogive.core import OgiveError
 from ogive.encoding.columns import numbers, refuse
 from ogive.encoding.options import DataOptions
-from ogive.encoding.target import Kind, Observed, Transform, best_offset
+from ogive.encoding.outcome_rules import RULES, OutcomeName
+from ogive.encoding.target import Observed, Transform, best_offset
 from ogive.files import Table
 from ogive.system import console, mapped
 
 _YES = frozenset(["yes", "y", "true", "t", "1", "ja", "j", "oui", "si", "sí", "sì", "sim", "positive", "pos", "on"])
 _NO = frozenset(["no", "n", "false", "f", "0", "nein", "nee", "non", "não", "none", "negative", "neg", "off"])
 _FEW_ZEROS = 0.005  # of the rows; fewer are no point mass
+_TYPING_ERRORS = 0.02  # of the rows; so few negative counts beside an exposure are mistakes, and are refused
 _LARGEST_COUNT = 1000  # of the median. Larger whole numbers are more often prices, and rounding them changes nothing
 
 
@@ -25,7 +27,7 @@ class Learner(NamedTuple):
     """What the chosen model and head can do with a target."""
 
     name: str = "the model"  # of whichever of them suits fewer kinds
-    kinds: tuple[str, ...] = ("real", "positive", "count", "binary")
+    kinds: tuple[str, ...] = tuple(RULES)
     scaled: bool = True  # False for a head that gives quantiles in the target's own units
     pretrained: bool = False  # then it reads scaled windows, and makes use of a long history or a short one
     trains: bool = True
@@ -38,10 +40,11 @@ def inherited(transform: Transform, options: DataOptions) -> Transform:
         "exposure": options.exposure,
         "censored": options.censored,
     }
-    for (key, value), own in zip(asked.items(), (transform.kind, transform.exposure, transform.censored), strict=True):
-        if value and value.lower() != (own or "").lower():
+    saved = {"outcome": transform.kind, "exposure": transform.exposure, "censored": transform.censored}
+    for key, value in asked.items():
+        if value and value.lower() != (saved[key] or "").lower():
             raise OgiveError(
-                f"the model of init= has data.{key}={own or 'null'}, which cannot change. Train a new one."
+                f"the model of init= has data.{key}={saved[key] or 'null'}, which cannot change. Train a new one."
             )
     return transform
 
@@ -51,7 +54,7 @@ def infer(table: Table, target: str, options: DataOptions, learner: Learner) -> 
     exposure = options.exposure and table.require(options.exposure, "data.exposure")
     censored = options.censored and table.require(options.censored, "data.censored")
     labels, floor = _labels(table, target, options.outcome), 0.0
-    kinds: list[Kind] = ["binary"] if options.outcome == "auto" else [options.outcome]
+    kinds: list[OutcomeName] = ["binary"] if options.outcome == "auto" else [options.outcome]
     if options.outcome == "auto" and not labels:
         values = numbers(table, target)
         kinds = _fitting(values[~np.isnan(values)], options)
@@ -63,36 +66,43 @@ def infer(table: Table, target: str, options: DataOptions, learner: Learner) -> 
             f'{learner.name} does not suit the {kinds[0]} outcome in column "{target}"; it suits '
             f"{', '.join(learner.kinds)}. Choose another, or set data.outcome."
         )
-    if kind == "binary" and (exposure or censored):
+    rules = RULES[kind]
+    if rules.is_labelled and (exposure or censored):
         key = "exposure" if exposure else "censored"
         raise OgiveError(f'data.{key} has no meaning for the yes/no column "{target}". Leave it out.')
-    if kind == "positive" and options.lower is not None and not exposure:
+    if rules.may_span_magnitudes and options.lower is not None and not exposure:
         floor = options.lower if options.lower < 0 or (numbers(table, target) == options.lower).any() else 0.0
     return Transform(kind, exposure, censored, labels, floor)
 
 
-def _fitting(values: np.ndarray, options: DataOptions) -> list[Kind]:
+def _fitting(values: np.ndarray, options: DataOptions) -> list[OutcomeName]:
+    """The kinds that these values could be, the most particular first."""
     if not len(values) or values.min() == values.max():
         return ["real"]
-    is_whole, floor = bool((values == values.round()).all()), options.lower or 0.0
-    above = np.r_[values[values > 0], values.max()]
-    # Counts that are often 0 are also often small. Whole amounts of money are not.
-    is_whole &= bool(
-        np.median(above) <= _LARGEST_COUNT and (np.mean(values == 0) < 0.05 or np.quantile(above, 0.1) <= 9)
-    )
-    if is_whole and options.exposure and not options.censored and np.mean(values < 0) < 0.02:  # a few are typing errors
+    floor, are_counts = options.lower or 0.0, _look_like_counts(values) and not options.censored
+    if are_counts and options.exposure and np.mean(values < 0) < _TYPING_ERRORS:
         return ["count", "real"]
     if values.min() < floor or (floor < 0 and not (values == floor).any()):
         return ["real"]
     amounts = values[values > floor] - floor
     if amounts.min() == amounts.max() != 1:  # two values, which have no shape to learn
         return ["real"]
-    is_amount = (
-        options.censored or len(values) - len(amounts) > max(1, _FEW_ZEROS * len(values)) or spans_magnitudes(amounts)
-    )
-    is_count = is_whole and floor >= 0 and not options.censored
-    fits: dict[Kind, object] = {"binary": is_count and values.max() == 1, "count": is_count, "positive": is_amount}
+    has_zeros = len(values) - len(amounts) > max(1, _FEW_ZEROS * len(values))
+    is_amount = options.censored or has_zeros or spans_magnitudes(amounts)
+    is_count = are_counts and floor >= 0
+    fits: dict[OutcomeName, object] = {
+        "binary": is_count and values.max() == 1,
+        "count": is_count,
+        "positive": is_amount,
+    }
     return [*(kind for kind, fit in fits.items() if fit), "real"]
+
+
+def _look_like_counts(values: np.ndarray) -> bool:
+    """Counts that are often 0 are also often a single digit. Whole amounts of money are not."""
+    above = np.r_[values[values > 0], values.max()]
+    zeros_are_plausible = np.mean(values == 0) < 0.05 or np.quantile(above, 0.1) <= 9
+    return bool((values == values.round()).all() and np.median(above) <= _LARGEST_COUNT and zeros_are_plausible)
 
 
 def spans_magnitudes(amounts: np.ndarray) -> bool:
@@ -109,9 +119,9 @@ def _is_no(word: str) -> bool:
     return word in _NO or bool(re.match(r"no[tn]?[ _-]", word))
 
 
-def _labels(table: Table, name: str, outcome: str) -> tuple[str, str] | None:
+def _labels(table: Table, name: str, outcome: OutcomeName | Literal["auto"]) -> tuple[str, str] | None:
     """The two commonest values, as no and yes, if the target is a yes/no in other terms than 0 and 1."""
-    if outcome not in ("auto", "binary"):
+    if outcome != "auto" and not RULES[outcome].is_labelled:
         return None
     try:
         values = numbers(table, name)
@@ -124,8 +134,9 @@ def _labels(table: Table, name: str, outcome: str) -> tuple[str, str] | None:
             return None
         words = _words(table, name).drop_nulls()
     common = words.value_counts().sort("count", "word", descending=[True, False])["word"].to_list()
-    known = [next((word for word in common if word in meaning), None) for meaning in (_NO, _YES)]
-    levels: list[str] = sorted(filter(None, known) if all(known) and common[0] in _NO | _YES else common[:2])
+    no_and_yes = [next((word for word in common if word in meaning), None) for meaning in (_NO, _YES)]
+    is_plain = all(no_and_yes) and common[0] in _NO | _YES
+    levels: list[str] = sorted(filter(None, no_and_yes) if is_plain else common[:2])
     if len(levels) < 2:
         raise OgiveError(
             f'column "{name}" of {table.name} holds only "{levels[0]}". A yes/no target needs both levels.'
@@ -146,10 +157,8 @@ def _flags(table: Table, name: str, no: frozenset[str], yes: frozenset[str], rul
         dict.fromkeys(no, 0.0) | dict.fromkeys(yes, 1.0), default=None, return_dtype=pl.Float64
     )
     if len(others := (flags.is_null() & words.is_not_null()).arg_true()):
-        held, count = (
-            str(table.column(name, "text")[others[0]])[:60],
-            f" ({len(others):,} such rows)" * (len(others) > 1),
-        )
+        held = str(table.column(name, "text")[others[0]])[:60]
+        count = f" ({len(others):,} such rows)" if len(others) > 1 else ""
         raise OgiveError(
             f'column "{name}" of {table.name} {rule}, but {table.where(others[0])} holds "{held}"{count}. Correct it, '
             f"or if it means missing, add data.na_values={json.dumps([held], ensure_ascii=False)}."
@@ -178,7 +187,7 @@ def observe(
         name = table.require(transform.censored, "data.censored")
         censored = _flags(table, name, _NO, _YES, "must say true or false, for data.censored")
         refuse(table, name, censored, np.isnan(censored) & ~np.isnan(values), "must be true or false", "Fill it in.")
-        if transform.kind != "real":  # nor does "at least nothing"
+        if transform.rules.is_amount:  # nor does "at least nothing"
             values = np.where((censored == 1) & (values <= transform.floor), np.nan, values)
     return Observed(values, exposure, censored).map(mapped.kept)
 
@@ -186,27 +195,22 @@ def observe(
 def _values(
     table: Table, name: str, transform: Transform, bounds: tuple[float | None, float | None], strict: bool
 ) -> np.ndarray:
-    if transform.kind == "binary":
+    if transform.rules.is_labelled:
         no, yes = transform.labels or ("0", "1")
-        sets = (
-            (frozenset([no.lower()]), frozenset([yes.lower()]))
-            if no.lower() not in _NO or yes.lower() not in _YES
-            else (_NO, _YES)
-        )
-        return _flags(table, name, *sets, f'is a yes/no target of "{no}" and "{yes}"')
+        noes, yeses = frozenset([no.lower()]), frozenset([yes.lower()])
+        if noes <= _NO and yeses <= _YES:  # then any other spelling of them will do too
+            noes, yeses = _NO, _YES
+        return _flags(table, name, noes, yeses, f'is a yes/no target of "{no}" and "{yes}"')
     values, (lower, upper) = numbers(table, name), bounds
     if lower is not None:
         refuse(table, name, values, values < lower, f"is below data.lower={lower:g}", "Correct it or the bound.")
     if upper is not None:
         refuse(table, name, values, values > upper, f"is above data.upper={upper:g}", "Correct it or the bound.")
-    if transform.kind != "real":
-        bad, rule = values < transform.floor, "is a positive outcome, so it must be 0 or more"
-        if transform.kind == "count":
-            bad, rule = bad | (values % 1 > 0), "is a count, so it must be a whole number of 0 or more"
-        try:
-            refuse(table, name, values, bad, rule, "Correct it, or train with data.outcome=real.")
-        except OgiveError as fault:
-            if strict:
-                raise
-            console.warn(str(fault))
+    try:
+        misfits, rule = transform.rules.misfits(values, transform.floor), transform.rules.requirement
+        refuse(table, name, values, misfits, rule, "Correct it, or train with data.outcome=real.")
+    except OgiveError as fault:
+        if strict:
+            raise
+        console.warn(str(fault))
     return values

@@ -3,15 +3,17 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from ogive.core.arguments import Positive
 from ogive.encoding.columns import center_and_scale, scaled
+from ogive.encoding.outcome_rules import RULES, OutcomeName, OutcomeRules
 from ogive.system import mapped
 
-Kind = Literal["real", "positive", "count", "binary"]
+_LARGEST_LOG = 300  # whose exponential, even squared, stays within float64
+_OFFSET_SAMPLE, _HURDLE_SAMPLE = 20_000, 5000  # rows that are looked at; more would not change the choice
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ class Transform:
     The defaults leave a real number as it is.
     """
 
-    kind: Kind = "real"
+    kind: OutcomeName = "real"
     exposure: str | None = None  # this and the next are columns
     censored: str | None = None
     labels: tuple[str, str] | None = None  # of no and yes, unless they are 0 and 1
@@ -67,41 +69,38 @@ class Transform:
     link: tuple[float, float] = (0.0, 1.0)
 
     @property
+    def rules(self) -> OutcomeRules:
+        return RULES[self.kind]
+
+    @property
     def is_plain(self) -> bool:
-        return self.kind == "real" and not (self.exposure or self.censored)
+        """Whether the scaled target says all that there is to know of an outcome."""
+        return self.rules.is_default and not (self.exposure or self.censored)
 
     def __str__(self) -> str:
-        no, yes = self.labels or ("0", "1")
-        details = [f'the chance of "{yes}" against "{no}"'] * (self.kind == "binary")
-        details += ["on a log scale"] * (self.kind == "positive" and self.offset is not None)
-        details += [f"with a chance of {self.floor:g}"] * (self.kind == "positive" and self.hurdle is not None)
-        return ", ".join([self.kind, *details])
+        zeros_at = None if self.hurdle is None else self.floor
+        return ", ".join([self.kind, *self.rules.details(self.labels, self.offset is not None, zeros_at)])
 
     def fitted(self, observed: Observed, forecasts: bool, scaled: bool) -> "Transform":
-        """To the training rows. Without `scaled`, there is neither a logarithm nor a hurdle."""
+        """This transform, fitted to the training rows. Without `scaled`, there is neither a logarithm nor a hurdle."""
         values = observed.values - self.floor
         exposure = np.ones(len(values)) if observed.exposure is None else observed.exposure
-        mean = float((values.sum() + 0.5) / (exposure.sum() + 1))
-        if self.kind == "binary":  # a forecast starts as a blend of zeros and ones
-            return replace(self, link=(math.log(mean / (1 - mean)) - 4 * mean * forecasts, 4.0 if forecasts else 1.0))
-        if self.kind == "real":
-            return self
-        result, above = self, values > 0
-        if self.kind == "count":  # the spread of the log-rate, if it explained all the excess variance
-            excess = max((((values - mean * exposure) ** 2).sum() - values.sum()) / ((mean * exposure) ** 2).sum(), 0)
-            result = replace(self, link=(math.log(mean), min(max(math.log1p(excess) ** 0.5, 0.2), 1.5)))
-        if not (scaled and above.any()):
+        result, is_any = replace(self, link=self.rules.link(values, exposure, forecasts)), values > 0
+        if not (self.rules.is_amount and scaled and is_any.any()):
             return result
-        if not above.all():
-            result = replace(result, hurdle=_hurdle(above, observed.exposure))
-        amounts, least = result.amounts(observed[above]), 0.0
-        if self.kind == "count":  # its noise reaches down to -0.5
-            least = 1 / float(np.median(result.factor(exposure)))
-        elif result.hurdle is not None:  # beside zeros, a logarithm would spend the network on the tiniest amounts
-            least = min(10 * float(np.quantile(amounts, 0.1)), float(np.median(amounts)))
-        if self.censored:  # their shape is not the outcome's, and durations nearly always suit a logarithm
-            return replace(result, offset=max(0.1 * float(np.quantile(amounts, 0.1)), least))
-        return replace(result, offset=max(best_offset(amounts), least))
+        if not is_any.all():
+            result = replace(result, hurdle=_hurdle(is_any, observed.exposure))
+        return replace(result, offset=result.fitted_offset(result.amounts(observed[is_any]), exposure))
+
+    def fitted_offset(self, amounts: np.ndarray, exposure: np.ndarray) -> float:
+        """The offset that suits these amounts, which are all above zero."""
+        least, lowest_tenth = 0.0, float(np.quantile(amounts, 0.1))
+        if self.rules.is_whole:  # a count's noise reaches down to -0.5
+            least = 1 / float(np.median(self.factor(exposure)))
+        elif self.hurdle is not None:  # beside zeros, a logarithm would spend the network on the tiniest amounts
+            least = min(10 * lowest_tenth, float(np.median(amounts)))
+        # The shape of censored values is not the outcome's, and durations nearly always suit a logarithm.
+        return max(0.1 * lowest_tenth if self.censored else best_offset(amounts), least)
 
     def factor(self, exposure: Any) -> Any:
         """What an amount is multiplied by: the exposure, or behind a hurdle, the events to expect if there is any."""
@@ -111,6 +110,7 @@ class Transform:
         return events / (1 - math.e**-events)
 
     def amounts(self, observed: Observed) -> np.ndarray:
+        """The outcomes above the floor, for one unit of exposure."""
         amounts = observed.values - self.floor
         return amounts if observed.exposure is None else amounts / np.maximum(self.factor(observed.exposure), 1e-300)
 
@@ -118,7 +118,7 @@ class Transform:
         """What is then centred and scaled. Noise makes a count continuous (Machado and Santos Silva 2005)."""
         if self.offset is None:
             return observed.values if observed.exposure is None else self.amounts(observed)
-        if self.kind == "count":
+        if self.rules.is_whole:
             noise = np.random.default_rng(0).random(len(observed.values))
             noise = noise if observed.censored is None else noise * (1 - observed.censored)
             observed = replace(observed, values=observed.values + noise - 0.5)
@@ -126,36 +126,38 @@ class Transform:
 
     def restored(self, learned: Any, exposure: Any) -> Any:
         """The inverse of `learned`, for tensors."""
-        amounts = learned if self.offset is None else learned.clamp(max=300).exp() - self.offset
+        amounts = learned if self.offset is None else learned.clamp(max=_LARGEST_LOG).exp() - self.offset
         amounts = amounts * self.factor(exposure) if self.exposure else amounts
         return amounts + self.floor if self.floor else amounts
 
     def scaling(self, observed: Observed) -> TargetScale:
-        return TargetScale.fit(
-            self.learned(observed if self.hurdle is None else observed[observed.values > self.floor])
-        )
+        """The centre and scale of what is learned. Behind a hurdle, that is only the amounts above the floor."""
+        counted = observed if self.hurdle is None else observed[observed.values > self.floor]
+        return TargetScale.fit(self.learned(counted))
 
     def bounds(self, lower: float | None, upper: float | None) -> tuple[float | None, float | None]:
         """The target's bounds on the learned scale, where the network should know of them."""
-        if self.kind == "binary" or (self.exposure and (lower or upper is not None)):
+        if self.rules.is_labelled or (self.exposure and (lower or upper is not None)):
             return None, None
-        if self.offset is None:
-            return 0.0 if lower is None and self.kind != "real" else lower, upper
-        lower, upper = (
-            None
-            if bound is None or bound <= self.floor or self.kind == "count"
-            else math.log(bound - self.floor + self.offset)
-            for bound in (lower, upper)
-        )
-        return lower, upper
+        if (offset := self.offset) is None:
+            return 0.0 if lower is None and self.rules.is_amount else lower, upper
+        if self.rules.is_whole:  # the noise that is added to a count would cross them
+            return None, None
+
+        def learned(bound: float | None) -> float | None:
+            return None if bound is None or bound <= self.floor else math.log(bound - self.floor + offset)
+
+        return learned(lower), learned(upper)
 
     def marks(self, observed: Observed) -> dict[str, np.ndarray]:
         """The array behind `MarkedBatch`, unless the scaled target says it all."""
         if self.is_plain:
             return {}
         marks = mapped.zeros((len(observed.values), 3), np.float32)
-        marks[:, 0], marks[:, 1] = observed.values - self.floor, 1 if observed.exposure is None else observed.exposure
-        marks[:, 2] = 0 if observed.censored is None else observed.censored
+        amount, exposure, censored = marks.T
+        amount[:] = observed.values - self.floor
+        exposure[:] = 1 if observed.exposure is None else observed.exposure
+        censored[:] = 0 if observed.censored is None else observed.censored
         return {"marks": np.nan_to_num(marks, copy=False)}
 
 
@@ -164,13 +166,13 @@ def _hurdle(is_any: np.ndarray, exposure: np.ndarray | None) -> float:
     if exposure is None:
         return math.log(is_any.sum() / (~is_any).sum())
     logs = np.linspace(-16, 16, 321) - math.log(exposure.mean())
-    some = exposure[:: len(exposure) // 5000 + 1]
+    some = exposure[:: len(exposure) // _HURDLE_SAMPLE + 1]
     return float(np.interp(is_any.mean(), -np.expm1(-np.exp(logs)[:, None] * some).mean(1), logs))
 
 
 def best_offset(amounts: np.ndarray) -> float:
     """The c under which log(amount + c) is most nearly normal (Box and Cox 1964). A large c is all but linear."""
-    sample = amounts[:: max(1, len(amounts) // 20_000)]
+    sample = amounts[:: max(1, len(amounts) // _OFFSET_SAMPLE)]
     least, most = 0.001 * float(np.quantile(sample, 0.002)), 100 * float(np.median(sample))
     if sample.min() == sample.max():
         return most

@@ -47,7 +47,7 @@ def log_mass(numbers: Tensor, count: Tensor) -> Tensor:
     return log_kept + torch.where(count > 0, plain, at_zero)
 
 
-class Table(NamedTuple):
+class CountTable(NamedTuple):
     """Whole numbers in G cells, evenly spread within each. A cell holds those above `starts`, up to `ends`."""
 
     starts: Tensor  # [n, G]
@@ -79,7 +79,7 @@ def count_below(rising: Tensor, values: Tensor) -> Tensor:
     return torch.searchsorted(rising.contiguous(), values.contiguous())
 
 
-def tabulated(numbers: Tensor) -> Table:
+def tabulated(numbers: Tensor) -> CountTable:
     """From float64 `numbers` [n, 3]. A cell is one count where 256 of them suffice; else the upper cells widen."""
     log_mean, size, log_kept = (part.unsqueeze(1) for part in _parts(numbers))
     mean = log_mean.exp()
@@ -91,4 +91,4 @@ def tabulated(numbers: Tensor) -> Table:
     edges = lowest - 1 + cells + ((span - _CELLS).clamp(min=0) * (cells.double() / _CELLS) ** 3).floor()
     starts, ends = edges[:, :-1], edges[:, 1:]
     mass = _log_plain(log_mean, size, (starts + ends + 1) / 2).exp() * (ends - starts)
-    return Table(starts, ends, mass / mass.sum(1, keepdim=True), 1 - log_kept.exp())
+    return CountTable(starts, ends, mass / mass.sum(1, keepdim=True), 1 - log_kept.exp())

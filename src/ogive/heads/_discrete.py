@@ -1,16 +1,19 @@
 """Heads for counts and for yes or no. They take the outcome in its own units, and are trained by its likelihood."""
 
 from abc import abstractmethod
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
+from ogive.core import Spec, Windows
 from ogive.heads import _counts
 from ogive.heads._base import Head
 
 NEVER = -30.0  # a logarithm or log-odds of nothing
 _TIGHTEST, _WIDEST = -12.0, 5.0  # of the logarithm of the dispersion
+_BEND_IN_SCALES, _BEND_IN_MEANS = 0.2, 0.02  # how far from zero a forecast's rate begins to bend
 
 
 class Discrete(Head):
@@ -21,6 +24,21 @@ class Discrete(Head):
     @abstractmethod
     def distribution(self, raw: Tensor) -> Tensor:
         """The numbers [..., P] that members average and calibration corrects."""
+
+    def linked(self, output: Tensor, spec: Spec, inputs: Any) -> Tensor:
+        """The log-odds or log-rate that a network's first `output` stands for."""
+        intercept, slope = spec.link
+        if not (spec.horizon and spec.outcome == "count"):
+            return intercept + slope * output
+        return _log_rate_of_forecast(output, intercept, slope, inputs)
+
+
+def _log_rate_of_forecast(output: Tensor, intercept: float, slope: float, windows: Windows) -> Tensor:
+    """A forecast starts from the window's own level, in its units. That is bent softly to stay above zero."""
+    center, scale = windows.center.unsqueeze(-1), windows.scale.unsqueeze(-1)
+    softness = _BEND_IN_SCALES * slope * scale + _BEND_IN_MEANS * intercept
+    rate = (intercept + slope * (center + scale * output)) / softness
+    return (softness * (rate + (rate * rate + 1).sqrt()).clamp(min=1e-3) / 2).log()
 
 
 class Bernoulli(Discrete):

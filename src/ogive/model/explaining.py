@@ -17,9 +17,9 @@ from ogive.core import ColumnSpec, Spec, Windows
 from ogive.data import source_of
 from ogive.encoding import USUAL, Codec, Encoder, Examples
 from ogive.model.fitted import Fitted
-from ogive.model.question import Question
-from ogive.model.summary import Summary, beside, side_by_side
-from ogive.predict import chunks
+from ogive.model.query import Query
+from ogive.model.summary import Summary, beside
+from ogive.runtime import driver
 from ogive.system import console
 from ogive.system.torch_private import pytree
 
@@ -27,11 +27,9 @@ _CELLS_AT_ONCE = 512  # outputs, each of which is predicted for every stand-in
 _MOST_OF_A_CYCLE = 0.75  # must be observed, or a moving average would still hold some of the cycle
 
 
-def explained(question: Question, seed: int = 0) -> pl.DataFrame:
+def explained(query: Query, seed: int = 0) -> pl.DataFrame:
     """Give a column of parts for each input. What is left is `base`, or for a forecast `history`."""
-    pairs = zip(question.parts.items(), question.examples, strict=True)
-    frames = {name: _parts(part, examples, seed) for (name, part), examples in pairs}
-    return side_by_side(frames, [examples.keys for examples in question.examples])
+    return query.side_by_side([_parts(model, examples, seed) for model, examples in query])
 
 
 def _parts(fitted: Fitted, examples: Examples, seed: int) -> pl.DataFrame:
@@ -39,30 +37,30 @@ def _parts(fitted: Fitted, examples: Examples, seed: int) -> pl.DataFrame:
     covariates, calendar = _inputs(codec)
     has_calendar = bool(calendar or (spec.horizon and spec.seasons))
     count = len(covariates) + has_calendar  # of inputs; the calendar and the cycles are one, the last
-    source, encoders, cells_each = source_of(codec, examples.arrays), codec.encoders(), fitted.forecaster.cells_each
-    predict = fitted.predictor(len(examples.index) * cells_each * USUAL * (count + 1))
+    source, encoders, cells_each = source_of(codec, examples.arrays), codec.encoders(), fitted.outputs_per_example
+    predict = fitted.ensemble.predictor(len(examples.index) * cells_each * USUAL * (count + 1))
     turns = _turns(count, seed)
 
-    def parts_of(index: Tensor) -> Tensor:
-        """Give each input's part [B, ..., inputs] in those examples."""
-        draw = torch.arange(USUAL).repeat_interleave(len(index))  # the stand-in of each of the USUAL * B copies
-        index = index.repeat(USUAL)
-        inputs = source.gather(index).inputs
+    def parts_of(chosen: np.ndarray) -> np.ndarray:
+        """Give each input's part [outputs, inputs] in those examples."""
+        draw = torch.arange(USUAL).repeat_interleave(len(chosen))  # the stand-in of each of the USUAL * B copies
+        index = torch.from_numpy(chosen).repeat(USUAL)
+        inputs, units = source.gather(index).inputs, fitted.outcome.units(source, index)
         stand_ins = [_stand_ins(column, inputs, draw, encoders[column.group], spec) for column in covariates]
         acyclic = _acyclic(inputs, calendar, draw, spec) if has_calendar else None
         means = []
         for state in _walk(inputs, covariates, stand_ins, acyclic, torch.from_numpy(turns)[draw]):
-            values = fitted.outcome.values(predict, source, index, state)
+            values = fitted.outcome.restored(predict(state), units)
             means.append(fitted.outcome.form(values.flatten(0, -2)).mean().view(USUAL, -1, *values.shape[1:-1]))
         by_turn = torch.stack(means, -1).diff()  # [USUAL, B, ..., turns]
         by_input = [changes[..., turn] for changes, turn in zip(by_turn, turns, strict=True)]
         # A last column holds the mean before any turn, so that there is a column even with no input.
-        return torch.cat([torch.stack(by_input).mean(0), means[0].mean(0).unsqueeze(-1)], -1)
+        return torch.cat([torch.stack(by_input).mean(0), means[0].mean(0).unsqueeze(-1)], -1).flatten(0, -2).numpy()
 
     mean = fitted.summarised(examples, Summary(()))["mean"].to_numpy()
     parts, start = np.zeros((len(mean), count)), np.zeros(len(mean))
-    for rows, values in chunks(parts_of, examples, max(1, _CELLS_AT_ONCE // cells_each)):
-        parts[rows], start[rows] = values[:, :-1].numpy(), values[:, -1].numpy()
+    for rows, values in driver.in_chunks(parts_of, examples, max(1, _CELLS_AT_ONCE // cells_each)):
+        parts[rows], start[rows] = values[:, :-1], values[:, -1]
     if (blanks := examples.arrays.get("unfamiliar")) is not None and blanks.any():
         # Such rows were predicted over usual values. Their blank columns share the difference that this made.
         names = [column.name for column in encoders[""].columns]

@@ -23,19 +23,22 @@ from ogive.core import OgiveError, first_line
 from ogive.encoding import Codec
 from ogive.model import store
 from ogive.model.fitted import Fitted
-from ogive.model.graph import Arrays, Exported, sample_arrays
+from ogive.model.graph import ExportedGraph, sample_arrays
 from ogive.model.stages import OPSET, serialised, stages_of
-from ogive.predict import grid
+from ogive.model.targets import Targets
+from ogive.predict import Tensors, grid, units_of_arrays
 from ogive.runtime import distinct_levels, onnx_file, session_of
 from ogive.system import atomic, console
 
 _OUTPUTS = ["quantiles", "mean"]
 _TRACED, _CHECKED = 3, (7, 1)  # batch sizes
+_ROOM = 1e-3  # for the two runtimes' rounding, as a share of the predictions' spread
 
 
-def export(fitted: Fitted, path: Path, quantiles: Sequence[float]) -> None:
-    levels, plugin = distinct_levels(quantiles), fitted.blueprint.plugin
-    if not fitted.forecaster.networks[0].exportable:
+def export(targets: Targets, path: Path, quantiles: Sequence[float]) -> None:
+    """Write the file, whose graph gives those quantiles and the mean."""
+    levels, plugin = distinct_levels(quantiles), targets.first.blueprint.plugin
+    if not targets.first.ensemble.members.networks[0].exportable:
         raise OgiveError(f"model={plugin} cannot be exported to ONNX. Use `ogive predict`, or train another model.")
     if not levels:
         raise OgiveError("quantiles must list at least one level, such as [0.5].")
@@ -45,15 +48,15 @@ def export(fitted: Fitted, path: Path, quantiles: Sequence[float]) -> None:
         raise OgiveError('exporting needs the onnx extra: pip install "ogive[onnx]".')
     if not (is_checked := bool(importlib.util.find_spec("onnxruntime"))):
         console.warn("ONNX Runtime is not installed, so the exported file is not checked against the model.")
-    first, *others = map(fitted.alone, fitted.parts)
+    first, *others = targets.values()
     siblings = [base64.b64encode(_file(other, levels, is_checked, [])).decode() for other in others]
     atomic.write(path, _file(first, levels, is_checked, siblings))
 
 
 def _file(fitted: Fitted, levels: list[float], is_checked: bool, siblings: list[str]) -> bytes:
-    """Of one target, with the files of any `siblings` inside."""
-    description, weights = store.pack(fitted)
-    graph, codec = Exported(store.unpack(description, weights), levels), fitted.codec  # a copy, on the CPU
+    """The file of one target, with the files of any `siblings` inside."""
+    description, weights = store.pack(Targets.of_one(fitted))
+    graph, codec = ExportedGraph(store.unpack(description, weights).first, levels), fitted.codec  # a copy, on the CPU
     metadata = {"ogive.version": ogive.__version__, "ogive.quantiles": json.dumps(levels), "ogive.model": description}
     metadata |= {"ogive.siblings": json.dumps(siblings)} if siblings else {}
     faults, arrays = [], _samples(codec, _TRACED)
@@ -82,7 +85,7 @@ def _described(proto: Any, metadata: dict[str, str], stages: dict[str, str]) -> 
     return serialised(proto)
 
 
-def _samples(codec: Codec, count: int) -> Arrays:
+def _samples(codec: Codec, count: int) -> Tensors:
     """With a target of the size that training saw, or every forecast might lie on a bound."""
     arrays = sample_arrays(codec, count)
     if "target" in arrays:
@@ -91,7 +94,7 @@ def _samples(codec: Codec, count: int) -> Arrays:
     return arrays
 
 
-def _traced(graph: Exported, arrays: Arrays, dynamo: bool) -> Any:
+def _traced(graph: ExportedGraph, arrays: Tensors, dynamo: bool) -> Any:
     import onnx
 
     given = tuple(arrays.values())
@@ -118,22 +121,20 @@ def _traced(graph: Exported, arrays: Arrays, dynamo: bool) -> Any:
     return proto
 
 
-def _verify(content: bytes, graph: Exported, codec: Codec) -> None:
+def _verify(content: bytes, graph: ExportedGraph, codec: Codec) -> None:
     """An exporter can freeze the batch size without a word, so the file is run at other sizes."""
     session, spread = session_of(content, optimised=True), 0.0  # as others run it by default
+    relative_room = 1e-12 if codec.transform.is_plain else _ROOM  # a logarithm makes errors relative
+    least_share = 0.9 if codec.transform.rules.is_whole else 1  # rounding can tip a rare quantile over a step
     for count in _CHECKED:
         arrays = _samples(codec, count)
-        found = session.run(_OUTPUTS, {name: values.numpy() for name, values in arrays.items()})
-        wanted = [values.numpy() for values in graph(*arrays.values())[:2]]
-        source, index = graph.source(arrays)
-        unit = source.restore(index, torch.tensor([0.0, 1.0]).expand(count, 2)).diff().abs().max()
-        spread = max(spread, float(np.ptp(wanted[0])), float(unit))
-        for theirs, ours in zip(found, wanted, strict=True):
-            is_whole = codec.transform.kind in ("count", "binary")  # rounding can tip a rare quantile over a step
-            close = theirs.shape == ours.shape and np.isclose(
-                theirs, ours, rtol=1e-12 if codec.transform.is_plain else 1e-3, atol=1e-3 * spread
-            )
-            if np.mean(close) < (0.9 if is_whole else 1):
+        results = session.run(_OUTPUTS, {name: values.numpy() for name, values in arrays.items()})
+        quantiles, mean, _ = (values.numpy() for values in graph(*arrays.values()))
+        unit = units_of_arrays(codec, arrays).restore(torch.tensor([0.0, 1.0]).expand(count, 2)).diff().abs().max()
+        spread = max(spread, float(np.ptp(quantiles)), float(unit))
+        for theirs, ours in zip(results, (quantiles, mean), strict=True):
+            is_close = theirs.shape == ours.shape and np.isclose(theirs, ours, relative_room, _ROOM * spread)
+            if np.mean(is_close) < least_share:
                 raise ValueError(f"ONNX Runtime's results for a batch of {count} differ from the model's")
 
 

@@ -1,6 +1,5 @@
-"""All that training leaves behind, and what it makes of encoded examples."""
+"""All that training leaves behind for one target, and what it makes of encoded examples."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -9,128 +8,71 @@ import numpy as np
 import polars as pl
 import torch
 
-from ogive.core import OgiveError, suggestion
-from ogive.core.arguments import converted
-from ogive.data import Prepared, Sampler
-from ogive.encoding import Codec, Examples, SeriesExamples
-from ogive.files import Table
-from ogive.heads import Discrete
-from ogive.model.residuals import dependence_of
-from ogive.model.summary import Summary, beside, by_target, stacked
-from ogive.outcomes import Calibrate, Outcome, on_host, outcome_of
+from ogive.encoding import Codec, Examples
+from ogive.ensemble import Ensemble
+from ogive.outcomes import Outcome, TorchBackend, outcome_of
 from ogive.plugin import Blueprint
-from ogive.predict import Dependence, Forecaster, Form, grid
-from ogive.scoring import Chunks, Judgement, Predictor, judge
+from ogive.predict import Dependence, Form
+from ogive.runtime import Columns, beside, driver
+from ogive.scoring import Chunks, Judgement, judge
 
-BY_ROW = ("truth", "weight", "censored", "exposure", "step", "naive_error")
+BY_ROW = ("truth", "weight", "censored", "exposure", "step", "naive_error")  # the fields of `Examples` that are scored
 
 
-@dataclass
+@dataclass(frozen=True)
 class Fitted:
-    """What a `Model` holds. The commands, the run and the report use it directly."""
+    """The model of one target."""
 
     blueprint: Blueprint
     codec: Codec
-    forecaster: Forecaster
+    ensemble: Ensemble
     data_keys: dict[str, Any]  # the `data.` keys that describe the columns, which `init` carries over
+    dependence: Dependence | None  # None in a model of format 1
     metrics: dict[str, Any] = field(default_factory=dict)
     unsaveable: str | None = None  # why the blueprint would not build these members again
-    dependence: Dependence | None = None
-    siblings: Sequence["Fitted"] = ()  # for the further targets; all else here is the first one's
-    between: Sequence[Sequence[float]] = ((1.0,),)  # the correlation of the targets' normal scores
-
-    @property
-    def parts(self) -> dict[str, "Fitted"]:
-        """By target."""
-        return {part.codec.target: part for part in (self, *self.siblings)}
-
-    def alone(self, target: str) -> "Fitted":
-        if target not in self.parts:
-            raise OgiveError(f'this model has no target "{target}". {suggestion(target, self.parts)}')
-        own = {
-            f"/{key}".replace(f"/{target}/", "/", 1)[1:]: x
-            for key, x in self.metrics.items()
-            if f"/{target}/" in f"/{key}"
-        }
-        return replace(self.parts[target], siblings=(), between=((1.0,),), metrics=own) if self.siblings else self
-
-    def sole(self, purpose: str) -> "Fitted":
-        if self.siblings:
-            target = self.codec.target
-            raise OgiveError(
-                f'{purpose} is for one target at a time. Use model["{target}"], or in a command, target={target}.'
-            )
-        return self
-
-    def calibrate(self, data: Prepared, sampler: Sampler, how: Calibrate, drops: bool = False) -> Judgement | None:
-        """Learn the calibration, and then how its errors go together. Returns how held-out examples score."""
-        judged = self.outcome.calibrate(self.forecaster, data, sampler, how, drops=drops)
-        self.blueprint = replace(self.blueprint, members=len(self.forecaster.networks))
-        self.dependence = dependence_of(self.outcome, self.forecaster, data, sampler)
-        return judged
 
     @cached_property
     def outcome(self) -> Outcome:
-        return outcome_of(self.codec, self.forecaster.networks[0].head)
+        return outcome_of(self.codec, self.ensemble.members.networks[0].head)
 
     @cached_property
-    def _frozen(self) -> Callable[[Any, int], torch.Tensor]:
-        return self.forecaster.frozen()
+    def outputs_per_example(self) -> int:
+        return driver.outputs_per_example(self.codec)
 
-    def predictor(self, outputs: int) -> Predictor:
-        """For a job of so many. The weights and the calibration must be final."""
-        return on_host(self.forecaster, lambda inputs: self._frozen(inputs, outputs))
+    def backend(self, examples: Examples, outputs: int | None = None) -> TorchBackend:
+        """What runs the model on these examples. `outputs` is the size of a larger job that they are part of."""
+        return TorchBackend(self.outcome, self.ensemble.predictor(outputs or driver.output_count(self.codec, examples)))
 
-    def chunks(self, examples: Examples, outputs: int | None = None) -> Chunks:
-        """`outputs` is the size of a larger job that these are part of."""
-        return self.outcome.chunks(self.predictor(outputs or self._count(examples)), examples, self.forecaster.at_once)
+    def chunks(self, examples: Examples) -> Chunks:
+        """Positions among the examples' output rows, with their distributions, a chunk at a time."""
+        return self.backend(examples).forms(examples)
+
+    def form(self, examples: Examples, outputs: int | None = None) -> Form:
+        """The distributions of all the examples' output rows. `outputs` is as in `backend`."""
+        values = np.empty((driver.output_count(self.codec, examples), self.outcome.width))
+        for rows, chunk in driver.value_chunks(self.backend(examples, outputs), examples):
+            values[rows] = chunk
+        return self.outcome.form(torch.from_numpy(values))
+
+    def summarised(self, examples: Examples, columns: Columns) -> pl.DataFrame:
+        """Those columns, for each of the examples' output rows."""
+        return driver.summarised(self.backend(examples), examples, columns)
 
     def judge(self, examples: Examples) -> Judgement:
+        """How the model scores on labelled examples."""
         return judge(self.chunks(examples), examples)
 
     def scores_by(self, examples: Examples, levels: pl.DataFrame) -> pl.DataFrame:
-        """One row for each combination of `levels`, which has a row for each output row."""
-        values, found = self.form(examples).values, []
-        groups = pl.DataFrame({f"{at}": column for at, column in enumerate(levels)}).with_row_index("rows")
-        groups = groups.group_by(pl.exclude("rows")).all().sort(pl.exclude("rows"), nulls_last=True)
-        for rows in (part.to_numpy().astype(np.int64) for part in groups["rows"]):
-            own = {name: part[rows] for name in BY_ROW if (part := getattr(examples, name)) is not None}
-            scores = judge([(np.arange(len(rows)), self.outcome.form(values[rows]))], replace(examples, **own)).scores
-            found.append(
-                {"rows": len(rows)} | {name: x for name, x in scores.items() if not name.startswith("crps_step")}
-            )
-        names = pl.DataFrame([column.alias(name) for column, name in zip(groups, levels.columns, strict=False)])
-        return beside(names, pl.DataFrame(found, infer_schema_length=None))
-
-    def form(self, examples: Examples, outputs: int | None = None) -> Form:
-        others = self.outcome.others
-        width = others if isinstance(self.forecaster.networks[0].head, Discrete) else len(grid.LEVELS) + others
-        values = torch.empty(self._count(examples), width, dtype=torch.float64)
-        for rows, part in self.chunks(examples, outputs):
-            values[rows] = part.values
-        return self.outcome.form(values)
-
-    def summarised(self, examples: Examples, summary: Summary) -> pl.DataFrame:
-        values = np.empty((len(summary.names), self._count(examples)))
-        for rows, form in self.chunks(examples):
-            values[:, rows] = summary.of(form)
-        return summary.frame(values)
-
-    def evaluation(self, table: Table, by: Any) -> Any:
-        """Every target's scores on a labelled table; with `by`, a frame of them."""
-        names = list(dict.fromkeys(table.require(x, "by") for x in converted(by, Sequence[str], "by")))
-        found: dict[str, Any] = {}
-        for target, part in self.parts.items():
-            examples = part.codec.to_score(table)
-            if names:
-                scored = examples.history.table if isinstance(examples, SeriesExamples) else table
-                chosen = scored.take(np.asarray(examples.rows)).original()
-                found[target] = part.scores_by(examples, pl.DataFrame([chosen.get_column(name) for name in names]))
-            else:
-                found[target] = part.judge(examples).scores
-        return stacked(found) if names else by_target(found)
-
-    def _count(self, examples: Examples) -> int:
-        if examples.cells is not None:
-            return len(examples.cells)
-        return len(examples.index) * self.forecaster.cells_each
+        """The scores of each combination of `levels`, which has a row for each output row."""
+        values = self.form(examples).values
+        numbered = pl.DataFrame({str(number): column for number, column in enumerate(levels)}).with_row_index("rows")
+        groups = numbered.group_by(pl.exclude("rows")).all().sort(pl.exclude("rows"), nulls_last=True)
+        results = []
+        for group in groups["rows"]:
+            rows = group.to_numpy().astype(np.int64)
+            fields = {name: column[rows] for name in BY_ROW if (column := getattr(examples, name)) is not None}
+            chunk = np.arange(len(rows)), self.outcome.form(values[rows])
+            scores = judge([chunk], replace(examples, **fields)).scores
+            results.append({"rows": len(rows)} | {name: x for name, x in scores.items() if "crps_step" not in name})
+        keys = pl.DataFrame([column.alias(name) for column, name in zip(groups, levels.columns, strict=False)])
+        return beside(keys, pl.DataFrame(results, infer_schema_length=None))

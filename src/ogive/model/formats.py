@@ -4,14 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from annotated_types import Interval
+from annotated_types import Interval, MinLen
 
 from ogive.core.arguments import Count
 from ogive.plugin import Blueprint
 from ogive.predict import Calibration, Dependence
-from ogive.runtime import ARITHMETIC, FORMAT, migrated
-
-__all__ = ["ARITHMETIC", "FORMAT", "Description", "Versions", "migrated"]
+from ogive.runtime import FORMAT
 
 
 @dataclass(frozen=True)
@@ -23,8 +21,19 @@ class Versions:
     arithmetic: Count = 1
 
 
+@dataclass(frozen=True)
+class SavedComponent:
+    """One component of the ensemble. Its `settings` are for its own class to read."""
+
+    kind: str
+    weight: Annotated[float, Interval(ge=0, le=1)]
+    settings: dict[str, Any]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Description(Blueprint):
+    """The model of one target. That of the first target also holds those of the others."""
+
     format: int = FORMAT
     versions: Versions
     kind: Literal["table", "series"]
@@ -32,9 +41,8 @@ class Description(Blueprint):
     data_keys: dict[str, Any]
     encoding: dict[str, Any]  # the codec of that kind
     levels: list[float]
+    components: Annotated[Sequence[SavedComponent], MinLen(1)]
     calibration: Calibration
-    trained_for: tuple[int, int] = (0, 0)  # steps and epochs, which a plugin may read
-    variants: Count | None = None  # that are left, if the others had no weight
     dependence: Dependence | None = None
     siblings: Sequence[dict[str, Any]] = ()  # the description of each further target
     between: Sequence[Sequence[Annotated[float, Interval(ge=-1, le=1)]]] = ((1.0,),)

@@ -8,9 +8,9 @@ import polars as pl
 
 from ogive.data import Prepared
 from ogive.encoding import Examples, SeriesCodec, SeriesExamples
+from ogive.model.fitted import Fitted
 from ogive.model.scored_rows import ForecastTimes, Grouping, ScoredRows, errors_of, judge_and_summarise, series_ids
 from ogive.model.summary import Summary
-from ogive.model.target_model import TargetModel
 from ogive.scoring import scorable
 from ogive.system import console
 
@@ -32,7 +32,7 @@ class ScoredFold(NamedTuple):
     times: ForecastTimes | None
 
 
-def score_fold(model: TargetModel, data: Prepared, number: int, summary: Summary) -> ScoredFold:
+def score_fold(model: Fitted, data: Prepared, number: int, summary: Summary) -> ScoredFold:
     """Predict and score the test rows of `data`, which is prepared as it was for the model's run."""
     test = cast(Examples, data.test)
     judged, predicted = judge_and_summarise(model.chunks(test), test, summary)
@@ -44,7 +44,7 @@ def score_fold(model: TargetModel, data: Prepared, number: int, summary: Summary
         )
 
     _, _, weight = scorable(judged.truth, test.censored, judged.weight)
-    errors = errors_of(judged, model.baseline(data, test))
+    errors = errors_of(judged, model.outcome.baseline(data, test))
     ids, times = None, None
     if isinstance(test, SeriesExamples):
         codec = cast(SeriesCodec, model.codec)

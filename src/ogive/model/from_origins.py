@@ -8,8 +8,10 @@ import numpy as np
 import polars as pl
 
 from ogive.core import OgiveError
+from ogive.data import series_task_of
 from ogive.encoding import Examples, SeriesCodec, SeriesExamples, numbers, stages
 from ogive.files import Table
+from ogive.model.fitted import BY_ROW, Fitted
 from ogive.model.scored_rows import (
     Compared,
     ForecastTimes,
@@ -20,19 +22,17 @@ from ogive.model.scored_rows import (
     series_ids,
 )
 from ogive.model.summary import Summary, beside
-from ogive.model.target_model import TargetModel
-from ogive.predict import Form
+from ogive.predict import Form, grid
 from ogive.scoring import Chunks, Judgement, difference, judge, scorable, trust
 from ogive.system import console
 
 _ROWS_AT_ONCE = 250_000  # forecast steps whose whole distributions are in memory together
-_SCORING_FIELDS = ("truth", "weight", "censored", "exposure", "step", "naive_error")  # what `judge` reads of examples
 
 
 class Service(NamedTuple):
     """A model, and the origins that it forecasts from until the next refit."""
 
-    model: TargetModel
+    model: Fitted
     ticks: np.ndarray
 
 
@@ -46,7 +46,7 @@ class ScoredForecasts(NamedTuple):
 class _Piece(NamedTuple):
     """One model's forecasts from a few origins, encoded but not yet made."""
 
-    model: TargetModel
+    model: Fitted
     examples: SeriesExamples
     origin: np.ndarray  # [rows] counted over the whole schedule
 
@@ -68,8 +68,8 @@ def score_from_origins(
     """Forecast every series of `table` from each origin, and score that. `compare` is a column of point forecasts."""
     layout = _layout(services, table, compare)
     codec, outcomes = layout.times.codec, layout.outcomes
-    judged, predicted = judge_and_summarise(_chunks(services, table, TargetModel.chunks), outcomes, summary)
-    baseline = judge(_chunks(services, table, TargetModel.seasonal_chunks), outcomes)
+    judged, predicted = judge_and_summarise(_chunks(services, table, Fitted.chunks), outcomes, summary)
+    baseline = judge(_chunks(services, table, _seasonal_chunks), outcomes)
     _, _, weight = scorable(judged.truth, outcomes.censored, judged.weight)
 
     errors = errors_of(judged, baseline)
@@ -118,7 +118,7 @@ def _pieces(services: Sequence[Service], table: Table) -> Iterator[_Piece]:
 
 
 def _chunks(
-    services: Sequence[Service], table: Table, forecast: Callable[[TargetModel, SeriesExamples], Chunks]
+    services: Sequence[Service], table: Table, forecast: Callable[[Fitted, SeriesExamples], Chunks]
 ) -> Iterator[tuple[np.ndarray, Form]]:
     """Make the forecasts of all the pieces, with their rows numbered throughout."""
     earlier_rows = 0
@@ -126,6 +126,15 @@ def _chunks(
         for rows, form in forecast(piece.model, piece.examples):
             yield earlier_rows + rows, form
         earlier_rows += len(piece.origin)
+
+
+def _seasonal_chunks(model: Fitted, examples: SeriesExamples) -> Chunks:
+    """Make the seasonal naive forecast of the examples, with the spread that it had in the training data."""
+    codec, history = cast(SeriesCodec, model.codec), examples.history
+    training_ends = history.panel.after(cast(int, codec.trained_until))
+    return model.outcome.of_knots(
+        series_task_of(codec.spec).baseline(codec, history, training_ends, examples, grid.LEVELS)
+    )
 
 
 def _layout(services: Sequence[Service], table: Table, compare: str | None) -> _Layout:
@@ -177,7 +186,7 @@ def _joined(parts: Sequence[_Layout]) -> _Layout:
 
 def _outcomes(parts: Sequence[Examples]) -> Examples:
     """Join examples, keeping only what is needed to score them."""
-    present = [name for name in _SCORING_FIELDS if getattr(parts[0], name) is not None]
+    present = [name for name in BY_ROW if getattr(parts[0], name) is not None]
     fields: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in present}
     return Examples(arrays={}, index=np.empty(0), **fields)
 

@@ -5,16 +5,13 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from ogive.data import ForecastSource, RowSource, SequenceSource, Source
-from ogive.encoding import Codec, SeriesCodec, stages
+from ogive.encoding import Codec
 from ogive.model.fitted import Fitted
-from ogive.predict import in_order
+from ogive.predict import Tensors, grid, inputs_of_arrays, units_of_arrays
 from ogive.runtime import groups_of, input_names
 
-Arrays = dict[str, Tensor]
 
-
-def sample_arrays(codec: Codec, count: int) -> Arrays:
+def sample_arrays(codec: Codec, count: int) -> Tensors:
     """Random inputs of the right names, types and shapes."""
     spec, random, arrays = codec.spec, torch.Generator().manual_seed(count), {}
     if spec.lookback:
@@ -33,76 +30,39 @@ def sample_arrays(codec: Codec, count: int) -> Arrays:
     return {name: arrays[name] for name in input_names(spec)}
 
 
-class Exported(nn.Module):
+class ExportedGraph(nn.Module):
     """Takes the arrays in the order of `names`, and gives the quantiles at `levels`, the mean, and what is `predicted`.
 
-    The arrays are laid out as a `Source`, so scaling and restoring are the very code that `predict` runs.
+    It runs the very code that the torch back end does.
     """
 
     levels: Tensor
 
-    def __init__(self, fitted: Fitted, levels: Sequence[float]) -> None:
+    def __init__(self, model: Fitted, levels: Sequence[float]) -> None:
         super().__init__()
-        self.forecaster, self.outcome = fitted.forecaster, fitted.outcome
-        self._codec, self._spec = fitted.codec, fitted.codec.spec
-        self.names = input_names(self._spec)
+        self._ensemble, self._codec, self.outcome = model.ensemble, model.codec, model.outcome
+        self._steps = [model.outputs_per_example] if model.codec.kind == "series" else []
+        self.weights = model.ensemble.module  # so that the exporter finds them
+        self.names = input_names(model.codec.spec)
         self.register_buffer("levels", torch.tensor(levels, dtype=torch.float64))
         self.eval()
 
     def forward(self, *given: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        source, index = self.source(dict(zip(self.names, given, strict=True)))
-        predicted = in_order(self.forecaster(source.gather(index).inputs)).double()
-        form = self.outcome.form(self._restored(predicted, source, index, given))
-        steps = [self.forecaster.cells_each] * bool(self._spec.lookback)
-        quantiles = form.quantiles(self.levels).reshape(-1, *steps, self.levels.shape[0])
-        return quantiles, form.mean().reshape(-1, *steps), predicted
+        inputs = inputs_of_arrays(self._codec, self._with_safe_codes(dict(zip(self.names, given, strict=True))))
+        predicted = grid.in_order(self._ensemble(inputs)).double()
+        form = self.outcome.form(self.restored(predicted, *given))
+        quantiles = form.quantiles(self.levels).reshape(-1, *self._steps, self.levels.shape[0])
+        return quantiles, form.mean().reshape(-1, *self._steps), predicted
 
     def restored(self, predicted: Tensor, *given: Tensor) -> Tensor:
-        """The values [rows, P] of the outcome's form, from those on the network's scale."""
-        return self._restored(predicted, *self.source(dict(zip(self.names, given, strict=True))), given)
+        """The values [rows, P] of the outcome's form, from predictions on the network's scale."""
+        units = units_of_arrays(self._codec, dict(zip(self.names, given, strict=True)))
+        return self.outcome.restored(predicted, units).flatten(0, -2)
 
-    def _restored(self, predicted: Tensor, source: Source, index: Tensor, given: Sequence[Tensor]) -> Tensor:
-        exposure = given[self.names.index("exposure")].double().unsqueeze(-1) if self._spec.exposure else 1.0
-        return self.outcome.restored(predicted, source, index, exposure).flatten(0, -2)
-
-    def source(self, arrays: Arrays) -> tuple[Source, Tensor]:
-        """The arrays as stored data, with each example's index."""
-        count = arrays[self.names[0]].shape[0]
-        for prefix, (group, _) in groups_of(self._spec).items():
-            if group.levels:  # a code out of range would read another column's embedding
+    def _with_safe_codes(self, arrays: Tensors) -> Tensors:
+        """Others may encode the inputs. A code out of range would read another column's embedding, so it becomes 0."""
+        for prefix, (group, _) in groups_of(self._codec.spec).items():
+            if group.levels:
                 codes = arrays[f"{prefix}categorical"]
                 arrays[f"{prefix}categorical"] = codes * ((codes > 0) & (codes < torch.tensor(group.levels))).long()
-        if isinstance(self._codec, SeriesCodec):
-            return _end_to_end(arrays, self._codec, count)
-        empty = {"numeric": torch.zeros(count, 0), "categorical": torch.zeros(count, 0, dtype=torch.int64)}
-        return RowSource(empty | arrays, self._codec.scaling), torch.arange(count)
-
-
-def _end_to_end(arrays: Arrays, codec: SeriesCodec, count: int) -> tuple[Source, Tensor]:
-    """Each window becomes a series of its own."""
-    length, series = codec.lookback + codec.gap + codec.horizon, torch.arange(count)
-
-    def laid(values: Tensor) -> Tensor:
-        """[B, steps, ...] to [B * length, ...]; what fills the steps ahead is never an input."""
-        return values.index_select(1, torch.arange(length).clamp(max=codec.lookback - 1)).flatten(0, 1)
-
-    def repeated(values: Tensor) -> Tensor:
-        return values.unsqueeze(1).index_select(1, torch.zeros(length, dtype=torch.int64)).flatten(0, 1)
-
-    tensors = {name: values for name, values in arrays.items() if name.startswith("static")}
-    tensors |= {name: laid(values) for name, values in arrays.items() if name.startswith(("past", "observed"))}
-    tensors |= {name: values.flatten(0, 1) for name, values in arrays.items() if name.startswith("future")}
-    limits = torch.tensor([[0, 0, 2**40]]).expand(stages.STAGES * count, 3)
-    tensors |= {"owner": repeated(series), "limits": limits, "weight": tensors["observed"]}
-    if not codec.horizon:
-        index = stages.index_of(length * series, stages.ALL)
-        return SequenceSource(tensors | {"value": tensors["observed"]}, codec.spec, codec.scaling), index
-    known = torch.where(arrays["observed"] > 0, arrays["target"], torch.zeros_like(arrays["target"]))
-    tensors["value"], tensors["remainder"] = _in_two_parts(laid(known))
-    tensors["frame"] = repeated(torch.stack([*_in_two_parts(arrays["center"]), arrays["scale"].float()], 1))
-    index = stages.index_of(length * series + codec.lookback - 1, stages.ALL)
-    return ForecastSource(tensors, codec.spec, codec.scaling if codec.window_scale else None), index
-
-
-def _in_two_parts(values: Tensor) -> tuple[Tensor, Tensor]:
-    return values.float(), (values - values.float().double()).float()
+        return arrays

@@ -1,6 +1,6 @@
 """Looks inside a trained model: which columns it leans on, and what it has learned about their levels."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, cast
@@ -11,10 +11,12 @@ from torch import Tensor, nn
 
 from ogive.data import Source, source_of, task_of
 from ogive.encoding import Category, Codec, Examples, SeriesCodec
+from ogive.ensemble import Ensemble
 from ogive.model.fitted import Fitted
-from ogive.outcomes import Outcome, on_host
-from ogive.plugin import blank_inputs
-from ogive.predict import Forecaster
+from ogive.outcomes import Outcome
+from ogive.plugin import Module, blank_inputs
+from ogive.predict import grid
+from ogive.runtime import driver
 from ogive.scoring import Scorable, capped, scorable
 from ogive.system import console
 from ogive.system.torch_private import pytree
@@ -69,9 +71,9 @@ def inputs_of(codec: Codec) -> list[Input]:
 
 @dataclass(frozen=True)
 class Trial:
-    """Examples with known outcomes, and the forecaster to be judged on them. Each example has C outputs."""
+    """Examples with known outcomes, and the ensemble to be judged on them. Each example has C outputs."""
 
-    forecaster: Forecaster
+    ensemble: Ensemble
     outcome: Outcome
     source: Source
     index: Tensor  # [E]
@@ -79,6 +81,7 @@ class Trial:
     weight: Tensor  # [E, C]; 0 where there is no outcome
     donors: Tensor  # the examples from which a shuffled column may come
     censored: Tensor | None = None  # [E, C]
+    as_predicted: Callable[[np.ndarray], np.ndarray] | None = None  # the driver's way, for examples of new data
 
     @classmethod
     def of(cls, fitted: Fitted, examples: Examples, most: int, seed: int = 0) -> "Trial":
@@ -97,7 +100,7 @@ class Trial:
             return torch.from_numpy(laid_out)
 
         return cls(
-            forecaster=fitted.forecaster,
+            ensemble=fitted.ensemble,
             outcome=fitted.outcome,
             source=source_of(fitted.codec, examples.arrays),
             index=torch.from_numpy(examples.index[chosen]),
@@ -105,6 +108,7 @@ class Trial:
             weight=by_example(examples.weight, 1),
             donors=torch.from_numpy(task.donors(examples)),
             censored=None if examples.censored is None else by_example(examples.censored, 0),
+            as_predicted=driver.values_function(fitted.backend(examples, outputs=1), examples),
         )
 
     def parts(self, most: int | None = None) -> Iterator[slice]:
@@ -115,7 +119,12 @@ class Trial:
 
     def values(self, part: slice, inputs: Any = None) -> Tensor:
         """Predict [examples, C, P] in the target's units, from the examples' inputs unless others are given."""
-        values = self.outcome.values(on_host(self.forecaster), self.source, self.index[part], inputs)
+        index = self.index[part]
+        if inputs is None and self.as_predicted:  # which allows for blanks that training never saw
+            values = torch.from_numpy(self.as_predicted(index.numpy()))
+        else:
+            predicted = self.ensemble.predictor()(self.source.gather(index).inputs if inputs is None else inputs)
+            values = self.outcome.restored(predicted, self.outcome.units(self.source, index))
         return values.reshape(*self.truth[part].shape, -1)
 
     @cached_property
@@ -173,36 +182,33 @@ def importance(
 
 
 @torch.no_grad()
-def vectors(forecaster: Forecaster, column: Input, codes: Tensor) -> list[Tensor]:
+def vectors(networks: Sequence[Module], column: Input, codes: Tensor) -> list[Tensor]:
     """Give each member's vectors [codes, size] for a categorical column, or none if the plugin embeds it nowhere.
 
     The tables are found by watching which lookups move when the column's code does, so any `nn.Embedding` counts.
     """
     starts = set()  # each table that embeds the column, and the row there of its code 0
-    lookups = zip(_lookups(forecaster, column, 0), _lookups(forecaster, column, 1), strict=False)
+    lookups = zip(_lookups(networks[0], column, 0), _lookups(networks[0], column, 1), strict=False)
     for (table, rows_at_0), (_, rows_at_1) in lookups:
         starts |= {(table, int(row)) for row in rows_at_0[rows_at_1 - rows_at_0 == 1].unique()}
     if not starts:
         return []
-    return [
-        torch.cat([_rows(member, table, row + codes) for table, row in sorted(starts)], 1)
-        for member in forecaster.members
-    ]
+    return [torch.cat([_rows(member, table, row + codes) for table, row in sorted(starts)], 1) for member in networks]
 
 
-def _lookups(forecaster: Forecaster, column: Input, code: int) -> list[tuple[str, Tensor]]:
-    """Record the first member's lookups when the column has that code: each one's table, and the rows that it reads."""
-    member, lookups = forecaster.networks[0], list[tuple[str, Tensor]]()
+def _lookups(member: Module, column: Input, code: int) -> list[tuple[str, Tensor]]:
+    """Record a member's lookups when the column has that code: each one's table, and the rows that it reads."""
+    lookups: list[tuple[str, Tensor]] = []
     names = {layer: name for name, layer in member.named_modules() if isinstance(layer, nn.Embedding)}
 
     def record(table: nn.Embedding, arguments: tuple[Any, ...]) -> None:
         lookups.append((names[table], arguments[0].cpu()))
 
-    inputs = blank_inputs(forecaster.spec, 2)
+    inputs = blank_inputs(member.spec, 2)
     column.of(inputs).fill_(code)
     hooks = [table.register_forward_pre_hook(record) for table in names]
     try:
-        member.quantiles(pytree.tree_map(lambda part: part.to(forecaster.levels.device), inputs), forecaster.levels)
+        member.quantiles(*pytree.tree_map(lambda part: part.to(member.device), (inputs, grid.LEVELS.float())))
     finally:
         for hook in hooks:
             hook.remove()

@@ -13,7 +13,7 @@ from ogive.drawing import FAN_LEVELS, Chart, Plot, span, timeline
 from ogive.encoding import Examples, SeriesCodec, SeriesExamples
 from ogive.files import Table
 from ogive.model.fitted import Fitted
-from ogive.model.question import Question
+from ogive.model.query import Query
 from ogive.model.summary import Summary
 from ogive.model.totals import Totals
 from ogive.scoring import trust
@@ -24,16 +24,16 @@ _FAN = Summary(FAN_LEVELS)
 FAN_KEY = "The black line is observed. The blue one is the median, within the 50% and 90% intervals."
 
 
-def plot(question: Question, by: Sequence[str] | None = None, series: Sequence[Any] | None = None) -> Plot:
+def plot(query: Query, by: Sequence[str] | None = None, series: Sequence[Any] | None = None) -> Plot:
     """Draw each target's predictions. For series, `by` sums over groups, and `series` names those to draw."""
-    if task_of(question.fitted.codec.spec).is_series:
-        return _over_time(question, by, series)
+    if task_of(query.targets.first.codec.spec).is_series:
+        return _over_time(query, by, series)
     if by is not None or series is not None:
         raise OgiveError("by and series choose what to draw of time series, and this model is of a table.")
     charts, notes = [], []
-    for (target, part), examples in zip(question.parts.items(), question.examples, strict=True):
-        chart, note = _of_rows(part, question.table, examples)
-        charts.append((target, chart))
+    for part, examples in query:
+        chart, note = _of_rows(part, query.table, examples)
+        charts.append((part.codec.target, chart))
         notes.append(note)
     return Plot(charts, list(dict.fromkeys(notes)))
 
@@ -46,7 +46,7 @@ def _of_rows(part: Fitted, table: Table, examples: Examples) -> tuple[Chart, str
     is_labelled = bool(target) and table.is_filled(str(target)).any()
     if is_labelled:
         examples = part.codec.to_score(table)
-    if is_labelled and part.codec.transform.kind == "binary":
+    if is_labelled and part.outcome.presentation.is_chance:
         return _reliability(part, examples)
 
     count = len(examples.index)
@@ -75,13 +75,13 @@ def _reliability(part: Fitted, examples: Examples) -> tuple[Chart, str]:
     return chart, "For yes or no, each point is a tenth of the rows. They should lie along the dashed line."
 
 
-def _over_time(question: Question, by: Sequence[str] | None, wanted: Sequence[Any] | None) -> Plot:
+def _over_time(query: Query, by: Sequence[str] | None, wanted: Sequence[Any] | None) -> Plot:
     charts, notes = [], [FAN_KEY]
-    totals = None if by is None else Totals(question, False, by)
-    sums = [None] * len(question.parts) if totals is None else _fans_by_target(totals, len(question.parts))
-    most = max(_MOST_CHARTS // len(question.parts), 2)
-    for part, examples, summed in zip(question.parts.values(), question.examples, sums, strict=True):
-        timelines = _Timelines(part, cast(SeriesExamples, examples), question.table, totals, summed)
+    totals = None if by is None else Totals(query, False, by)
+    sums = [None] * len(query.targets) if totals is None else _fans_by_target(totals, len(query.targets))
+    most = max(_MOST_CHARTS // len(query.targets), 2)
+    for (part, examples), summed in zip(query, sums, strict=True):
+        timelines = _Timelines(part, cast(SeriesExamples, examples), query.table, totals, summed)
         names = timelines.names
         chosen = _of_all_sizes(timelines.sizes, most) if wanted is None else _named(names, wanted)
         if wanted is None and len(chosen) < len(names):

@@ -5,18 +5,17 @@ from pathlib import Path
 
 from ogive.core import OgiveError
 from ogive.model import store
-from ogive.model.fitted import Fitted
+from ogive.model.targets import Targets
 from ogive.system import console, places
 
 
-def save(fitted: Fitted, folder: Path) -> None:
+def save(model: Targets, folder: Path) -> None:
     """`load` reads scores from the folder that it is given, which is the model's own or the one above `model/`."""
-    spellings = folder.absolute(), folder.resolve()
-    for owner in dict.fromkeys(
-        [folder.resolve(), *(path.parent.resolve() for path in spellings if path.name == "model")]
-    ):
+    parents = [path.parent.resolve() for path in (folder.absolute(), folder.resolve()) if path.name == "model"]
+    for owner in dict.fromkeys([folder.resolve(), *parents]):
         is_run = places.is_run(owner) or (owner / places.COMMAND).exists()
-        if (not is_run and "train/seconds" not in store.metrics(owner)) or _holds(owner, fitted):
+        has_our_scores = is_run or "train/seconds" in store.metrics(owner)
+        if not has_our_scores or _holds(owner, model):
             continue
         if is_run:
             raise OgiveError(
@@ -28,10 +27,10 @@ def save(fitted: Fitted, folder: Path) -> None:
         except OSError as error:
             raise OgiveError(f"could not write in {owner}: {error.strerror}. Choose another place.") from error
         console.warn(f"{owner / 'metrics.json'} had another model's scores, and is now metrics.old.json.")
-    store.save(fitted, folder)
+    store.save(model, folder)
 
 
-def _holds(folder: Path, fitted: Fitted) -> bool:
+def _holds(folder: Path, model: Targets) -> bool:
     with suppress(OgiveError):
-        return store.pack(store.load(folder)) == store.pack(fitted)
+        return store.pack(store.load(folder)) == store.pack(model)
     return False

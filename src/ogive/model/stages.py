@@ -14,40 +14,43 @@ import torch
 from torch import Tensor, nn
 
 from ogive.encoding import USUAL
-from ogive.model.graph import Arrays, Exported
+from ogive.model.graph import ExportedGraph
+from ogive.predict import Tensors
 from ogive.runtime import session_of
 
 OPSET = 18
 _OPEN = ("levels", "points", "outcomes", "weights")  # whose last dimension may have any size too
-_Stage = tuple[Callable[..., Tensor], Arrays]
+_Stage = tuple[Callable[..., Tensor], Tensors]
 
 
-def stages_of(graph: Exported, traced: Arrays, checked: Arrays | None) -> dict[str, str]:
-    """Each one in base64, by name. It is traced on one batch of the graph's inputs, and tried on another."""
-    found, trials = {}, checked and _stages(graph, checked)
+def stages_of(graph: ExportedGraph, traced: Tensors, checked: Tensors | None) -> dict[str, str]:
+    """The stages in base64, by name. Each is traced on one batch of the graph's inputs, and tried on another."""
+    encoded, trials = {}, checked and _stages(graph, checked)
     for name, (function, arrays) in _stages(graph, traced).items():
         content = _traced(function, arrays)
         if trials:
             _verify(name, content, *trials[name])
-        found[name] = base64.b64encode(content).decode()
-    return found
+        encoded[name] = base64.b64encode(content).decode()
+    return encoded
 
 
-def _stages(graph: Exported, arrays: Arrays) -> dict[str, _Stage]:
+def _stages(graph: ExportedGraph, arrays: Tensors) -> dict[str, _Stage]:
     """Each function, with arguments whose sizes all follow that of the batch."""
-    outcome, predicted = graph.outcome, graph(*arrays.values())[2]
-    values, rows, count = graph.restored(predicted, *arrays.values()), predicted.flatten(0, -2), len(predicted)
+    outcome, (_, _, predicted) = graph.outcome, graph(*arrays.values())
+    values = graph.restored(predicted, *arrays.values())
+    rows, count = predicted.flatten(0, -2), len(predicted)
     random = torch.Generator().manual_seed(count)
-    levels, weights = (torch.rand(*size, count + 1, generator=random).double() for size in ((), (len(rows),)))
+    levels = torch.rand(count + 1, generator=random).double()
+    weights = torch.rand(len(rows), count + 1, generator=random).double()
     points = outcome.form(values).quantiles(levels) + 0.01
     draws = rows[torch.randint(len(rows), (count, USUAL), generator=random)]
     draws = draws + torch.rand(count, USUAL, 1, generator=random)  # ties might be sorted either way
     stages: dict[str, _Stage] = {
         "restored": (graph.restored, {"predicted": predicted} | arrays),
         "pooled": (outcome.pooled, {"predicted": draws}),
-        "mean": (lambda own: outcome.form(own).mean(), {"values": values}),
-        "quantiles": (lambda own, at: outcome.form(own).quantiles(at), {"values": values, "levels": levels}),
-        "cdf": (lambda own, at: outcome.form(own).cdf(at), {"values": values, "points": points}),
+        "mean": (lambda given: outcome.form(given).mean(), {"values": values}),
+        "quantiles": (lambda given, at: outcome.form(given).quantiles(at), {"values": values, "levels": levels}),
+        "cdf": (lambda given, at: outcome.form(given).cdf(at), {"values": values, "points": points}),
     }
     if getattr(outcome.codec, "peers", None):
         sample = {"outcomes": points + levels, "weights": weights / weights.sum(1, keepdim=True)}
@@ -64,7 +67,7 @@ class _Function(nn.Module):
         return self._function(*given).clone()  # an output cannot be an input itself
 
 
-def _traced(function: Callable[..., Tensor], arrays: Arrays) -> bytes:
+def _traced(function: Callable[..., Tensor], arrays: Tensors) -> bytes:
     import onnx
 
     axes = {name: {0: f"{name}_rows"} for name in arrays}
@@ -87,7 +90,7 @@ def serialised(proto: Any) -> bytes:
     return bytes(proto.SerializeToString())
 
 
-def _verify(name: str, content: bytes, function: Callable[..., Tensor], arrays: Arrays) -> None:
+def _verify(name: str, content: bytes, function: Callable[..., Tensor], arrays: Tensors) -> None:
     session, ours = session_of(content), function(*arrays.values()).numpy()
     (theirs,) = session.run(None, {given.name: arrays[given.name].numpy() for given in session.get_inputs()})
     if theirs.shape != ours.shape or np.isclose(theirs, ours, 1e-5, 1e-6 * np.ptp(ours)).mean() < 0.98:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, astuple, fields, replace
@@ -11,65 +12,73 @@ from typing import Any
 import safetensors.torch
 import torch
 
-from ogive.core import OgiveError, from_json, to_json
-from ogive.encoding import Codec, SeriesCodec, TableCodec
-from ogive.model.allowance import Allowance
+from ogive.core import OgiveError, Spec, from_json, to_json
+from ogive.encoding import Codec
+from ogive.ensemble import KINDS, Ensemble
+from ogive.model.build_limit import BuildLimit
 from ogive.model.fitted import Fitted
-from ogive.model.formats import ARITHMETIC, FORMAT, Description, Versions, migrated
+from ogive.model.formats import Description, SavedComponent, Versions
+from ogive.model.targets import Targets
 from ogive.plugin import Blueprint, blank_inputs, registry
-from ogive.predict import Forecaster, grid
+from ogive.predict import grid
+from ogive.runtime import ARITHMETIC, CODECS, FORMAT, migrated
 from ogive.system import atomic, places
 
-_CODECS: dict[str, type[Codec]] = {TableCodec.kind: TableCodec, SeriesCodec.kind: SeriesCodec}
 _WAITING = ".weights.safetensors.new"  # after a dot and the hash of the weights
+_State = dict[str, torch.Tensor]
 
 
-def pack(fitted: Fitted) -> tuple[str, bytes]:
+def pack(targets: Targets) -> tuple[str, bytes]:
     """The contents of the two files."""
-    if fitted.unsaveable:
-        raise OgiveError(f"this model predicts, but cannot be saved, copied or exported: {fitted.unsaveable}")
-    state = {
-        _prefix(place) + name: value.cpu().contiguous().clone()
-        for place, part in enumerate(fitted.parts.values())
-        for name, value in part.forecaster.state_dict().items()
-    }
+    state: _State = {}
+    for place, model in enumerate(targets.values()):
+        if model.unsaveable:
+            raise OgiveError(f"this model predicts, but cannot be saved, copied or exported: {model.unsaveable}")
+        for name, value in model.ensemble.module.state_dict().items():
+            state[_prefix(place) + name] = value.cpu().contiguous().clone()
     weights = safetensors.torch.save(state)
-    return json.dumps(_described(fitted, hashlib.sha256(weights).hexdigest()), indent=1, ensure_ascii=False), weights
+    first, *others = (_described(model, hashlib.sha256(weights).hexdigest()) for model in targets.values())
+    whole = replace(first, siblings=list(map(to_json, others)), between=targets.correlation)
+    return json.dumps({"format": FORMAT} | to_json(whole), indent=1, ensure_ascii=False), weights
 
 
 def _prefix(place: int) -> str:
-    """Of the names of a target's weights."""
+    """What the names of a target's weights begin with."""
     return f"siblings.{place - 1}." if place else ""
 
 
-def _described(fitted: Fitted, digest: str) -> dict[str, Any]:
-    description = Description(
-        **asdict(fitted.blueprint),
-        versions=_installed(fitted.blueprint),
-        kind=fitted.codec.kind,  # type: ignore[arg-type]
-        spec=asdict(fitted.codec.spec),
-        data_keys=fitted.data_keys,
-        encoding=to_json(fitted.codec),
+def _described(model: Fitted, digest: str) -> Description:
+    weighted = zip(model.ensemble.components, model.ensemble.weights, strict=True)
+    return Description(
+        **asdict(model.blueprint),
+        versions=_installed(model.blueprint),
+        kind=model.codec.kind,  # type: ignore[arg-type]
+        spec=asdict(model.codec.spec),
+        data_keys=model.data_keys,
+        encoding=to_json(model.codec),
         levels=grid.LEVELS.tolist(),
-        calibration=fitted.forecaster.calibration,
-        trained_for=fitted.forecaster.trained_for,
-        variants=fitted.forecaster.variants,
-        dependence=fitted.dependence,
-        siblings=[_described(part, digest) for part in fitted.siblings],
-        between=fitted.between,
+        components=[SavedComponent(component.kind, weight, component.settings()) for component, weight in weighted],
+        calibration=model.ensemble.calibration,
+        dependence=model.dependence,
         weights_sha256=digest,
     )
-    return {"format": FORMAT} | to_json(description)
 
 
-def unpack(text: str, weights: bytes, metrics: dict[str, Any] | None = None) -> Fitted:
+def unpack(text: str, weights: bytes, metrics: dict[str, Any] | None = None) -> Targets:
     """The inverse of `pack`, on the CPU."""
-    return _built(_parsed(text, "the pickled model"), weights, "the pickled model", metrics or {})
+    with _reading(name := "the pickled model"):
+        description = _parsed(json.loads(text), name)
+    return _built(description, weights, name, metrics or {})
 
 
-def save(fitted: Fitted, folder: Path) -> None:
+def as_saved(model: Fitted) -> Fitted:
+    """A copy on the CPU, as it would be after saving and loading."""
+    return unpack(*pack(Targets.of_one(model))).first
+
+
+def save(targets: Targets, folder: Path) -> None:
     """Replacing `model.json` is the one step that changes the model. Its weights wait beside the old ones till then."""
-    text, weights = pack(fitted)
+    text, weights = pack(targets)
     try:
         atomic.write(folder / f".{hashlib.sha256(weights).hexdigest()}{_WAITING}", weights)
         atomic.write(folder / "model.json", text.encode())
@@ -100,46 +109,36 @@ def _settle(folder: Path) -> None:
             path.unlink()
 
 
-def load(path: Path, device: str = "cpu") -> Fitted:
+def load(path: Path, device: str = "cpu") -> Targets:
     """`path` is the model's folder, or a run's."""
-    folder = next((place for place in (path, path / "model") if (place / "model.json").is_file()), None)
-    if folder is None:
-        unfinished = (path / "config.yaml").is_file()
-        fix = f"Finish the run with resume={path}." if unfinished else "Give the folder of a run or a saved model."
-        raise OgiveError(f"there is no model in {path}. {fix}")
+    folder = places.model_folder(path)
     with _reading(name := f"the model in {folder}"):
-        description = _parsed((folder / "model.json").read_text(encoding="utf-8-sig"), name)
+        description = _parsed(json.loads((folder / "model.json").read_text(encoding="utf-8-sig")), name)
         weights = _waiting(folder).get(description.weights_sha256, folder / "weights.safetensors").read_bytes()
-    return moved(
-        _built(description, weights, name, {} if folder == path and _is_a_guest(path) else metrics(path)), device
-    )
+    scores = {} if folder == path and _is_a_guest(path) else metrics(path)
+    return moved(_built(description, weights, name, scores), device)
 
 
-def moved(fitted: Fitted, device: str) -> Fitted:
+def moved(targets: Targets, device: str) -> Targets:
+    """The same model, once its weights are on that device."""
     try:
-        for part in fitted.parts.values():
-            part.forecaster.to(torch.device(device))
+        for model in targets.values():
+            model.ensemble.to(torch.device(device))
     except (RuntimeError, AssertionError) as error:
         raise OgiveError(f'the device "{device}" cannot be used here ({error}). Try device=cpu.') from error
-    return fitted
+    return targets
 
 
 def _is_a_guest(folder: Path) -> bool:
     """Whether the model at the top of a run's folder is other than the one that the run scored."""
-    own = folder / "model" / "model.json"
-    if not own.is_file():
+    scored = folder / "model" / "model.json"
+    if not scored.is_file():
         return (folder / places.COMMAND).exists()
-    return own.read_bytes() != (folder / "model.json").read_bytes()
+    return scored.read_bytes() != (folder / "model.json").read_bytes()
 
 
-def _parsed(text: str, name: str) -> Description:
-    with _reading(name):
-        saved = json.loads(text)
-        if type(number := saved["format"]) is not int or not 0 < number < 10**6:
-            raise ValueError("format is not a version number")
-        if number > FORMAT:
-            raise OgiveError(f"{name} has format {number}, and this Ogive reads format {FORMAT}. Upgrade Ogive.")
-        return from_json(Description, migrated(saved), "model")
+def _parsed(saved: dict[str, Any], name: str) -> Description:
+    return from_json(Description, migrated(saved, name), "model")
 
 
 def _installed(blueprint: Blueprint) -> Versions:
@@ -148,66 +147,86 @@ def _installed(blueprint: Blueprint) -> Versions:
     return Versions(plugin.version, head.version, ARITHMETIC)
 
 
-def _built(saved: Description, weights: bytes, name: str, metrics: dict[str, Any]) -> Fitted:
+def _built(first: Description, weights: bytes, name: str, metrics: dict[str, Any]) -> Targets:
     with _reading(name):
-        if hashlib.sha256(weights).hexdigest() != saved.weights_sha256:
+        if hashlib.sha256(weights).hexdigest() != first.weights_sha256:
             raise ValueError("weights.safetensors is not the file that model.json was saved with")
         state = safetensors.torch.load(weights)
-    parts = []
-    for place, own in reversed(list(enumerate([saved, *(_parsed(json.dumps(each), name) for each in saved.siblings)]))):
+        descriptions = [first, *(_parsed(each, name) for each in first.siblings)]
+    models: list[Fitted] = []
+    for place in reversed(range(len(descriptions))):  # the first target's weights have no prefix: they are the rest
         keys = [key for key in state if key.startswith(_prefix(place))]
-        parts.append(_part(own, {key.removeprefix(_prefix(place)): state.pop(key) for key in keys}, name))
-    fitted = replace(parts.pop(), metrics=metrics, siblings=parts[::-1], between=saved.between)
+        target_state = {key.removeprefix(_prefix(place)): state.pop(key) for key in keys}
+        models.insert(0, _built_for_one_target(descriptions[place], target_state, name))
+    if len(models) == 1:
+        models = [replace(models[0], metrics=metrics)]
     with _reading(name):
-        if {len(saved.between), len(fitted.parts), *map(len, saved.between)} != {1 + len(parts)}:
-            raise ValueError("the targets do not match their correlations")
-    return fitted
+        return Targets(models, first.between, metrics)
 
 
-def _part(saved: Description, state: dict[str, torch.Tensor], name: str) -> Fitted:
+def _built_for_one_target(saved: Description, state: _State, name: str) -> Fitted:
     blueprint = Blueprint(**{field.name: getattr(saved, field.name) for field in fields(Blueprint)})
+    _require_versions(saved, _installed(blueprint), name)
+    with _reading(name):
+        codec = from_json(CODECS[saved.kind], saved.encoding, "encoding")
+        _check_description(saved, codec, state)
+    ensemble = _ensemble(saved, blueprint, codec.spec, state, name)
+    model = Fitted(blueprint, codec, ensemble, saved.data_keys, saved.dependence)
+    with _reading(name):
+        head = registry.discover().find("head", saved.head).cls
+        if not codec.transform.rules.is_default and codec.transform.kind not in head.outcomes:
+            raise ValueError("the head does not suit the outcome")
+        saved.calibration.check(codec.spec.horizon, len(model.outcome.parameters))
+    return model
+
+
+def _require_versions(saved: Description, installed: Versions, name: str) -> None:
     parts = f'the plugin "{saved.plugin}"', f'the head "{saved.head}"', "Ogive's arithmetic"
-    for part, then, now in zip(parts, astuple(saved.versions), astuple(_installed(blueprint)), strict=True):
+    for part, then, now in zip(parts, astuple(saved.versions), astuple(installed), strict=True):
         if then != now:
             raise OgiveError(
                 f"{name} was saved with version {then} of {part}, and version {now} is installed, under which it "
                 f"would predict something else. Install version {then}, or train it again."
             )
-    with _reading(name):
-        if saved.members != len({key.split(".")[1] for key in state if key.startswith("members.")}):
-            raise ValueError("the number of members does not match the weights")
-        codec = from_json(_CODECS[saved.kind], saved.encoding, "encoding")
-        if registry.discover().find("model", saved.plugin).cls.kind != codec.kind or not _agree(
-            saved.spec, to_json(codec.spec)
-        ):
-            raise ValueError("the encoding does not match the plugin and its spec")
-        if saved.levels != grid.LEVELS.tolist():
-            raise ValueError("its levels are not those of its format")
+
+
+def _check_description(saved: Description, codec: Codec, state: _State) -> None:
+    """Raises a `ValueError` if its parts disagree with each other or with the weights."""
+    if saved.members != len({key.split(".")[1] for key in state if key.startswith("members.")}):
+        raise ValueError("the number of members does not match the weights")
+    plugin = registry.discover().find("model", saved.plugin).cls
+    if plugin.kind != codec.kind or not _agree(saved.spec, to_json(codec.spec)):
+        raise ValueError("the encoding does not match the plugin and its spec")
+    if saved.levels != grid.LEVELS.tolist():
+        raise ValueError("its levels are not those of its format")
+    kinds = [component.kind for component in saved.components]
+    if kinds[0] != KINDS[0].kind or kinds != [each.kind for each in KINDS if each.kind in kinds]:
+        raise ValueError("its components are not ones that this Ogive has, in their order")
+    if not math.isclose(sum(component.weight for component in saved.components), 1, abs_tol=1e-6):
+        raise ValueError("its components' weights do not add up to 1")
+
+
+def _ensemble(saved: Description, blueprint: Blueprint, spec: Spec, state: _State, name: str) -> Ensemble:
+    classes = {each.kind: each for each in KINDS}
     misfit = f'{name} does not fit the plugin "{saved.plugin}" as it is now'
     try:
-        with Allowance(state, saved.members):
-            prior = blueprint.priors().build(codec.spec)[0] if saved.calibration.prior_share else None
-            forecaster = Forecaster(blueprint.build(codec.spec), saved.calibration, prior)
-        forecaster.trained_for, forecaster.variants = saved.trained_for, saved.variants or forecaster.variants
+        with BuildLimit(state, saved.members):
+            components = [classes[each.kind].untrained(blueprint, spec, each.settings) for each in saved.components]
+        ensemble = Ensemble(components, [each.weight for each in saved.components], saved.calibration)
         with torch.no_grad(), torch.random.fork_rng(devices=[]):  # some arguments fail only when the network runs
-            forecaster.mixed(forecaster.networks[:1], blank_inputs(codec.spec, 2))
+            ensemble.members(blank_inputs(spec, 2))
     except Exception as error:
         raise OgiveError(f"{misfit}: {_cause(error)}.") from error
-    load_weights(forecaster, state, misfit)
-    fitted = Fitted(blueprint, codec, forecaster, saved.data_keys, dependence=saved.dependence)
-    with _reading(name):
-        if codec.transform.kind not in ("real", *registry.discover().find("head", saved.head).cls.outcomes):
-            raise ValueError("the head does not suit the outcome")
-        saved.calibration.check(codec.spec.horizon, fitted.outcome.others)
-    return fitted
+    load_weights(ensemble.module, state, misfit)
+    return ensemble
 
 
 def _agree(saved: Any, now: Any) -> bool:
-    """In every field that there was at the time."""
+    """Whether a saved record equals today's, in every field that there was at the time."""
     return all(_agree(part, now[key]) for key, part in saved.items()) if isinstance(saved, dict) else bool(saved == now)
 
 
-def load_weights(network: torch.nn.Module, state: dict[str, torch.Tensor], complaint: str) -> None:
+def load_weights(network: torch.nn.Module, state: _State, complaint: str) -> None:
     try:
         network.load_state_dict(state)
     except RuntimeError as error:
@@ -217,10 +236,10 @@ def load_weights(network: torch.nn.Module, state: dict[str, torch.Tensor], compl
 def metrics(run: Path) -> dict[str, Any]:
     """A run's `metrics.json`; empty if there is none to be read."""
     try:
-        found = json.loads((run / "metrics.json").read_bytes())
+        scores = json.loads((run / "metrics.json").read_bytes())
     except (OSError, ValueError, RecursionError):
         return {}
-    return found if isinstance(found, dict) else {}
+    return scores if isinstance(scores, dict) else {}
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 from ogive.nn.features import Embeddings, Features, soft_clip
 from ogive.nn.forecast import SERIES_DEFAULTS, SeriesDecoder
-from ogive.nn.prior import Prior
+from ogive.nn.prior import Prior, is_pretrained
 from ogive.nn.recurrent import GRU, LSTM
 from ogive.nn.steps import StepFeatures
 from ogive.nn.tabular import TABLE_DEFAULTS, TableNet

@@ -1,48 +1,65 @@
 """What every kind of outcome must say, and the work that they share."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ogive.core import OgiveError, Rows
-from ogive.data import ForecastSource, Prepared, Sampler, Source, source_of
-from ogive.encoding import USUAL, Codec, Examples, SeriesExamples
-from ogive.nn import Prior
-from ogive.predict import Calibration, Forecaster, Form, Knots, Sample, chunks, in_order, sample_of, stacking
+from ogive.core import MarkedBatch, Windows
+from ogive.data import Prepared, Source, task_of
+from ogive.encoding import Codec, Examples
+from ogive.outcomes.backend import TorchBackend
+from ogive.predict import Calibration, Form, HeldOut, Knots, Units, grid, stacking
 from ogive.scoring import Chunks, Judgement, Predictor, judge
-from ogive.system.seeding import own_random_state
-from ogive.system.torch_private import pytree
 
 Calibrate = bool | Literal["overall"]  # the key of that name
-_MOST_CELLS = 60_000  # predictions that calibration looks at
-_POOLED_AT_ONCE = 2048
+_ROWS_AT_ONCE = 65_536
+_ON_A_BOUND = 1e-6  # the relative distance within which float32 may have taken an outcome off a bound
+
+
+@dataclass(frozen=True)
+class Presentation:
+    """How a kind of outcome is scored and drawn, and what the user is warned of."""
+
+    advice: str = "Add data, or check the columns' roles."  # for a model that is miscalibrated
+    error_name: str = "CRPS"
+    scores: tuple[str, ...] | None = None  # that a report shows, if not all
+    baseline: str | None = None  # in words, if it is not the task's own
+    is_chance: bool = False  # then the mean says all, and there are no intervals to draw or to check
+    leading_plot: Literal["scatter", "reliability"] = "scatter"
+    further_plots: tuple[Literal["reliability", "rootogram"], ...] = ()
+    checks_total: bool = False  # whether the predictions should add up to the outcomes
 
 
 class Outcome(ABC):
-    """How one kind of target is predicted, mixed, calibrated and judged.
+    """How one kind of target is predicted, mixed, calibrated, judged and shown.
 
-    Members give P numbers for each row or step, on the network's scale. `restored` takes them to the target's units,
-    where `form` reads them as distributions.
+    A prediction is P numbers for each row or step: the quantiles at `grid.LEVELS`, if it has any, and then its named
+    `parameters`. Components give them on the network's scale. `restored` takes them to values in the target's units,
+    which `form` reads as distributions.
     """
 
-    others = 0  # how many of the P are no quantiles; they come last
-    advice = "Add data, or check the columns' roles."  # for a model that is miscalibrated
-    _shape: type[Knots] = Knots
+    has_quantiles = True
+    parameters: tuple[str, ...] = ()
+    presentation = Presentation()
+    _knots_form: type[Knots] = Knots
 
     def __init__(self, codec: Codec) -> None:
         self.codec, self.transform = codec, codec.transform
 
     @abstractmethod
-    def restored(self, predicted: Tensor, source: Source, index: Tensor, exposure: Any) -> Tensor:
-        """Float64 values [B, ..., P]. `exposure` is [B, ..., 1], or 1."""
+    def restored(self, predicted: Tensor, units: Units) -> Tensor:
+        """The float64 values [B, ..., P] of predictions of that shape."""
 
     @abstractmethod
-    def form(self, values: Tensor) -> Form: ...
+    def form(self, values: Tensor) -> Form:
+        """The distributions that `values` [n, P] stand for."""
 
     @abstractmethod
     def pooled(self, predicted: Tensor) -> Tensor:
@@ -50,171 +67,113 @@ class Outcome(ABC):
 
     @abstractmethod
     def resembling(self, outcomes: Tensor, weights: Tensor) -> Tensor:
-        """Values [n, P] for `form`, whose forecasts are like samples [n, S] of outcomes. Each's `weights` sum to 1."""
+        """Values [n, P] whose distributions are like samples [n, S] of outcomes. Each one's `weights` sum to 1."""
 
     @abstractmethod
-    def contest(self, samples: Sequence[Sample]) -> stacking.Contest:
-        """How to judge a mix of these predictions of the same examples."""
+    def contest(self, held_out: HeldOut, candidates: Sequence[Tensor]) -> stacking.Contest:
+        """How to judge a mix of these predictions of the held-out examples."""
 
     @abstractmethod
-    def calibration(self, sample: Sample, how: Calibrate, evidence: float, pretrained: float = 0) -> Calibration:
-        """From held-out predictions that are worth `evidence` independent ones, and are in that share the prior's."""
+    def calibration(self, held_out: HeldOut, how: Calibrate, evidence: float, pretrained: float = 0) -> Calibration:
+        """From held-out predictions that are worth `evidence` independent ones, and are in that share pretrained."""
 
     @abstractmethod
-    def baselines(self, data: Prepared, test: Examples) -> Iterator[Chunks]: ...
+    def baselines(self, data: Prepared, test: Examples) -> Iterator[Chunks]:
+        """The predictions of the test examples by each of the simple models that a network has to beat."""
+
+    def facts(self) -> dict[str, str]:
+        """What `metrics.json` says of the outcome."""
+        return {"outcome": self.transform.kind}
+
+    @property
+    def width(self) -> int:
+        """P, the count of numbers in a prediction."""
+        return len(grid.LEVELS) * self.has_quantiles + len(self.parameters)
+
+    def quantiles_of(self, predicted: Tensor) -> Tensor:
+        """[..., K] the quantiles among a prediction's numbers."""
+        return predicted[..., : len(grid.LEVELS)]
+
+    def parameter(self, name: str, predicted: Tensor) -> Tensor:
+        """[..., 1] the parameter of that name among a prediction's numbers."""
+        place = self.width - len(self.parameters) + self.parameters.index(name)
+        return predicted[..., place : place + 1]
+
+    def chunks(self, predict: Predictor, examples: Examples) -> Chunks:
+        """The distributions that a predictor gives the examples."""
+        return TorchBackend(self, predict).forms(examples)
 
     def of_knots(self, knots: Tensor) -> Chunks:
         """Quantiles [rows, K] in the target's units, as far as this kind of outcome can take them."""
-        lower = self.codec.lower if self.transform.kind == "real" else self.codec.lower or 0.0
-        upper = 1.0 if self.transform.kind == "binary" else self.codec.upper
-        for rows in np.array_split(np.arange(len(knots)), len(knots) // 65_536 + 1):
-            yield rows, self._shape(knots[rows], lower, upper)
+        lower, upper = self.transform.rules.support(self.codec.lower, self.codec.upper)
+        for rows in np.array_split(np.arange(len(knots)), len(knots) // _ROWS_AT_ONCE + 1):
+            yield rows, self._knots_form(knots[rows], lower, upper)
 
     def baseline(self, data: Prepared, test: Examples) -> Judgement:
-        """The best of the simple models."""
-        return min((judge(each, test) for each in self.baselines(data, test)), key=lambda found: found.scores["crps"])
+        """How the best of the simple models scores."""
+        judgements = (judge(chunks, test) for chunks in self.baselines(data, test))
+        return min(judgements, key=lambda judgement: judgement.scores["crps"])
 
-    def values(self, predict: Predictor, source: Source, index: Tensor, inputs: Any = None) -> Tensor:
-        """[B, ..., P] in the target's units, for the examples' own inputs unless others are given."""
-        batch: Any = source.gather(index)
-        predicted = in_order(predict(batch.inputs if inputs is None else inputs))
-        if inputs is None and "unfamiliar" in source.tensors:
-            blanks = source.tensors["unfamiliar"][index]
-            if (rows := blanks.any(1)).any():
-                predicted = predicted.double().index_put((rows,), self._over_usual(predict, batch.inputs, blanks, rows))
-        if inputs is None and isinstance(source, ForecastSource) and "stand_in" in source.tensors:
-            predicted = self._over_stand_ins(predict, source, index, predicted.double())
-        return self.restored(predicted, source, index, _exposure(batch))
+    def held_out(self, predicted: Tensor, source: Source, index: Tensor) -> HeldOut:
+        """Predictions [examples, ..., P] of stored examples, beside their outcomes."""
+        steps = task_of(self.codec.spec).steps_ahead
+        parts = [self.outcomes_of(source, part) for part in index.split(source.chunk)]
+        outcomes = {name: torch.cat([part[name] for part in parts]).reshape(-1, steps) for name in parts[0]}
+        units = Units(partial(source.restore, index), outcomes["exposure"].double().reshape(len(index), -1, 1))
+        return HeldOut(predicted.reshape(-1, steps, predicted.shape[-1]), index=index, units=units, **outcomes)
 
-    def _over_stand_ins(self, predict: Predictor, source: ForecastSource, index: Tensor, predicted: Tensor) -> Tensor:
-        """As `_over_usual`, for windows."""
-        chosen = source.has_stand_ins(index).nonzero()[:, 0]
-        for rows in chosen.split(max(1, _POOLED_AT_ONCE // source.spec.horizon)) if len(chosen) else []:
-            each = torch.stack([in_order(predict(inputs)) for inputs in source.standing_in(index[rows])], 2)
-            predicted[rows] = self.pooled(each.double().flatten(0, 1)).unflatten(0, each.shape[:2])
-        return predicted
+    def units(self, source: Source, index: Tensor) -> Units:
+        """The way from predictions of stored examples to the target's units."""
+        exposure: Any = 1.0
+        if self.transform.exposure:
+            exposure = self.outcomes_of(source, index)["exposure"].double().unsqueeze(-1)
+        return Units(partial(source.restore, index), exposure)
 
-    def _over_usual(self, predict: Predictor, inputs: Rows, blanks: Tensor, rows: Tensor) -> Tensor:
-        """A network has no answer for a blank that it never saw. So it is asked about the column's usual values."""
-        owners, usual = self.codec.encoders()[""].stand_ins()
-        filled = (
-            torch.where(
-                blanks[rows][:, None, owners[kind]],
-                torch.from_numpy(usual[kind]).to(part.dtype),
-                part[rows].unsqueeze(1),
-            )
-            for kind, part in inputs._asdict().items()
-        )
-        predicted = in_order(predict(Rows(*(part.flatten(0, 1) for part in filled))))
-        return self.pooled(predicted.double().unflatten(0, (-1, USUAL)))
+    def values(self, held_out: HeldOut) -> Tensor:
+        """[outputs, P] the held-out predictions in the target's units."""
+        by_example = held_out.predicted.reshape(len(held_out.index), -1, self.width)
+        return self.restored(by_example, held_out.units).flatten(0, 1)
 
-    def chunks(self, predict: Predictor, examples: Examples, at_once: int = 4096) -> Chunks:
-        source = source_of(self.codec, examples.arrays)
-        for rows, values in chunks(
-            lambda index: self.values(predict, source, index), examples, min(source.chunk, at_once)
-        ):
-            yield rows, self.form(values)
-        if isinstance(examples, SeriesExamples) and (new := examples.newcomers):
-            for start in range(0, len(new.rows), _POOLED_AT_ONCE):
-                outcomes, weights = map(torch.from_numpy, new.sample(part := slice(start, start + _POOLED_AT_ONCE)))
-                yield new.rows[part], self.form(self.resembling(outcomes, weights / weights.sum(1, keepdim=True)))
-
-    def known(self, source: Source, index: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
-        """The outcomes of stored examples in their own units, their weights, and which are censored."""
-        batch: Any = source.gather(index)
-        if not self.transform.is_plain:
-            censored = batch.marks[..., 2] if self.transform.censored else None
-            truth = batch.marks[..., 0].double() + self.transform.floor
-        else:
-            truth, censored = source.restore(index, batch.target), None
-        for bound in (self.codec.lower, self.codec.upper):
-            if bound is not None:  # rounding must not take an outcome off its point mass
-                truth[
-                    (truth - bound).abs() <= 1e-6 * (abs(bound) + self.codec.scaling.scale * self.transform.is_plain)
-                ] = bound
-        return truth, batch.weight.double(), censored
-
-    def calibrate(
-        self,
-        forecaster: Forecaster,
-        data: Prepared,
-        sampler: Sampler,
-        how: Calibrate,
-        cells: int = _MOST_CELLS,
-        drops: bool = False,
-    ) -> Judgement | None:
-        """Weight the variants and fit the calibration, on out-of-fold predictions. Returns how those then score.
-
-        With `drops`, a variant that earns no weight leaves the forecaster.
-        """
-        members, source, most = forecaster.networks, data.source, max(1, cells // forecaster.cells_each)
-        if not sampler.held_out.numel():  # no calibration, though a point model still needs its residuals
-            seen = sampler.first_examples(max(1, most // sampler.batch_size))
-            forecaster.calibration = self.calibration(sample_of(forecaster, source, [(members, seen[:16])]), False, 16)
-            if forecaster.calibration.offsets.any():
-                forecaster.calibration = self.calibration(
-                    sample_of(forecaster, source, [(members, seen)]), False, len(seen)
-                )
-            forecaster.calibration = replace(forecaster.calibration, prior_share=0.5 * (forecaster.prior is not None))
+    def judgement(self, held_out: HeldOut) -> Judgement | None:
+        """How the held-out predictions score, if any of them has an outcome."""
+        has_outcome = held_out.weight.flatten() > 0
+        if not has_outcome.any():
             return None
 
-        variants = forecaster.variants
-        folds = [fold for fold in forecaster.folds(sampler.held_out.cpu()) if len(fold[0].networks) >= variants]
-        folds = [(part, index[:: -(-len(index) * len(folds) // most)]) for part, index in folds]
-        samples = [
-            sample_of(forecaster, source, [(part.networks[variant::variants], index) for part, index in folds])
-            for variant in range(variants)
-        ]
-        shares = stacking.shares(*self.contest(samples), drops) if variants > 1 else [1.0]
-        mixed = torch.tensordot(torch.tensor(shares), torch.stack([sample.knots for sample in samples]), 1)
-        index = torch.cat([index for _, index in folds])
-        evidence = len(index.unique()) * data.independent / max(data.codec.spec.examples, data.independent)
-        prior_share = 0.0
-        if forecaster.prior is not None:
-            prior = sample_of(forecaster, source, [([part.prior or forecaster.prior], index) for part, index in folds])
-            contest = self.contest([prior._replace(knots=mixed), prior])
-            prior_share = stacking.prior_share(*contest, data.codec.spec.examples)
-            mixed = stacking.blended(mixed, prior.knots, prior_share)
-        pretrained = 1.0 if any(isinstance(layer, Prior) for layer in members[0].modules()) else prior_share
-        calibration = self.calibration(samples[0]._replace(knots=mixed), how, evidence, pretrained)
-        forecaster.drop([variant for variant, share in enumerate(shares) if not share])
-        forecaster.calibration = replace(calibration, shares=list(filter(None, shares)), prior_share=prior_share)
+        def scored(field: Tensor) -> np.ndarray:
+            return field.flatten()[has_outcome].double().numpy()
 
-        predicted = forecaster.calibration(mixed).reshape(
-            len(index), *[-1] * bool(forecaster.spec.lookback), mixed.shape[-1]
+        examples = Examples(
+            {},
+            held_out.index.numpy(),
+            truth=scored(held_out.truth),
+            weight=scored(held_out.weight),
+            exposure=scored(held_out.exposure),
+            censored=scored(held_out.censored) if self.transform.censored else None,
         )
-        parts = []
-        for own, part in zip(predicted.split(source.chunk), index.split(source.chunk), strict=True):
-            truth, weight, censored = self.known(source, part)
-            values = self.restored(own, source, part, _exposure(source.gather(part)))
-            exposure = torch.ones_like(weight).unsqueeze(-1) * _exposure(source.gather(part))
-            parts.append(
-                [
-                    field[weight > 0]
-                    for field in (values, truth, weight, exposure[..., 0], 0 * weight if censored is None else censored)
-                ]
-            )
-        values, *known = map(torch.cat, zip(*parts, strict=True))
-        names = ["truth", "weight", "exposure", *["censored"] * bool(self.transform.censored)]
-        examples = Examples({}, index.numpy(), **{name: part.numpy() for name, part in zip(names, known, strict=False)})  # type: ignore[arg-type]
-        return judge([(np.arange(len(values)), self.form(values))], examples) if len(values) else None
+        form = self.form(self.values(held_out)[has_outcome])
+        return judge([(np.arange(len(form.values)), form)], examples)
 
+    def outcomes_of(self, source: Source, index: Tensor) -> dict[str, Tensor]:
+        """What is known of stored examples' outcomes: those fields of `HeldOut`, each shaped like the target."""
+        batch: Any = source.gather(index)
+        if isinstance(batch, MarkedBatch):
+            amount, exposure, censored = batch.marks.unbind(-1)
+            truth = amount.double() + self.transform.floor
+        else:
+            truth = source.restore(index, batch.target)
+            amount, exposure, censored = truth.float(), torch.ones_like(batch.target), torch.zeros_like(batch.target)
+        unit = self.codec.scaling.scale if self.transform.is_plain else 0.0
+        for bound in (self.codec.lower, self.codec.upper):
+            if bound is not None:  # rounding must not take an outcome off its point mass
+                truth[(truth - bound).abs() <= _ON_A_BOUND * (abs(bound) + unit)] = bound
+        lower, upper = (bound.expand_as(batch.target) for bound in self._scaled_bounds(batch.inputs))
+        on_network_scale = {"target": batch.target, "lower": lower, "upper": upper, "weight": batch.weight}
+        return on_network_scale | {"truth": truth, "amount": amount, "exposure": exposure, "censored": censored}
 
-def _exposure(batch: Any) -> Any:
-    return batch.marks[..., 1:2].double() if len(batch) > 3 else 1.0
-
-
-def on_host(forecaster: Forecaster, forward: Predictor | None = None) -> Predictor:
-    """The forecaster, or a `forward` in its place, as a function of inputs on the host, wherever its weights are."""
-
-    @torch.no_grad()
-    def predict(inputs: Any) -> Tensor:
-        if (device := forecaster.levels.device).type != "cpu":
-            inputs = pytree.tree_map(lambda tensor: tensor.to(device), inputs)
-        with own_random_state(device):  # a head may draw its quantiles
-            predicted = (forward or forecaster)(inputs).cpu()
-        if predicted.isnan().any():
-            raise OgiveError(f"the network {type(forecaster.members[0]).__name__} gave NaN for some of these rows.")
-        return predicted
-
-    return predict
+    def _scaled_bounds(self, inputs: Any) -> tuple[Tensor, Tensor]:
+        if isinstance(inputs, Windows):
+            return inputs.lower.unsqueeze(-1), inputs.upper.unsqueeze(-1)
+        spec = self.codec.spec
+        lower, upper = -math.inf if spec.lower is None else spec.lower, math.inf if spec.upper is None else spec.upper
+        return torch.tensor(lower), torch.tensor(upper)

@@ -1,21 +1,32 @@
 """Which head a kind of outcome gets, and which class then reads it."""
 
+from torch import Tensor
+
 from ogive.data import Prepared
 from ogive.encoding import Codec
 from ogive.heads import Discrete, Head, Point
 from ogive.outcomes.base import Outcome
-from ogive.outcomes.discrete import Binary, Count
-from ogive.outcomes.real import Positive, Real, RoundedCount
+from ogive.outcomes.discrete import BinaryOutcome, CountOutcome
+from ogive.outcomes.real import PositiveOutcome, RealOutcome, RoundedCountOutcome
 from ogive.scoring import Baselines
 
-_LARGEST = 10_000  # median count whose likelihood float32 can hold
-_RARE = 20  # the mean count up to which a likelihood is used, where there are zeros
+_BY_QUANTILES: dict[str, type[Outcome]] = {
+    "real": RealOutcome,
+    "positive": PositiveOutcome,
+    "count": RoundedCountOutcome,
+    "binary": BinaryOutcome,
+}
+_BY_LIKELIHOOD = _BY_QUANTILES | {"count": CountOutcome}
+
+_RARE_MEAN, _RARE_ZEROS = 20, 0.01  # counts with no higher a mean and no fewer zeros are better told by a likelihood
+_LARGEST_MEDIAN = 10_000  # of counts whose likelihood float32 can hold
+_WILD_TAIL = 12  # times the 90th percentile; a negative binomial does not reach as far once in 300 rows
+_LEAST_DISPERSION = 0.9  # the variance over the mean; no Poisson or negative binomial goes below 1
 
 
 def outcome_of(codec: Codec, head: Head) -> Outcome:
-    if codec.transform.kind == "count":
-        return Count(codec) if isinstance(head, Discrete) else RoundedCount(codec)
-    return {"real": Real, "positive": Positive, "binary": Binary}[codec.transform.kind](codec)
+    """The class that reads what this head predicts of the codec's target."""
+    return (_BY_LIKELIHOOD if isinstance(head, Discrete) else _BY_QUANTILES)[codec.transform.kind](codec)
 
 
 def better_head(usual: type[Head], data: Prepared) -> str | None:
@@ -23,15 +34,27 @@ def better_head(usual: type[Head], data: Prepared) -> str | None:
     transform = data.codec.transform
     if transform.kind == "binary":
         return "bernoulli"
-    if transform.censored or transform.kind not in usual.outcomes:
-        return "bernstein" if usual is Point or transform.kind not in usual.outcomes else None
-    if transform.kind != "count" or issubclass(usual, Discrete):
-        return None
-    counts = data.source.tensors["marks"][..., 0].flatten()
-    counts = counts[data.source.tensors["weight"].flatten() > 0] if "weight" in data.source.tensors else counts
-    is_rare = counts.mean() <= _RARE and (counts == 0).float().mean() >= 0.01
-    above = counts[counts > 0].sort().values
-    is_wild = len(above) > 0 and (
-        above[-1 - len(above) // 300] > 12 * above[len(above) * 9 // 10] or above.median() > _LARGEST
-    )
-    return "negbin" if (is_rare or transform.exposure) and not is_wild and Baselines(data).dispersion() > 0.9 else None
+    if transform.kind not in usual.outcomes or (transform.censored and usual is Point):
+        return "bernstein"
+    if transform.kind == "count" and not (transform.censored or issubclass(usual, Discrete)):
+        return "negbin" if _suits_negative_binomial(data) else None
+    return None
+
+
+def _suits_negative_binomial(data: Prepared) -> bool:
+    tensors = data.source.tensors
+    counts, _, _ = tensors["marks"].flatten(0, -2).unbind(-1)
+    if "weight" in tensors:
+        counts = counts[tensors["weight"].flatten() > 0]
+    is_rare = counts.mean() <= _RARE_MEAN and (counts == 0).float().mean() >= _RARE_ZEROS
+    if not (is_rare or data.codec.transform.exposure) or _is_wild(counts[counts > 0].sort().values):
+        return False
+    return Baselines(data).dispersion() > _LEAST_DISPERSION
+
+
+def _is_wild(rising: Tensor) -> bool:
+    """Whether these counts above zero are too large, or have too long a tail."""
+    if not len(rising):
+        return False
+    one_in_300, one_in_10 = rising[-1 - len(rising) // 300], rising[len(rising) * 9 // 10]
+    return bool(one_in_300 > _WILD_TAIL * one_in_10 or rising.median() > _LARGEST_MEDIAN)

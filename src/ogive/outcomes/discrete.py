@@ -8,43 +8,65 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ogive.data import Prepared, Source
+from ogive.data import Prepared
 from ogive.encoding import Examples
 from ogive.heads import NEVER, log_loss, log_mass
-from ogive.outcomes.base import Calibrate, Outcome
-from ogive.predict import Calibration, Counts, Form, Rounded, Sample, YesNo, linear_correction, stacking
+from ogive.outcomes.base import Calibrate, Outcome, Presentation
+from ogive.predict import Calibration, Counts, Form, HeldOut, LinkCorrection, Rounded, Units, YesNo, stacking
 from ogive.scoring import Baselines, Chunks
 
+_SUREST_LOG_ODDS = 30  # beyond it, float64 could no longer tell a chance from 1
+_SUREST_OF_PEERS = 0.995  # no sample of a new series' peers proves more
+_LARGEST_LOG_RATE = 35  # whole numbers beyond it are not exact in float64
+_LEAST_OF_PEERS = 1e-3  # for the mean and the dispersion of a new series' peers, which may all be 0
 
-class _Likelihood(Outcome):
-    """Members' log-odds or log-rates are averaged, and corrected by a slope and an intercept (Platt 1999)."""
+OF_COUNTS = Presentation(
+    baseline="the best of a Poisson regression and simpler forecasts",
+    leading_plot="reliability",
+    further_plots=("rootogram",),
+    checks_total=True,
+)
 
-    _shape = Rounded
+
+class _LikelihoodOutcome(Outcome):
+    """Components' log-odds or log-rates are averaged, and corrected by a slope and an intercept."""
+
+    has_quantiles = False
+    _knots_form = Rounded
 
     @abstractmethod
-    def _losses(self, predicted: Tensor, outcome: Tensor, exposure: Tensor) -> Tensor: ...
+    def _losses(self, predicted: Tensor, amount: Tensor, exposure: Tensor) -> Tensor:
+        """Each outcome's negative log-likelihood."""
 
-    def _loss(self, predicted: Tensor, sample: Sample) -> Tensor:
-        outcome, exposure, _ = sample.marks.to(predicted.dtype).unbind(-1)
-        return (self._losses(predicted.view_as(sample.knots), outcome, exposure) * sample.weight).sum()
+    def _summed_loss(self, predicted: Tensor, held_out: HeldOut) -> Tensor:
+        predicted = predicted.double().view_as(held_out.predicted)
+        return (self._losses(predicted, held_out.amount.double(), held_out.exposure.double()) * held_out.weight).sum()
 
-    def contest(self, samples: Sequence[Sample]) -> stacking.Contest:
-        return ([each.knots for each in samples], lambda mixed: self._loss(mixed.double(), samples[0]))
+    def contest(self, held_out: HeldOut, candidates: Sequence[Tensor]) -> stacking.Contest:
+        return stacking.Contest(candidates, lambda mixed: self._summed_loss(mixed, held_out))
 
-    def calibration(self, sample: Sample, how: Calibrate, evidence: float, pretrained: float = 0) -> Calibration:
-        slope, intercepts = 1.0, [0.0] * self.others
+    def calibration(self, held_out: HeldOut, how: Calibrate, evidence: float, pretrained: float = 0) -> Calibration:
+        link = LinkCorrection.none(len(self.parameters))
         if how:
-            slope, intercepts = linear_correction(
-                sample.knots.flatten(0, 1).double(), lambda moved: self._loss(moved, sample)
-            )
-        return replace(Calibration.none(), slope=slope, intercepts=intercepts)
+            parameters = held_out.predicted.flatten(0, 1).double()
+            link = LinkCorrection.fit(parameters, lambda corrected: self._summed_loss(corrected, held_out))
+        return replace(Calibration.none(), link=link)
 
 
-class Binary(_Likelihood):
-    others = 1
+class BinaryOutcome(_LikelihoodOutcome):
+    """Yes or no. Its value is the chance of yes."""
 
-    def restored(self, predicted: Tensor, source: Source, index: Tensor, exposure: Any) -> Tensor:
-        return 1 / (1 + (-predicted.double().clamp(-30, 30)).exp())
+    parameters = ("log_odds",)
+    presentation = Presentation(
+        error_name="Brier score",
+        scores=("log_loss", "brier", "auc"),
+        baseline="a logistic regression",
+        is_chance=True,
+        leading_plot="reliability",
+    )
+
+    def restored(self, predicted: Tensor, units: Units) -> Tensor:
+        return 1 / (1 + (-predicted.double().clamp(-_SUREST_LOG_ODDS, _SUREST_LOG_ODDS)).exp())
 
     def form(self, values: Tensor) -> Form:
         return YesNo(values)
@@ -53,46 +75,55 @@ class Binary(_Likelihood):
         return predicted.sigmoid().mean(1).logit(1e-15)
 
     def resembling(self, outcomes: Tensor, weights: Tensor) -> Tensor:
-        return (outcomes * weights).sum(1, keepdim=True).clamp(0.005, 0.995)  # no sample of peers proves more
+        return (outcomes * weights).sum(1, keepdim=True).clamp(1 - _SUREST_OF_PEERS, _SUREST_OF_PEERS)
 
-    def _losses(self, predicted: Tensor, outcome: Tensor, exposure: Tensor) -> Tensor:
-        return log_loss(predicted[..., 0], outcome)
+    def _losses(self, predicted: Tensor, amount: Tensor, exposure: Tensor) -> Tensor:
+        return log_loss(self.parameter("log_odds", predicted).squeeze(-1), amount)
 
     def baselines(self, data: Prepared, test: Examples) -> Iterator[Chunks]:
         yield self.chunks(Baselines(data).logistic(), test)
 
+    def facts(self) -> dict[str, str]:
+        _, yes = self.transform.labels or ("0", "1")
+        return super().facts() | {"outcome/yes": yes}
 
-class Count(_Likelihood):
-    others = 3
-    advice = "These counts may not be negative binomial. head=bernstein takes any shape."
 
-    def restored(self, predicted: Tensor, source: Source, index: Tensor, exposure: Any) -> Tensor:
-        return _exposed(predicted.double(), exposure)
+class CountOutcome(_LikelihoodOutcome):
+    """A negative binomial, with a further chance of zero. In its values, the exposure has made the rate a mean."""
+
+    parameters = ("log_rate", "log_dispersion", "log_odds_of_zero")
+    presentation = replace(
+        OF_COUNTS, advice="These counts may not be negative binomial. head=bernstein takes any shape."
+    )
+
+    def restored(self, predicted: Tensor, units: Units) -> Tensor:
+        return self._exposed(predicted.double(), units.exposure)
 
     def form(self, values: Tensor) -> Form:
         return Counts(values, self.codec.lower, self.codec.upper)
 
     def pooled(self, predicted: Tensor) -> Tensor:
-        """With the mixture's mean and variance."""
+        """The count with the mixture's mean and variance."""
         means, dispersions, zeros = predicted.exp().unbind(-1)
         dispersion = (means**2 * (1 + dispersions)).mean(1) / means.mean(1) ** 2 - 1
         return torch.stack([means.mean(1), dispersion.clamp(min=1e-12), zeros.mean(1)], 1).log()
 
     def resembling(self, outcomes: Tensor, weights: Tensor) -> Tensor:
-        """With the samples' mean and variance."""
-        mean = (outcomes * weights).sum(1).clamp(min=1e-3)
-        dispersion = (((outcomes**2 * weights).sum(1) - mean) / mean**2 - 1).clamp(min=1e-3)
+        """The counts with the samples' means and variances."""
+        mean = (outcomes * weights).sum(1).clamp(min=_LEAST_OF_PEERS)
+        dispersion = (((outcomes**2 * weights).sum(1) - mean) / mean**2 - 1).clamp(min=_LEAST_OF_PEERS)
         return torch.stack([mean.log(), dispersion.log(), torch.full_like(mean, NEVER)], 1)
 
-    def _losses(self, predicted: Tensor, outcome: Tensor, exposure: Tensor) -> Tensor:
-        return -log_mass(_exposed(predicted, exposure.unsqueeze(-1)), outcome)
+    def _losses(self, predicted: Tensor, amount: Tensor, exposure: Tensor) -> Tensor:
+        return -log_mass(self._exposed(predicted, exposure.unsqueeze(-1)), amount)
+
+    def _exposed(self, predicted: Tensor, exposure: Any) -> Tensor:
+        log_mean = self.parameter("log_rate", predicted).clamp(max=_LARGEST_LOG_RATE)
+        if isinstance(exposure, Tensor):
+            log_mean = log_mean + exposure.clamp(min=1e-300).log()
+        shape = [self.parameter(name, predicted) for name in ("log_dispersion", "log_odds_of_zero")]
+        return torch.cat([log_mean, *shape], -1)
 
     def baselines(self, data: Prepared, test: Examples) -> Iterator[Chunks]:
         log_rate = Baselines(data).poisson()
         yield self.chunks(lambda inputs: torch.nn.functional.pad(log_rate(inputs), (0, 2), value=NEVER), test)
-
-
-def _exposed(predicted: Tensor, exposure: Any) -> Tensor:
-    log_rate = predicted[..., :1].clamp(max=35)
-    log_mean = log_rate + exposure.clamp(min=1e-300).log() if isinstance(exposure, Tensor) else log_rate
-    return torch.cat([log_mean, predicted[..., 1:]], -1)

@@ -3,42 +3,51 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
-from ogive.data import Prepared, PreparedSeries, Source
-from ogive.encoding import Examples
+from ogive.data import Prepared, PreparedSeries, task_of
+from ogive.encoding import Codec, Examples
 from ogive.heads import exposed_log_odds, log_loss
-from ogive.outcomes.base import Calibrate, Outcome
-from ogive.outcomes.discrete import Count
+from ogive.outcomes.base import Calibrate, Outcome, Presentation
+from ogive.outcomes.discrete import OF_COUNTS, CountOutcome
 from ogive.predict import (
     Calibration,
     Form,
+    HeldOut,
     Knots,
+    LinkCorrection,
     Local,
     Rounded,
-    Sample,
+    Units,
     WithZeros,
     grid,
     has_spread,
-    linear_correction,
     stacking,
 )
-from ogive.scoring import Baselines, Chunks, Predictor, seasonal_naive
+from ogive.scoring import Baselines, Chunks, Predictor
 
-_K = len(grid.LEVELS)
-_SMALL_SAMPLE, _AMPLE = 16, 400  # see `_margin`
+_ADVICE = "If the spread depends on the inputs, use head=bernstein. Otherwise add data, or check data.outcome."
+_CENSORED_ROUNDS = 3  # of drawing censored outcomes and calibrating on them, after which little changes
+
+# Few held-out rows seldom show the worst case, and they also chose the stopping step and the mix. So intervals are
+# widened by `_MARGIN` over the number of rows, less what that would come to at `_AMPLE_ROWS`.
+_MARGIN, _AMPLE_ROWS, _FEWEST_ROWS = 16, 400, 5
+_UPPER_MARGIN_POWER = 0.3  # on a log scale, the whole margin above the median would multiply the mean
+
+_PINBALL_PER_LOG_LOSS = 3  # the summed pinball loss of an amount that counts as much as a unit of its hurdle's loss
+_ROWS_TO_SEE: dict[Literal[95, 99], int] = {99: 3000, 95: 600}  # held-out amounts that show the tail to a percentile
 
 
-class Real(Outcome):
-    """Members' quantiles are averaged, and stretched about their median."""
+class RealOutcome(Outcome):
+    """Components' quantiles are averaged, and stretched about their median."""
 
-    advice = "If the spread depends on the inputs, use head=bernstein. Otherwise add data, or check data.outcome."
+    presentation = Presentation(advice=_ADVICE)
 
-    def restored(self, predicted: Tensor, source: Source, index: Tensor, exposure: Any) -> Tensor:
-        return self.transform.restored(source.restore(index, predicted), exposure)
+    def restored(self, predicted: Tensor, units: Units) -> Tensor:
+        return self.transform.restored(units.restore(predicted), units.exposure)
 
     def form(self, values: Tensor) -> Form:
         return Knots(values, self.codec.lower, self.codec.upper)
@@ -49,156 +58,175 @@ class Real(Outcome):
     def resembling(self, outcomes: Tensor, weights: Tensor) -> Tensor:
         return grid.of_samples(outcomes, weights)
 
-    def contest(self, samples: Sequence[Sample]) -> stacking.Contest:
-        sample = self._completed(samples[0], sum(each.knots for each in samples) / len(samples))
-        return (
-            [each.knots[..., stacking.JUDGED_AT] for each in samples],
-            lambda knots: stacking.pinball(knots, sample),
-        )
+    def contest(self, held_out: HeldOut, candidates: Sequence[Tensor]) -> stacking.Contest:
+        completed = self._completed(held_out, torch.stack(list(candidates)).mean(0))
+        judged = [predicted[..., stacking.JUDGED_AT] for predicted in candidates]
+        return stacking.Contest(judged, lambda knots: stacking.pinball(knots, completed))
 
-    def calibration(self, sample: Sample, how: Calibrate, evidence: float, pretrained: float = 0) -> Calibration:
+    def calibration(self, held_out: HeldOut, how: Calibrate, evidence: float, pretrained: float = 0) -> Calibration:
         calibration = Calibration.none()
-        if (not how or self._is_sparse(sample)) and has_spread(sample.knots):
+        if (not how or self._is_sparse(held_out)) and has_spread(held_out.predicted):
             return calibration
-        for _ in range(3 if self.transform.censored else 1):
-            calibration = Calibration.fit(self._completed(sample, calibration(sample.knots)))
+        for _ in range(_CENSORED_ROUNDS if self.transform.censored else 1):
+            calibration = Calibration.fit(self._completed(held_out, calibration(held_out.predicted)))
         if not how:
             return calibration
-        if self.codec.spec.horizon:
-            return calibration.widened(sample.weight, pretrained)
-        if how == "overall" or not (counted := sample.weight > 0).any():
+        if task_of(self.codec.spec).forecasts:
+            return calibration.widened(held_out.weight, pretrained)
+        if how == "overall" or not (held_out.weight > 0).any():
             return calibration
-        knots, target = calibration(sample.knots)[counted].double(), sample.target[counted].double()
-        low = target.where(target > sample.lower[counted], -math.inf)
-        is_open = target >= sample.upper[counted]
-        high = target.where(
-            ~(is_open | (sample.marks[counted][:, 2] > 0) if self.transform.censored else is_open), math.inf
+        evidence *= float((held_out.weight > 0).float().mean())
+        margin = 1 + _MARGIN * max(1 / max(evidence, _FEWEST_ROWS) - 1 / _AMPLE_ROWS, 0)
+        upper_margin = margin**_UPPER_MARGIN_POWER if self.transform.offset else margin
+        return self._with_local(calibration, held_out, evidence).stretched(margin, upper_margin)
+
+    def _with_local(self, overall: Calibration, held_out: HeldOut, evidence: float) -> Calibration:
+        """The calibration with a correction that follows the predicted value, if the evidence asks for one."""
+        knots, counted = overall(held_out.predicted), held_out.weight > 0
+        target = held_out.target[counted].double()
+        is_open_below = target <= held_out.lower[counted]
+        is_open_above = (target >= held_out.upper[counted]) | (held_out.censored[counted] > 0)
+        low, high = target.where(~is_open_below, -math.inf), target.where(~is_open_above, math.inf)
+        local = Local.fit(knots[counted].double(), low, high, held_out.weight[counted].double(), evidence)
+        if not local:
+            return overall
+        # With the rows made alike, their common shape shows. So the overall factors are fitted again.
+        completed = self._completed(held_out, local(knots))
+        made_alike = replace(
+            completed,
+            target=local.undone(knots, completed.target),
+            lower=local.undone(knots, completed.lower),
+            upper=local.undone(knots, completed.upper),
         )
-        evidence *= sample.weight.shape[1] * float(counted.float().mean())
-        local = Local.fit(knots, low, high, sample.weight[counted].double(), evidence)
-        if local:  # with the rows made alike, their common shape shows
-            knots = calibration(sample.knots)
-            alike = self._completed(sample, local(knots))
-            undone = {name: local.undone(knots, getattr(alike, name)) for name in ("target", "lower", "upper")}
-            calibration = Calibration.fit(alike._replace(**undone))
-        margin = _margin(evidence)  # on a log scale, all of it above the median would multiply the mean
-        return replace(calibration, local=local).stretched(margin, margin**0.3 if self.transform.offset else None)
+        return replace(Calibration.fit(made_alike), local=local)
 
-    def _is_sparse(self, sample: Sample) -> bool:
-        """Whether most forecasts are of zeros. Their medians lie far below the bound, and a stretch ruins the mean."""
-        is_zero = (sample.target <= sample.lower)[sample.weight > 0]
-        return bool(self.codec.spec.horizon and self.transform.kind != "real" and is_zero.float().mean() > 0.5)
+    def _is_sparse(self, held_out: HeldOut) -> bool:
+        """Whether a stretch would ruin the mean. Only amounts can be so."""
+        return False
 
-    def _completed(self, sample: Sample, predicted: Any) -> Sample:
+    def _completed(self, held_out: HeldOut, predicted: Tensor) -> HeldOut:
         """With each censored target drawn from the part of its prediction that lies above it."""
         if not self.transform.censored:
-            return sample
-        knots, target = predicted[..., :_K].flatten(0, 1).double(), sample.target.reshape(-1, 1).double()
+            return held_out
+        knots, target = self.quantiles_of(predicted).flatten(0, 1).double(), held_out.target.reshape(-1, 1).double()
         draws = torch.rand(target.shape, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
-        drawn = grid.interpolate(knots, (1 - draws * (1 - grid.invert(knots, target))).clamp(1e-9, 1 - 1e-9))
-        drawn = drawn.maximum(target).float().view_as(sample.target)
-        return sample._replace(target=torch.where(sample.marks[..., 2] > 0, drawn, sample.target))
+        levels = 1 - draws * (1 - grid.invert(knots, target))
+        drawn = grid.interpolate(knots, levels.clamp(1e-9, 1 - 1e-9)).maximum(target).float().view_as(held_out.target)
+        return replace(held_out, target=torch.where(held_out.censored > 0, drawn, held_out.target))
 
     def baselines(self, data: Prepared, test: Examples) -> Iterator[Chunks]:
         """For a table, the target's own quantiles and a linear fit; for series, the seasonal naive forecast."""
         if isinstance(data, PreparedSeries):
-            yield self.of_knots(seasonal_naive(data, grid.LEVELS))
+            yield self.of_knots(data.baseline(grid.LEVELS))
         else:
-            simple = Baselines(data)
-            yield from (self.chunks(predict, test) for predict in self._simple(simple))
+            yield from (self.chunks(predict, test) for predict in self._simple_models(Baselines(data)))
 
-    def _simple(self, simple: Baselines) -> list[Predictor]:
-        return [simple.marginal(), simple.linear()]
-
-
-def _margin(evidence: float) -> float:
-    """Few held-out rows seldom show the worst case, and they also chose the stopping step and the mix."""
-    return 1 + _SMALL_SAMPLE * max(1 / max(evidence, 5) - 1 / _AMPLE, 0)
+    def _simple_models(self, baselines: Baselines) -> list[Predictor]:
+        return [baselines.marginal(), baselines.linear()]
 
 
-class Positive(Real):
-    """Quantiles on a log scale, and where there are zeros, the log-odds of an amount above them."""
+class PositiveOutcome(RealOutcome):
+    """Quantiles on a log scale. Where there are zeros, a hurdle gives the log-odds of an amount above them."""
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self.others = int(self.transform.hurdle is not None)
+    presentation = Presentation(advice=_ADVICE, further_plots=("reliability",), checks_total=True)
 
-    def restored(self, predicted: Tensor, source: Source, index: Tensor, exposure: Any) -> Tensor:
-        amounts = super().restored(predicted[..., :_K], source, index, exposure)
-        if not self.others:
+    def __init__(self, codec: Codec) -> None:
+        super().__init__(codec)
+        self._has_hurdle = self.transform.hurdle is not None
+        self.parameters = ("hurdle",) if self._has_hurdle else ()
+
+    def restored(self, predicted: Tensor, units: Units) -> Tensor:
+        amounts = super().restored(self.quantiles_of(predicted), units)
+        if not self._has_hurdle:
             return amounts
-        odds = self._log_odds(predicted[..., _K:].double(), exposure).clamp(-100, 100).exp()
+        odds = self._log_odds(self.parameter("hurdle", predicted).double(), units.exposure).clamp(-100, 100).exp()
         return torch.cat([amounts, odds / (1 + odds)], -1)
 
-    def _log_odds(self, predicted: Tensor, exposure: Any) -> Tensor:
-        return exposed_log_odds(predicted, exposure) if self.transform.exposure else predicted
+    def form(self, values: Tensor) -> Form:
+        least = self._least_amount()
+        lower = least if self.codec.lower is None else max(least, self.codec.lower)
+        amount = self._knots_form(self.quantiles_of(values), lower, self.codec.upper)
+        return WithZeros(values, amount, self.transform.floor) if self._has_hurdle else amount
 
-    def _hurdle_loss(self, predicted: Tensor, sample: Sample) -> Tensor:
-        outcome, exposure, _ = sample.marks.unbind(-1)
-        return (log_loss(self._log_odds(predicted, exposure), (outcome > 0).float()) * sample.weight).sum()
+    def pooled(self, predicted: Tensor) -> Tensor:
+        if not self._has_hurdle:
+            return super().pooled(predicted)
+        chances = self.parameter("hurdle", predicted).squeeze(-1).sigmoid().clamp(1e-15, 1 - 1e-15)
+        amounts = grid.of_mixture(self.quantiles_of(predicted), chances)
+        return torch.cat([amounts, chances.mean(1, keepdim=True).logit()], 1)
 
-    def _least(self) -> float:
-        """Of an amount, so that only the hurdle puts any mass on the floor."""
+    def contest(self, held_out: HeldOut, candidates: Sequence[Tensor]) -> stacking.Contest:
+        if not self._has_hurdle:
+            return super().contest(held_out, candidates)
+        amounts = super().contest(self._amounts(held_out), candidates)
+
+        def loss(mixed: Tensor) -> Tensor:
+            knots, hurdle = mixed[..., :-1], mixed[..., -1]
+            return amounts.loss(knots) / _PINBALL_PER_LOG_LOSS + self._hurdle_loss(hurdle, held_out)
+
+        pairs = zip(amounts.predictions, candidates, strict=True)
+        return stacking.Contest(
+            [torch.cat([knots, self.parameter("hurdle", whole)], -1) for knots, whole in pairs], loss
+        )
+
+    def calibration(self, held_out: HeldOut, how: Calibrate, evidence: float, pretrained: float = 0) -> Calibration:
+        amounts = self._amounts(held_out)
+        calibration = super().calibration(amounts, how, evidence, pretrained)
+        if how and self.transform.offset:  # the tail is taken as it is only as far as it was seen
+            seen = evidence * float((amounts.weight > 0).sum()) / len(held_out.weight)
+            percentile: Any = next((level for level, rows in _ROWS_TO_SEE.items() if seen > rows), 90)
+            calibration = replace(calibration, normal_tail=percentile)
+        link = LinkCorrection.none(len(self.parameters))
+        if how and self._has_hurdle:
+            hurdle = self.parameter("hurdle", held_out.predicted).reshape(-1, 1).double()
+            link = LinkCorrection.fit(hurdle, lambda moved: self._hurdle_loss(moved.view_as(held_out.weight), held_out))
+        return replace(calibration, link=link)
+
+    def _is_sparse(self, held_out: HeldOut) -> bool:
+        """Whether most forecasts are of zeros. Their medians lie far below the bound, and a stretch ruins the mean."""
+        is_zero = (held_out.target <= held_out.lower)[held_out.weight > 0]
+        return bool(task_of(self.codec.spec).forecasts and is_zero.float().mean() > 0.5)
+
+    def _amounts(self, held_out: HeldOut) -> HeldOut:
+        """The evidence on the quantiles alone, in which zeros have no say."""
+        if not self._has_hurdle:
+            return held_out
+        weight = held_out.weight * (held_out.amount > 0)
+        return replace(held_out, predicted=self.quantiles_of(held_out.predicted), weight=weight)
+
+    def _log_odds(self, hurdle: Tensor, exposure: Any) -> Tensor:
+        return exposed_log_odds(hurdle, exposure) if self.transform.exposure else hurdle
+
+    def _hurdle_loss(self, hurdle: Tensor, held_out: HeldOut) -> Tensor:
+        is_any = (held_out.amount > 0).float()
+        return (log_loss(self._log_odds(hurdle, held_out.exposure), is_any) * held_out.weight).sum()
+
+    def _least_amount(self) -> float:
+        """Just above the floor, so that only the hurdle puts any mass on that."""
         floor, offset = self.transform.floor, self.transform.offset
         return floor + (1e-9 * (offset + abs(floor)) if offset else 0.0)
 
-    def form(self, values: Tensor) -> Form:
-        lower = self._least() if self.codec.lower is None else max(self._least(), self.codec.lower)
-        amount = self._shape(values[:, :_K], lower, self.codec.upper)
-        return WithZeros(values, amount, self.transform.floor) if self.others else amount
+    def _simple_models(self, baselines: Baselines) -> list[Predictor]:
+        of_amounts = super()._simple_models(baselines)
+        if not self._has_hurdle:
+            return of_amounts
+        hurdle = baselines.logistic()
 
-    def pooled(self, predicted: Tensor) -> Tensor:
-        if not self.others:
-            return super().pooled(predicted)
-        chances = predicted[..., _K].sigmoid().clamp(1e-15, 1 - 1e-15)
-        return torch.cat([grid.of_mixture(predicted[..., :_K], chances), chances.mean(1, keepdim=True).logit()], 1)
+        def with_hurdle(amount: Predictor) -> Predictor:
+            return lambda rows: torch.cat([amount(rows), hurdle(rows)], 1)
 
-    def _amounts(self, sample: Sample) -> Sample:
-        if not self.others:
-            return sample
-        return sample._replace(knots=sample.knots[..., :_K], weight=sample.weight * (sample.marks[..., 0] > 0))
-
-    def contest(self, samples: Sequence[Sample]) -> stacking.Contest:
-        if not self.others:
-            return super().contest(samples)
-        amounts = self._completed(self._amounts(samples[0]), sum(each.knots for each in samples) / len(samples))
-
-        def loss(mixed: Tensor) -> Tensor:
-            return stacking.pinball(mixed[..., :-1], amounts) / 3 + self._hurdle_loss(mixed[..., -1], samples[0])
-
-        return ([each.knots[..., [*stacking.JUDGED_AT, _K]] for each in samples], loss)
-
-    def calibration(self, sample: Sample, how: Calibrate, evidence: float, pretrained: float = 0) -> Calibration:
-        amounts = self._amounts(sample)
-        calibration = super().calibration(amounts, how, evidence, pretrained)
-        seen = evidence * float((amounts.weight > 0).sum()) / len(sample.weight)
-        tail: Any = (99 if seen > 3000 else 95 if seen > 600 else 90) * bool(
-            how and self.transform.offset
-        )  # as far as is seen
-        calibration = replace(calibration, normal_tail=tail, intercepts=[0.0] * self.others)
-        if not (how and self.others):
-            return calibration
-        log_odds = sample.knots[..., _K].reshape(-1, 1).double()
-        slope, intercepts = linear_correction(
-            log_odds, lambda moved: self._hurdle_loss(moved.view_as(sample.weight), sample)
-        )
-        return replace(calibration, slope=slope, intercepts=intercepts)
-
-    def _simple(self, simple: Baselines) -> list[Predictor]:
-        if not self.others:
-            return super()._simple(simple)
-        chance = simple.logistic()
-        return [lambda rows, of=of: torch.cat([of(rows), chance(rows)], 1) for of in super()._simple(simple)]  # type: ignore[misc]
+        return list(map(with_hurdle, of_amounts))
 
 
-class RoundedCount(Positive):
+class RoundedCountOutcome(PositiveOutcome):
     """A positive amount to the nearest whole number. Unlike a count's likelihood, it can take any shape."""
 
-    _shape = Rounded
+    presentation = replace(OF_COUNTS, advice=_ADVICE)
+    _knots_form = Rounded
 
-    def _least(self) -> float:
-        return float(self.others)
+    def _least_amount(self) -> float:
+        return 1.0 if self._has_hurdle else 0.0
 
     def baselines(self, data: Prepared, test: Examples) -> Iterator[Chunks]:
         yield from super().baselines(data, test)
-        yield from Count(self.codec).baselines(data, test)
+        yield from CountOutcome(self.codec).baselines(data, test)

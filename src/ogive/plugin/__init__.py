@@ -6,7 +6,6 @@ from ogive.plugin.module import (
     Module,
     SeriesModule,
     TableModule,
-    bounds,
     outcomes_of,
     own_hooks,
     prediction,

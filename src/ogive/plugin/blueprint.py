@@ -43,10 +43,6 @@ class Blueprint:
 
         return build_members(member, self.members, seed)
 
-    def priors(self, count: int = 1) -> "Blueprint":
-        """That of the pretrained forecaster, with the same head."""
-        return replace(self, plugin=registry.discover().own("model", "prior"), arguments={}, members=count)
-
     def serves(self, spec: Spec) -> bool:
         """Whether the network gives as many outputs as this outcome's head needs."""
         try:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import lightning
 import torch
@@ -105,7 +105,7 @@ class SeriesModule(Module):
 
 
 # Functions, since any name of a method could be one that a plugin has taken.
-def bounds(member: Module, inputs: Any) -> tuple[Tensor, Tensor]:
+def _bounds(member: Module, inputs: Any) -> tuple[Tensor, Tensor]:
     """The scaled target's bounds, infinite where there is none. They broadcast to the target."""
     if member.kind == "series":
         return inputs.lower.unsqueeze(-1), inputs.upper.unsqueeze(-1)
@@ -115,7 +115,7 @@ def bounds(member: Module, inputs: Any) -> tuple[Tensor, Tensor]:
 def _plain_loss(member: Module, raw: Tensor, inputs: Any, target: Tensor) -> Tensor:
     if member.spec.lower is None and member.spec.upper is None:
         return member.head.loss(raw, target)
-    return member.head.censored_loss(raw, target, *bounds(member, inputs))
+    return member.head.censored_loss(raw, target, *_bounds(member, inputs))
 
 
 def _by_head(member: Module, inputs: Any, target: Tensor, loss: Callable[[Tensor], Tensor]) -> Tensor:
@@ -131,16 +131,9 @@ def _by_head(member: Module, inputs: Any, target: Tensor, loss: Callable[[Tensor
 
 def _linked(member: Module, raw: Tensor, inputs: Any, offset: Tensor | float = 0.0) -> Tensor:
     """`raw` for a discrete head, with the first output as a log-odds or a log-rate."""
-    spec, (intercept, slope) = member.spec, member.spec.link
-    if type(member).own_link is True:
-        first = raw[..., 0]
-    elif spec.horizon and spec.outcome == "count":  # a forecast starts from the window's own level, in its units
-        center, scale = inputs.center.unsqueeze(-1), inputs.scale.unsqueeze(-1)
-        softness = 0.2 * slope * scale + 0.02 * intercept
-        rate = (intercept + slope * (center + scale * raw[..., 0])) / softness
-        first = (softness * (rate + (rate * rate + 1).sqrt()).clamp(min=1e-3) / 2).log()
-    else:
-        first = intercept + slope * raw[..., 0]
+    first = raw[..., 0]
+    if type(member).own_link is not True:
+        first = cast(Discrete, member.head).linked(first, member.spec, inputs)
     return torch.cat([(first + offset).unsqueeze(-1), raw[..., 1:]], -1)
 
 

@@ -1,11 +1,11 @@
-"""Members, their mix, calibration, a `Distribution`. It knows nothing of training."""
+"""From a network's numbers to a distribution: stacking, calibration, the forms and the copula."""
 
 from ogive.predict import grid, stacking
-from ogive.predict.calibration import Calibration, Sample, has_spread, linear_correction
+from ogive.predict.arrays import Tensors, Units, inputs_of_arrays, units_of_arrays
+from ogive.predict.calibration import Calibration, LinkCorrection, has_spread
 from ogive.predict.copula import Copula
-from ogive.predict.dependence import Dependence, Scores
-from ogive.predict.distribution import Distribution, valid_levels
-from ogive.predict.forecaster import Forecaster
+from ogive.predict.dependence import Dependence, NormalScores
+from ogive.predict.distribution import Distribution
 from ogive.predict.forms import Counts, Draws, Form, Knots, Rounded, WithZeros, YesNo
+from ogive.predict.held_out import HeldOut
 from ogive.predict.local import Local
-from ogive.predict.passes import chunks, in_order, sample_of

@@ -13,6 +13,8 @@ from ogive.system import console
 
 _MOST_NUMBERS = 500_000_000  # in the paths that are asked for: 4 GB
 _AT_ONCE = 2_000_000  # draws
+_FARTHEST = 8  # a normal score, as far as `grid.at_scores` reaches
+_OF_A_SERIES, _COMMON = 0, 1  # two kinds of shock, numbered so that no grouping column can have their names
 
 
 class Copula:
@@ -62,37 +64,46 @@ class Copula:
 
     @cached_property
     def _shocks(self) -> dict[str | int, np.ndarray]:
-        """[targets, H, H] the roots of each kind: 0 for a series' own, 1 for the common one, and the groups'."""
-        found: dict[str | int, np.ndarray] = {}
-        for place, (dependence, spec) in enumerate(zip(self._dependences, self._specs, strict=True)):
+        """For each kind of shock, the roots [targets, H, H] of its covariances."""
+        shocks: dict[str | int, np.ndarray] = {}
+        for target, (dependence, spec) in enumerate(zip(self._dependences, self._specs, strict=True)):
             dependence = dependence or Dependence()
             roots = dependence.roots(spec) if spec.horizon else [np.ones((1, 1))]
-            kinds: list[str | int] = [0, 1, *dependence.groups]
-            for kind, own in zip(kinds, roots, strict=False):
-                if own.any():
-                    found.setdefault(kind, np.zeros((len(self._specs), *own.shape), np.float32))[place] = own
-        return found
+            kinds: list[str | int] = [_OF_A_SERIES, _COMMON, *dependence.groups]
+            for kind, matrix in zip(kinds, roots, strict=False):
+                if matrix.any():
+                    shocks.setdefault(kind, np.zeros((len(self._specs), *matrix.shape), np.float32))[target] = matrix
+        return shocks
 
     @cached_property
     def _mixing(self) -> np.ndarray:
-        """Of the targets' shocks. Unlike roots dilute their correlation, which is made up for."""
+        """The matrix that correlates the targets' shocks. It makes up for what unlike roots dilute."""
         alike = sum(np.einsum("ahk,bhk->ab", roots, roots) for roots in self._shocks.values()) / self.steps
         mixing = root((self._between / np.maximum(alike, 0.1)).clip(-1, 1))
         return (mixing / np.linalg.norm(mixing, axis=1, keepdims=True)).astype(np.float32)
 
     def scores(self, series: np.ndarray, draws: int, seed: int) -> Tensor:
         """[targets, series * H, draws]. With one seed, the series of any calls meet the same shared shocks."""
-        shape = len(self._specs), self.steps, draws
-        scores = torch.zeros(len(series), *shape)
+        targets = len(self._specs)
+        scores = torch.zeros(len(series), targets, self.steps, draws)
         for number, (kind, roots) in enumerate(self._shocks.items()):
-            if kind == 0:
-                shocks = np.random.default_rng([seed, number, int(series[0])]).standard_normal(scores.shape, np.float32)
-            else:
-                levels, which = np.unique(self._groups[kind][series] if isinstance(kind, str) else [0], False, True)
-                each = (np.random.default_rng([seed, number, level]) for level in levels.tolist())
-                shocks = np.stack([own.standard_normal(shape, np.float32) for own in each])
-            if shape[0] > 1:
-                shocks = (self._mixing @ shocks.reshape(len(shocks), shape[0], -1)).reshape(shocks.shape)
-            shocks = roots @ shocks if self.steps > 1 else shocks * roots
-            scores += torch.from_numpy(shocks[which] if isinstance(kind, str) else shocks)
-        return scores.clamp_(-8, 8).transpose(0, 1).flatten(1, 2)
+            noise, row_of_series = self._noise(kind, series, draws, [seed, number])
+            if targets > 1:
+                noise = (self._mixing @ noise.reshape(len(noise), targets, -1)).reshape(noise.shape)
+            shocks = roots @ noise if self.steps > 1 else noise * roots
+            scores += torch.from_numpy(shocks[row_of_series])
+        return scores.clamp_(-_FARTHEST, _FARTHEST).transpose(0, 1).flatten(1, 2)
+
+    def _noise(
+        self, kind: str | int, series: np.ndarray, draws: int, seeds: list[int]
+    ) -> tuple[np.ndarray, np.ndarray | slice]:
+        """Independent normals [rows, targets, H, draws] for one kind of shock, and each series' row among them."""
+        shape = len(self._specs), self.steps, draws
+        if kind == _OF_A_SERIES:
+            random = np.random.default_rng([*seeds, int(series[0])])
+            return random.standard_normal((len(series), *shape), np.float32), slice(None)
+        if not isinstance(kind, str):
+            return np.random.default_rng([*seeds, 0]).standard_normal((1, *shape), np.float32), slice(None)
+        levels, row_of_series = np.unique(self._groups[kind][series], return_inverse=True)
+        generators = (np.random.default_rng([*seeds, level]) for level in levels.tolist())
+        return np.stack([random.standard_normal(shape, np.float32) for random in generators]), row_of_series

@@ -22,7 +22,7 @@ _WALK = 14  # the place of a random walk's errors among the shapes
 Mix = Annotated[list[Annotated[float, Interval(ge=0, le=1e6)]], Len(_SHAPES, _SHAPES)]
 
 
-class Scores(NamedTuple):
+class NormalScores(NamedTuple):
     """Held-out outcomes as normal scores. A table's rows are series of one step."""
 
     values: np.ndarray  # [W, H]; at a point mass, the mean score within it
@@ -30,7 +30,7 @@ class Scores(NamedTuple):
     series: np.ndarray  # [W]
     origin: np.ndarray  # [W] in steps
 
-    def standardised(self) -> "Scores":
+    def standardised(self) -> "NormalScores":
         """Forecasts may be widened on purpose, which must not pass for independence."""
         variance = (np.square(self.values).sum(0) + 5) / (self.sharpness.sum(0) + 5)
         return self._replace(values=self.values / np.sqrt(variance))
@@ -64,56 +64,43 @@ def _usual() -> list[float]:
 
 @dataclass(frozen=True)
 class Dependence:
-    own: Mix = field(default_factory=_usual)
+    """The weight of each of the `shapes` in each kind of shock."""
+
+    own: Mix = field(default_factory=_usual)  # a series' own shock
     common: Mix = field(default_factory=lambda: [0.0] * _SHAPES)
     groups: dict[str, Mix] = field(default_factory=dict)  # by the column whose levels they are
     stretches: Whole = 0  # of time, each a horizon long, that it was learned from
 
     @classmethod
-    def fit(cls, scores: Scores, spec: Spec, groups: Mapping[str, np.ndarray]) -> "Dependence":
+    def fit(cls, scores: NormalScores, spec: Spec, groups: Mapping[str, np.ndarray]) -> "Dependence":
         """Matches the mean products of scores: within a series, between any two, and between two of one group.
 
         `groups` has each series' level, from 0, in each column that could hold shared shocks.
         """
-        steps = np.unique(
-            np.r_[: min(spec.horizon, _FIRST_STEPS), np.linspace(0, spec.horizon - 1, _MOST_STEPS)].astype(int)
-        )
-        scores, basis = scores.standardised(), np.stack(list(shapes(spec, steps))).reshape(_SHAPES, -1)
-        values, sharpness = scores.values[:, steps], scores.sharpness[:, steps]
+        spread_out = np.linspace(0, spec.horizon - 1, _MOST_STEPS)
+        steps = np.unique(np.r_[: min(spec.horizon, _FIRST_STEPS), spread_out].astype(int))
+        basis = np.stack(list(shapes(spec, steps))).reshape(_SHAPES, -1)
+        scores = scores.standardised()
+        scores = scores._replace(values=scores.values[:, steps], sharpness=scores.sharpness[:, steps])
         stretches = len(np.unique(scores.origin // spec.horizon))
-        levels = {None: 0 * scores.series} | {name: each[scores.series] for name, each in groups.items()}
-        sets = {name: _joined(scores.origin, each) for name, each in levels.items()}
-        sets = {name: each for name, each in sets.items() if _pairs(each)}
 
-        seen = len(np.unique(_joined(scores.origin // spec.horizon, scores.series)))
-        products, counts = (part.T @ part for part in (values, sharpness))
-        evidence = seen * counts / max(counts.max(), 1e-9)
-        products = evidence * products / counts.clip(1e-9) + _ASSUMED * (_usual() @ basis).reshape(counts.shape)
-        products, weights = products / (evidence + _ASSUMED), (evidence + _ASSUMED) / (seen + _ASSUMED)
-        np.fill_diagonal(products, 1)
-        equations: list[Any] = [(np.ones(1 + len(sets)), products, weights + 2 * np.eye(len(steps)), 1.0)]
-        for name, each in sets.items():
-            products, counts = (_between(part, each) for part in (values, sharpness))
-            overlap = [_pairs(_joined(each, other)) / _pairs(each) for other in sets.values()]
-            size = np.bincount(np.unique(np.c_[scores.series, levels[name]], axis=0)[:, 1])
-            equations.append(
-                (np.r_[0, overlap], products / counts.clip(1e-9), counts / max(counts.max(), 1e-9), size.max())
-            )
+        # Forecasts share a shock if they have one origin and one level. For the common shock, None, all have level 0.
+        levels = {None: 0 * scores.series} | {name: of_series[scores.series] for name, of_series in groups.items()}
+        sharing = {name: _joined(scores.origin, level) for name, level in levels.items()}
+        sharing = {name: sets for name, sets in sharing.items() if _pairs(sets)}
 
-        gram, aims = np.zeros((_SHAPES * len(equations),) * 2), np.zeros(_SHAPES * len(equations))
-        for overlap, products, weights, size in map(tuple, equations):
-            # A total's variance follows 1 / size plus the mean correlation, so errors count relative to that.
-            weights = weights.ravel() / (abs(np.vdot(products, weights)) / max(weights.sum(), 1e-9) + 1 / size) ** 2
-            gram += np.kron(np.outer(overlap, overlap), (basis * weights) @ basis.T)
-            aims += np.kron(overlap, basis @ (weights * products.ravel()))
-        own, *mixes = _least_squares_above_zero(gram, aims).reshape(-1, _SHAPES)
+        equations = [_within_a_series(scores, basis, spec.horizon, len(sharing))]
+        for name, sets in sharing.items():
+            equations.append(_between_series(scores, levels[name], sets, list(sharing.values())))
+        of_a_series, *mixes = _solved(equations, basis)
+
         # Few shared shocks were seen, so their size is unsure. As in Student's t, that asks for a wider total.
-        shared = {
-            name: (mix * (1 + 2 / max(stretches * len(np.unique(levels[name])), 2))).tolist()
-            for name, mix in zip(sets, mixes, strict=True)
-        }
+        shared = {}
+        for name, mix in zip(sharing, mixes, strict=True):
+            shocks_seen = stretches * len(np.unique(levels[name]))
+            shared[name] = (mix * (1 + 2 / max(shocks_seen, 2))).tolist()
         common = shared.pop(None, [0.0] * _SHAPES)
-        return cls(own.tolist(), common, shared, stretches)  # type: ignore[arg-type]
+        return cls(of_a_series.tolist(), common, shared, stretches)  # type: ignore[arg-type]
 
     def roots(self, spec: Spec) -> list[np.ndarray]:
         """[H, H] the symmetric root of each covariance: own, common and the groups'. Their variances add up to 1."""
@@ -126,7 +113,51 @@ class Dependence:
         return [root(each / np.outer(sizes, sizes)) for each in covariances]
 
 
+class _Equation(NamedTuple):
+    """The mean products of some pairs of forecasts' scores, which the shocks that they share must explain."""
+
+    overlap: np.ndarray  # for each kind of shock, the share of these pairs that have it in common
+    products: np.ndarray  # [H, H]
+    weights: np.ndarray  # [H, H]
+    size: float  # how many series would be added up in a total of such pairs
+
+
+def _within_a_series(scores: NormalScores, basis: np.ndarray, horizon: int, shared_kinds: int) -> _Equation:
+    """Each forecast with itself. Where the evidence is thin, the products are pulled towards what is `_usual`."""
+    forecasts = len(np.unique(_joined(scores.origin // horizon, scores.series)))
+    products, counts = scores.values.T @ scores.values, scores.sharpness.T @ scores.sharpness
+    evidence = forecasts * counts / max(counts.max(), 1e-9)
+    usual = (_usual() @ basis).reshape(counts.shape)
+    products = (evidence * products / counts.clip(1e-9) + _ASSUMED * usual) / (evidence + _ASSUMED)
+    np.fill_diagonal(products, 1)
+    weights = (evidence + _ASSUMED) / (forecasts + _ASSUMED) + 2 * np.eye(len(counts))  # the variances are exact
+    return _Equation(np.ones(1 + shared_kinds), products, weights, 1.0)
+
+
+def _between_series(scores: NormalScores, levels: np.ndarray, sets: np.ndarray, kinds: list[np.ndarray]) -> _Equation:
+    """The pairs of different forecasts in one of the `sets`. `kinds` has the sets of every kind of shared shock."""
+    products, counts = _between(scores.values, sets), _between(scores.sharpness, sets)
+    overlap = [_pairs(_joined(sets, others)) / _pairs(sets) for others in kinds]
+    _, level_of_series = np.unique(np.c_[scores.series, levels], axis=0).T
+    largest_group = np.bincount(level_of_series).max()
+    return _Equation(np.r_[0, overlap], products / counts.clip(1e-9), counts / max(counts.max(), 1e-9), largest_group)
+
+
+def _solved(equations: list[_Equation], basis: np.ndarray) -> np.ndarray:
+    """[kinds, shapes] the mixes that fit best, by weighted least squares."""
+    unknowns = _SHAPES * len(equations)
+    gram, aims = np.zeros((unknowns, unknowns)), np.zeros(unknowns)
+    for overlap, products, weights, size in equations:
+        # A total's variance follows 1 / size plus the mean correlation, so errors count relative to that.
+        mean_correlation = abs(np.vdot(products, weights)) / max(weights.sum(), 1e-9)
+        weights = weights.ravel() / (mean_correlation + 1 / size) ** 2
+        gram += np.kron(np.outer(overlap, overlap), (basis * weights) @ basis.T)
+        aims += np.kron(overlap, basis @ (weights * products.ravel()))
+    return _least_squares_above_zero(gram, aims).reshape(-1, _SHAPES)
+
+
 def root(covariance: np.ndarray) -> np.ndarray:
+    """The symmetric square root."""
     sizes, axes = np.linalg.eigh(covariance)
     return (axes * np.sqrt(sizes.clip(0))) @ axes.T
 
@@ -152,19 +183,19 @@ def _least_squares_above_zero(gram: np.ndarray, aims: np.ndarray) -> np.ndarray:
     """Lawson and Hanson's active set method, on the normal equations."""
     scale = np.sqrt(gram.diagonal().clip(1e-30))
     gram, aims = gram / np.outer(scale, scale) + 1e-9 * np.eye(len(aims)), aims / scale
-    found = np.zeros(len(aims))
+    solution = np.zeros(len(aims))
     for _ in range(3 * len(aims)):
-        slopes = np.where(found > 0, 0, aims - gram @ found)
+        slopes = np.where(solution > 0, 0, aims - gram @ solution)
         if slopes.max() <= 1e-7 * np.abs(aims).max():
             break
-        free = (found > 0) | (np.arange(len(aims)) == slopes.argmax())
+        free = (solution > 0) | (np.arange(len(aims)) == slopes.argmax())
         while free.any():
             best = np.zeros(len(aims))
             best[free] = np.linalg.solve(gram[np.ix_(free, free)], aims[free])
             if not (below := best < 0).any():
-                found = best
+                solution = best
                 break
-            ways = found[below] / (found[below] - best[below])
-            found += ways.min() * (best - found)
+            ways = solution[below] / (solution[below] - best[below])
+            solution += ways.min() * (best - solution)
             free[np.flatnonzero(below)[ways.argmin()]] = False
-    return found / scale
+    return solution / scale

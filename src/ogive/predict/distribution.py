@@ -54,7 +54,7 @@ class Distribution:
 
     def quantile(self, levels: Any) -> np.ndarray:
         """[rows, k] for k levels, or [rows] for a single number."""
-        wanted = valid_levels(levels)
+        wanted = _valid_levels(levels)
         return self._each(lambda form: form.quantiles(wanted.flatten()).reshape(len(self), *wanted.shape))
 
     def cdf(self, values: Any) -> np.ndarray:
@@ -65,9 +65,8 @@ class Distribution:
         if points.dim() > 2 or len(points) not in (1, len(self)):
             raise OgiveError(f"cdf takes one value, one for each of the {len(self):,} rows, or [rows, k] of them.")
         points = points.expand(len(self), -1)
-        return self._each(
-            lambda form: form.cdf(points).where(~points.isnan(), math.nan)[:, 0 if is_single else slice(None)]
-        )
+        columns = 0 if is_single else slice(None)
+        return self._each(lambda form: form.cdf(points).where(~points.isnan(), math.nan)[:, columns])
 
     def sample(self, n: int = 1, seed: int | None = None) -> np.ndarray:
         """[rows, n] independent draws. To add up steps, series or targets, use `paths`."""
@@ -89,7 +88,7 @@ class Distribution:
         return drawn if len(self._forms) > 1 else drawn[..., 0]
 
 
-def valid_levels(levels: Any) -> Tensor:
+def _valid_levels(levels: Any) -> Tensor:
     try:
         wanted = torch.tensor(np.asarray(levels, dtype=np.float64))
     except (TypeError, ValueError):

@@ -16,12 +16,12 @@ from ogive.heads import log_mass, tabulated
 from ogive.predict import grid
 
 _ROWS_AT_ONCE = 2048  # of tabulated counts
-_DRAWS_AT_ONCE = 60_000
+_DRAWS_AT_ONCE = 60_000  # which stay in the processor's cache
 _EVEN_LEVELS = (torch.arange(256, dtype=torch.float64) + 0.5) / 256
 
 
 class Form(ABC):
-    """`values` [n, P] are all that tells the rows apart."""
+    """A distribution for each of n rows. `values` [n, P] are all that tells the rows apart."""
 
     values: Tensor
 
@@ -67,6 +67,11 @@ def _crps(quantiles: Tensor, levels: Tensor, truth: Tensor) -> Tensor:
     return 2 * torch.maximum(levels * error, (levels - 1) * error) @ grid.WIDTHS
 
 
+def _log_loss_of_mass(form: Form, truth: Tensor) -> Tensor:
+    below, up_to = form.levels_of(truth)
+    return -(up_to - below).clamp(min=1e-15).log()
+
+
 @dataclass(frozen=True)
 class _Bounded(Form):
     """What lies beyond a bound is a point mass on it."""
@@ -104,7 +109,7 @@ class Knots(_Bounded):
 
 
 class Rounded(Knots):
-    """The same, to the nearest whole number."""
+    """Quantiles at `grid.LEVELS`, rounded to the nearest whole number."""
 
     def quantiles(self, levels: Tensor) -> Tensor:
         return super().quantiles(levels).round()
@@ -120,8 +125,7 @@ class Rounded(Knots):
         return self._clamped(super().mean() + (exact.round() - exact).sum(1) / len(_EVEN_LEVELS))
 
     def log_loss(self, truth: Tensor) -> Tensor:
-        below, up_to = self.levels_of(truth)
-        return -(up_to - below).clamp(min=1e-15).log()
+        return _log_loss_of_mass(self, truth)
 
 
 @dataclass(frozen=True)
@@ -132,61 +136,78 @@ class WithZeros(Form):
     amount: Knots
     floor: float
 
+    @property
+    def _chance(self) -> Tensor:
+        """[n, 1] the chance of an amount above the floor."""
+        return self.values[:, -1:]
+
     def of_rows(self, rows: slice) -> Self:
         return replace(self, values=self.values[rows], amount=self.amount.of_rows(rows))
 
     def quantiles(self, levels: Tensor) -> Tensor:
-        inner = 1 - (1 - levels) / self.values[:, -1:].clamp(min=1e-300)
+        inner = 1 - (1 - levels) / self._chance.clamp(min=1e-300)
         amounts = self.amount.quantiles(inner.clamp(1e-12, 1 - 1e-15))
         return torch.where(inner > 0, amounts, torch.full_like(amounts, self.floor))
 
     def cdf(self, points: Tensor) -> Tensor:
-        return (1 - self.values[:, -1:] * (1 - self.amount.cdf(points))) * (points >= self.floor)
+        return (1 - self._chance * (1 - self.amount.cdf(points))) * (points >= self.floor)
 
     def mean(self) -> Tensor:
-        return self.floor + self.values[:, -1] * (self.amount.mean() - self.floor)
+        return self.floor + self._chance[:, 0] * (self.amount.mean() - self.floor)
 
     def crps(self, truth: Tensor) -> Tensor:
-        chance, above = self.values[:, -1], truth - self.floor
-        of_amount = _crps(self.amount.quantiles(grid.LEVELS), 1 - self.values[:, -1:] * (1 - grid.LEVELS), truth)
+        chance, above = self._chance[:, 0], truth - self.floor
+        of_amount = _crps(self.amount.quantiles(grid.LEVELS), 1 - self._chance * (1 - grid.LEVELS), truth)
         return (1 - chance) ** 2 * above + chance * of_amount
 
     def log_loss(self, truth: Tensor) -> Tensor | None:
-        return Rounded.log_loss(self, truth) if isinstance(self.amount, Rounded) else None  # type: ignore[arg-type]
+        return _log_loss_of_mass(self, truth) if isinstance(self.amount, Rounded) else None
 
 
 class Counts(_Bounded):
-    """The three numbers of `heads.log_mass`."""
+    """Negative binomials with a further chance of zero, as the three numbers that `heads.log_mass` takes."""
+
+    @property
+    def _log_mean(self) -> Tensor:
+        return self.values[:, 0]
+
+    @property
+    def _is_unbounded(self) -> bool:
+        return not self.lower and self.upper is None
 
     def _by_table(self, work: Callable[[Any, Tensor], Tensor], given: Tensor) -> Tensor:
+        """Applies `work` to the table of these rows' chances and to their part of `given`, some rows at a time."""
         if torch.jit.is_tracing() or torch.compiler.is_exporting():
             return work(tabulated(self.values), given)
         parts = zip(
             self.values.split(_ROWS_AT_ONCE), given.expand(len(self.values), -1).split(_ROWS_AT_ONCE), strict=True
         )
-        return torch.cat([work(tabulated(values), own) if len(own) else own for values, own in parts])
+        return torch.cat([work(tabulated(values), part) if len(part) else part for values, part in parts])
 
     def quantiles(self, levels: Tensor) -> Tensor:
-        return self._clamped(self._by_table(lambda table, own: table.quantiles(own), levels))
+        return self._clamped(self._by_table(lambda table, part: table.quantiles(part), levels))
 
     def cdf(self, points: Tensor) -> Tensor:
-        return self._within(points, self._by_table(lambda table, own: table.cdf(own), points))
+        return self._within(points, self._by_table(lambda table, part: table.cdf(part), points))
 
     def _sum(self, term: Callable[[Any, Tensor, Tensor], Tensor], given: Tensor) -> Tensor:
-        """Over the cells, of a term of the table, each cell's middle and `given` [n]."""
+        """[n] the sum over the table's cells of `term`, which takes the table, the cells' middles and `given` [n]."""
 
-        def work(table: Any, own: Tensor) -> Tensor:
-            return term(table, (table.starts + table.ends + 1) / 2, own).sum(1, keepdim=True)
+        def work(table: Any, part: Tensor) -> Tensor:
+            middles = (table.starts + table.ends + 1) / 2
+            return term(table, middles, part).sum(1, keepdim=True)
 
         return self._by_table(work, given.unsqueeze(1))[:, 0]
 
     def mean(self) -> Tensor:
-        if not self.lower and self.upper is None:
-            return self.values[:, 0].exp()
+        if self._is_unbounded:
+            return self._log_mean.exp()
         lower = self.lower or 0.0
-        return lower + self._sum(
-            lambda t, at, _: (1 - t.zero) * t.mass * (self._clamped(at) - lower), self.values[:, 0]
-        )
+
+        def excess(table: Any, middles: Tensor, _: Tensor) -> Tensor:
+            return (1 - table.zero) * table.mass * (self._clamped(middles) - lower)
+
+        return lower + self._sum(excess, self._log_mean)
 
     def crps(self, truth: Tensor) -> Tensor:
         def term(table: Any, at: Tensor, truth: Tensor) -> Tensor:
@@ -197,8 +218,7 @@ class Counts(_Bounded):
         return self._sum(term, truth)
 
     def log_loss(self, truth: Tensor) -> Tensor:
-        is_free = not self.lower and self.upper is None
-        return -log_mass(self.values, truth) if is_free else Rounded.log_loss(self, truth)  # type: ignore[arg-type]
+        return -log_mass(self.values, truth) if self._is_unbounded else _log_loss_of_mass(self, truth)
 
 
 @dataclass(frozen=True)

@@ -17,9 +17,8 @@ MEDIAN = len(LEVELS) // 2
 SCORES = torch.special.ndtri(LEVELS).float()  # a standard normal's quantiles
 _FINE = 2**14  # steps to a standard deviation
 _LOGITS = (LEVELS / (1 - LEVELS)).log()
-WIDTHS = torch.cat(
-    [LEVELS.new_zeros(1), (LEVELS[1:] + LEVELS[:-1]) / 2, LEVELS.new_ones(1)]
-).diff()  # that each level stands for
+_EDGES = torch.cat([LEVELS.new_zeros(1), (LEVELS[1:] + LEVELS[:-1]) / 2, LEVELS.new_ones(1)])
+WIDTHS = _EDGES.diff()  # the share of all levels that each one stands for
 
 
 def place(level: float) -> int:
@@ -98,3 +97,14 @@ def of_samples(samples: Tensor, weights: Tensor) -> Tensor:
     left = count_below(positions[:, 1:-1], LEVELS.expand(len(values), -1))
     low, high, start, end = (part.gather(1, left + step) for part in (values, positions) for step in (0, 1))
     return low + (high - low) * ((LEVELS - start) / (end - start).clamp(min=1e-300)).clamp(0, 1)
+
+
+def in_order(predicted: Tensor) -> Tensor:
+    """A prediction [..., P] with its quantiles sorted. Our heads' quantiles never cross, but a plugin's own may."""
+    knots, parameters = predicted[..., : len(LEVELS)], predicted[..., len(LEVELS) :]
+    if knots.shape[-1] < len(LEVELS):  # a likelihood has no quantiles
+        return predicted
+    is_exporting = torch.jit.is_tracing() or torch.compiler.is_exporting()
+    if is_exporting or (knots.diff() < 0).any():
+        return torch.cat([knots.sort(-1).values, parameters], -1)
+    return predicted

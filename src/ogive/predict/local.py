@@ -11,7 +11,10 @@ _ANCHORS = torch.tensor([0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.98])  # levels among t
 _LOW, _HIGH = grid.place(0.05), grid.place(0.95)
 _NOISE = torch.tensor([1.0, 1.25, 1.25])  # the variance of each of the three estimates, from one row
 _SCEPTICISM = 2.5  # times what chance would show
-_ROUNDS = 5
+_ROUNDS, _DAMPING = 5, 0.7  # of correcting what faults are left; whole steps would overshoot, as anchors overlap
+_HALF_TRUST = 20  # rows near an anchor, at which its steps are halved
+_DEVIATIONS_IN_90 = 3.29  # a normal's 90% interval, in standard deviations
+_FARTHEST = 3.5  # a normal score; one outlier must not make a correction
 
 
 @dataclass(frozen=True)
@@ -22,19 +25,17 @@ class Local:
     corrections: list[tuple[float, float, float]]  # in standard deviations; the logarithm of each side's factor
 
     def __post_init__(self) -> None:
-        if (
-            len(self.anchors) != len(self.corrections)
-            or self.anchors != sorted(set(self.anchors))
-            or len(self.anchors) < 2
-        ):
+        do_rise = len(self.anchors) >= 2 and self.anchors == sorted(set(self.anchors))
+        if not do_rise or len(self.anchors) != len(self.corrections):
             raise ValueError("the anchors do not rise, or do not match the corrections")
 
     def _parts(self, knots: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The median, its shift, and the two sides' factors."""
         median = knots[..., grid.MEDIAN : grid.MEDIAN + 1]
-        found = _nearness(median, knots.new_tensor(self.anchors)) @ knots.new_tensor(self.corrections)
-        deviation = (knots[..., _HIGH : _HIGH + 1] - knots[..., _LOW : _LOW + 1]) / 3.29
-        return median, found[..., :1] * deviation, found[..., 1:].exp()
+        corrections = _nearness(median, knots.new_tensor(self.anchors)) @ knots.new_tensor(self.corrections)
+        shift, log_factors = corrections[..., :1], corrections[..., 1:]
+        deviation = (knots[..., _HIGH : _HIGH + 1] - knots[..., _LOW : _LOW + 1]) / _DEVIATIONS_IN_90
+        return median, shift * deviation, log_factors.exp()
 
     def __call__(self, knots: Tensor) -> Tensor:
         median, shift, factors = self._parts(knots)
@@ -62,28 +63,28 @@ class Local:
         draws = torch.rand(len(knots), dtype=torch.float64, generator=torch.Generator().manual_seed(0))
 
         def faults(corrections: Tensor) -> Tensor:
+            """[anchors, 3] what is still to be corrected after these corrections."""
             corrected = cls(anchors.tolist(), corrections.tolist())(knots)
             below, up_to = grid.invert(corrected, torch.stack([low, high], 1)).unbind(1)
-            scores = torch.special.ndtri(below + draws * (up_to - below)).clamp(-3.5, 3.5)
+            scores = torch.special.ndtri(below + draws * (up_to - below)).clamp(-_FARTHEST, _FARTHEST)
             moments = torch.stack([scores, 2 * scores.clamp(max=0) ** 2, 2 * scores.clamp(min=0) ** 2], 1)
-            own, overall = (
-                near.T @ moments / near.sum(0).clamp(min=1e-300).unsqueeze(1),
-                weight @ moments / weight.sum(),
-            )
+            near_anchors = near.T @ moments / near.sum(0).clamp(min=1e-300).unsqueeze(1)
+            overall = weight @ moments / weight.sum()
             # The overall spread has been set already. A shift adds to one side's moment what it takes from the other's.
-            sides = ((own[:, 1:] + 0.05) / (overall[1:] + 0.05)).log() / 2
-            shift = own[:, :1] - overall[0]
+            sides = ((near_anchors[:, 1:] + 0.05) / (overall[1:] + 0.05)).log() / 2
+            shift = near_anchors[:, :1] - overall[0]
             return torch.cat([shift, sides + 0.8 * shift.clamp(-1, 1) * torch.tensor([1.0, -1.0])], 1)
 
         first = faults(torch.zeros(len(anchors), 3, dtype=torch.float64))
         surprise = (first.square() * rows.unsqueeze(1) / _NOISE).mean(0)
-        kept = (1 - _SCEPTICISM / torch.stack([surprise[0], *[surprise[1:].mean()] * 2])).clamp(min=0)
+        of_shift, of_sides = surprise[0], surprise[1:].mean()
+        kept = (1 - _SCEPTICISM / torch.stack([of_shift, of_sides, of_sides])).clamp(min=0)
         if not kept.any():
             return None
         corrections = 0 * first
         for number in range(_ROUNDS):
             step = faults(corrections) if number else first
-            corrections = corrections + 0.7 * (kept > 0) * step * (rows / (rows + 20)).unsqueeze(1)
+            corrections = corrections + _DAMPING * (kept > 0) * step * (rows / (rows + _HALF_TRUST)).unsqueeze(1)
         return cls(anchors.tolist(), list(map(tuple, (kept * corrections).tolist())))
 
 

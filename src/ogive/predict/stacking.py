@@ -1,44 +1,49 @@
-"""Weights a model's unlike variants by how well their mix predicts held-out examples."""
+"""Weights unlike predictors by how well their mix predicts held-out examples, and mixes them."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from ogive.predict import grid
-from ogive.predict.calibration import Sample
+from ogive.predict.held_out import HeldOut
 
 JUDGED_AT = [grid.place(level) for level in (0.05, 0.2, 0.35, 0.5, 0.65, 0.8, 0.95)]
-_BODY = [grid.place(level) for level in (0.1, 0.5, 0.9)]
-_PICKS = 12
-_USUAL_PRIOR, _PULL, _THIN = 0.7, 0.15, 100  # see `prior_share`
-
-Contest = tuple[Sequence[Tensor], Callable[[Tensor], Tensor]]  # predictions of the same examples, and a mix's loss
+_LOW, _MIDDLE, _HIGH = (slice(place, place + 1) for place in map(grid.place, (0.1, 0.5, 0.9)))
+_PICKS = 12  # finer weights than twelfths would only follow the noise
+_FIRST_PICK = 0.5  # that every candidate starts with, so that a lucky one cannot take everything on thin evidence
 
 
-def shares(predictions: Sequence[Tensor], loss: Callable[[Tensor], Tensor], drops: bool = False) -> list[float]:
-    """Each variant's share, from their predictions of the same examples.
+class Contest(NamedTuple):
+    """Several candidates' predictions of the same examples, and the summed loss of any weighted average of them."""
 
-    Greedy selection with replacement (Caruana and others 2004), starting from half a pick for each variant,
-    so that a lucky one cannot take everything on thin evidence. With `drops`, one that is never picked gets nothing.
+    predictions: Sequence[Tensor]
+    loss: Callable[[Tensor], Tensor]
+
+
+def shares(contest: Contest, drops: bool = False) -> list[float]:
+    """Each candidate's share, by greedy selection with replacement (Caruana and others 2004).
+
+    With `drops`, a candidate that is never picked gets nothing.
     """
-    stacked, counts = torch.stack(list(predictions)), torch.full((len(predictions),), 0.5)
-    for _ in range(_PICKS if len(counts) > 1 else 0):
-        choices = counts + torch.eye(len(counts))
-        counts = min(choices, key=lambda picks: float(loss(torch.tensordot(picks / picks.sum(), stacked, 1))))
-    counts *= (counts >= 1) | (not drops)
-    return (counts / counts.sum()).tolist()
+    if len(contest.predictions) == 1:
+        return [1.0]
+    stacked = torch.stack(list(contest.predictions))
 
+    def loss_of(picks: Tensor) -> float:
+        return float(contest.loss(torch.tensordot(picks / picks.sum(), stacked, 1)))
 
-def prior_share(predictions: Sequence[Tensor], loss: Callable[[Tensor], Tensor], examples: int) -> float:
-    """Of the second of two predictions. A few stretches of time can mislead, so only a clear gain moves it far."""
-    choices = torch.linspace(0.02, 0.98, 25)
-    losses = torch.stack([loss(predictions[0].lerp(predictions[1], share)) for share in choices]).clamp(min=1e-30)
-    return float(choices[(losses.log() + (_PULL + _THIN / examples) * (choices - _USUAL_PRIOR) ** 2).argmin()])
+    picks = torch.full((len(stacked),), _FIRST_PICK)
+    for _ in range(_PICKS):
+        picks = min(picks + torch.eye(len(picks)), key=loss_of)
+    if drops:
+        picks = picks * (picks > _FIRST_PICK)
+    return (picks / picks.sum()).tolist()
 
 
 def blended(first: Tensor, second: Tensor, share: float) -> Tensor:
-    """Their average [..., P], with that `share` of the second.
+    """The average [..., P] of two predictions, with that `share` of the second.
 
     Where their 80% intervals do not even meet, one of them is wrong, and the average would lie narrowly in between.
     So it gains the variance that a mixture has from the distance between them.
@@ -46,16 +51,17 @@ def blended(first: Tensor, second: Tensor, share: float) -> Tensor:
     mixed = first + share * (second - first)
     if mixed.shape[-1] != len(grid.LEVELS):
         return mixed
-    low, middle, high = (slice(at, at + 1) for at in _BODY)
-    reach = (first[..., high] - first[..., low] + second[..., high] - second[..., low]) / 2
-    excess = ((first[..., middle] - second[..., middle]).square() - reach.square()).clamp(min=0)
-    away, scores = mixed - mixed[..., middle], grid.SCORES.to(mixed.device)
-    wider = (away.square() + share * (1 - share) * excess * scores.square()).sqrt() * scores.sign()
-    return torch.where(excess > 0, mixed[..., middle] + wider, mixed)
+    reach = (first[..., _HIGH] - first[..., _LOW] + second[..., _HIGH] - second[..., _LOW]) / 2
+    excess = ((first[..., _MIDDLE] - second[..., _MIDDLE]).square() - reach.square()).clamp(min=0)
+    distances, scores = mixed - mixed[..., _MIDDLE], grid.SCORES.to(mixed.device)
+    wider = (distances.square() + share * (1 - share) * excess * scores.square()).sqrt() * scores.sign()
+    return torch.where(excess > 0, mixed[..., _MIDDLE] + wider, mixed)
 
 
-def pinball(knots: Tensor, sample: Sample) -> Tensor:
-    """The summed loss of `knots` [E, H, k] at the levels `JUDGED_AT`."""
-    target, weight, lower, upper = (part.unsqueeze(-1) for part in sample[1:5])
+def pinball(knots: Tensor, held_out: HeldOut) -> Tensor:
+    """The summed loss of `knots` [E, H, k], which are at the levels `JUDGED_AT`."""
+    target, weight, lower, upper = (
+        part.unsqueeze(-1) for part in (held_out.target, held_out.weight, held_out.lower, held_out.upper)
+    )
     error, levels = target - knots.clamp(lower, upper), grid.LEVELS[JUDGED_AT].float()
     return (torch.maximum(levels * error, (levels - 1) * error) * weight).sum()

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from ogive.data import Fan, Task
+from ogive.outcomes import Presentation
 from ogive.scoring import Group
 
 JudgedOn = Literal["test", "validation", "training"]
@@ -61,7 +62,7 @@ class Facts:
     roles: dict[str, str]
     warnings: list[str]
     settings: dict[str, Any]
-    outcome: str = "real"
+    presentation: Presentation = field(default_factory=Presentation)
     meaning: str = "real"  # the outcome, in words
     fifths: Sequence[Group] = ()  # of the rows, by their predicted value
     tenths: Sequence[Group] = ()

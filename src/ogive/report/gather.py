@@ -11,6 +11,7 @@ import ogive
 from ogive.data import Fan, Prepared, Sampler, Task
 from ogive.drawing import FAN_LEVELS
 from ogive.encoding import Examples
+from ogive.ensemble import TrainedRun
 from ogive.model import Fitted, Trial, insight
 from ogive.predict import Distribution, Form
 from ogive.report.facts import EmbeddingMap, Facts, Frequencies, Importance, JudgedOn, Outcomes
@@ -18,41 +19,37 @@ from ogive.report.page import page
 from ogive.report.trials import importance_of, training_examples, trials_of
 from ogive.scoring import Judgement, judge, trust
 from ogive.system import atomic, console
-from ogive.training import Training, using_weights
+from ogive.training import Training
 
 _MOST_MAPS, _MOST_LEVELS = 24, 60  # keep the page short, and each map legible
 _MOST_BINS, _LAST_BIN_LEVEL = 21, 0.998  # of a rootogram; one huge count must not squeeze the rest into one bar
 
 
-def write_report(
-    path: Path, model: Fitted, data: Prepared, sampler: Sampler, training: Training, warnings: list[str]
-) -> None:
+def write_report(path: Path, model: Fitted, run: TrainedRun, training: Training, warnings: list[str]) -> None:
     """Write a run's report. The model is worth more than its report, so a failure here is only a warning."""
     try:
         with torch.random.fork_rng(devices=[]):
-            facts = gather(model, data, sampler, training, warnings)
+            facts = gather(model, run, training, warnings)
         atomic.write(path, page(facts))
     except Exception as error:
         console.warn(f"the model is saved, but its report could not be made ({type(error).__name__}: {error}).")
 
 
-def gather(model: Fitted, data: Prepared, sampler: Sampler, training: Training, warnings: list[str]) -> Facts:
+def gather(model: Fitted, run: TrainedRun, training: Training, warnings: list[str]) -> Facts:
     """Predict a sample of the examples that the model has seen least of, and collect all that the page shows."""
-    codec, spec = model.codec, model.codec.spec
+    codec, spec, presentation = model.codec, model.codec.spec, model.outcome.presentation
+    data, sampler = run.data, run.sampler
     judged_on = _judged_on(data, sampler)
-    before_refit = None
-    if judged_on == "validation" and training.before_refit:  # the refit has learned from those examples
-        before_refit = [training.before_refit[place] for place in model.forecaster.places]
-    with using_weights(model.forecaster.networks, before_refit):
-        trials = trials_of(model, data, sampler)
-        values = torch.cat([trial.values(part) for trial in trials for part in trial.parts()])
-        importance, importance_note = importance_of(trials, data.task)
+    trials = trials_of(model, data, sampler, run.folds)
+    values = torch.cat([trial.values(part) for trial in trials for part in trial.parts()])
+    importance, importance_note = importance_of(trials, data.task)
 
     has_outcome = torch.cat([trial.weight for trial in trials]) > 0
     sample = _labelled_outputs(trials, has_outcome, data.task)
     predicted = model.outcome.form(values[has_outcome])
     judged = judge([(np.arange(len(predicted.values)), predicted)], sample)
     censored = None if sample.censored is None else torch.from_numpy(sample.censored)
+    has_rootogram = "rootogram" in presentation.further_plots and not spec.censored
     maps, maps_note = _maps(model, data, sampler, importance)
     return Facts(
         target=codec.target,
@@ -63,11 +60,11 @@ def gather(model: Fitted, data: Prepared, sampler: Sampler, training: Training, 
         baseline=_under("baseline/", model.metrics),
         history=training.history,
         outcomes=_outcomes(predicted, torch.from_numpy(judged.truth), torch.from_numpy(judged.weight), censored),
-        outcome=spec.outcome,
+        presentation=presentation,
         meaning=str(codec.transform),
         fifths=trust.groups_of(judged, 5),
         tenths=[] if spec.censored else trust.groups_of(judged, 10),
-        frequencies=_frequencies(predicted, judged) if spec.outcome == "count" and not spec.censored else None,
+        frequencies=_frequencies(predicted, judged) if has_rootogram else None,
         roles=codec.roles(),
         warnings=list(warnings),
         settings=_settings(model, training, sampler),
@@ -147,7 +144,7 @@ def _maps(
     for column in columns[:_MOST_MAPS]:
         counts = column.of(inputs).flatten().bincount(minlength=len(column.levels) + 1)[1:]  # code 0 is no level
         commonest = counts.sort(descending=True, stable=True).indices[:_MOST_LEVELS]
-        if spaces := insight.vectors(model.forecaster, column, commonest + 1):
+        if spaces := insight.vectors(model.ensemble.members.networks, column, commonest + 1):
             points = np.pad(insight.shared_axes(spaces), ((0, 0), (0, 1)))[:, :2]  # there may be only one axis
             levels = [column.levels[place] for place in commonest.tolist()]
             maps.append(EmbeddingMap(column.column, levels, points, len(column.levels)))
@@ -158,14 +155,12 @@ def _maps(
 
 def _settings(model: Fitted, training: Training, sampler: Sampler) -> dict[str, str]:
     blueprint = model.blueprint
-    weights = sum(weight.numel() for weight in model.forecaster.members[0].parameters())
     settings = {
         "Model": _with_arguments(blueprint.plugin, blueprint.arguments),
         "Head": _with_arguments(blueprint.head, blueprint.head_arguments),
-        "Members": f"{blueprint.members}, of {weights:,} weights each",
     }
-    if share := model.forecaster.calibration.prior_share:
-        settings["Prior"] = f"{share:.0%} of the forecast"
+    for component, weight in zip(model.ensemble.components, model.ensemble.weights, strict=True):
+        settings |= component.summary(weight)
     return settings | {
         "Training": f"{training.steps:,} steps of {sampler.batch_size:,} in {training.seconds:.1f} s",
         "Device": f"{training.device}, on the {training.engine} engine",

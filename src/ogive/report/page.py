@@ -7,7 +7,6 @@ from ogive.report import plots
 from ogive.report.facts import Facts
 from ogive.report.markup import SCORES, cards, document, figure, name_of, notices, table_of
 
-_OF_CHANCES = ("log_loss", "brier", "auc")
 _NO_CHANGE = 5e-4  # a smaller one would be printed as 0.0%
 _DATA = {"test": "test data", "validation": "validation data", "training": "training data"}
 _CAVEATS = {
@@ -40,21 +39,19 @@ def _opening(facts: Facts) -> str:
         plots.predicted_and_observed(facts.outcomes),
         "Half of the points should lie on each side of the dashed line, all along it.",
     )
-    scatter = scatter if facts.outcome in ("real", "positive") or not facts.tenths else _reliability(facts)
+    scatter = _reliability(facts) if facts.presentation.leading_plot == "reliability" and facts.tenths else scatter
     return "".join(parts) + cards([_scores(facts), scatter, _learning(facts)])
 
 
 def _reliability(facts: Facts) -> str:
     caption = "Each point is a tenth of the rows, in order of their predictions. They should lie along the dashed line."
-    return figure("Reliability", plots.reliability(facts.tenths, facts.outcome == "binary"), caption)
+    return figure("Reliability", plots.reliability(facts.tenths, facts.presentation.is_chance), caption)
 
 
 def _verdict(facts: Facts) -> str:
     """Sum the run up in one sentence."""
-    if facts.outcome == "binary":
-        name, coverage = "Brier score", None
-    else:
-        name, coverage = "CRPS", facts.scores.get("coverage90")
+    name = facts.presentation.error_name
+    coverage = None if facts.presentation.is_chance else facts.scores.get("coverage90")
     error = _compared(facts.scores["crps"], facts.baseline.get("crps"))
     intervals = "" if coverage is None else f", and its 90% intervals hold <b>{coverage:.1%}</b> of the outcomes"
     return f"On the {_DATA[facts.judged_on]}, the model's error ({name}) is {error}{intervals}."
@@ -79,11 +76,10 @@ def _scores(facts: Facts) -> str:
     rows = [
         [f"{name}<small>{meaning}</small>", *(cell(scores, key) for scores in columns.values())]
         for key, (name, meaning) in SCORES.items()
-        if key in facts.scores and (facts.outcome != "binary" or key in _OF_CHANCES)
+        if key in facts.scores and key in (facts.presentation.scores or SCORES)
     ]
-    simple = {"binary": "a logistic regression", "count": "the best of a Poisson regression and simpler forecasts"}
     baseline = (
-        f"The baseline is {simple.get(facts.outcome, facts.task.wording.baseline)}."
+        f"The baseline is {facts.presentation.baseline or facts.task.wording.baseline}."
         if facts.baseline
         else "A baseline needs test data."
     )
@@ -100,7 +96,7 @@ def _learning(facts: Facts) -> str:
 
 
 def _calibration(facts: Facts) -> str:
-    if facts.outcome == "binary":  # it has no intervals to speak of
+    if facts.presentation.is_chance:  # it has no intervals to speak of
         return ""
     outcomes = facts.outcomes
     in_50, in_90 = plots.coverage(outcomes, np.array([0.5, 0.9]))
@@ -125,7 +121,7 @@ def _calibration(facts: Facts) -> str:
     if facts.frequencies is not None:
         caption = 'How often each count is <b class="model">observed</b>, and <b class="other">predicted</b>.'
         figures.append(figure("Rootogram", plots.rootogram(facts.frequencies), caption))
-    if facts.outcome == "positive" and facts.tenths:
+    if "reliability" in facts.presentation.further_plots and facts.tenths:
         figures.append(_reliability(facts))
     if not facts.task.is_series:  # series have a section for theirs
         figures += _fans(facts, _fan_key(facts))
@@ -174,7 +170,7 @@ def _importance(facts: Facts) -> str:
             "Permutation importance: how much the CRPS rises when one column is shuffled, with its standard error. "
             "It shows what the model leans on, not what causes the outcome; correlated columns share the credit. "
         )
-        if facts.outcome == "binary":
+        if facts.presentation.is_chance:
             about += "For yes or no, the CRPS is the Brier score. "
         table = figure("", table_of("bars", ["Column", "", "Rise in CRPS"], rows))
     return f'<h2>Which columns matter?</h2><p class="soft">{about}{_note(facts, "importance")}</p>{table}'

@@ -1,13 +1,14 @@
 """Chooses the examples that a report is made from, and shuffles columns among them, within a budget of work."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from torch import Tensor, nn
 
 from ogive.data import Prepared, Sampler, Task
+from ogive.ensemble import Ensemble, Fold
 from ogive.model import Fitted, Trial, insight
-from ogive.predict import Forecaster
 from ogive.report.facts import Importance
 
 _MOST_OUTCOMES = 10_000  # more would not change a plot
@@ -19,18 +20,21 @@ _MOST_OVERRUN = 10  # times the budget, that the fewest examples may cost before
 _AMPLE_SHUFFLED, _MOST_REPEATS = 500, 5  # fewer examples than the first are shuffled again, to steady the result
 
 
-def trials_of(model: Fitted, data: Prepared, sampler: Sampler) -> list[Trial]:
+def trials_of(model: Fitted, data: Prepared, sampler: Sampler, folds: Sequence[Fold]) -> list[Trial]:
     """Sample the test examples; failing that, each member's held-out ones; failing that, training examples."""
-    forecaster = model.forecaster
-    affordable = min(_MOST_OUTCOMES / data.task.outputs, _WORK / _work(forecaster, data.task))
+    ensemble = model.ensemble
+    affordable = min(_MOST_OUTCOMES / data.task.outputs, _WORK / _work(ensemble, data.task))
     most = max(int(affordable), _FEWEST_SHUFFLED)
     if data.test is not None:
         return [Trial.of(model, data.test, most)]
-    held_out = sampler.held_out.cpu()
-    if not held_out.numel():
-        return [_stored_trial(forecaster, model, data, training_examples(sampler, most), most)]
-    folds = forecaster.folds(held_out)
-    return [_stored_trial(members, model, data, index, math.ceil(most / len(folds))) for members, index in folds]
+    if not folds:
+        return [_stored_trial(ensemble, model, data, training_examples(sampler, most), most)]
+    most_each = math.ceil(most / len(folds))
+    return [
+        _stored_trial(ensemble.without(fold), model, data, fold.held_out, most_each)
+        for fold in folds
+        if ensemble.members.covers(fold)
+    ]
 
 
 def training_examples(sampler: Sampler, count: int) -> Tensor:
@@ -46,7 +50,7 @@ def importance_of(trials: list[Trial], task: Task) -> tuple[list[Importance], st
         return [], "The model has no input columns."
     if len(first.donors) < 2:
         return [], "There are too few examples to shuffle."
-    affordable = _WORK / _work(first.forecaster, task) / (columns + 1)
+    affordable = _WORK / _work(first.ensemble, task) / (columns + 1)
     if affordable < _FEWEST_SHUFFLED / _MOST_OVERRUN:
         note = f"Shuffling all {columns:,} columns would slow every run. model.importance(frame) does it on request."
         return [], note
@@ -59,29 +63,28 @@ def importance_of(trials: list[Trial], task: Task) -> tuple[list[Importance], st
     return rows, f"From {used:,} {task.wording.examples}."
 
 
-def _work(forecaster: Forecaster, task: Task) -> float:
+def _work(ensemble: Ensemble, task: Task) -> float:
     """Estimate the multiplications that one example takes. Counting them, unlike timing, gives a report that repeats.
 
     A series network uses only some of its weights at each step that it predicts or reads, here a half and a quarter.
     """
-    layers = [layer for layer in forecaster.modules() if not isinstance(layer, nn.Embedding)]
+    layers = [layer for layer in ensemble.module.modules() if not isinstance(layer, nn.Embedding)]
     weights = sum(weight.numel() for layer in layers for weight in layer.parameters(recurse=False))
     uses = max(1, task.outputs // 2, min(task.spec.lookback, _MOST_STEPS_READ) // 4)
-    return weights * uses + _WORK_PER_OUTPUT * task.outputs * (2 + len(forecaster.members))
+    return weights * uses + _WORK_PER_OUTPUT * task.outputs * (2 + len(ensemble.members.networks))
 
 
-def _stored_trial(forecaster: Forecaster, model: Fitted, data: Prepared, among: Tensor, most: int) -> Trial:
+def _stored_trial(ensemble: Ensemble, model: Fitted, data: Prepared, among: Tensor, most: int) -> Trial:
     """Sample a trial from the data that training stored."""
     index = among[np.random.default_rng(0).choice(len(among), min(len(among), most), replace=False)]
-    truth, weight, censored = model.outcome.known(data.source, index)
-    shape = len(index), -1
+    outcomes = {name: x.reshape(len(index), -1) for name, x in model.outcome.outcomes_of(data.source, index).items()}
     return Trial(
-        forecaster=forecaster,
+        ensemble=ensemble,
         outcome=model.outcome,
         source=data.source,
         index=index,
-        truth=truth.reshape(shape),
-        weight=weight.reshape(shape),
+        truth=outcomes["truth"],
+        weight=outcomes["weight"].double(),
         donors=among,
-        censored=None if censored is None else censored.reshape(shape),
+        censored=outcomes["censored"] if data.codec.spec.censored else None,
     )

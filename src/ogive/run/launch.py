@@ -14,7 +14,7 @@ from ogive.config.interpolation import placed
 from ogive.config.job import Job
 from ogive.config.overrides import OUT_MARK, resume_key
 from ogive.core import OgiveError
-from ogive.model import Fitted, Model, store
+from ogive.model import Model, Targets, store
 from ogive.plugin import registry
 from ogive.run import folder, targets, workers
 from ogive.run.pipeline import run
@@ -30,7 +30,7 @@ def launch(job: Job, fold: _Fold = None) -> Model:
     return Model(fitted(job, fold))
 
 
-def fitted(job: Job, fold: _Fold = None) -> Fitted:
+def fitted(job: Job, fold: _Fold = None) -> Targets:
     """Train as `job` says: here, in new worker processes, or as one rank of torchrun or srun. All return the model."""
     place = ranks.place() if job.is_distributed else None
     with ranks.together(place), ExitStack() as stack:
@@ -47,7 +47,7 @@ def fitted(job: Job, fold: _Fold = None) -> Fitted:
         return _fit_one_target(jobs[0], fold, is_a_rank=place is not None)
 
 
-def _fit_one_target(job: Job, fold: _Fold, is_a_rank: bool) -> Fitted:
+def _fit_one_target(job: Job, fold: _Fold, is_a_rank: bool) -> Targets:
     """Train in a folder that has been claimed."""
     # Only now, since config.yaml keeps ${out} so that a repeated run writes in its own folder.
     if any(OUT_MARK in str(value) for value in flat(job.config).values()):
@@ -55,7 +55,7 @@ def _fit_one_target(job: Job, fold: _Fold, is_a_rank: bool) -> Fitted:
     ranks.agreed(None)  # the other ranks wait until the first has the folder
     try:
         if not job.is_distributed:
-            return cast(Fitted, run(job, fold))
+            return cast(Targets, run(job, fold))
         packed = ranks.agreed(_run_as_rank(job, fold)) if is_a_rank else _run_in_workers(job, fold)
         return store.unpack(*cast(_PackedModel, packed))
     except Diverged:

@@ -12,71 +12,77 @@ import polars as pl
 
 from ogive import files
 from ogive.config.job import Job
-from ogive.model import Fitted, by_target, residuals, stacked, store
-from ogive.predict import Scores
+from ogive.ensemble import correlation_between, folds_of, held_out_scores
+from ogive.model import Fitted, Targets, by_target, stacked, store
+from ogive.predict import NormalScores
 from ogive.report import write_index
-from ogive.run import command, folder, folds, pipeline
+from ogive.run import command, folder, folds
+from ogive.run.preparing import prepare
 from ogive.system import console, ranks
 
-Fold = tuple[int, int] | None
+_FoldNumber = tuple[int, int] | None
+_OF_THE_MACHINE = ("device", "engine")  # metrics that are the same for every target
 
 
-def run_each(job: Job, fold: Fold, launch: Callable[[Job, Fold], Fitted]) -> Fitted:
-    jobs, out, parts = job.each_target(), job.out, []
-    for own in jobs:  # a fault in the last target's column must not wait for the others' training
+def run_each(job: Job, fold: _FoldNumber, launch: Callable[[Job, _FoldNumber], Targets]) -> Targets:
+    """Launch a run for each of the job's targets, in a folder of its own, and join their models."""
+    jobs, out = job.each_target(), job.out
+    for target_job in jobs:  # a fault in the last target's column must not wait for the others' training
         with console.silenced():
-            own.data(None, fold)
-    places = [out / folder.TARGETS / str(number + 1) for number in range(len(jobs))] if out else []
-    for number, own in enumerate(jobs):
+            target_job.data(None, fold)
+    folders = [out / folder.TARGETS / str(number + 1) for number in range(len(jobs))] if out else []
+    models = []
+    for number, target_job in enumerate(jobs):
         console.note(f"Target {number + 1} of {len(jobs)}")
         if out:
-            own = replace(
-                own, config=ranks.agreed(command.carried_on(own.config, places[number]) if ranks.is_first() else {})
-            )
-        parts.append(launch(own, fold))
-    between = residuals.between([_scores(own, part, fold) for own, part in zip(jobs, parts, strict=True)])
-    for first, second in combinations(range(len(parts)), 2):
-        if np.isnan(between[first, second]):
-            console.warn(
-                f'too few held-out rows have both "{parts[first].codec.target}" and "{parts[second].codec.target}", so '
-                "their paths are drawn as if they were unrelated."
-            )
-    model = replace(parts[0], siblings=parts[1:], between=np.nan_to_num(between).tolist(), metrics=_metrics(parts))
+            config = command.carried_on(target_job.config, folders[number]) if ranks.is_first() else {}
+            target_job = replace(target_job, config=ranks.agreed(config))
+        models.append(launch(target_job, fold).first)
+
+    targets = Targets(models, _correlation(jobs, models, fold), _metrics(models))
     if out and ranks.is_first():
-        store.save(model, out / "model")
+        store.save(targets, out / "model")
         if fold:
-            files.write(
-                stacked({part.codec.target: _tested(at, part) for at, part in zip(places, parts, strict=True)}),
-                out / folds.FILE,
+            tested = {target: _tested(run, target) for run, target in zip(folders, targets, strict=True)}
+            files.write(stacked(tested), out / folds.FILE)
+        write_index(out / "report.html", targets, [run.relative_to(out) / "report.html" for run in folders])
+        folder.write_metrics(out, targets.metrics)
+    return targets
+
+
+def _correlation(jobs: list[Job], models: list[Fitted], fold: _FoldNumber) -> list[list[float]]:
+    correlation = correlation_between([_scores(job, model, fold) for job, model in zip(jobs, models, strict=True)])
+    for first, second in combinations(range(len(models)), 2):
+        if np.isnan(correlation[first, second]):
+            console.warn(
+                f'too few held-out rows have both "{models[first].codec.target}" and "{models[second].codec.target}", '
+                "so their paths are drawn as if they were unrelated."
             )
-        write_index(out / "report.html", model, [place.relative_to(out) / "report.html" for place in places])
-        folder.write_metrics(out, model.metrics)
-    return model
+    return np.nan_to_num(correlation).tolist()
 
 
-def _scores(job: Job, part: Fitted, fold: Fold) -> Scores | None:
-    """From the data prepared anew, since the part may have been trained by another process."""
+def _scores(job: Job, model: Fitted, fold: _FoldNumber) -> NormalScores | None:
+    """From the saved form and the data prepared anew, since the model may have been trained by another process."""
     with console.silenced():
-        _, data, _ = pipeline.prepared(job.resolved(), None, fold)
-    forecaster = part.forecaster
-    forecaster.places = list(range(len(forecaster.networks)))  # as after loading: the sampler has no dropped variants
-    sampler = data.sampler(len(forecaster.networks), forecaster.variants)
-    return residuals.held_out_scores(part.outcome, forecaster, data, sampler)
+        prepared = prepare(job.resolved(), fold)
+    folds_held_out = folds_of(prepared.sampler, prepared.variants)
+    return held_out_scores(store.as_saved(model).ensemble, model.outcome, prepared.data, folds_held_out)
 
 
-def _tested(run: Path, part: Fitted) -> pl.DataFrame:
+def _tested(run: Path, target: str) -> pl.DataFrame:
     rows = pl.read_parquet(run / folds.FILE, glob=False, hive_partitioning=False)
-    return rows if "observed" in rows.columns else rows.rename({part.codec.target: "observed"}, strict=False)
+    return rows if "observed" in rows.columns else rows.rename({target: "observed"}, strict=False)
 
 
-def _metrics(parts: list[Fitted]) -> dict[str, Any]:
-    """`val/crps` is the geometric mean, so that sweeps can rank by it whatever the targets' units."""
-    own = {
-        part.codec.target: {key: x for key, x in part.metrics.items() if key not in ("device", "engine")}
-        for part in parts
+def _metrics(models: list[Fitted]) -> dict[str, Any]:
+    """The whole run's metrics. `val/crps` is the geometric mean, so that sweeps can rank by it in any units."""
+    of_targets = {
+        model.codec.target: {key: value for key, value in model.metrics.items() if key not in _OF_THE_MACHINE}
+        for model in models
     }
-    metrics = {"targets": list(own)} | by_target(own) | {key: parts[0].metrics[key] for key in ("device", "engine")}
-    metrics |= {key: sum(part.metrics[key] for part in parts) for key in ("train/steps", "train/seconds")}
-    if all(scores := [part.metrics.get("val/crps") for part in parts]):
-        metrics["val/crps"] = statistics.geometric_mean(scores)  # type: ignore[arg-type]
+    metrics = {"targets": list(of_targets)} | by_target(of_targets)
+    metrics |= {key: models[0].metrics[key] for key in _OF_THE_MACHINE}
+    metrics |= {key: sum(model.metrics[key] for model in models) for key in ("train/steps", "train/seconds")}
+    if all(scores := [model.metrics.get("val/crps", 0) for model in models]):
+        metrics["val/crps"] = statistics.geometric_mean(scores)
     return metrics

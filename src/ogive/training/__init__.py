@@ -7,6 +7,6 @@ from ogive.training import setup
 from ogive.training.errors import Diverged
 from ogive.training.fitting import Training, fit
 from ogive.training.guard import device_faults
-from ogive.training.members import twin_of, using_weights
+from ogive.training.members import twin_of
 from ogive.training.recipe import Recipe
 from ogive.training.setup import Settings, resolve_accelerator

@@ -120,20 +120,6 @@ def load_weights(members: Sequence[Module], weights: Sequence[Tensors]) -> None:
 
 
 @contextmanager
-def using_weights(members: Sequence[Module], weights: Sequence[Tensors] | None) -> Iterator[None]:
-    """Give the members these weights inside the block, if any are given."""
-    if weights is None:
-        yield
-        return
-    originals = [weights_of(member) for member in members]
-    load_weights(members, weights)
-    try:
-        yield
-    finally:
-        load_weights(members, originals)
-
-
-@contextmanager
 def evaluating(members: Sequence[Module]) -> Iterator[None]:
     """Put the members in evaluation mode inside the block. A layer that was in that mode already stays so."""
     layers = [layer for member in members for layer in member.modules() if layer.training]

@@ -12,7 +12,6 @@ from ogive import SeriesDataModule
 from ogive.core.errors import OgiveError
 from ogive.data import PreparedSeries
 from ogive.encoding import SeriesOptions
-from ogive.scoring.seasonal import seasonal_naive
 
 pytestmark = pytest.mark.filterwarnings("ignore::ogive.core.errors.OgiveWarning")
 KEYS = {"target": "y", "time": "t", "series": "id", "horizon": 4}
@@ -132,14 +131,14 @@ def test_the_baseline_repeats_the_last_cycle_and_covers():
     rng = np.random.default_rng(0)
     values = np.tile(rng.normal(size=6) * 10, 500) + rng.normal(size=3000)
     data = SeriesDataModule(pl.DataFrame({"y": values}), target="y", horizon=6, seasons=[6], test=0.3)
-    low, median, high = seasonal_naive(data.prepared, LEVELS).numpy().T
+    low, median, high = data.prepared.baseline(LEVELS).numpy().T
     np.testing.assert_allclose(median, values[-906:-6], atol=1e-9)
     assert ((low < data.prepared.test.truth) & (data.prepared.test.truth < high)).mean() == pytest.approx(0.9, abs=0.03)
 
 
 def test_the_baseline_for_labels_is_a_linear_fit(frame):
     data = SeriesDataModule(frame.with_columns(y=3 * pl.col("x") + 1), **KEYS | {"horizon": 0})
-    np.testing.assert_allclose(seasonal_naive(data.prepared, LEVELS)[:, 1], data.prepared.test.truth, atol=1e-5)
+    np.testing.assert_allclose(data.prepared.baseline(LEVELS)[:, 1], data.prepared.test.truth, atol=1e-5)
 
 
 def test_a_pass_over_matrices_gives_every_series_with_its_own_labels():

@@ -1,7 +1,6 @@
 """Windows gathered from one stored copy of the series."""
 
 import math
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
@@ -10,7 +9,7 @@ from torch import Tensor
 from ogive.core import Batch, Rows, Spec, Windows
 from ogive.data.rows import hide_levels
 from ogive.data.source import Source
-from ogive.encoding import STAGES, USUAL, TargetScale, anchor_of
+from ogive.encoding import STAGES, TargetScale, anchor_of
 
 _FARTHEST = 1e3  # in a window's scales; a value beyond it would swamp the loss
 _CHUNK_BYTES = 16 * 2**20  # that the windows of one gather may take, with their predictions
@@ -118,26 +117,6 @@ class ForecastSource(SeriesSource):
                 is_on_it = (sign * scaled >= sign * limit) & (limit.abs() < _FARTHEST)
                 values = torch.where(is_on_it | (sign * values > sign * bound), bound, values)
         return values
-
-    def has_stand_ins(self, index: Tensor) -> Tensor:
-        """Mark the windows [B] that hold a blank which training never saw."""
-        return self._stand_in_rows(index).any(1)
-
-    def standing_in(self, index: Tensor) -> Iterator[Windows]:
-        """Give the windows' inputs once for each of the usual values that stand in for such blanks."""
-        inputs, rows = self.gather(index).inputs, self._stand_in_rows(index)
-        is_given = rows.unsqueeze(-1) == 0
-        for draw in range(USUAL):
-            future = {
-                kind: values.where(is_given, self.tensors[f"stand_in_{kind}"][rows, draw].to(values.dtype))
-                for kind, values in inputs.future._asdict().items()
-                if f"stand_in_{kind}" in self.tensors
-            }
-            yield inputs._replace(future=inputs.future._replace(**future))
-
-    def _stand_in_rows(self, index: Tensor) -> Tensor:
-        """Give each step [B, steps] its row among the stand-ins, or 0 if it needs none."""
-        return self._take("stand_in", self._place(index).positions).long()
 
     def _place(self, index: Tensor) -> _Placed:
         return self._locate(index, 1 - self.spec.lookback, 1 + self.spec.gap + self.spec.horizon)

@@ -11,7 +11,6 @@ from ogive.encoding.series.clock_candidates import days_of_month, even_steps, wh
 from ogive.encoding.series.closure_candidates import with_closures
 from ogive.encoding.series.description_length import CandidateCalendar, ScoredCalendar, score
 from ogive.encoding.series.frequency import Frequency
-from ogive.encoding.series.frequency import strays as strays
 from ogive.encoding.series.pattern import SlotPattern, commonest
 from ogive.encoding.series.snapping import DAY, MONDAY, WEEK
 from ogive.encoding.series.stated import Stated
@@ -96,7 +95,7 @@ def _ranking(even: Frequency, times: SeriesTimes, plain: bool, sparse: bool) -> 
     """Returns the candidates from best to worst, but those that would move too many rows last. A month wins a tie."""
     clocks = [CandidateCalendar(even)]
     steps = times.steps_on(even)
-    if times.is_dated and len(steps) and np.median(steps) > _SHORTEST_MONTHLY_STEP:
+    if times.is_dated and len(steps) and float(np.median(steps)) > _SHORTEST_MONTHLY_STEP:
         monthly = [each for each in days_of_month(times) if not (plain and each.frequency.days)]
         clocks = [_shortest(monthly, times), *clocks] if monthly else clocks
 

@@ -93,7 +93,7 @@ class SeriesEncoder(Codec):
             columns=tuple(replace(column, group=group) for group in GROUPS for column in groups[group].columns),
         )
         spec = self._with_outcome(shape)
-        if self.horizon and self.transform.kind == "count":  # from a window's scale to a rate
+        if self.horizon and self.transform.rules.is_rate:  # from a window's scale to a rate
             return replace(spec, link=(max(self.scaling.center, _LEAST_RATE), self.scaling.scale))
         return spec
 

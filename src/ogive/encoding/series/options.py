@@ -9,7 +9,7 @@ from ogive.core.arguments import Count, Whole
 from ogive.encoding.options import DataOptions
 from ogive.encoding.series.by_rows import TIME
 from ogive.encoding.series.holidays import calendar_of
-from ogive.encoding.series.wording import Stated
+from ogive.encoding.series.stated import Stated
 
 
 @dataclass(frozen=True, kw_only=True)

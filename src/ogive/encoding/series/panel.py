@@ -10,10 +10,9 @@ import polars as pl
 
 from ogive.core import OgiveError, listing
 from ogive.encoding.options import timed_rows
-from ogive.encoding.series import calendars
 from ogive.encoding.series.clock import Clock
 from ogive.encoding.series.faults import Faults, name_of
-from ogive.encoding.series.frequency import Frequency
+from ogive.encoding.series.frequency import Frequency, strays
 from ogive.files import Table
 
 # A grid far longer than its table comes from a mistyped time, and would exhaust the memory.
@@ -95,7 +94,7 @@ class Panel:
         ticks, off, days = placed = frequency.place(stamps, owner)
         shares_slot = (np.diff(ticks) == 0) & (np.diff(owner) == 0)
         is_moved = bool(off.any() or shares_slot.any())
-        if is_moved and (is_stray := calendars.strays(placed, owner)).any():
+        if is_moved and (is_stray := strays(placed, owner)).any():
             are_when_closed = frequency.slots and (np.abs(off[is_stray]) > 0.5).all()
             # A step that is closed may well have an empty row, which is not worth a word.
             reported = is_stray & has_target(np.arange(len(order))) if are_when_closed else is_stray

@@ -11,7 +11,6 @@ from ogive.encoding.series.month_days import EVERY_DAY, LAST, WEEKDAYS
 from ogive.encoding.series.pattern import runs
 from ogive.encoding.series.snapping import DAY, HOUR, MINUTE, MONDAY, WEEK
 from ogive.encoding.series.stated import DAY_NAMES, MONTH_UNITS, SPAN_UNITS
-from ogive.encoding.series.stated import Stated as Stated
 
 _UNIT_NAMES = {"y": "year", "q": "quarter", "mo": "month", "w": "week", "d": "day", "h": "hour", "m": "minute"}
 _UNIT_NAMES |= {"s": "second", "ms": "millisecond", "us": "microsecond"}

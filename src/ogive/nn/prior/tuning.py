@@ -72,3 +72,8 @@ class _Columns(nn.Module):
         ).unbind(-1)
         effects = Effects(fixed / batch.scale.clamp(min=0.2).unsqueeze(1) + 0.3 * scaled, soft_clip(0.2 * log_factor))
         return Additions(effects, 2 * (-5 * _PACE * self.trust).sigmoid(), window, steps)
+
+
+def is_pretrained(network: nn.Module) -> bool:
+    """Whether the network is built around the prior."""
+    return any(isinstance(layer, Prior) for layer in network.modules())

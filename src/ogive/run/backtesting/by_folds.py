@@ -8,7 +8,7 @@ import polars as pl
 
 from ogive.config.job import Job
 from ogive.core import OgiveError
-from ogive.model import Model, ScoredFold, Summary, beside, pooled, score_fold, stacked, target_models
+from ogive.model import Model, ScoredFold, Summary, beside, pooled, score_fold, stacked, targets_of
 from ogive.run import folds
 from ogive.run.backtesting.splitter import Findings, Split, Splitter, prepared
 
@@ -30,16 +30,16 @@ class ByFolds(Splitter):
 
     def score(self, models: Sequence[Model], summary: Summary) -> Findings:
         jobs = self._job.resolved().each_target()
-        scored_folds: dict[str, list[ScoredFold]] = {target: [] for target in target_models(models[0])}
+        scored_folds: dict[str, list[ScoredFold]] = {target: [] for target in targets_of(models[0])}
         predictions = []
         for number, (split, model) in enumerate(zip(self.splits(), models, strict=True), 1):
             frames = {}
-            for job, (target, target_model) in zip(jobs, target_models(model).items(), strict=True):
+            for job, target in zip(jobs, scored_folds, strict=True):
                 # The data is prepared anew, since another process may have trained the model, or an earlier command.
                 data = prepared(job, split.fold)
                 frames[target] = pl.DataFrame()
                 if data.test is not None:
-                    scored = score_fold(target_model, data, number, summary)
+                    scored = score_fold(targets_of(model[target]).first, data, number, summary)
                     scored_folds[target].append(scored)
                     frames[target] = folds.beside_outcomes(data.test, target, scored.predicted[summary.names])
             predictions.append(_labelled(frames, number))

@@ -13,17 +13,17 @@ from ogive.core import OgiveError
 from ogive.core.arguments import Count, converted, plain
 from ogive.encoding import SeriesCodec
 from ogive.model import (
+    Fitted,
     Model,
     ScoredForecasts,
     ScoredRows,
     Service,
     Summary,
-    TargetModel,
     beside,
     by_target,
     score_from_origins,
     side_by_side,
-    target_models,
+    targets_of,
 )
 from ogive.run.backtesting.splitter import Findings, Split, Splitter
 from ogive.run.backtesting.timetable import plan_timetable
@@ -68,7 +68,7 @@ class OnSchedule(Splitter):
         return splits
 
     def score(self, models: Sequence[Model], summary: Summary) -> Findings:
-        fits, table = [target_models(model) for model in models], self._timetable.table
+        fits, table = [targets_of(model) for model in models], self._timetable.table
         forecasts = {}
         for target, column in zip(fits[0], self._compare, strict=True):
             services = [self._service(fit[target], ticks) for fit, ticks in zip(fits, self._ticks_by_fit, strict=True)]
@@ -83,7 +83,7 @@ class OnSchedule(Splitter):
             description=_description(facts),
         )
 
-    def _service(self, model: TargetModel, ticks: np.ndarray) -> Service:
+    def _service(self, model: Fitted, ticks: np.ndarray) -> Service:
         return Service(model, self._timetable.in_calendar_of(cast(SeriesCodec, model.codec), ticks))
 
     def _facts(self, models: Sequence[Model], targets: list[str]) -> dict[str, Any]:

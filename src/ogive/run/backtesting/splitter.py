@@ -9,9 +9,9 @@ import polars as pl
 from ogive.config.job import Job
 from ogive.core import OgiveError
 from ogive.data import Prepared
-from ogive.model import Model, ScoredRows, Summary, store
-from ogive.run import pipeline
-from ogive.system import console, places
+from ogive.model import Model, ScoredRows, Summary
+from ogive.run.preparing import prepare
+from ogive.system import console
 
 
 class Split(NamedTuple):
@@ -54,6 +54,4 @@ class Splitter(ABC):
 def prepared(job: Job, fold: tuple[int, int] | None = None) -> Prepared:
     """Read, split and encode the data exactly as the run of one target does, but without a word."""
     with console.silenced():
-        initial = store.load(places.named(job.config["init"])) if job.config.get("init") else None
-        _, data, _ = pipeline.prepared(job, initial, fold)
-    return data
+        return prepare(job, fold).data

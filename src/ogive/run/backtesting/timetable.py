@@ -104,7 +104,7 @@ def _last_origin(codec: SeriesCodec, history: History) -> int:
 def _refuse_hindsight(init: str | None, first_origin: int) -> None:
     if not init:
         return
-    trained_until = cast(SeriesCodec, store.load(places.named(init)).codec).trained_until
+    trained_until = cast(SeriesCodec, store.load(places.named(init)).first.codec).trained_until
     if trained_until and trained_until > first_origin:
         raise OgiveError(
             f"init={init} was trained on times after the start, and so has seen the outcomes. Start later."

@@ -9,8 +9,12 @@ from torch.overrides import TorchFunctionMode
 
 from ogive.system.torch_private import is_view
 
+# Building may make temporaries, and tensors that are not saved. These leave room for any honest plugin's.
+_NUMBERS_PER_WEIGHT, _SPARE_NUMBERS = 16, 50_000_000
+_CALLS_PER_TENSOR, _CALLS_PER_MEMBER = 200, 10_000
 
-class Allowance(TorchFunctionMode):
+
+class BuildLimit(TorchFunctionMode):
     """Inside this block, building a network far larger than its saved `weights` is an error.
 
     The sizes come from model.json, and could otherwise exhaust the memory before the weights are compared with them.
@@ -20,8 +24,8 @@ class Allowance(TorchFunctionMode):
 
     def __init__(self, weights: Mapping[str, torch.Tensor], members: int) -> None:
         super().__init__()
-        self._numbers = 16 * sum(tensor.numel() for tensor in weights.values()) + 50_000_000
-        self._calls = 200 * len(weights) + 10_000 * members
+        self._numbers = _NUMBERS_PER_WEIGHT * sum(tensor.numel() for tensor in weights.values()) + _SPARE_NUMBERS
+        self._calls = _CALLS_PER_TENSOR * len(weights) + _CALLS_PER_MEMBER * members
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None

@@ -1,0 +1,79 @@
+"""A model as users have it: a fitted model for each target, and the copula's correlation between the targets."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from ogive.core import OgiveError, suggestion
+from ogive.core.arguments import converted
+from ogive.encoding import SeriesExamples
+from ogive.files import Table
+from ogive.model.fitted import Fitted
+from ogive.model.summary import by_target, stacked
+
+
+class Targets(Mapping[str, Fitted]):
+    """By the target's name. Most models have just one.
+
+    `correlation` is that of the targets' normal scores at one step, and `metrics` are those of the whole run.
+    """
+
+    def __init__(
+        self, models: Sequence[Fitted], correlation: Sequence[Sequence[float]], metrics: dict[str, Any]
+    ) -> None:
+        self._models = {model.codec.target: model for model in models}
+        if {len(models), len(correlation), *map(len, correlation)} != {len(self._models)}:
+            raise ValueError("the targets do not match their correlations")
+        self.correlation, self.metrics = correlation, metrics
+        self.first = models[0]
+        """It speaks for all of them in what they share: the plugin, the task, and how data is read."""
+
+    @classmethod
+    def of_one(cls, model: Fitted) -> "Targets":
+        return cls([model], [[1.0]], model.metrics)
+
+    def __getitem__(self, target: str) -> Fitted:
+        return self._models[target]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._models)
+
+    def __len__(self) -> int:
+        return len(self._models)
+
+    def only(self, target: str) -> "Targets":
+        """The model of one of the targets, whose metrics are named as if there were no other."""
+        if target not in self:
+            raise OgiveError(f'this model has no target "{target}". {suggestion(target, self)}')
+        if len(self) == 1:
+            return self
+        marker = f"/{target}/"
+        paths = {f"/{key}": value for key, value in self.metrics.items()}
+        metrics = {path.replace(marker, "/", 1)[1:]: value for path, value in paths.items() if marker in path}
+        return Targets.of_one(replace(self[target], metrics=metrics))
+
+    def sole(self, purpose: str) -> Fitted:
+        """The only target's model. If there are several, the error says that `purpose` needs one."""
+        if len(self) > 1:
+            target = self.first.codec.target
+            raise OgiveError(
+                f'{purpose} is for one target at a time. Use model["{target}"], or in a command, target={target}.'
+            )
+        return self.first
+
+    def evaluation(self, table: Table, by: Any) -> Any:
+        """Every target's scores on a labelled table; with `by`, a frame of them."""
+        names = list(dict.fromkeys(table.require(name, "by") for name in converted(by, Sequence[str], "by")))
+        if names:
+            return stacked({target: _scores_by(model, table, names) for target, model in self.items()})
+        return by_target({target: model.judge(model.codec.to_score(table)).scores for target, model in self.items()})
+
+
+def _scores_by(model: Fitted, table: Table, names: Sequence[str]) -> pl.DataFrame:
+    examples = model.codec.to_score(table)
+    scored_table = examples.history.table if isinstance(examples, SeriesExamples) else table
+    scored_rows = scored_table.take(np.asarray(examples.rows)).original()
+    return model.scores_by(examples, pl.DataFrame([scored_rows.get_column(name) for name in names]))
