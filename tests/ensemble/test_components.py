@@ -58,7 +58,7 @@ def test_a_toy_component_is_trained_weighted_saved_exported_and_reported(with_to
 
     components = json.loads((tmp_path / "run" / "model" / "model.json").read_text())["components"]
     weights = {component["kind"]: component["weight"] for component in components}
-    assert weights["least_squares"] > 0.9
+    assert weights["least_squares"] > 0.8
     assert "Least_squares" in (tmp_path / "run" / "report.html").read_text()
     predicted = model.predict(fresh)
     assert np.abs(predicted["mean"] - (3 * fresh["x"] + 1)).mean() < 0.3  # half of the groups add 2

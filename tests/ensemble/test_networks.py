@@ -37,9 +37,9 @@ def test_each_way_gives_the_weighted_average_and_none_gives_way_in_silence(plugi
         predicted = members.predictor(outputs)(inputs)
     expected = sum(share * network(inputs) for network, share in zip(built, SHARES, strict=True))
     torch.testing.assert_close(predicted[:, :1], expected)
-    is_large = outputs == 10**6
-    assert bool(programs) == (is_large and plugin is Net)
-    assert any("predicting without compiling" in str(each.message) for each in caught) == (is_large and not programs)
+    assert bool(programs) == (outputs == 10**6 and plugin is Net)
+    has_given_way = plugin is Branching and outputs == 10**6
+    assert any("one network at a time" in str(each.message) for each in caught) == has_given_way
 
 
 @pytest.mark.parametrize(

@@ -140,7 +140,8 @@ def test_a_saved_model_keeps_its_own_copy_of_the_weights(name, tmp_path, monkeyp
 def test_the_prior_is_mixed_in_by_default_for_dense_and_carried_on_by_init(tmp_path):
     def share(model):
         model.save(tmp_path / "last")
-        return json.loads((tmp_path / "last" / "model.json").read_text())["components"][1]["weight"]
+        components = json.loads((tmp_path / "last" / "model.json").read_text())["components"]
+        return sum(component["weight"] for component in components if component["kind"] == "prior")
 
     assert 0 < share(series_model()) < 1
     assert share(quick(series(), "dense", init=tmp_path / "last", **SERIES_KEYS)) > 0

@@ -3,6 +3,7 @@
 import copy
 import threading
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,14 +14,16 @@ from ogive.core import first_line
 from ogive.ensemble.component import Component
 from ogive.plugin import Module, at_step, prediction
 from ogive.predict import Tensors, grid
+from ogive.scoring import Predictor
 from ogive.system import console
 from ogive.system.torch_private import pytree, tensor_slots
 
 # In outputs times networks. A network for series has many outputs for its work, and takes longer to compile.
 _WORTH_COMPILING = {"table": 400_000, "series": 6_000_000}
+_MOST_STACKED = 8  # rows of a table, up to which Python's cost for each network is most of the time
 _BLOCK = 128  # outputs that a compiled step predicts, for which its temporaries stay in the cache
 _FEWEST_IN_A_BLOCK = 8  # examples, so that the matrix products fill a vector
-_TOLERANCE = 1e-4  # between the compiled prediction and the eager one
+_TOLERANCE = 1e-4  # between a quicker way's prediction and the loop's
 
 
 class NetworkAverage(Component):
@@ -30,7 +33,7 @@ class NetworkAverage(Component):
         self.networks, self.trained_for = list(networks), trained_for
         self._weights = [weight / sum(weights) for weight in weights]
         self._levels = grid.LEVELS.float().to(self.device)
-        self._compiled: Callable[[Any], Tensor] | None = None
+        self._ways: dict[str, Predictor] = {}
         self._lock = threading.Lock()
 
     @property
@@ -50,34 +53,45 @@ class NetworkAverage(Component):
                 total = total.add(prediction(network, inputs, self._levels), alpha=weight)
         return total
 
-    def predictor(self, outputs: int) -> Callable[[Any], Tensor]:
-        is_large = outputs * len(self.networks) >= _WORTH_COMPILING[self.networks[0].kind]
-        return self._run_compiled if is_large and self.device.type == "cpu" else self
+    def predictor(self, outputs: int) -> Predictor:
+        kind, count = self.networks[0].kind, len(self.networks)
+        if self.device.type == "cpu" and outputs * count >= _WORTH_COMPILING[kind]:
+            return partial(self._run, "compiled", self._compiled)
+        if self.device.type == "cpu" and kind == "table" and count > 1 and 0 < outputs <= _MOST_STACKED:
+            return partial(self._run, "stacked", self._stacked)
+        return self
 
-    def _run_compiled(self, inputs: Any) -> Tensor:
-        with self._lock:
-            if self._compiled is None:
-                self._compiled = self._compiled_or_eager(_first(inputs, _BLOCK))
-            return self._compiled(inputs)
+    def _run(self, name: str, make: Callable[[Any], Predictor], inputs: Any) -> Tensor:
+        with self._lock:  # a way has one twin of the network, and one piece of scratch memory
+            if name not in self._ways:
+                self._ways[name] = self._checked(name, make, _first(inputs, _BLOCK))
+            return self._ways[name](inputs)
 
-    def _compiled_or_eager(self, sample: Any) -> Callable[[Any], Tensor]:
-        """The compiled way if it agrees with eager torch on a `sample`. Otherwise the user is told."""
+    def _checked(self, name: str, make: Callable[[Any], Predictor], sample: Any) -> Predictor:
+        """The way that `make` gives, if it agrees with the plain loop on a `sample`. Otherwise the user is told."""
         with torch.random.fork_rng(devices=[]):
             expected = self(sample)
             try:
-                compiled = self._compile(sample, expected.shape[1:])
-                if torch.allclose(compiled(sample), expected, rtol=_TOLERANCE, atol=_TOLERANCE):
-                    return compiled
-                reason = "the compiled network gives other results"
+                way = make(sample)
+                if torch.allclose(way(sample), expected, rtol=_TOLERANCE, atol=_TOLERANCE):
+                    return way
+                reason = "they then give other results"
             except Exception as error:  # a plugin may do anything
                 reason = first_line(error).rstrip(".")
-        console.warn(f"predicting without compiling, which is slower: {reason}.")
+        console.warn(f"predicting with one network at a time, which is slower, as they cannot be {name} ({reason}).")
         return self
 
-    def _compile(self, sample: Any, shape: torch.Size) -> Callable[[Any], Tensor]:
+    def _stacked(self, sample: Any) -> Predictor:
+        """Eager torch, with each operator called once for all the networks."""
+        predict, stacked = self._as_function()
+        predict_all, weights = torch.vmap(predict, (0, None)), torch.tensor(self._weights)
+        # Inference mode is safe around the twin, which is never trained.
+        return torch.inference_mode()(lambda inputs: torch.tensordot(weights, predict_all(stacked, inputs), 1))
+
+    def _compiled(self, sample: Any) -> Predictor:
         """To the compiler, a block of rows is a member and each network is a step. So threads share out the rows."""
         predict, stacked = self._as_function()
-        layout = pytree.tree_structure(sample)
+        layout, shape = pytree.tree_structure(sample), self(_first(sample, 1)).shape[1:]
         block_size = max(_BLOCK // shape[:-1].numel(), _FEWEST_IN_A_BLOCK)
         by_network = stacked | {"weight": torch.tensor(self._weights)}
 

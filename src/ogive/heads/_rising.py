@@ -62,7 +62,8 @@ class _Rising(Head):
     def quantiles(self, raw: Tensor, levels: Tensor) -> Tensor:
         levels = torch.as_tensor(levels, device=raw.device)
         precise = levels if raw.device.type == "mps" else levels.double()  # in float32 a flat curve could dip
-        if raw.device.type != "cpu" or type(levels) is not Tensor or levels.requires_grad:
+        is_traced = type(levels) is not Tensor or torch.compiler.is_exporting()
+        if raw.device.type != "cpu" or is_traced or levels.requires_grad:
             return self._mix(raw, self._centred(precise))
         if self._last is None or not torch.equal(self._last[0], precise):  # it would double one row's latency
             self._last = precise.clone(), self._centred(precise)

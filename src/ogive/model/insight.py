@@ -108,7 +108,7 @@ class Trial:
             weight=by_example(examples.weight, 1),
             donors=torch.from_numpy(task.donors(examples)),
             censored=None if examples.censored is None else by_example(examples.censored, 0),
-            as_predicted=driver.values_function(fitted.backend(examples, outputs=1), examples),
+            as_predicted=driver.values_function(fitted.backend(examples, outputs=_CELLS_AT_ONCE), examples),
         )
 
     def parts(self, most: int | None = None) -> Iterator[slice]:
