@@ -91,8 +91,11 @@ def _gaps_length(steps: np.ndarray) -> float:
 
 
 def _offsets_length(offsets: np.ndarray) -> float:
-    """Returns the length of some whole numbers other than 0: their signs, and their sizes as geometric ones."""
-    signs = _choice_length((offsets > 0).sum(), len(offsets))
+    """Returns the length of some whole numbers other than 0: their signs, and their sizes as geometric ones.
+
+    A sign always costs a bit. Otherwise a calendar that lies to one side of the rows would beat one in their middle.
+    """
+    signs = len(offsets) * math.log(2)
     sizes = _choice_length(len(offsets), np.abs(offsets).sum(dtype=np.float64))
     return signs + sizes
 
