@@ -4,21 +4,18 @@ from ogive.encoding.codec import Codec, Examples
 from ogive.encoding.columns import USUAL, Category, clock, numbers
 from ogive.encoding.encoder import Arrays, Encoder, hiding_rates, resolve
 from ogive.encoding.observing import Learner, infer, inherited, observe, spans_magnitudes
-from ogive.encoding.options import DataOptions, timed_rows, weights
-from ogive.encoding.reading import Reading
+from ogive.encoding.options import DataOptions, Reading, timed_rows, weights
 from ogive.encoding.series import by_rows, calendars, covariates, layouts, origins, seasons, stages, wide
 from ogive.encoding.series.clock import Clock
 from ogive.encoding.series.codec import SeriesCodec
 from ogive.encoding.series.examples import SeriesExamples
 from ogive.encoding.series.filling import filled
 from ogive.encoding.series.history import History, overlapping_windows
-from ogive.encoding.series.holidays import Holidays, calendar_of
 from ogive.encoding.series.options import SeriesOptions
 from ogive.encoding.series.panel import Panel, name_series
 from ogive.encoding.series.peers import Peers
 from ogive.encoding.series.scaling import WindowScale
 from ogive.encoding.series.stages import STAGES, anchor_of
-from ogive.encoding.series.stated import Stated
 from ogive.encoding.series.wording import described
 from ogive.encoding.table import TableCodec, scored_rows
 from ogive.encoding.target import Observed, TargetScale, Transform

@@ -1,9 +1,9 @@
 """Fits a group of input columns, and lays their outputs side by side in arrays."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -166,12 +166,9 @@ def resolve(table: Table, names: Sequence[str], key: str) -> list[str]:
     return list(dict.fromkeys(table.require(name, key) for name in names))
 
 
-def resolve_roles(table: Table, listed: Mapping[str, Sequence[str]]) -> dict[str, Any]:
-    """Find the table's spelling of the columns that are `listed` under each role. None may have two roles."""
-    roles = {role: resolve(table, names, f"data.{role}") for role, names in listed.items()}
-    first_role: dict[str, str] = {}
-    for role, names in roles.items():
-        for name in names:
-            if first_role.setdefault(name, role) != role:
-                raise OgiveError(f'column "{name}" is in both data.{first_role[name]} and data.{role}. Keep it in one.')
-    return roles
+def refuse_two_roles(claims: Iterable[tuple[str, str]]) -> None:
+    """Refuse a column that is listed under two `data.` keys. Each claim is a key and a column."""
+    first_key: dict[str, str] = {}
+    for key, name in claims:
+        if first_key.setdefault(name, key) != key:
+            raise OgiveError(f'column "{name}" is in both data.{first_key[name]} and data.{key}. Keep it in one.')

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
 import numpy as np
@@ -11,7 +11,7 @@ from pydantic import InstanceOf
 from ogive.core import OgiveError
 from ogive.core.arguments import Count, NonNegative, Positive, Share, Whole
 from ogive.encoding.columns import KINDS, numbers, refuse
-from ogive.encoding.encoder import resolve, resolve_roles
+from ogive.encoding.encoder import refuse_two_roles, resolve
 from ogive.files import ReadOptions, Table, read
 from ogive.system import console, mapped
 
@@ -65,7 +65,7 @@ class DataOptions:
 
     def read(self, source: Any, habits: Mapping[str, str] | None = None) -> Table:
         """Open a source with the keys that say how it is written. `habits` are as in `files.read`."""
-        options = ReadOptions(**{field.name: getattr(self, field.name) for field in fields(ReadOptions)})
+        options = ReadOptions(**{key.name: getattr(self, key.name) for key in fields(ReadOptions)})
         table = read(source, options, habits or {})
         if isinstance(self.time, str) and self.hour:
             table.add_hours(self.time, self.hour)
@@ -73,13 +73,41 @@ class DataOptions:
 
     def declared_roles(self, table: Table) -> dict[str, Any]:
         """Find the columns that the user listed under each role."""
-        return resolve_roles(table, {kind.role: getattr(self, kind.role) for kind in KINDS if kind.declarable})
+        roles = [kind.role for kind in KINDS if kind.declarable]
+        listed = {role: resolve(table, getattr(self, role), f"data.{role}") for role in roles}
+        refuse_two_roles((role, name) for role in roles for name in listed[role])
+        return listed
 
     def inputs(self, table: Table, taken: Collection[str | None]) -> list[str]:
         """List the input columns: `features`, or else all, less `drop` and those `taken` for another purpose."""
         names = table.columns if self.features is None else resolve(table, self.features, "data.features")
         dropped = resolve(table, self.drop, "data.drop")
         return [name for name in names if name not in taken and name not in dropped]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How the training file was read.
+
+    What a value means carries over to later files. A file's layout (separator, sheet) is found anew.
+    """
+
+    na_values: list[str | float]
+    habits: dict[str, str]
+    hours: dict[str, str] = field(default_factory=dict)  # a column of dates: the column that holds their hours
+
+    @classmethod
+    def of(cls, table: Table, options: DataOptions) -> "Reading":
+        """Note how a training table was read. Call it once its columns have been, since they show its habits."""
+        hours = {str(options.time): options.hour} if options.hour else {}
+        return cls(list(options.na_values), table.habits(), hours)
+
+    def read(self, source: Any, **options: Any) -> Table:
+        missing = [*self.na_values, *options.pop("na_values", ())]
+        table = read(source, ReadOptions(na_values=missing, **options), self.habits)
+        for dates, hours in self.hours.items():
+            table.add_hours(dates, hours)
+        return table
 
 
 def weights(table: Table, name: str, needed: np.ndarray) -> np.ndarray:

@@ -12,8 +12,7 @@ from ogive.core.arguments import Whole
 from ogive.encoding.codec import Codec, Examples
 from ogive.encoding.encoder import Arrays, Encoder
 from ogive.encoding.observing import observe
-from ogive.encoding.options import weights
-from ogive.encoding.reading import Reading
+from ogive.encoding.options import Reading, weights
 from ogive.encoding.target import Observed, TargetScale, Transform
 from ogive.files import Table
 from ogive.system import console, mapped

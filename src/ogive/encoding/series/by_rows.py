@@ -1,7 +1,7 @@
 """Tables with a row for each series and a column for each time, turned into a long table."""
 
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -56,7 +56,9 @@ class ByRows:
         first_time = table.columns.index(next(iter(times)))
         later = [name for name in table.columns[first_time:] if name not in claimed]
         numeric = [name for name in later if table.column(name).dtype.is_numeric()]
-        return list(dict.fromkeys(numeric + _in_other_runs(table, claimed)))
+        other_runs = _runs({name: name for name in table.columns if name not in claimed})
+        in_other_runs = [name for run in other_runs.values() if len(run) >= _EVIDENT_RUN for name in run]
+        return list(dict.fromkeys(numeric + in_other_runs))
 
 
 def _check_layout(table: files.Table, times: dict[str, str]) -> None:
@@ -106,11 +108,6 @@ def _runs(unmarked: dict[str, str]) -> dict[str, dict[str, str]]:
         if match := _NUMBERED.fullmatch(text):
             runs.setdefault(match["prefix"], {})[name] = match["number"]
     return runs
-
-
-def _in_other_runs(table: files.Table, claimed: Collection[str | None]) -> list[str]:
-    runs = _runs({name: name for name in table.columns if name not in claimed})
-    return [name for run in runs.values() if len(run) >= _EVIDENT_RUN for name in run]
 
 
 def advice(table: files.Table, strict: bool = False) -> str:

@@ -9,13 +9,13 @@ import polars as pl
 from ogive.core import OgiveError
 from ogive.encoding.series.clock_candidates import days_of_month, even_steps, whole_days
 from ogive.encoding.series.closure_candidates import with_closures
-from ogive.encoding.series.description_length import CandidateCalendar, ScoredCalendar, score
+from ogive.encoding.series.description_length import CandidateCalendar, score
 from ogive.encoding.series.frequency import Frequency
 from ogive.encoding.series.pattern import SlotPattern, commonest
 from ogive.encoding.series.snapping import DAY, MONDAY, WEEK
 from ogive.encoding.series.stated import Stated
 from ogive.encoding.series.times import SeriesTimes
-from ogive.encoding.series.wording import described, key_of, key_with_closures
+from ogive.encoding.series.wording import described, key_with_closures
 from ogive.system import console
 
 AGGREGATE = (
@@ -88,10 +88,10 @@ def _sample(owner: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _shortest(candidates: Iterable[CandidateCalendar], times: SeriesTimes) -> CandidateCalendar:
     """Returns the candidate with the shortest description, or the first of those that tie."""
     first, *others = candidates
-    return min([first, *others], key=lambda candidate: score(candidate, times).length) if others else first
+    return min([first, *others], key=lambda candidate: score(candidate, times).total_length) if others else first
 
 
-def _ranking(even: Frequency, times: SeriesTimes, plain: bool, sparse: bool) -> list[ScoredCalendar]:
+def _ranking(even: Frequency, times: SeriesTimes, plain: bool, sparse: bool) -> list[CandidateCalendar]:
     """Returns the candidates from best to worst, but those that would move too many rows last. A month wins a tie."""
     clocks = [CandidateCalendar(even)]
     steps = times.steps_on(even)
@@ -105,7 +105,7 @@ def _ranking(even: Frequency, times: SeriesTimes, plain: bool, sparse: bool) -> 
         candidates += [clock, *(replace(each, length=clock.length + each.length) for each in closing)]
     scored = [score(candidate, times) for candidate in [*candidates, *whole_days(even, times)]]
 
-    scored.sort(key=lambda each: each.length)
+    scored.sort(key=lambda each: each.total_length)
     if plain:
         exact = [each for each in scored if not each.frequency.pattern and not each.distances.any()]
         return exact or [each for each in scored if each.frequency is even]
@@ -113,7 +113,7 @@ def _ranking(even: Frequency, times: SeriesTimes, plain: bool, sparse: bool) -> 
     return sorted(scored, key=lambda each: not _is_kept_to(each, tolerance))
 
 
-def _is_kept_to(calendar: ScoredCalendar, tolerance: float) -> bool:
+def _is_kept_to(calendar: CandidateCalendar, tolerance: float) -> bool:
     """Tells whether most rows lie within that share of a step from their slots."""
     return bool(np.mean(calendar.distances > tolerance) <= _MOST_FAR)
 
@@ -126,27 +126,23 @@ def _is_thin(frequency: Frequency, times: SeriesTimes, sparse: bool) -> bool:
     return len(steps) >= _FEWEST_STEPS_FOR_THIN and float(np.median(steps)) > (_THIN_IF_SPARSE if sparse else _THIN)
 
 
-def _warn_of_rival(column: str, ranking: list[ScoredCalendar]) -> None:
+def _warn_of_rival(column: str, ranking: list[CandidateCalendar]) -> None:
     """Names a second calendar that more times could bear out, if data.frequency can choose it.
 
     That is one which fits as well as the best and lost on other grounds, or else the best one's fallback.
     """
     best, *others = ranking
-    key = _key(best.frequency)
+    key = key_with_closures(best.frequency)
     as_fitting = [each for each in others if each.times_length <= best.times_length and _is_kept_to(each, _FAR)]
-    rivals = [each.frequency for each in as_fitting if each.length != best.length]
-    for rival in filter(None, [*rivals, best.candidate.fallback]):
-        if (rival_key := _key(rival)) and rival_key != key:
+    rivals = [each.frequency for each in as_fitting if each.total_length != best.total_length]
+    for rival in filter(None, [*rivals, best.fallback]):
+        if (rival_key := key_with_closures(rival)) and rival_key != key:
             for_best = f', or "{key}".' if key else "."
             console.warn(
                 f'"{column}" is taken as {described(best.frequency)}, but so few times could also be '
                 f'{described(rival)}. Settle it with data.frequency="{rival_key}" for the latter{for_best}'
             )
             return
-
-
-def _key(frequency: Frequency) -> str | None:
-    return key_with_closures(frequency) if frequency.slots else key_of(frequency)
 
 
 def _as_stated(text: str, times: SeriesTimes, sparse: bool) -> Frequency:

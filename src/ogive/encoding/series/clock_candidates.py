@@ -10,12 +10,21 @@ from ogive.encoding.series.frequency import Frequency
 from ogive.encoding.series.month_days import EVERY_DAY, LAST, WEEKDAYS, first_days, months_of
 from ogive.encoding.series.pattern import commonest
 from ogive.encoding.series.snapping import DAY, MONDAY, ROUND_NUMBERS, ROUND_SPANS, jitter_bound, rounded
-from ogive.encoding.series.step_size import step_size
 from ogive.encoding.series.times import SeriesTimes
 
 _MEAN_MONTH = 30.4 * DAY
 _MOST_DAYS_A_MONTH = 4  # any more are a weekly calendar's
 _FEWEST_MONTHS = 5  # to show several days of the month; any few dates would fit some
+
+# Estimating the size of a step.
+_RARE = 0.05  # a distance that makes up less than this share of all comes from stray rows
+_FINEST_ROUNDING = 100  # a size that goes into the short distances more often than this says nothing about them
+_ONE_STEP = 1.6  # a distance of up to this many short ones is still a single step, with jitter
+_MOST_DRIFT = 0.01  # a clock may gain or lose this share of each step, and keep its round size
+_STANDARD_ERRORS = 5  # by which jitter alone may move the median distance
+_FEW_DISTANCES = 20  # so few cluster by chance, and must do so more tightly
+_LEAST_CLUSTERING, _LEAST_CLUSTERING_OF_FEW = 0.6, 0.85  # 1 is exact multiples, and 0 is no relation
+_LEAST_MULTIPLES = 0.9  # the share of distances that a longer step must divide
 
 
 def even_steps(times: SeriesTimes, stride: int | None = None) -> Iterator[CandidateCalendar]:
@@ -25,12 +34,12 @@ def even_steps(times: SeriesTimes, stride: int | None = None) -> Iterator[Candid
     daylight saving time sets its slots apart.
     """
     if not times.is_dated:
-        yield CandidateCalendar(Frequency(stride=stride or step_size(times.steps_on(Frequency()), ROUND_NUMBERS)))
+        yield CandidateCalendar(Frequency(stride=stride or _step_size(times.steps_on(Frequency()), ROUND_NUMBERS)))
         return
 
     def with_stride(clock: Frequency) -> Frequency:
         steps = times.steps_on(clock)
-        return replace(clock, stride=stride or (step_size(steps, ROUND_SPANS) if steps.any() else DAY))
+        return replace(clock, stride=stride or (_step_size(steps, ROUND_SPANS) if steps.any() else DAY))
 
     elapsed, wall = times.clocks
     clock_changes = times.steps_on(wall) - times.steps_on(elapsed)
@@ -67,7 +76,7 @@ def days_of_month(times: SeriesTimes, stride: int | None = None) -> Iterator[Can
     for counted, length in ((EVERY_DAY, 0.0), (WEEKDAYS, 0.0), (one_weekday, UNUSUAL_LENGTH)):
         for days in _usual_days(at_noon, counted, days_a_month):
             frequency = _on_days(monthly, days, counted)
-            months_apart = stride or step_size(times.steps(times.placed_on(frequency).ticks), [1])
+            months_apart = stride or _step_size(times.steps(times.placed_on(frequency).ticks), [1])
             yield CandidateCalendar(replace(frequency, stride=months_apart), length)
 
 
@@ -108,3 +117,38 @@ def _on_days(monthly: Frequency, days: list[int], counted: str) -> Frequency:
         if (counted, days[0]) in short_forms:
             return replace(monthly, day=short_forms[counted, days[0]])
     return replace(monthly, days=days, counted=counted)
+
+
+def _step_size(distances: np.ndarray, round_sizes: list[int]) -> int:
+    """Returns the longest step of which the distances are whole multiples, but for jitter and a few strays.
+
+    The distances are first rounded to the largest of the falling `round_sizes` that leaves only jitter.
+    """
+    distances = distances[distances > 0]
+    if not len(distances):
+        return 1
+    short = int(np.quantile(distances, _RARE, method="higher"))
+    sizes = [size for size in round_sizes if short / _FINEST_ROUNDING <= size < 2 * short]
+    sizes += [commonest(distances), int(np.median(distances[distances < _ONE_STEP * short]))]
+    size = next((size for size in sizes if _leaves_only_jitter(distances, size)), 1)
+    return size * _common_divisor((distances + size // 2) // size)
+
+
+def _leaves_only_jitter(distances: np.ndarray, size: int) -> bool:
+    """Tells whether the distances cluster around whole multiples of `size`, with no more bias than a drifting clock."""
+    remainders = ((distances + size // 2) % size - size // 2) / size
+    clustering = np.cos(2 * np.pi * remainders).mean()
+    is_clustered = clustering > (_LEAST_CLUSTERING if len(distances) > _FEW_DISTANCES else _LEAST_CLUSTERING_OF_FEW)
+
+    bias = np.median(remainders)
+    jitter = np.quantile(np.abs(remainders - bias), 0.8, method="lower") / 1.5  # a robust standard deviation
+    allowed_bias = _STANDARD_ERRORS * jitter / len(distances) ** 0.5 + _MOST_DRIFT if jitter > 0 else 0
+    return bool(is_clustered and abs(bias) <= allowed_bias and np.mean(distances < size / 2) < _RARE)
+
+
+def _common_divisor(multiples: np.ndarray) -> int:
+    """Returns the greatest divisor of the multiples that are not rare if it suits nearly all, or else that of all."""
+    distinct, counts = np.unique(multiples[multiples > 0], return_counts=True)
+    is_frequent = counts >= min(_RARE * counts.sum(), counts.max())
+    divisor = int(np.gcd.reduce(distinct[is_frequent]))
+    return divisor if np.mean(multiples % divisor == 0) > _LEAST_MULTIPLES else int(np.gcd.reduce(distinct))

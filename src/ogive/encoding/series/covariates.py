@@ -12,7 +12,7 @@ from pydantic import AfterValidator
 from ogive import files
 from ogive.core import ColumnSpec, OgiveError, Spec
 from ogive.encoding.columns import Calendar
-from ogive.encoding.encoder import Arrays, Encoder, resolve
+from ogive.encoding.encoder import Arrays, Encoder, refuse_two_roles, resolve
 from ogive.encoding.series.frequency import is_offset
 from ogive.encoding.series.history import History
 from ogive.encoding.series.holidays import Holidays
@@ -150,14 +150,11 @@ def assign(table: files.Table, options: SeriesOptions, ids: list[str], taken: di
     claims = [(key, name) for key, name in taken.items() if name]
     claims += [("series", name) for name in ids if name not in listed["static"]]
     claims += [(group, name) for group in GROUPS for name in listed[group]]
-    key_of: dict[str, str] = {}
-    for key, name in claims:
-        if key_of.setdefault(name, key) != key:
-            raise OgiveError(f'column "{name}" is in both data.{key_of[name]} and data.{key}. Keep it in one.')
+    refuse_two_roles(claims)
     dropped = resolve(table, options.drop, "data.drop")
     names = {group: [name for name in listed[group] if name not in dropped] for group in GROUPS}
     default_group = "static" if options.layout == "rows" else "past"
-    names[default_group] += options.inputs(table, taken=key_of)
+    names[default_group] += options.inputs(table, taken={name for _, name in claims})
     return names
 
 
@@ -173,15 +170,10 @@ def levels(table: files.Table, panel: Panel, name: str, key: str) -> pl.Series:
 def groups(table: files.Table, panel: Panel, name: str) -> np.ndarray:
     """Give the `codes` [series] of a column's `levels`. If it changes within a series, each series is a group."""
     with suppress(OgiveError):
-        if name in panel.ids.columns or _is_fixed_in_first_series(table, panel, name):
+        first_series = table.take(panel.positions < panel.starts[1])  # which rules out most columns at little cost
+        if name in panel.ids.columns or first_series.column(name).drop_nulls().n_unique() < 2:
             return codes(levels(table, panel, name, ""))
     return np.arange(panel.count)
-
-
-def _is_fixed_in_first_series(table: files.Table, panel: Panel, name: str) -> bool:
-    """Rule out most columns without going through every series."""
-    first_series = table.take(panel.positions < panel.starts[1])
-    return first_series.column(name).drop_nulls().n_unique() < 2
 
 
 def codes(values: pl.Series) -> np.ndarray:

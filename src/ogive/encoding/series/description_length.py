@@ -5,7 +5,7 @@ too few pays for the rows that lie beside its slots or between them. An elaborat
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -20,31 +20,20 @@ UNUSUAL_LENGTH = 0.2  # of a less usual choice, such as "the third Friday": it l
 
 @dataclass(frozen=True)
 class CandidateCalendar:
-    """A calendar that the times may keep to."""
+    """A calendar that the times may keep to. `score` fills in how well they do."""
 
     frequency: Frequency
     length: float = 0.0  # of its own description; a calendar that everybody knows needs none
     fallback: Frequency | None = None  # the same without its last closures, if those have come round too seldom
-
-
-@dataclass(frozen=True)
-class ScoredCalendar:
-    """A candidate, and how well the times keep to it."""
-
-    candidate: CandidateCalendar
-    times_length: float  # of the times, for a reader who has the calendar
-    distances: np.ndarray  # [rows] from each row to its slot, as a share of the shortest step
+    times_length: float = 0.0  # of the times, for a reader who has the calendar
+    distances: np.ndarray = field(default_factory=lambda: np.zeros(0))  # [rows] to their slots, in shortest steps
 
     @property
-    def frequency(self) -> Frequency:
-        return self.candidate.frequency
-
-    @property
-    def length(self) -> float:
-        return self.candidate.length + self.times_length
+    def total_length(self) -> float:
+        return self.length + self.times_length
 
 
-def score(candidate: CandidateCalendar, times: SeriesTimes) -> ScoredCalendar:
+def score(candidate: CandidateCalendar, times: SeriesTimes) -> CandidateCalendar:
     """Measures the description of the times on a candidate calendar.
 
     Series share their holidays and their late reports, so whatever concerns a time is written once, however many
@@ -70,7 +59,9 @@ def score(candidate: CandidateCalendar, times: SeriesTimes) -> ScoredCalendar:
 
     # It is unusual for a series to keep a day of the month to itself.
     series_days = 0 if placed.days is None else np.count_nonzero(np.unique(placed.days))
-    return ScoredCalendar(candidate, gaps + off_slots + series_days * UNUSUAL_LENGTH, np.abs(placed.off))
+    return replace(
+        candidate, times_length=gaps + off_slots + series_days * UNUSUAL_LENGTH, distances=np.abs(placed.off)
+    )
 
 
 def closures_length(run_count: int, period: int) -> float:

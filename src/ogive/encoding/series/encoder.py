@@ -14,7 +14,7 @@ from ogive.core import OgiveError, Spec
 from ogive.core.arguments import Count, Whole
 from ogive.encoding.codec import Codec
 from ogive.encoding.encoder import Arrays, Encoder
-from ogive.encoding.reading import Reading
+from ogive.encoding.options import Reading
 from ogive.encoding.series import layouts, origins, stages
 from ogive.encoding.series.by_rows import ByRows
 from ogive.encoding.series.clock import Clock

@@ -8,8 +8,8 @@ from ogive.encoding.codec import Examples
 from ogive.encoding.encoder import Arrays
 from ogive.encoding.series import stages
 from ogive.encoding.series.encoder import SeriesEncoder
-from ogive.encoding.series.history import History, overlapping_windows, rolling_origins
-from ogive.encoding.series.newcomers import Newcomers
+from ogive.encoding.series.history import History, overlapping_windows
+from ogive.encoding.series.peers import Newcomers
 from ogive.encoding.series.stand_ins import with_stand_ins
 
 
@@ -38,19 +38,19 @@ def labelling(encoder: SeriesEncoder, history: History, arrays: Arrays, position
     """Cover the `positions` with overlapping windows, for a model that labels each step."""
     panel = history.panel
     anchors, cells = overlapping_windows(positions, panel.starts[panel.owner[positions]], encoder.lookback)
-    return _examples(history, arrays, positions, anchors, cells, step=None)
+    return from_windows(encoder, history, arrays, positions, anchors, cells)
 
 
 def back_to_back(
     encoder: SeriesEncoder, history: History, arrays: Arrays, positions: np.ndarray, begins: np.ndarray
 ) -> SeriesExamples:
     """Cover the `positions` with one forecast after another, from where each series `begins` [series]."""
-    series = history.panel.owner[positions]
-    anchors, cells = rolling_origins(positions, begins[series], encoder.gap, encoder.horizon)
-    return forecasts(encoder, history, arrays, positions, anchors, cells)
+    ahead = (positions - begins[history.panel.owner[positions]]) % encoder.horizon
+    anchors, window = np.unique(positions - ahead - encoder.gap - 1, return_inverse=True)  # the last steps seen
+    return from_windows(encoder, history, arrays, positions, anchors, window * encoder.horizon + ahead)
 
 
-def forecasts(
+def from_windows(
     encoder: SeriesEncoder,
     history: History,
     arrays: Arrays,
@@ -58,26 +58,14 @@ def forecasts(
     anchors: np.ndarray,
     cells: np.ndarray,
 ) -> SeriesExamples:
-    """Forecast from the `anchors`. Each of the `positions` is at its one of the `cells` in their flattened outputs."""
-    arrays = _standing_in(encoder, history, arrays, anchors)
-    return _examples(history, arrays, positions, anchors, cells, step=cells % encoder.horizon + 1)
-
-
-def _examples(
-    history: History,
-    arrays: Arrays,
-    positions: np.ndarray,
-    anchors: np.ndarray,
-    cells: np.ndarray,
-    step: np.ndarray | None,
-) -> SeriesExamples:
-    panel = history.panel
+    """Use the windows at `anchors`. Each of the `positions` is at its one of the `cells` in their flattened outputs."""
+    panel, horizon = history.panel, encoder.horizon
     return SeriesExamples(
-        arrays=arrays,
+        arrays=_standing_in(encoder, history, arrays, anchors) if horizon else arrays,
         index=stages.index_of(anchors, stages.ALL),
         cells=cells,
         keys=panel.keys(positions),
-        step=step,
+        step=cells % horizon + 1 if horizon else None,
         history=history,
         positions=positions,
         owner=panel.owner[positions],

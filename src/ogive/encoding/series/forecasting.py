@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
 import numpy as np
-import polars as pl
 
 from ogive import files
 from ogive.core import OgiveError, listing
@@ -13,9 +12,8 @@ from ogive.encoding.series import origins, wild
 from ogive.encoding.series.encoder import SeriesEncoder
 from ogive.encoding.series.examples import SeriesExamples, back_to_back
 from ogive.encoding.series.history import History
-from ogive.encoding.series.newcomers import Newcomers, first_steps
 from ogive.encoding.series.panel import Panel, name_series
-from ogive.encoding.series.peers import Peers
+from ogive.encoding.series.peers import Newcomers, Peers
 from ogive.system import console
 
 _STEPS_SHOWN = 4  # in a warning
@@ -31,19 +29,28 @@ class _NewSeries(NamedTuple):
 
 def to_forecast(encoder: SeriesEncoder, table: files.Table, origin: Any, others: Sequence[str]) -> SeriesExamples:
     """Forecast each series from `origin`, or else from its last value of the target or of the `others`."""
-    ahead = encoder.gap + encoder.horizon
-    is_labelled = bool(table.find(encoder.target)) or not encoder.peers  # new series need no column for the target
+    target, ahead = encoder.target, encoder.gap + encoder.horizon
+    is_labelled = bool(table.find(target)) or not encoder.peers  # new series need no column for the target
     if origin is None:
         history = _to_its_end(encoder, table, is_labelled, others)
     else:
         history = _as_of(encoder, table, origin, others)
     panel, extent = history.panel, history.extent
     if not is_labelled and np.diff(panel.starts).max() > 2 * ahead:  # a history, whose target was left out
-        history.table.require(encoder.target, "the model's target")
-    _warn_of_doubtful_values(history, encoder.target)
+        history.table.require(target, "the model's target")
+    history.warn_of_wild(target)
+    if len(leaping := wild.last_leaps(history.values, panel.owner, extent.end)):
+        console.warn(
+            f'the latest "{target}" of {name_series(panel, leaping)} leaps far beyond any earlier change, and '
+            "the forecast may take it for a new level. If it is wrong or not yet complete, leave it empty."
+        )
 
     new = _new_series(encoder, history)
-    _report_empty_series(history, new.series, encoder.target)
+    if not extent.is_any.any() and not len(new.series):
+        raise OgiveError(f'{history.table.name} has no value of "{target}" to forecast from. Include the history.')
+    if len(empty := np.setdiff1d(np.flatnonzero(~extent.is_any), new.series)):
+        console.warn(f'no forecast for {name_series(panel, empty)}: there is no value of "{target}".')
+
     begins = extent.end + encoder.gap
     positions = (begins[extent.is_any, None] + np.arange(encoder.horizon)).ravel()
     arrays = {}
@@ -94,8 +101,11 @@ def _as_of(encoder: SeriesEncoder, table: files.Table, origin: Any, others: Sequ
     moment = encoder.moment(whole, origin, "origin")
     hidden = [target, *others, *encoder.covariates.columns("past")]
     table = origins.as_of(whole, moment, encoder.gap, encoder.horizon, hidden, encoder.covariates.columns("static"))
-    if table.height:
-        _warn_of_late_starts(whole, moment, encoder.gap)
+    first_forecast = origins.tick_at(whole, moment) + (encoder.gap + 1) * stride
+    if table.height and len(late := np.flatnonzero(whole.first_tick > first_forecast)):
+        console.warn(
+            f"no forecast for {name_series(whole, late)}, whose rows begin after the origin; no sum includes it."
+        )
     history = encoder.history(table) if table.height else None
     if history is None or not history.observed.any():
         raise OgiveError(f'origin={origin} is before any value of "{target}": {table.name} runs from {_span(whole)}.')
@@ -118,32 +128,6 @@ def _as_of(encoder: SeriesEncoder, table: files.Table, origin: Any, others: Sequ
 def _span(panel: Panel) -> str:
     stamps = panel.stamps(panel.positions)
     return f"{panel.clock.shown(stamps.bottom_k(1))} to {panel.clock.shown(stamps.top_k(1))}"
-
-
-def _warn_of_late_starts(panel: Panel, origin: pl.Series, gap: int) -> None:
-    first_forecast = origins.tick_at(panel, origin) + (gap + 1) * panel.frequency.stride
-    if len(late := np.flatnonzero(panel.first_tick > first_forecast)):
-        console.warn(
-            f"no forecast for {name_series(panel, late)}, whose rows begin after the origin; no sum includes it."
-        )
-
-
-def _warn_of_doubtful_values(history: History, target: str) -> None:
-    history.warn_of_wild(target)
-    if len(leaping := wild.last_leaps(history.values, history.panel.owner, history.extent.end)):
-        console.warn(
-            f'the latest "{target}" of {name_series(history.panel, leaping)} leaps far beyond any earlier change, and '
-            "the forecast may take it for a new level. If it is wrong or not yet complete, leave it empty."
-        )
-
-
-def _report_empty_series(history: History, new_series: np.ndarray, target: str) -> None:
-    """Name the series that get no forecast. It is an error if none gets one."""
-    has_history = history.extent.is_any
-    if not has_history.any() and not len(new_series):
-        raise OgiveError(f'{history.table.name} has no value of "{target}" to forecast from. Include the history.')
-    if len(empty := np.setdiff1d(np.flatnonzero(~has_history), new_series)):
-        console.warn(f'no forecast for {name_series(history.panel, empty)}: there is no value of "{target}".')
 
 
 def _check_steps_ahead(encoder: SeriesEncoder, history: History, positions: np.ndarray) -> None:
@@ -179,7 +163,7 @@ def _new_series(encoder: SeriesEncoder, history: History) -> _NewSeries:
         return _NewSeries(nothing, nothing, nothing)
     others_begin = panel.ticks(extent.end[extent.is_any] + encoder.gap)
     after_training = None if encoder.trained_until is None else encoder.trained_until + (1 + encoder.gap) * stride
-    first_step = first_steps(panel, others_begin, after_training, encoder.horizon)[series]
+    first_step = _first_steps(panel, others_begin, after_training, encoder.horizon)[series]
     steps = first_step[:, None] + np.arange(encoder.horizon)
     ticks = panel.first_tick[series, None] + steps * stride
     exposure = np.ones(steps.shape)
@@ -189,6 +173,25 @@ def _new_series(encoder: SeriesEncoder, history: History) -> _NewSeries:
         exposure = history.outcomes.exposure[np.where(is_inside, positions, 0)]
     has_exposure = ~np.isnan(exposure).any(1)
     return _NewSeries(series[has_exposure], ticks[has_exposure], exposure[has_exposure])
+
+
+def _first_steps(panel: Panel, others: np.ndarray, trained: int | None, horizon: int) -> np.ndarray:
+    """Returns for each series how many steps after its first row a newcomer's forecast begins.
+
+    Rows that span one horizon are the times asked for. Otherwise it joins the `others`, whose forecasts begin at
+    those ticks, unless it starts later. Alone, it begins at the tick after training, or as near as its rows allow.
+    """
+    first, end = panel.extent(panel.has_row)
+    spare_steps = end - first - horizon
+
+    def steps_to(tick: int) -> np.ndarray:
+        rounded_up = -((panel.first_tick - tick) // panel.frequency.stride)
+        return rounded_up.clip(0)
+
+    if len(others):
+        median_tick = int(np.sort(others)[len(others) // 2])
+        return np.where(spare_steps == 0, 0, steps_to(median_tick))
+    return np.minimum(0 if trained is None else steps_to(trained), spare_steps.clip(0))
 
 
 def _with_new_series(encoder: SeriesEncoder, examples: SeriesExamples, new: _NewSeries) -> SeriesExamples:

@@ -143,16 +143,6 @@ class History:
         return self.panel.keys(positions).with_columns(pl.Series(name, self.values[positions]))
 
 
-def rolling_origins(positions: np.ndarray, begins: np.ndarray, gap: int, horizon: int) -> tuple[np.ndarray, np.ndarray]:
-    """Cover the positions with back-to-back forecasts that start at each position's `begins`.
-
-    Gives the last step that each forecast sees, and each position's cell in the flattened outputs.
-    """
-    ahead = (positions - begins) % horizon
-    anchors, window = np.unique(positions - ahead - gap - 1, return_inverse=True)
-    return anchors, window * horizon + ahead
-
-
 def overlapping_windows(positions: np.ndarray, starts: np.ndarray, lookback: int) -> tuple[np.ndarray, np.ndarray]:
     """Cover the positions with windows in which each has half a lookback before it, or all of its series.
 

@@ -111,18 +111,3 @@ def as_of(
     is_kept = (ticks <= last_forecast) & (panel.first_tick[owner] <= first_forecast)
     is_new_series = np.bincount(owner, is_past)[owner] == 0
     return panel.table.only(unknown, is_past).only(static, is_past | (is_kept & is_new_series)).take(is_kept)
-
-
-def windows(
-    panel: Panel, observed: np.ndarray, end: np.ndarray, ticks: np.ndarray, lookback: int, ahead: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Finds the forecasts from `ticks` that have some history, and that end before their series' `end`.
-
-    Returns for each forecast the index of its tick, and the position of its origin.
-    """
-    latest_observed = np.maximum.accumulate(np.where(observed, np.arange(panel.size), 0))
-    anchors = np.stack([panel.after(tick) - 1 for tick in ticks.tolist()])  # [ticks, series]
-    window_starts = np.maximum(panel.starts[:-1], anchors + 1 - lookback)
-    is_whole = (anchors + ahead < end) & (latest_observed[anchors] >= window_starts)
-    tick_indices, _ = is_whole.nonzero()
-    return tick_indices, anchors[is_whole]

@@ -238,21 +238,16 @@ def _has_any(table: Table, targets: Sequence[str]) -> np.ndarray:
     return np.any(is_filled, 0) if is_filled else np.ones(table.height, bool)
 
 
-def _ids(table: Table, name: str) -> pl.Series:
-    values = table.column(name, "text")
-    if (empty := values.is_null()).any():
-        raise OgiveError(
-            f'column "{name}" of {table.name} is data.series, but {table.where(int(empty.arg_true()[0]))} has '
-            f"no value ({empty.sum():,} such rows). Fill them in, or remove them."
-        )
-    return values
-
-
 def _owners(table: Table, series: Sequence[str]) -> np.ndarray:
     """Number each row's series [rows] in the order of the ids, so that the order of the rows does not matter."""
     owner = np.zeros(table.height, np.int64)
     for name in series:
-        ids = _ids(table, name)
+        ids = table.column(name, "text")
+        if (empty := ids.is_null()).any():
+            raise OgiveError(
+                f'column "{name}" of {table.name} is data.series, but {table.where(int(empty.arg_true()[0]))} has '
+                f"no value ({empty.sum():,} such rows). Fill them in, or remove them."
+            )
         as_number = pl.col("id").cast(pl.Float64, strict=False)  # so that 9 comes before 10
         levels = ids.unique().alias("id").to_frame().sort(as_number, "id")["id"]
         codes = ids.cast(pl.Enum(levels)).to_physical().to_numpy().astype(np.int64)

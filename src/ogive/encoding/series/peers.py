@@ -133,6 +133,29 @@ class Peers:
         return values.reshape(len(steps), -1), np.tile(weights, len(self.misses))
 
 
+@dataclass(frozen=True)
+class Newcomers:
+    """What forecasts the series with no history. Each array has one value for each of their output rows."""
+
+    peers: Peers
+    rows: np.ndarray  # among all the output rows
+    middle: np.ndarray  # see `Peers.likely`
+    stretch: np.ndarray
+    steps: np.ndarray
+    exposure: np.ndarray
+
+    def only(self, rows: np.ndarray) -> "Newcomers":
+        """Returns the newcomers among these output rows, numbered as they are there."""
+        places = np.flatnonzero(np.isin(rows, self.rows))
+        at = np.searchsorted(self.rows, rows[places])
+        return Newcomers(self.peers, places, self.middle[at], self.stretch[at], self.steps[at], self.exposure[at])
+
+    def sample(self, part: slice) -> tuple[np.ndarray, np.ndarray]:
+        """Returns outcomes in the target's units and their weights, both [rows, samples], for a part of the rows."""
+        values, weights = self.peers.sample(self.middle[part], self.stretch[part], self.steps[part])
+        return values * self.exposure[part, None], weights
+
+
 def _common_codes(static: Arrays) -> list[tuple[int, int]]:
     """List the slots and codes of the commonest levels, among those that several series share."""
     counts = {

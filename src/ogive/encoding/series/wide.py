@@ -5,7 +5,7 @@ import zipfile
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -17,17 +17,6 @@ from ogive.encoding.series import by_rows
 from ogive.system import console, places
 
 SERIES = "series"
-
-
-class _Matrix(NamedTuple):
-    values: np.ndarray  # [steps, series]
-    ids: pl.Series  # [series]
-    shared: dict[str, pl.Series]  # [steps] the time, and the covariates of all the series
-
-    def keys(self) -> dict[str, pl.Series]:
-        """Returns the id and the shared columns, with a row for each cell."""
-        step, series = np.divmod(np.arange(self.values.size), len(self.ids))
-        return {SERIES: self.ids.gather(series)} | {name: column.gather(step) for name, column in self.shared.items()}
 
 
 @dataclass(frozen=True)
@@ -53,23 +42,26 @@ class Wide:
             name, part = str(key), _loaded(given)
             if isinstance(part, np.ndarray):
                 values = _checked(part, name)
-                matrix = _Matrix(values, pl.Series(np.arange(values.shape[1])), {})
+                ids, shared = pl.Series(np.arange(values.shape[1])), dict[str, pl.Series]()
             else:
                 table = read(part)
                 if table.find(SERIES) and table.find(self.sole):  # it is long already
                     return table
-                matrix = self._matrix(table)
-            shapes[name] = matrix.values.shape
-            _check_shapes(shapes)
-            keys = matrix.keys()
+                values, ids, shared = self._matrix(table)
+            shapes[name] = values.shape
+            if len(set(shapes.values())) > 1:
+                sizes = listing(f'"{each}" is {steps:,} x {count:,}' for each, (steps, count) in shapes.items())
+                raise OgiveError(f"the matrices must have one shape (steps x series), but {sizes}.")
+            step, series = np.divmod(np.arange(values.size), len(ids))
+            keys = {SERIES: ids.gather(series)} | {each: column.gather(step) for each, column in shared.items()}
             _check_agreement(columns, keys, name)
-            columns = keys | columns | {name: pl.Series(matrix.values.reshape(-1), nan_to_null=True)}
+            columns = keys | columns | {name: pl.Series(values.reshape(-1), nan_to_null=True)}
         if not columns:
             raise OgiveError("data.layout=wide needs at least one matrix, but none was given.")
         return files.read(pl.DataFrame(columns))
 
-    def _matrix(self, table: files.Table) -> _Matrix:
-        """Separates a table's series from its time and shared covariates."""
+    def _matrix(self, table: files.Table) -> tuple[np.ndarray, pl.Series, dict[str, pl.Series]]:
+        """Returns a table's values [steps, series], the ids of its series, and its time and shared covariates."""
         shared_columns = {name: column for name in self.shared if (column := table.find(name))}
         shared = {name: table.column(column) for name, column in shared_columns.items()}
         if self.time:
@@ -91,13 +83,7 @@ class Wide:
             )
         if not self.time and (pointer := by_rows.advice(table, strict=True)):
             console.warn(f"with data.layout=wide each column of {table.name} is a series.{pointer}")
-        return _Matrix(np.stack([numbers(table, name) for name in names], axis=1), pl.Series(names), shared)
-
-
-def _check_shapes(shapes: dict[str, tuple[int, ...]]) -> None:
-    if len(set(shapes.values())) > 1:
-        sizes = listing(f'"{name}" is {steps:,} x {count:,}' for name, (steps, count) in shapes.items())
-        raise OgiveError(f"the matrices must have one shape (steps x series), but {sizes}.")
+        return np.stack([numbers(table, name) for name in names], axis=1), pl.Series(names), shared
 
 
 def _check_agreement(earlier: dict[str, pl.Series], keys: dict[str, pl.Series], name: str) -> None:

@@ -30,6 +30,8 @@ def key_of(frequency: Frequency) -> str:
 
 def key_with_closures(frequency: Frequency) -> str | None:
     """Returns the step with its open days and hours, or None if `data.frequency` cannot say them."""
+    if not frequency.slots:
+        return key_of(frequency)
     timetable = _timetable(frequency)
     if len(timetable) != 1:
         return None
