@@ -315,3 +315,10 @@ def test_thirteen_periods_are_not_taken_for_weeks():
     frame = rows_of({"year": np.arange(2019, 2023).repeat(13), "period": np.tile(np.arange(1, 14), 4)})
     with pytest.raises(ogive.OgiveError, match="a quarter, month or ISO week"):
         prepared(frame, time=["year", "period"])
+
+
+def test_a_fiscal_calendar_with_a_53rd_week_gets_the_weekday_that_goes_on():
+    weeks = np.resize([4, 4, 5], 80)
+    weeks[35] += 1
+    stamps = pl.Series(pd.Timestamp("2015-09-23") + pd.to_timedelta(weeks.cumsum() * 7, "D"))
+    assert ahead(rows_of(stamps[:70]), horizon=10)["t"].to_list() == stamps[70:].to_list()
