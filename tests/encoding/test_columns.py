@@ -170,3 +170,13 @@ def test_the_names_are_neither_saved_nor_compared():
     assert replace(spec, examples=1).column("x") == spec.column("x")
     with pytest.raises(ogive.OgiveError, match="no named columns"):
         ogive.Spec(numeric=1).column("x")
+
+
+@pytest.mark.parametrize("repeats", [1, 2000])
+@pytest.mark.parametrize("strangers", [[], ["new", "zzz"]])
+def test_each_level_gets_its_code_in_a_table_of_any_length(repeats, strangers):
+    levels = ["10", "a", "b", "more than twelve bytes", "é"]
+    texts = [*reversed(levels), None, *strangers] * repeats
+    encoded = columns.Category("k", levels, 1.0).encode(ogive.files.read(pl.DataFrame({"k": texts})))
+    assert encoded.outputs[0].tolist() == [levels.index(text) + 1 if text in levels else 0 for text in texts]
+    assert encoded.blank.tolist() == [text is None for text in texts]

@@ -77,15 +77,17 @@ class Category(Column):
         return f"categorical, {len(self.levels):,} levels"
 
     def encode(self, table: Table) -> Encoded:
-        texts = self._texts(table)
-        matched = texts.cast(self._enum, strict=False)
-        if matched.null_count() > texts.null_count() or not self._levels_are_tidy:
+        name = self.name_in(table)
+        is_long = table.height > max(_LONG, _ROWS_PER_LEVEL * len(self.levels))
+        if is_long and self._levels_are_tidy and (matched := table.among(name, self._enum)) is not None:
+            codes = matched.to_physical().cast(pl.Int32).fill_null(-1).to_numpy() + 1
+            return Encoded([codes], codes == 0, matched)
+        texts = table.column(name, "text")
+        codes = self._codes(texts)
+        if np.count_nonzero(codes) < texts.count() or not self._levels_are_tidy:
             texts = _tidied(texts)
-            matched = texts.cast(self._enum, strict=False)
-        places = matched.to_physical()
-        if not places.has_nulls():
-            return Encoded([places.to_numpy().astype(np.int32) + 1], np.zeros(len(texts), bool), texts)
-        return Encoded([places.cast(pl.Int32).fill_null(-1).to_numpy() + 1], texts.is_null().to_numpy(), texts)
+            codes = self._codes(texts)
+        return Encoded([codes], texts.is_null().to_numpy() if texts.has_nulls() else np.zeros(len(texts), bool), texts)
 
     def warn(self, encoded: Encoded, is_time: bool) -> None:
         (codes,) = encoded.outputs
@@ -97,11 +99,18 @@ class Category(Column):
                 f"(such as {listing(examples)}); they are treated as unknown."
             )
 
-    def _texts(self, table: Table) -> pl.Series:
-        name = self.name_in(table)
-        is_long = table.height > max(_LONG, _ROWS_PER_LEVEL * len(self.levels))
-        as_levels = table.among(name, self._enum) if is_long else None
-        return table.column(name, "text") if as_levels is None else as_levels
+    def _codes(self, texts: pl.Series) -> np.ndarray:
+        """Look the texts up by their 64-bit hashes, since any query of Polars takes longer than encoding a row."""
+        level_hashes, level_codes = self._by_hash
+        hashes = texts.to_frame().hash_rows().to_numpy()
+        places = np.minimum(level_hashes.searchsorted(hashes), len(level_hashes) - 1)
+        return level_codes[places] * (level_hashes[places] == hashes)
+
+    @cached_property
+    def _by_hash(self) -> tuple[np.ndarray, np.ndarray]:
+        """The hashes of the levels, in rising order, and their codes."""
+        hashes = pl.DataFrame({"level": self.levels}).hash_rows().to_numpy()
+        return np.sort(hashes), hashes.argsort().astype(np.int32) + 1
 
     @cached_property
     def _enum(self) -> pl.Enum:
