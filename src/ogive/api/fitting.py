@@ -19,9 +19,10 @@ from ogive.config.overrides import value_of
 from ogive.config.request import parse
 from ogive.core import OgiveError
 from ogive.core.arguments import converted, plain
-from ogive.model import Model, Summary
+from ogive.model import Model
 from ogive.run import backtesting, command, folder
 from ogive.run.launch import launch
+from ogive.runtime import Columns
 from ogive.scoring import checked_metrics
 from ogive.system import places, signals
 from ogive.system.signals import Interrupted
@@ -103,7 +104,7 @@ def backtest(
     """
     if model is None and not keys.get("init") and (folds is None or "horizon" in keys):
         model = "dense"
-    job, summary = _job(data, model, **keys), Summary(quantiles)
+    job, columns = _job(data, model, **keys), Columns(quantiles)
 
     schedule = {"start": start, "every": every, "refit": refit or None, "compare": compare}
     schedule_keys = [key for key, value in schedule.items() if value is not None]
@@ -122,7 +123,7 @@ def backtest(
         if path:
             stack.enter_context(signals.advising(f"Carry on by repeating the call with resume={str(path)!r}."))
             stack.enter_context(_claimed(path, bool(resume), folds))
-        return backtesting.backtest(splitter, summary, path, job.frame)
+        return backtesting.backtest(splitter, columns, path, job.frame)
 
 
 @contextmanager

@@ -9,9 +9,9 @@ from ogive.config import overrides as grammar
 from ogive.config.job import Job
 from ogive.config.request import Request, parse
 from ogive.core import OgiveError
-from ogive.model import Summary
 from ogive.run import backtesting, command
 from ogive.run.folder import fresh_name
+from ogive.runtime import Columns
 from ogive.system import places, ranks
 
 
@@ -38,12 +38,12 @@ def run_backtest(request: Request) -> int:
     job = Job(request.without(*backtest_keys, "resume").config())
     job.refuse_idle_ranks()
     quantiles = None if folds else request.value("quantiles")
-    summary = Summary(levels({"quantiles": quantiles} if quantiles else {}))
+    columns = Columns(levels({"quantiles": quantiles} if quantiles else {}))
     splitter = backtesting.ByFolds(job, folds) if folds else _on_schedule(job, request)
 
     out = places.named(ranks.agreed(request.value("resume") or job.config.get("out") or fresh_name("backtest")))
     with command.claimed(out, request):
-        metrics = backtesting.backtest(splitter, summary, out).metrics
+        metrics = backtesting.backtest(splitter, columns, out).metrics
     if ranks.is_first():
         print_scores = _print_folds if folds else _print_schedule
         print_scores(metrics)

@@ -73,7 +73,7 @@ def predict(arguments: list[str]) -> None:
     paths, seed = whole(given, "paths"), whole(given, "seed")
     by, series = (grammar.items(given[key]) if key in given else None for key in ("by", "series"))
     limits = [numbers(given, key) for key in ("above", "below")]
-    wanted, output, picture = Columns(levels(given), *limits).levels, _check_output(given), None
+    columns, output, picture = Columns(levels(given), *limits), _check_output(given), None
     if "plot" in given:
         from ogive.drawing import Plot
 
@@ -84,16 +84,16 @@ def predict(arguments: list[str]) -> None:
     beyond["device="] = given.get("device", "cpu") != "cpu"
     purpose = next((key for key, is_asked in beyond.items() if is_asked), "")
     if places.is_exported(places.named(given["run"])) and not purpose:
-        pieces = iter([_served(given, wanted if "quantiles" in given else None, *limits)])
+        pieces = iter([_served(given, columns.levels if "quantiles" in given else None, *limits)])
     else:
         opened = _opened(given, purpose)
-        from ogive.model import Query, Summary, Totals, plot, streaming
+        from ogive.model import Query, Totals, plot, streaming
 
-        query, summary = Query(*opened, given.get("origin")), Summary(wanted, *limits)
+        query = Query(*opened, given.get("origin"))
         if total or by is not None:
-            pieces = iter([Totals(query, total, by).frame(summary, paths, seed)])
+            pieces = iter([Totals(query, total, by).frame(columns, paths, seed)])
         else:
-            pieces = streaming.in_pieces(query, summary, paths, seed)
+            pieces = streaming.in_pieces(query, columns, paths, seed)
         picture = plot(query, by, series) if "plot" in given else None
     print(f"Wrote {files.write_pieces(pieces, output, escape=escape):,} rows to {output}")
     if picture:

@@ -18,8 +18,7 @@ from ogive.data import source_of
 from ogive.encoding import USUAL, Codec, Encoder, Examples
 from ogive.model.fitted import Fitted
 from ogive.model.query import Query
-from ogive.model.summary import Summary, beside
-from ogive.runtime import driver
+from ogive.runtime import Columns, beside, driver
 from ogive.system import console
 from ogive.system.torch_private import pytree
 
@@ -57,7 +56,7 @@ def _parts(fitted: Fitted, examples: Examples, seed: int) -> pl.DataFrame:
         # A last column holds the mean before any turn, so that there is a column even with no input.
         return torch.cat([torch.stack(by_input).mean(0), means[0].mean(0).unsqueeze(-1)], -1).flatten(0, -2).numpy()
 
-    mean = fitted.summarised(examples, Summary(()))["mean"].to_numpy()
+    mean = fitted.summarised(examples, Columns(()))["mean"].to_numpy()
     parts, start = np.zeros((len(mean), count)), np.zeros(len(mean))
     for rows, values in driver.in_chunks(parts_of, examples, max(1, _CELLS_AT_ONCE // cells_each)):
         parts[rows], start[rows] = values[:, :-1], values[:, -1]

@@ -76,3 +76,13 @@ class Fitted:
             results.append({"rows": len(rows)} | {name: x for name, x in scores.items() if "crps_step" not in name})
         keys = pl.DataFrame([column.alias(name) for column, name in zip(groups, levels.columns, strict=False)])
         return beside(keys, pl.DataFrame(results, infer_schema_length=None))
+
+
+@torch.inference_mode()
+def summed_up(form: Form, columns: Columns) -> np.ndarray:
+    """Give the values [names, rows] of those columns, for distributions that are already made."""
+    return columns.read(
+        form.mean().numpy(),
+        lambda levels: form.quantiles(torch.from_numpy(levels)).numpy(),
+        lambda points: form.cdf(torch.from_numpy(points)).numpy(),
+    )

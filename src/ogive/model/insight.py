@@ -3,14 +3,15 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ogive.core import ColumnSpec
 from ogive.data import Source, source_of, task_of
-from ogive.encoding import Category, Codec, Examples, SeriesCodec
+from ogive.encoding import Codec, Examples
 from ogive.ensemble import Ensemble
 from ogive.model.fitted import Fitted
 from ogive.outcomes import Outcome
@@ -22,51 +23,30 @@ from ogive.system import console
 from ogive.system.torch_private import pytree
 
 _CELLS_AT_ONCE = 16_384  # outputs; each has all its quantiles in memory
+_HISTORY = "history"  # the role of the target's own past, which is an input but has no slots
 
 
-class Input(NamedTuple):
-    """Where a source column lies in a network's inputs."""
-
-    column: str
-    group: str  # a field of `Windows`; "" for a table's rows
-    field: str  # "numeric" or "categorical"; "" for a series' own history
-    slots: slice
-    levels: Sequence[str] = ()
-
-    def of(self, inputs: Any) -> Tensor:
-        """Give a view of the column's values."""
-        return getattr(getattr(inputs, self.group) if self.group else inputs, self.field)[..., self.slots]
-
-    def swapped(self, inputs: Any, donors: Any) -> Any:
-        """Give `inputs` with this column as it is in `donors`."""
-        if not self.field:
-            return inputs._replace(target=donors.target, observed=donors.observed)
-        rows = getattr(inputs, self.group) if self.group else inputs
-        rows = rows._replace(**{self.field: getattr(rows, self.field).clone()})
-        result = inputs._replace(**{self.group: rows}) if self.group else rows
-        self.of(result).copy_(self.of(donors))
-        return result
+def shuffled_columns(codec: Codec) -> list[ColumnSpec]:
+    """List the columns whose importance is measured: the network's inputs, and a forecast's history as one more."""
+    history = [ColumnSpec(codec.target, _HISTORY, "", 0, ())] if task_of(codec.spec).forecasts else []
+    return [*codec.spec.columns, *history]
 
 
-def inputs_of(codec: Codec) -> list[Input]:
-    """List the columns that a network reads, with the holidays, the calendar and a forecast's history as such."""
-    inputs, spec = [], codec.spec
-    for group, encoder in codec.encoders().items():
-        start = 0
-        for column in encoder.columns:
-            if not isinstance(column, Category):
-                inputs.append(Input(column.name, group, "numeric", slice(start, start + column.width)))
-                start += column.width
-        for slot, column in enumerate(encoder.categories):
-            inputs.append(Input(column.name, group, "categorical", slice(slot, slot + 1), column.levels))
-        if isinstance(codec, SeriesCodec) and group == "future" and (holidays := codec.covariates.holidays):
-            inputs.append(Input("holidays", group, "numeric", slice(start, start + holidays.width)))
-            start += holidays.width
-        if isinstance(codec, SeriesCodec) and start < getattr(spec, group).numeric:  # the calendar
-            inputs.append(Input(str(codec.time), group, "numeric", slice(start, None)))
-    if task_of(spec).forecasts:
-        inputs.append(Input(codec.target, "", "", slice(None)))
-    return inputs
+def levels_of(codec: Codec) -> dict[ColumnSpec, Sequence[str]]:
+    """Give each categorical input its levels, in the order of their codes from 1."""
+    levels = {column.name: column.levels for encoder in codec.encoders().values() for column in encoder.categories}
+    return {column: levels[column.name] for column in codec.spec.columns if column.array == "categorical"}
+
+
+def _swapped(column: ColumnSpec, inputs: Any, donors: Any) -> Any:
+    """Give `inputs` with that column as it is in `donors`."""
+    if column.role == _HISTORY:
+        return inputs._replace(target=donors.target, observed=donors.observed)
+    rows = getattr(inputs, column.group) if column.group else inputs
+    rows = rows._replace(**{column.array: getattr(rows, column.array).clone()})
+    result = inputs._replace(**{column.group: rows}) if column.group else rows
+    column.of(result).copy_(column.of(donors))
+    return result
 
 
 @dataclass(frozen=True)
@@ -142,7 +122,7 @@ class Trial:
         truth, weight = torch.from_numpy(self.scorable.truth[part]), torch.from_numpy(self.scorable.weight[part])
         return (form.crps(truth.flatten()).view_as(weight) * weight).sum(1)
 
-    def rises(self, part: slice, columns: Sequence[Input], repeats: int, random: np.random.Generator) -> Tensor:
+    def rises(self, part: slice, columns: Sequence[ColumnSpec], repeats: int, random: np.random.Generator) -> Tensor:
         """Give the rise [columns, examples] in each example's error when a column comes from another example."""
         index = self.index[part]
         inputs = self.source.gather(index).inputs
@@ -153,7 +133,7 @@ class Trial:
             drawn = torch.where(self.donors[drawn] == index, drawn - 1, drawn)  # no example is its own donor
             donors = self.source.gather(self.donors[drawn]).inputs
             for rise, column in zip(rises, columns, strict=True):
-                rise += (self.errors(part, column.swapped(inputs, donors)) - before) / repeats
+                rise += (self.errors(part, _swapped(column, inputs, donors)) - before) / repeats
         return rises
 
 
@@ -164,7 +144,7 @@ def importance(
 
     The largest comes first. `most` limits the examples taken from each trial.
     """
-    columns, random = inputs_of(trials[0].outcome.codec), np.random.default_rng(seed)
+    columns, random = shuffled_columns(trials[0].outcome.codec), np.random.default_rng(seed)
     work = [(trial, part) for trial in trials for part in trial.parts(most)]
     weight = torch.cat([torch.from_numpy(trial.scorable.weight[part]).sum(1) for trial, part in work])
     by_part, done = [], 0
@@ -177,12 +157,12 @@ def importance(
     means = rises.sum(1) / weight.sum()
     variances = (rises - means.unsqueeze(1) * weight).square().sum(1) * len(weight) / (len(weight) - 1)
     std_errors = variances.sqrt() / weight.sum()
-    rows = zip([column.column for column in columns], means.tolist(), std_errors.tolist(), strict=True)
+    rows = zip([column.name for column in columns], means.tolist(), std_errors.tolist(), strict=True)
     return sorted(rows, key=lambda row: -row[1])
 
 
 @torch.no_grad()
-def vectors(networks: Sequence[Module], column: Input, codes: Tensor) -> list[Tensor]:
+def vectors(networks: Sequence[Module], column: ColumnSpec, codes: Tensor) -> list[Tensor]:
     """Give each member's vectors [codes, size] for a categorical column, or none if the plugin embeds it nowhere.
 
     The tables are found by watching which lookups move when the column's code does, so any `nn.Embedding` counts.
@@ -196,7 +176,7 @@ def vectors(networks: Sequence[Module], column: Input, codes: Tensor) -> list[Te
     return [torch.cat([_rows(member, table, row + codes) for table, row in sorted(starts)], 1) for member in networks]
 
 
-def _lookups(member: Module, column: Input, code: int) -> list[tuple[str, Tensor]]:
+def _lookups(member: Module, column: ColumnSpec, code: int) -> list[tuple[str, Tensor]]:
     """Record a member's lookups when the column has that code: each one's table, and the rows that it reads."""
     lookups: list[tuple[str, Tensor]] = []
     names = {layer: name for name, layer in member.named_modules() if isinstance(layer, nn.Embedding)}

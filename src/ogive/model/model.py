@@ -17,11 +17,10 @@ from ogive.model.explaining import explained
 from ogive.model.export import export
 from ogive.model.plotting import plot
 from ogive.model.query import Query
-from ogive.model.summary import Summary
 from ogive.model.targets import Targets
 from ogive.model.totals import Totals
 from ogive.predict import Distribution
-from ogive.runtime import gatherer
+from ogive.runtime import Columns, gatherer
 from ogive.system import places
 
 
@@ -70,7 +69,7 @@ class Model:
         `total=True` sums over the horizon, and `by` over the series that agree in those columns; `by=[]` sums all.
         `origin` is the last known time, from which every series is then forecast.
         """
-        columns, groups = Summary(quantiles, above, below), _names(by)
+        columns, groups = Columns(quantiles, above, below), _names(by)
         total = total is not False and converted(total, bool, "total")
         query = self._query(frame, origin)
         if total or groups is not None:
@@ -122,11 +121,12 @@ class Model:
         They are the principal axes of all members' vectors, the main one first; or one `member`'s own vectors.
         """
         fitted = self._targets.sole("embeddings")
-        columns = {each.column: each for each in insight.inputs_of(fitted.codec) if each.field == "categorical"}
+        levels_of = insight.levels_of(fitted.codec)
+        columns = {each.name: each for each in levels_of}
         if (name := str(column)) not in columns:
             advice = suggestion(name, columns) if columns else "This model has none."
             raise OgiveError(f'only categorical inputs have embeddings, and "{name}" is not one. {advice}')
-        blueprint, levels = fitted.blueprint, columns[name].levels
+        blueprint, levels = fitted.blueprint, levels_of[columns[name]]
         if member is not None and member not in range(blueprint.members):
             raise OgiveError(f"member must be from 0 to {blueprint.members - 1}, not {member!r}.")
         spaces = insight.vectors(fitted.ensemble.members.networks, columns[name], torch.arange(len(levels)) + 1)

@@ -14,13 +14,13 @@ from ogive.encoding import Examples, SeriesCodec, SeriesExamples
 from ogive.files import Table
 from ogive.model.fitted import Fitted
 from ogive.model.query import Query
-from ogive.model.summary import Summary
 from ogive.model.totals import Totals
+from ogive.runtime import Columns
 from ogive.scoring import trust
 
 _MOST_CHARTS, _MOST_ROWS, _MOST_STEPS = 6, 300, 1000  # more would not be legible
 _WIDTH = 480  # pixels; two charts fit across a notebook
-_FAN = Summary(FAN_LEVELS)
+_FAN = Columns(FAN_LEVELS)
 FAN_KEY = "The black line is observed. The blue one is the median, within the 50% and 90% intervals."
 
 

@@ -11,7 +11,6 @@ from ogive.core import OgiveError
 from ogive.encoding import Examples, SeriesExamples, covariates
 from ogive.files import Table
 from ogive.model.fitted import Fitted
-from ogive.model.summary import path_names
 from ogive.model.targets import Targets
 from ogive.predict import Copula, Distribution
 from ogive.runtime import Columns, examples_to_predict, side_by_side
@@ -77,3 +76,7 @@ class Query:
                     f'"{name}" and "{first}" cannot be forecast for the same series and times, as '
                     f'some series lack one of them. Leave those out, or ask for one target, as model["{name}"] does.'
                 )
+
+
+def path_names(count: int) -> list[str]:
+    return [f"path{number + 1}" for number in range(count)]

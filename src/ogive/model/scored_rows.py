@@ -2,92 +2,98 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import cast
 
 import numpy as np
 import polars as pl
 
 from ogive.drawing import FAN_LEVELS
-from ogive.encoding import Examples, SeriesCodec
-from ogive.model.summary import Summary, beside
+from ogive.encoding import Codec, Examples, SeriesCodec, SeriesExamples
+from ogive.model.fitted import BY_ROW, summed_up
 from ogive.predict import Form
-from ogive.scoring import Chunks, Judgement, judge
+from ogive.runtime import Columns, beside
+from ogive.scoring import Chunks, Judgement, judge, scorable
 
-
-class Grouping(NamedTuple):
-    """A way to break the scores down. Both fields have an entry for each row."""
-
-    codes: np.ndarray  # equal within a group, and in the groups' order
-    labels: pl.DataFrame  # the columns that name the group; a lone series has none
-
-
-class ForecastTimes(NamedTuple):
-    """Where each row of the forecasts lies in time."""
-
-    codec: SeriesCodec
-    origin: np.ndarray  # numbers a series' forecasts, in the order in which they were made
-    stamps: pl.Series  # the time that is forecast
-
-    def steps(self) -> np.ndarray:
-        """Return each row's time, in steps from the earliest."""
-        ticks, stride = self.codec.frequency.ticks(self.stamps), self.codec.frequency.stride
-        return (ticks - ticks.min() + stride // 2) // stride
-
-
-class Compared(NamedTuple):
-    """The user's own point forecasts, which may have blanks."""
-
-    column: str
-    values: np.ndarray
+_ERRORS = ("crps", "mae", "coverage90", "baseline_crps", "compare_mae")
 
 
 @dataclass(frozen=True)
 class ScoredRows:
-    """Every array and frame here has an entry for each row that was predicted."""
+    """Its `frame` has a row for each prediction, and those of these columns that apply.
 
-    target: str
-    truth: np.ndarray
-    weight: np.ndarray
-    predicted: pl.DataFrame  # the mean, the quantiles that were asked for, and those that the report draws
-    errors: dict[str, np.ndarray]  # see `errors_of`; with `compared`, there is "compare_mae" too
-    groupings: dict[str, Grouping]  # those of "step", "series", "origin" and "fold" that apply
+    - `truth`, `weight`, and `compared`, the user's own point forecast, which may be NaN;
+    - `mean`, the quantiles that were asked for, and those that the report draws;
+    - the errors `crps`, `mae`, `coverage90`, `baseline_crps` and `compare_mae`;
+    - `fold`, and `series`, which numbers the series in their order;
+    - for forecasts, `step`, the time `stamp`, and `origin`, which numbers a series' forecasts in their order.
+    """
+
+    codec: Codec
+    frame: pl.DataFrame
+    keys: pl.DataFrame  # the user's columns that say which each row is: first the series' id; none for a table
     metrics: dict[str, float]
-    times: ForecastTimes | None = None
-    compared: Compared | None = None
+    compared: str | None = None  # the name of the user's column of forecasts
+
+    @property
+    def target(self) -> str:
+        return self.codec.target
+
+    @property
+    def groupings(self) -> list[str]:
+        """The columns by which the scores can be broken down."""
+        runs = "fold" if "fold" in self.frame else "origin"
+        return [name for name in ("step", runs, "series") if name in self.frame]
+
+    @property
+    def ids(self) -> pl.DataFrame:
+        """The columns that name each row's series. A lone series has none."""
+        return self.keys.select(pl.nth(range(len(cast(SeriesCodec, self.codec).series))))
+
+    def __getitem__(self, column: str) -> np.ndarray:
+        return self.frame[column].to_numpy()
+
+    def steps(self) -> np.ndarray:
+        """Return the time that each row forecasts, in steps from the earliest."""
+        frequency = cast(SeriesCodec, self.codec).frequency
+        ticks = frequency.ticks(self.frame["stamp"])
+        return (ticks - ticks.min() + frequency.stride // 2) // frequency.stride
 
     def scores_by(self, grouping: str) -> pl.DataFrame:
         """Return a row for each group, with its number of rows and its mean errors."""
-        codes, labels = self.groupings[grouping]
-        _, first_rows, groups, sizes = np.unique(codes, return_index=True, return_inverse=True, return_counts=True)
+        _, first_rows, groups, sizes = np.unique(
+            self[grouping], return_index=True, return_inverse=True, return_counts=True
+        )
         scores: dict[str, np.ndarray] = {"rows": sizes}
-        for name, errors in self.errors.items():
-            weights = np.bincount(groups, self.weight * ~np.isnan(errors))
-            totals = np.bincount(groups, self.weight * np.nan_to_num(errors))
-            scores[name] = totals / np.where(weights > 0, weights, np.nan)
+        for name in _ERRORS:
+            if name in self.frame:
+                weights = np.bincount(groups, self["weight"] * ~np.isnan(self[name]))
+                totals = np.bincount(groups, self["weight"] * np.nan_to_num(self[name]))
+                scores[name] = totals / np.where(weights > 0, weights, np.nan)
+        labels = self.ids if grouping == "series" else self.frame.select(grouping)
         return beside(labels[first_rows] if labels.width else None, pl.DataFrame(scores).fill_nan(None))
 
 
-def errors_of(judged: Judgement, baseline: Judgement) -> dict[str, np.ndarray]:
-    """Name each row's errors as the columns of a breakdown are named."""
-    crps, mae = np.asarray(judged.errors)
-    baseline_crps, _ = np.asarray(baseline.errors)
-    return {"crps": crps, "mae": mae, "coverage90": judged.covered, "baseline_crps": baseline_crps}
+def outcome_rows(examples: Examples) -> pl.DataFrame:
+    """Keep of the examples only what is needed to score their output rows, and to place a forecast's in time."""
+    rows = pl.DataFrame({name: column for name in BY_ROW if (column := getattr(examples, name)) is not None})
+    if isinstance(examples, SeriesExamples) and examples.step is not None:
+        return rows.with_columns(stamp=examples.history.panel.stamps(examples.positions))
+    return rows
 
 
-def judge_and_summarise(chunks: Chunks, examples: Examples, summary: Summary) -> tuple[Judgement, pl.DataFrame]:
-    """Score the predictions and sum them up in one pass. The quantiles that the report draws are added."""
-    summary = Summary([*summary.levels, *FAN_LEVELS])
-    values = np.empty((len(summary.names), len(np.asarray(examples.truth))))
+def scored(chunks: Chunks, examples: Examples, baseline: Judgement, columns: Columns) -> tuple[Judgement, pl.DataFrame]:
+    """Score the predictions and sum them up in one pass. The frame has the outcomes, the errors and the summary."""
+    columns = Columns([*columns.levels, *FAN_LEVELS])
+    values = np.empty((len(columns.names), len(baseline.truth)))
 
     def summarised() -> Iterator[tuple[np.ndarray, Form]]:
         for rows, form in chunks:
-            values[:, rows] = summary.of(form)
+            values[:, rows] = summed_up(form, columns)
             yield rows, form
 
     judged = judge(summarised(), examples)
-    return judged, summary.frame(values)
-
-
-def series_ids(codec: SeriesCodec, keys: pl.DataFrame) -> pl.DataFrame:
-    """Pick the columns that name the series. They come first among the keys, before the time."""
-    return keys.select(pl.nth(range(len(codec.series))))
+    _, _, weight = scorable(judged.truth, examples.censored, judged.weight)
+    crps, mae = np.asarray(judged.errors)
+    baseline_crps, _ = np.asarray(baseline.errors)
+    errors = {"crps": crps, "mae": mae, "coverage90": judged.covered, "baseline_crps": baseline_crps}
+    return judged, pl.DataFrame({"truth": judged.truth, "weight": weight, **errors}).hstack(columns.frame(values))

@@ -12,7 +12,7 @@ from ogive.core.arguments import converted
 from ogive.encoding import SeriesExamples
 from ogive.files import Table
 from ogive.model.fitted import Fitted
-from ogive.model.summary import by_target, stacked
+from ogive.runtime import beside
 
 
 class Targets(Mapping[str, Fitted]):
@@ -77,3 +77,23 @@ def _scores_by(model: Fitted, table: Table, names: Sequence[str]) -> pl.DataFram
     scored_table = examples.history.table if isinstance(examples, SeriesExamples) else table
     scored_rows = scored_table.take(np.asarray(examples.rows)).original()
     return model.scores_by(examples, pl.DataFrame([scored_rows.get_column(name) for name in names]))
+
+
+def stacked(frames: dict[str, pl.DataFrame]) -> pl.DataFrame:
+    """Put the targets' frames one after another. With several, a first column names the target."""
+    if len(frames) == 1:
+        return next(iter(frames.values()))
+    parts = [beside(frame, pl.DataFrame({"target": [name] * frame.height})) for name, frame in frames.items()]
+    whole = pl.concat(parts, how="diagonal_relaxed")
+    return whole.select("target", pl.exclude("target"))
+
+
+def by_target(scores: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    """Merge the targets' scores. With several, `test/crps` of u becomes `test/u/crps`, and `crps` becomes `u/crps`."""
+    if len(scores) == 1:
+        return next(iter(scores.values()))
+    return {
+        key.replace("/", f"/{target}/", 1) if "/" in key else f"{target}/{key}": value
+        for target, target_scores in scores.items()
+        for key, value in target_scores.items()
+    }

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from ogive.core import OgiveError, listing
 from ogive.encoding import SeriesCodec, SeriesExamples, covariates
-from ogive.model.query import Query
-from ogive.model.summary import Summary, path_names
+from ogive.model.fitted import summed_up
+from ogive.model.query import Query, path_names
 from ogive.predict import Draws
 from ogive.runtime import Columns, side_by_side
 from ogive.system import console
@@ -56,7 +56,7 @@ class Totals:
             self._require_one_origin(examples, leaders)
             self._warn_of_unknown_shocks(names)
 
-    def frame(self, columns: Summary, paths: int = 0, seed: int = 0) -> pl.DataFrame:
+    def frame(self, columns: Columns, paths: int = 0, seed: int = 0) -> pl.DataFrame:
         """Those columns, and that many of the draws themselves as `path1` and so on."""
         targets, count = self._query.targets, (self.group.max() + 1) * self._steps
         self._query.copula.require_room(count, paths)
@@ -65,7 +65,7 @@ class Totals:
         results = np.empty((len(targets), len(names), count))
         for rows, sums in self._drawn_sums(draws, seed):
             for target, drawn in enumerate(sums):
-                summary = columns.of(Draws(torch.from_numpy(np.sort(drawn.numpy())), means[target, rows]))
+                summary = summed_up(Draws(torch.from_numpy(np.sort(drawn.numpy())), means[target, rows]), columns)
                 results[target, :, rows] = np.vstack([summary, drawn[:, :paths].T.numpy()])
         frames = {
             target: pl.DataFrame(dict(zip(names, values, strict=True)))

@@ -1,12 +1,14 @@
 """The report of a backtest. Each target has a section, with the parts that apply to its rows."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 import polars as pl
 
 from ogive.drawing import FAN_LEVELS, Chart, number, span, text, timeline
-from ogive.model import FAN_KEY, ForecastTimes, ScoredRows
+from ogive.encoding import SeriesCodec
+from ogive.model import FAN_KEY, ScoredRows
 from ogive.report.markup import SCORES, cards, document, figure, name_of, notices, table_of
 
 _AXIS_LABELS = {"step": "steps ahead", "origin": "origins, in order", "fold": "fold"}
@@ -36,10 +38,10 @@ def _section(rows: ScoredRows, description: str, warnings: Sequence[str]) -> str
         f"<h1>Backtest of {name_of(rows.target)}</h1>",
         f'<p class="soft">{text(description, _LONGEST_DESCRIPTION)}</p>',
         _verdict(rows.metrics, "baseline/crps", "CRPS", "the seasonal naive forecast"),
-        _verdict(rows.metrics, "compare/mae", "MAE", name_of(rows.compared.column)) if rows.compared else "",
+        _verdict(rows.metrics, "compare/mae", "MAE", name_of(rows.compared)) if rows.compared else "",
         notices(warnings),
         cards([_scores_figure(rows), *error_figures, coverage_figure]),
-        _last_forecasts(rows, rows.times) if rows.times else "",
+        _last_forecasts(rows) if "step" in rows.groupings else "",
         _series_table(rows) if "series" in rows.groupings else "",
     ]
     return "".join(parts)
@@ -65,7 +67,7 @@ def _verdict(metrics: dict[str, float], key: str, score: str, rival: str) -> str
 def _scores_figure(rows: ScoredRows) -> str:
     headings = {"test": "Model", "baseline": "Baseline"}
     if rows.compared:
-        headings["compare"] = name_of(rows.compared.column)
+        headings["compare"] = name_of(rows.compared)
     lines = []
     for key, (name, meaning) in SCORES.items():
         if f"test/{key}" in rows.metrics:
@@ -78,7 +80,7 @@ def _scores_figure(rows: ScoredRows) -> str:
 def _error_figure(rows: ScoredRows, grouping: str) -> str:
     """Draw the model's error in each group beside the user's forecast's, or with none, the baseline's."""
     if rows.compared:
-        score, rival_score, rival = "mae", "compare_mae", name_of(rows.compared.column)
+        score, rival_score, rival = "mae", "compare_mae", name_of(rows.compared)
     else:
         score, rival_score, rival = "crps", "baseline_crps", "the baseline"
     scores = rows.scores_by(grouping)
@@ -105,32 +107,32 @@ def _coverage_figure(rows: ScoredRows, grouping: str) -> str:
     return figure(title, chart.svg(title))
 
 
-def _last_forecasts(rows: ScoredRows, times: ForecastTimes) -> str:
+def _last_forecasts(rows: ScoredRows) -> str:
     """Draw the last few forecasts of some series, picked evenly from the first to the last."""
-    series_of_row, ids = rows.groupings["series"]
-    all_series, steps = np.unique(series_of_row), times.steps()
+    series_of_row, ids = rows["series"], rows.ids
+    all_series, steps = np.unique(series_of_row), rows.steps()
     picks = np.linspace(0, len(all_series) - 1, min(len(all_series), _MOST_FANS)).round().astype(int)
 
     figures = []
     for series in all_series[picks]:
-        shown = _last_without_overlap(np.flatnonzero(series_of_row == series), times, steps)
+        shown = _last_without_overlap(rows, np.flatnonzero(series_of_row == series), steps)
         name = _series_name(ids.row(int(shown[0])) if ids.width else ())
-        figures.append(figure(name, _fan(rows, times, shown, steps[shown]).svg("Forecasts")))
+        figures.append(figure(name, _fan(rows, shown, steps[shown]).svg("Forecasts")))
 
     key = FAN_KEY
     if rows.compared:
-        key += f" The orange one is {name_of(rows.compared.column)}."
+        key += f" The orange one is {name_of(rows.compared)}."
     if len(figures) < len(all_series):
         key += f" These are {len(figures)} of {len(all_series):,} series."
     return f'<h2>The last forecasts</h2><p class="soft">{key}</p>{cards(figures)}'
 
 
-def _last_without_overlap(candidates: np.ndarray, times: ForecastTimes, steps: np.ndarray) -> np.ndarray:
+def _last_without_overlap(rows: ScoredRows, candidates: np.ndarray, steps: np.ndarray) -> np.ndarray:
     """Pick from one series' rows its last forecast, then the last that ends before that one begins, and so on."""
     forecasts: list[np.ndarray] = []
-    wanted = max(_FORECASTS_SHOWN, _STEPS_SHOWN // times.codec.horizon)
+    wanted = max(_FORECASTS_SHOWN, _STEPS_SHOWN // rows.codec.spec.horizon)
     while len(candidates) and len(forecasts) < wanted:
-        origins = times.origin[candidates]
+        origins = rows["origin"][candidates]
         latest = candidates[origins == origins[-1]]
         forecasts.insert(0, latest)
         overlaps = steps[candidates] >= steps[latest[0]]
@@ -138,7 +140,7 @@ def _last_without_overlap(candidates: np.ndarray, times: ForecastTimes, steps: n
     return np.concatenate(forecasts)
 
 
-def _fan(rows: ScoredRows, times: ForecastTimes, shown: np.ndarray, steps: np.ndarray) -> Chart:
+def _fan(rows: ScoredRows, shown: np.ndarray, steps: np.ndarray) -> Chart:
     """Draw the rows `shown`, which lie at those steps. The steps between them are left blank."""
     positions = steps - steps[0]
     every_position = np.arange(positions[-1] + 1)
@@ -149,13 +151,13 @@ def _fan(rows: ScoredRows, times: ForecastTimes, shown: np.ndarray, steps: np.nd
         return with_blanks
 
     next_shown = shown[np.searchsorted(positions, every_position)]  # a blank step borrows the next row's time
-    stamps = times.stamps.gather(next_shown)
-    if times.codec.clock:
-        stamps = times.codec.clock.single(stamps)
-    quantiles = rows.predicted[[f"q{level}" for level in FAN_LEVELS]][shown].to_numpy()
-    chart = timeline(stamps, spread(rows.truth[shown]), spread(quantiles), rows.target, _FAN_WIDTH)
+    stamps = rows.frame["stamp"].gather(next_shown)
+    if clock := cast(SeriesCodec, rows.codec).clock:
+        stamps = clock.single(stamps)
+    quantiles = rows.frame[[f"q{level}" for level in FAN_LEVELS]][shown].to_numpy()
+    chart = timeline(stamps, spread(rows["truth"][shown]), spread(quantiles), rows.target, _FAN_WIDTH)
     if rows.compared:
-        chart.line(every_position, spread(rows.compared.values[shown]), "other")
+        chart.line(every_position, spread(rows["compared"][shown]), "other")
     return chart
 
 
@@ -165,10 +167,10 @@ def _series_table(rows: ScoredRows) -> str:
         return ""
     headings = {"crps": "CRPS", "mae": "MAE", "coverage90": "Coverage", "baseline_crps": "Baseline CRPS"}
     if rows.compared:
-        headings["compare_mae"] = f"MAE of {name_of(rows.compared.column)}"
+        headings["compare_mae"] = f"MAE of {name_of(rows.compared)}"
 
     worst = scores.sort(pl.col("crps"), descending=True).head(_MOST_SERIES)
-    id_columns = worst.columns[: rows.groupings["series"].labels.width]
+    id_columns = worst.columns[: rows.ids.width]
     lines = []
     for series in worst.iter_rows(named=True):
         name = _series_name([series[column] for column in id_columns])

@@ -134,20 +134,21 @@ def _maps(
 ) -> tuple[list[EmbeddingMap], str]:
     """Map the commonest levels of the most important categorical columns, with a note on any that are left out."""
     rank = {row.column: place for place, row in enumerate(importance)}
-    columns = [column for column in insight.inputs_of(model.codec) if len(column.levels) > 1]
-    columns.sort(key=lambda column: rank.get(column.column, 0))
+    levels_of = insight.levels_of(model.codec)
+    columns = [column for column, levels in levels_of.items() if len(levels) > 1]
+    columns.sort(key=lambda column: rank.get(column.name, 0))
     if not columns:
         return [], ""
     chunk = data.source.chunk
     inputs = data.source.gather(training_examples(sampler, chunk)[: 2 * chunk]).inputs
     maps = []
     for column in columns[:_MOST_MAPS]:
-        counts = column.of(inputs).flatten().bincount(minlength=len(column.levels) + 1)[1:]  # code 0 is no level
+        counts = column.of(inputs).flatten().bincount(minlength=len(levels_of[column]) + 1)[1:]  # code 0 is no level
         commonest = counts.sort(descending=True, stable=True).indices[:_MOST_LEVELS]
         if spaces := insight.vectors(model.ensemble.members.networks, column, commonest + 1):
             points = np.pad(insight.shared_axes(spaces), ((0, 0), (0, 1)))[:, :2]  # there may be only one axis
-            levels = [column.levels[place] for place in commonest.tolist()]
-            maps.append(EmbeddingMap(column.column, levels, points, len(column.levels)))
+            levels = [levels_of[column][place] for place in commonest.tolist()]
+            maps.append(EmbeddingMap(column.name, levels, points, len(levels_of[column])))
     if len(columns) <= _MOST_MAPS:
         return maps, ""
     return maps, f"These are {_MOST_MAPS} of {len(columns):,} columns; model.embeddings(column) gives any other."

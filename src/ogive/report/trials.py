@@ -45,7 +45,7 @@ def training_examples(sampler: Sampler, count: int) -> Tensor:
 def importance_of(trials: list[Trial], task: Task) -> tuple[list[Importance], str]:
     """Give each column's importance, and a note on what it was measured from or why it was not."""
     first = trials[0]
-    columns = len(insight.inputs_of(first.outcome.codec))
+    columns = len(insight.shuffled_columns(first.outcome.codec))
     if not columns:
         return [], "The model has no input columns."
     if len(first.donors) < 2:

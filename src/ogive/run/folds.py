@@ -5,7 +5,8 @@ import polars as pl
 
 from ogive.data import Prepared
 from ogive.encoding import Examples
-from ogive.model import Fitted, Summary, beside
+from ogive.model import Fitted, stacked
+from ogive.runtime import Columns, beside
 
 FILE = "predictions.parquet"
 
@@ -14,7 +15,7 @@ def predictions(model: Fitted, data: Prepared) -> pl.DataFrame:
     """Predict the test rows, and put them beside their outcomes."""
     if data.test is None:
         return pl.DataFrame()
-    return beside_outcomes(data.test, data.codec.target, model.summarised(data.test, Summary()))
+    return beside_outcomes(data.test, data.codec.target, model.summarised(data.test, Columns()))
 
 
 def beside_outcomes(test: Examples, target: str, predicted: pl.DataFrame) -> pl.DataFrame:
@@ -29,3 +30,13 @@ def beside_outcomes(test: Examples, target: str, predicted: pl.DataFrame) -> pl.
         outcomes = beside(outcomes, pl.DataFrame({"step": test.step}))
     outcomes_last = pl.DataFrame(list(reversed(outcomes.get_columns())))
     return beside(beside(test.keys, outcomes_last), predicted)
+
+
+def of_all_targets(frames: dict[str, pl.DataFrame]) -> pl.DataFrame:
+    """Stack one fold's predictions of each target. With several, their outcomes share the column `observed`."""
+    if len(frames) > 1:
+        frames = {
+            target: frame if "observed" in frame.columns else frame.rename({target: "observed"}, strict=False)
+            for target, frame in frames.items()
+        }
+    return stacked(frames)

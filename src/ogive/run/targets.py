@@ -4,7 +4,6 @@ import statistics
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import combinations
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ import polars as pl
 from ogive import files
 from ogive.config.job import Job
 from ogive.ensemble import correlation_between, folds_of, held_out_scores
-from ogive.model import Fitted, Targets, by_target, stacked, store
+from ogive.model import Fitted, Targets, by_target, store
 from ogive.predict import NormalScores
 from ogive.report import write_index
 from ogive.run import command, folder, folds
@@ -43,8 +42,8 @@ def run_each(job: Job, fold: _FoldNumber, launch: Callable[[Job, _FoldNumber], T
     if out and ranks.is_first():
         store.save(targets, out / "model")
         if fold:
-            tested = {target: _tested(run, target) for run, target in zip(folders, targets, strict=True)}
-            files.write(stacked(tested), out / folds.FILE)
+            tested = [pl.read_parquet(run / folds.FILE, glob=False, hive_partitioning=False) for run in folders]
+            files.write(folds.of_all_targets(dict(zip(targets, tested, strict=True))), out / folds.FILE)
         write_index(out / "report.html", targets, [run.relative_to(out) / "report.html" for run in folders])
         folder.write_metrics(out, targets.metrics)
     return targets
@@ -67,11 +66,6 @@ def _scores(job: Job, model: Fitted, fold: _FoldNumber) -> NormalScores | None:
         prepared = prepare(job.resolved(), fold)
     folds_held_out = folds_of(prepared.sampler, prepared.variants)
     return held_out_scores(store.as_saved(model).ensemble, model.outcome, prepared.data, folds_held_out)
-
-
-def _tested(run: Path, target: str) -> pl.DataFrame:
-    rows = pl.read_parquet(run / folds.FILE, glob=False, hive_partitioning=False)
-    return rows if "observed" in rows.columns else rows.rename({target: "observed"}, strict=False)
 
 
 def _metrics(models: list[Fitted]) -> dict[str, Any]:

@@ -10,7 +10,6 @@ import polars as pl
 from ogive.core import OgiveError
 from ogive.core.arguments import converted
 
-QUANTILES = (0.05, 0.5, 0.95)
 _Reader = Callable[[np.ndarray], np.ndarray]
 
 
@@ -34,7 +33,7 @@ def _distinct_limits(limits: Any, key: str) -> list[float]:
 class Columns:
     """The columns that a prediction is asked for. The arguments are those of `Model.predict`."""
 
-    def __init__(self, quantiles: Any = QUANTILES, above: Any = (), below: Any = ()) -> None:
+    def __init__(self, quantiles: Any = (0.05, 0.5, 0.95), above: Any = (), below: Any = ()) -> None:
         self.levels = distinct_levels(quantiles)
         above, below = _distinct_limits(above, "above"), _distinct_limits(below, "below")
         just_below = [math.nextafter(limit, -math.inf) for limit in below]  # which leaves out a mass at the limit

@@ -2,17 +2,25 @@
 
 import statistics
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, cast
 
+import numpy as np
 import polars as pl
 
 from ogive.config.job import Job
 from ogive.core import OgiveError
-from ogive.model import Model, ScoredFold, Summary, beside, pooled, score_fold, stacked, targets_of
+from ogive.data import Prepared, task_of
+from ogive.encoding import Examples
+from ogive.model import Fitted, Model, ScoredRows, outcome_rows, scored, targets_of
 from ogive.run import folds
-from ogive.run.backtesting.splitter import Findings, Split, Splitter, prepared
+from ogive.run.backtesting.loop import Findings, Split, Splitter, prepared
+from ogive.runtime import Columns, beside
+from ogive.system import console
 
 DEFAULT_FOLDS = 5  # each model of a table then learns from four fifths of the rows
+# A model scores its test rows again within rounding, also on another device. A larger change means other rows.
+_ROUNDING = 0.01
 
 
 class ByFolds(Splitter):
@@ -28,9 +36,9 @@ class ByFolds(Splitter):
             for number in range(1, self._count + 1)
         ]
 
-    def score(self, models: Sequence[Model], summary: Summary) -> Findings:
+    def score(self, models: Sequence[Model], columns: Columns) -> Findings:
         jobs = self._job.resolved().each_target()
-        scored_folds: dict[str, list[ScoredFold]] = {target: [] for target in targets_of(models[0])}
+        scored_folds: dict[str, list[ScoredRows]] = {target: [] for target in targets_of(models[0])}
         predictions = []
         for number, (split, model) in enumerate(zip(self.splits(), models, strict=True), 1):
             frames = {}
@@ -39,18 +47,19 @@ class ByFolds(Splitter):
                 data = prepared(job, split.fold)
                 frames[target] = pl.DataFrame()
                 if data.test is not None:
-                    scored = score_fold(targets_of(model[target]).first, data, number, summary)
-                    scored_folds[target].append(scored)
-                    frames[target] = folds.beside_outcomes(data.test, target, scored.predicted[summary.names])
-            predictions.append(_labelled(frames, number))
+                    rows = _scored_fold(targets_of(model[target]).first, data, number, columns)
+                    scored_folds[target].append(rows)
+                    frames[target] = folds.beside_outcomes(data.test, target, rows.frame[columns.names])
+            tested = folds.of_all_targets(frames)
+            if tested.height:
+                predictions.append(beside(tested, pl.DataFrame({"fold": [number] * tested.height})))
 
-        predictions = [frame for frame in predictions if frame.height]
         if not predictions:
             raise OgiveError(f"none of the {self._count} folds has an outcome to score.")
         targets = [
-            pooled(scored, _mean_scores([model[target].metrics for model in models]))
-            for target, scored in scored_folds.items()
-            if scored
+            _pooled(parts, _mean_scores([model[target].metrics for model in models]))
+            for target, parts in scored_folds.items()
+            if parts
         ]
         description = f"{self._count} folds, each predicted by a model that was trained without it. "
         description += "The table of scores has the means over the folds."
@@ -58,15 +67,33 @@ class ByFolds(Splitter):
         return Findings(pl.concat(predictions, how="vertical_relaxed"), metrics, targets, description)
 
 
-def _labelled(frames: dict[str, pl.DataFrame], number: int) -> pl.DataFrame:
-    """Stack one fold's predictions of each target, and add the fold's number."""
-    if len(frames) > 1:  # their outcomes share one column
-        frames = {
-            target: frame if "observed" in frame.columns else frame.rename({target: "observed"}, strict=False)
-            for target, frame in frames.items()
-        }
-    rows = stacked(frames)
-    return beside(rows, pl.DataFrame({"fold": [number] * rows.height}))
+def _scored_fold(model: Fitted, data: Prepared, number: int, columns: Columns) -> ScoredRows:
+    """Predict and score the test rows of `data`, which is prepared as it was for the model's run."""
+    test = cast(Examples, data.test)
+    judged, results = scored(model.chunks(test), test, model.outcome.baseline(data, test), columns)
+    recorded = model.metrics.get("test/crps")
+    if recorded and abs(judged.scores["crps"] - recorded) > _ROUNDING * recorded:
+        console.warn(
+            f'fold {number} of "{model.codec.target}" no longer scores as it did in its run, so the predictions '
+            "do not match the scores. If the data has changed, run the backtest anew."
+        )
+    frame = outcome_rows(test).with_columns(*results, fold=number)
+    if data.task.forecasts:
+        frame = frame.with_columns(origin=np.asarray(test.cells) // data.task.outputs)
+    return ScoredRows(model.codec, frame, pl.DataFrame() if test.keys is None else test.keys, judged.scores)
+
+
+def _pooled(parts: Sequence[ScoredRows], metrics: dict[str, float]) -> ScoredRows:
+    """Put the folds' rows end to end, and number their forecasts and series throughout."""
+    frame = pl.concat([part.frame for part in parts], how="diagonal_relaxed")
+    keys = pl.concat([part.keys for part in parts], how="vertical_relaxed")
+    whole, task = ScoredRows(parts[0].codec, frame, keys, metrics), task_of(parts[0].codec.spec)
+    if task.forecasts:
+        frame = frame.with_columns(origin=pl.struct("fold", "origin").rank("dense"))
+    if task.is_series:
+        series = whole.ids.select(pl.struct(pl.all()).rank("dense")).to_series() if whole.ids.width else 0
+        frame = frame.with_columns(series=series)
+    return replace(whole, frame=frame)
 
 
 def _metrics(runs: Sequence[dict[str, Any]]) -> dict[str, Any]:

@@ -1,18 +1,117 @@
-"""Every backtest, top to bottom: train on each split, score, and write."""
+"""What every backtest shares: the contract of a splitter, the result, and the loop that trains, scores and writes."""
 
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from ogive.model import Model, Summary
-from ogive.run import command
-from ogive.run.backtesting.result import Backtest
-from ogive.run.backtesting.splitter import Split, Splitter
+import polars as pl
+
+from ogive import files
+from ogive.config.job import Job
+from ogive.core import OgiveError
+from ogive.data import Prepared
+from ogive.model import Model, ScoredRows, stacked
+from ogive.report import backtest_page
+from ogive.run import command, folder
 from ogive.run.launch import launch
-from ogive.system import console, ranks
+from ogive.run.preparing import prepare
+from ogive.runtime import Columns
+from ogive.system import atomic, console, places, ranks
 
 
-def backtest(splitter: Splitter, summary: Summary, out: Path | None, like: Any = None) -> Backtest:
+class Split(NamedTuple):
+    """One ordinary run that a backtest needs."""
+
+    job: Job
+    folder: str  # its name within the backtest's folder
+    note: str  # said as its training begins
+    fold: tuple[int, int] | None = None  # which of how many folds it is tested on
+
+
+class Findings(NamedTuple):
+    """How the models did on the rows that they had not seen."""
+
+    predictions: pl.DataFrame
+    metrics: dict[str, Any]
+    targets: Sequence[ScoredRows]
+    description: str  # a sentence or two for the top of the report
+
+
+class Splitter(ABC):
+    """Decides what each model of a backtest learns from, and what it is scored on.
+
+    Making one checks its arguments, so that a mistake shows before any training.
+    """
+
+    def __init__(self, job: Job) -> None:
+        if job.config["data"].get("test_path") is not None:
+            raise OgiveError("a backtest makes its own test sets, so leave out data.test_path.")
+
+    @abstractmethod
+    def splits(self) -> list[Split]:
+        """Return the runs to train, in order."""
+
+    @abstractmethod
+    def score(self, models: Sequence[Model], columns: Columns) -> Findings:
+        """Score the models, one for each split. The predictions have those `columns`."""
+
+
+def prepared(job: Job, fold: tuple[int, int] | None = None) -> Prepared:
+    """Read, split and encode the data exactly as the run of one target does, but without a word."""
+    with console.silenced():
+        return prepare(job, fold).data
+
+
+class Backtest:
+    """The result of `ogive.backtest`.
+
+    Attributes:
+        predictions: a frame with each prediction beside its outcome.
+        metrics: a dict of the scores, as in `metrics.json`.
+        by_step: a frame of the scores at each step ahead, or None if the model does not forecast.
+        by_series: a frame of the scores of each series, or None for a table.
+    """
+
+    def __init__(self, findings: Findings, warnings: Sequence[str], like: Any) -> None:
+        frames = {
+            "predictions": findings.predictions,
+            "by_step": _scores_by("step", findings.targets),
+            "by_series": _scores_by("series", findings.targets),
+        }
+        self._frames = {name: frame for name, frame in frames.items() if frame is not None}
+        self._page = backtest_page(findings.targets, findings.description, warnings)
+
+        for_the_user = {name: files.like(frame, like) for name, frame in self._frames.items()}
+        self.metrics = findings.metrics
+        self.predictions = for_the_user["predictions"]
+        self.by_step: Any = for_the_user.get("by_step")
+        self.by_series: Any = for_the_user.get("by_series")
+
+    def __repr__(self) -> str:
+        unit = "folds" if "folds" in self.metrics else "origins"
+        return f"<ogive backtest from {self.metrics[unit]:,} {unit}: see .metrics, .predictions and .report(path)>"
+
+    def report(self, path: str | os.PathLike[str]) -> None:
+        """Write the report, which is one HTML file."""
+        atomic.write(places.named(path), self._page)
+
+    def write(self, out: Path) -> None:
+        """Write the frames, the report and the scores into a folder."""
+        for name, frame in self._frames.items():
+            files.write(frame, out / f"{name}.csv")
+        self.report(out / "report.html")
+        folder.write_metrics(out, self.metrics)
+
+
+def _scores_by(grouping: str, targets: Sequence[ScoredRows]) -> pl.DataFrame | None:
+    scores = {rows.target: rows.scores_by(grouping) for rows in targets if grouping in rows.groupings}
+    return stacked(scores) if scores else None
+
+
+def backtest(splitter: Splitter, columns: Columns, out: Path | None, like: Any = None) -> Backtest:
     """Run a backtest, and write it to `out` if that is given.
 
     The caller holds `out`, and a run that was begun there is carried on. The result's frames are of the same kind
@@ -20,7 +119,7 @@ def backtest(splitter: Splitter, summary: Summary, out: Path | None, like: Any =
     """
     with console.recording() as warnings:
         models = [_trained(split, out) for split in splitter.splits()]
-        findings = splitter.score(models, summary)
+        findings = splitter.score(models, columns)
     result = Backtest(findings, warnings, like)
     if out and ranks.is_first():
         result.write(out)

@@ -2,31 +2,18 @@
 
 import statistics
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any
 
-import numpy as np
 import polars as pl
 
 from ogive.config.job import Job
 from ogive.config.targets import as_list, shared_out
 from ogive.core import OgiveError
 from ogive.core.arguments import Count, converted, plain
-from ogive.encoding import SeriesCodec
-from ogive.model import (
-    Fitted,
-    Model,
-    ScoredForecasts,
-    ScoredRows,
-    Service,
-    Summary,
-    beside,
-    by_target,
-    score_from_origins,
-    side_by_side,
-    targets_of,
-)
-from ogive.run.backtesting.splitter import Findings, Split, Splitter
+from ogive.model import Model, ScoredRows, by_target, score_from_origins, targets_of
+from ogive.run.backtesting.loop import Findings, Split, Splitter
 from ogive.run.backtesting.timetable import plan_timetable
+from ogive.runtime import Columns, beside, side_by_side
 
 
 def is_forecast(job: Job) -> bool:
@@ -67,24 +54,23 @@ class OnSchedule(Splitter):
             splits.append(Split(self._job.with_data(until=until, test=0), f"fit{number}", note))
         return splits
 
-    def score(self, models: Sequence[Model], summary: Summary) -> Findings:
+    def score(self, models: Sequence[Model], columns: Columns) -> Findings:
         fits, table = [targets_of(model) for model in models], self._timetable.table
         forecasts = {}
         for target, column in zip(fits[0], self._compare, strict=True):
-            services = [self._service(fit[target], ticks) for fit, ticks in zip(fits, self._ticks_by_fit, strict=True)]
+            services = [
+                self._timetable.service(fit[target], ticks) for fit, ticks in zip(fits, self._ticks_by_fit, strict=True)
+            ]
             compare = table.require(column, "compare") if column else None
-            forecasts[target] = score_from_origins(services, table, compare, summary)
+            forecasts[target] = score_from_origins(services, table, compare, columns)
 
         facts = self._facts(models, list(forecasts))
         return Findings(
-            predictions=_predictions(forecasts, summary),
-            metrics=by_target({target: scored.rows.metrics for target, scored in forecasts.items()}) | facts,
-            targets=[scored.rows for scored in forecasts.values()],
+            predictions=_predictions(forecasts, columns),
+            metrics=by_target({target: scored.metrics for target, scored in forecasts.items()}) | facts,
+            targets=list(forecasts.values()),
             description=_description(facts),
         )
-
-    def _service(self, model: Fitted, ticks: np.ndarray) -> Service:
-        return Service(model, self._timetable.in_calendar_of(cast(SeriesCodec, model.codec), ticks))
 
     def _facts(self, models: Sequence[Model], targets: list[str]) -> dict[str, Any]:
         """Return the entries of `metrics` that describe the schedule and the fits."""
@@ -119,15 +105,15 @@ def _description(facts: dict[str, Any]) -> str:
     return f"{facts['origins']:,} origins, from {facts['start']} to {facts['end']}. The model was trained {trained}."
 
 
-def _predictions(forecasts: dict[str, ScoredForecasts], summary: Summary) -> pl.DataFrame:
+def _predictions(forecasts: dict[str, ScoredRows], columns: Columns) -> pl.DataFrame:
     """Make one frame of all the targets: the keys, then the outcomes and compared forecasts, then the predictions."""
     keys = [scored.keys for scored in forecasts.values()]
     key_count = keys[0].width
-    each_predicted = {target: scored.rows.predicted[summary.names] for target, scored in forecasts.items()}
+    each_predicted = {target: scored.frame[columns.names] for target, scored in forecasts.items()}
     keys_and_predicted = side_by_side(each_predicted, keys)
 
     # The outcomes are aligned in the same way, but keep their plain names. A column that two targets share comes once.
-    each_observed = {target: _observed(scored.rows) for target, scored in forecasts.items()}
+    each_observed = {target: _observed(scored) for target, scored in forecasts.items()}
     aligned = side_by_side(each_observed, keys)[:, key_count:]
     plain_names = [name for frame in each_observed.values() for name in frame.columns]
     observed = pl.DataFrame(dict(zip(plain_names, aligned.get_columns(), strict=True)))
@@ -138,7 +124,7 @@ def _predictions(forecasts: dict[str, ScoredForecasts], summary: Summary) -> pl.
 
 def _observed(rows: ScoredRows) -> pl.DataFrame:
     """Return the columns that came from the user's data: the outcomes, and any forecasts to compare with."""
-    columns = {rows.target: rows.truth}
+    columns = {rows.target: rows["truth"]}
     if rows.compared:
-        columns[rows.compared.column] = rows.compared.values
+        columns[rows.compared] = rows["compared"]
     return pl.DataFrame(columns).fill_nan(None)

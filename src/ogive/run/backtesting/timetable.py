@@ -12,8 +12,8 @@ from ogive.config.job import Job
 from ogive.config.targets import as_list
 from ogive.core import OgiveError
 from ogive.encoding import History, Panel, SeriesCodec, origins
-from ogive.model import store
-from ogive.run.backtesting.splitter import prepared
+from ogive.model import Fitted, Service, store
+from ogive.run.backtesting.loop import prepared
 from ogive.system import console, places
 
 _MOST_ROWS = 20_000_000  # every forecast step is kept in memory with its errors, and this many take some gigabytes
@@ -31,11 +31,12 @@ class Timetable:
         """Return an origin as the user would write it."""
         return _shown(self.panel, tick)
 
-    def in_calendar_of(self, codec: SeriesCodec, ticks: np.ndarray) -> np.ndarray:
-        """Convert origins for a later fit, which has seen more data and may have inferred another calendar from it."""
-        if codec.frequency == self.panel.frequency:
-            return ticks
-        return origins.last_ticks(codec.frequency, self.panel.frequency.stamps(ticks, self.panel.time_type))
+    def service(self, model: Fitted, ticks: np.ndarray) -> Service:
+        """Give a model its origins. A later fit has seen more data, and may have inferred another calendar from it."""
+        frequency = cast(SeriesCodec, model.codec).frequency
+        if frequency != self.panel.frequency:
+            ticks = origins.last_ticks(frequency, self.panel.frequency.stamps(ticks, self.panel.time_type))
+        return Service(model, ticks)
 
 
 def plan_timetable(job: Job, start: Any, every: Any, compared_columns: Sequence[str]) -> Timetable:
