@@ -25,7 +25,7 @@ def test_a_task_describes_its_batches(module, keys, expected, shape, steps_ahead
     task = task_of(data.codec.spec)
     assert type(task) is type(data.task) is expected
     batch = data.source.gather(data.baseline_examples(50)[:5])
-    assert batch.target.shape[1:] == task.output_shape == shape
+    assert batch.target.shape[1:] == shape
     assert (task.outputs, task.steps_ahead) == (batch.target[0].numel(), steps_ahead)
     terms = task.regressors(batch.inputs)
     assert torch.equal(terms[..., 0], torch.ones(5, *shape, dtype=torch.float64))

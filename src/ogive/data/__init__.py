@@ -4,8 +4,7 @@ from ogive.data import examples
 from ogive.data.module import SeriesDataModule, TableDataModule, declared_by, own_data_hooks
 from ogive.data.panel import PreparedSeries, TooShort
 from ogive.data.prepared import Prepared, source_of
-from ogive.data.rows import RowSource
-from ogive.data.series.windows import ForecastSource, MatrixSource, SequenceSource
+from ogive.data.series.windows import ForecastSource, SequenceSource
 from ogive.data.source import Sampler, Source, gather_to
 from ogive.data.table import PreparedTable
-from ogive.data.tasks import Fan, ForecastTask, LabellingTask, SeriesTask, TableTask, Task, series_task_of, task_of
+from ogive.data.tasks import Fan, ForecastTask, LabellingTask, TableTask, Task, series_task_of, task_of

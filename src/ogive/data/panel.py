@@ -10,11 +10,11 @@ from torch import Tensor
 from ogive.core import OgiveError, listing
 from ogive.data import sampling
 from ogive.data.prepared import Prepared, source_of
+from ogive.data.sampling import FoldWindows, Pool, WindowSampler
 from ogive.data.series import splits
 from ogive.data.series.reader import SeriesReader
-from ogive.data.series.sampler import FoldWindows, Pool, WindowSampler
 from ogive.data.series.windows import MatrixSource
-from ogive.data.series_codec import CutSeries, fit_codec
+from ogive.data.series_codec import fit_codec
 from ogive.data.source import Sampler
 from ogive.data.splits import RowSampler
 from ogive.data.tasks import Fan, SeriesTask, series_task_of
@@ -85,7 +85,7 @@ class PreparedSeries(Prepared):
             self.test = self._test_from(options.test_path)
         self.summary, self.independent = self._summary(), self.codec.examples
 
-    def _read_with(self, codec: SeriesCodec, source: Any) -> CutSeries:
+    def _read_with(self, codec: SeriesCodec, source: Any) -> tuple[SeriesCodec, History, splits.Cuts]:
         """Read and cut the series with the codec of the model that training starts from."""
         options, task = self._options, series_task_of(codec.spec)
         inherited(codec.transform, options)
@@ -96,7 +96,7 @@ class PreparedSeries(Prepared):
         history = codec.history(self._reader.read(source, options.labels), weighted=True)
         cuts = self._cut(task, history, codec.time is not None)
         trained_until = cuts.last_trained_tick(history) if codec.time else None
-        return CutSeries(replace(codec, trained_until=trained_until), history, cuts)
+        return replace(codec, trained_until=trained_until), history, cuts
 
     def _cut(self, task: SeriesTask, history: History, timed: bool) -> splits.Cuts:
         """Split the series as the keys ask, provided that this leaves enough to train on."""

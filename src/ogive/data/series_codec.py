@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -34,21 +34,9 @@ _SERIES_SAMPLED = 100  # enough to tell what most series are like
 Cutter = Callable[[SeriesTask, History, bool], Cuts]  # the flag says whether there is a time column
 
 
-class CutSeries(NamedTuple):
-    """Series on their grid, with where they are split and the codec that encodes them."""
-
-    codec: SeriesCodec
-    history: History
-    cuts: Cuts
-
-
-class _Scaling(NamedTuple):
-    transform: Transform
-    overall: TargetScale
-    by_window: WindowScale | None
-
-
-def fit_codec(source: Any, reader: SeriesReader, options: SeriesOptions, learner: Learner, cut: Cutter) -> CutSeries:
+def fit_codec(
+    source: Any, reader: SeriesReader, options: SeriesOptions, learner: Learner, cut: Cutter
+) -> tuple[SeriesCodec, History, Cuts]:
     """Read the series, cut them, and fit a codec on what comes before the test."""
     default_horizon = 1 if options.labels is None else 0
     shape = Spec(gap=options.gap, horizon=default_horizon if options.horizon is None else options.horizon)
@@ -89,7 +77,7 @@ def fit_codec(source: Any, reader: SeriesReader, options: SeriesOptions, learner
     training_rows = training_rows[np.argsort(panel.positions[training_rows], kind="stable")]
     is_learned = is_training & history.observed
     _check_target(history.values[is_learned], target, table)
-    scaling = _scaling(task, history, is_learned, transform, options, learner)
+    transform, scaling, window_scale = _scaling(task, history, is_learned, transform, options, learner)
     fitted_covariates = covariates.Covariates.fit(history, training_rows, covariate_names, options)
 
     codec = SeriesCodec(
@@ -107,17 +95,17 @@ def fit_codec(source: Any, reader: SeriesReader, options: SeriesOptions, learner
         trained_until=cuts.last_trained_tick(history) if time else None,
         frequency=panel.frequency,
         covariates=fitted_covariates,
-        scaling=scaling.overall,
-        window_scale=scaling.by_window,
+        scaling=scaling,
+        window_scale=window_scale,
         wide=reader.layout,
         reading=reader.reading(table),
-        transform=scaling.transform,
+        transform=transform,
         masks_wild=masks_wild,
         clock=reader.clock,
         fill=options.fill,
         filled_too=list(options.other_targets),
     )
-    return CutSeries(codec, history, cuts)
+    return codec, history, cuts
 
 
 def _with_cycles(
@@ -175,8 +163,8 @@ def _scaling(
     transform: Transform,
     options: SeriesOptions,
     learner: Learner,
-) -> _Scaling:
-    """Fit how the target reaches the network's scale, on the steps marked by `is_learned`."""
+) -> tuple[Transform, TargetScale, WindowScale | None]:
+    """Fit how the target reaches the network's scale, overall and by window, on the steps marked by `is_learned`."""
     outcomes, series = history.outcomes[is_learned], history.panel.owner[is_learned]
     is_scaled = ((options.scale and learner.scaled) or learner.pretrained) and not transform.rules.is_labelled
     may_take_log = is_scaled
@@ -184,13 +172,13 @@ def _scaling(
         may_take_log = transform.rules.may_span_magnitudes and _most_span_magnitudes(history.values[is_learned], series)
     transform = transform.fitted(outcomes, forecasts=task.forecasts, scaled=may_take_log)
     if not is_scaled:
-        return _Scaling(transform, TargetScale(), None)
+        return transform, TargetScale(), None
     overall = transform.scaling(outcomes)
     if not task.forecasts:
-        return _Scaling(transform, overall, None)
+        return transform, overall, None
     span = min(task.spec.lookback, seasons.scaling_span(task.spec.seasons, task.reach))
     by_window = WindowScale.fit(transform.learned(outcomes), series, max(span, 2))  # one value has no spread
-    return _Scaling(transform, overall, by_window)
+    return transform, overall, by_window
 
 
 def _most_span_magnitudes(values: np.ndarray, series: np.ndarray) -> bool:

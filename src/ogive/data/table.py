@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -38,45 +38,7 @@ from ogive.system import console, mapped
 _DEFAULT_TEST_SHARE = 0.2
 _FEWEST_ROWS = 2  # one to learn from and one to validate on
 _CODES_AT_ONCE = 2**21  # bounds the memory that counting levels takes
-
-
-class _SpecialColumns(NamedTuple):
-    """The columns that `data.` keys give a job of their own, as the table spells them."""
-
-    target: str
-    weight: str | None
-    time: str | None
-    group: str | None
-
-    @classmethod
-    def of(cls, table: files.Table, options: DataOptions) -> "_SpecialColumns":
-        if options.target is None:
-            raise OgiveError(f"data.target must name the column to predict. {table.name} has {listing(table.columns)}.")
-        return cls(
-            table.require(options.target, "data.target"),
-            options.weight and table.require(options.weight, "data.weight"),
-            options.time and table.require(options.time, "data.time"),
-            options.group and table.require(options.group, "data.group"),
-        )
-
-
-@dataclass(frozen=True)
-class _InputColumns:
-    """The columns that the network reads."""
-
-    names: list[str]
-    roles: dict[str, Any]  # the columns that the user has declared to be of each kind
-    has_group: bool  # whether the group column may be one of them
-
-    @classmethod
-    def of(
-        cls, table: files.Table, options: DataOptions, special: _SpecialColumns, transform: Transform
-    ) -> "_InputColumns":
-        roles = options.declared_roles(table)
-        has_group = options.features is not None or special.group in roles["categorical"] + roles["numeric"]
-        group = None if has_group else special.group
-        names = options.inputs(table, [special.target, special.weight, transform.exposure, transform.censored, group])
-        return cls(names, roles, has_group)
+_ROWS_IN_FAN = 60  # more would be too narrow to read
 
 
 class PreparedTable(Prepared):
@@ -103,21 +65,31 @@ class PreparedTable(Prepared):
         if options.wild != "keep":
             raise OgiveError("data.wild=mask is for series, whose values are judged by their history. Leave it out.")
         table = options.read(source)
-        self._special = special = _SpecialColumns.of(table, options)
+        if options.target is None:
+            raise OgiveError(f"data.target must name the column to predict. {table.name} has {listing(table.columns)}.")
+        self._target = table.require(options.target, "data.target")
+        self._weight = options.weight and table.require(options.weight, "data.weight")
+        self._time = options.time and table.require(options.time, "data.time")
+        self._group = options.group and table.require(options.group, "data.group")
 
-        transform = inherited(codec.transform, options) if codec else infer(table, special.target, options, learner)
-        observed = observe(table, special.target, transform, (options.lower, options.upper))
-        row_weights = weights(table, special.weight, ~np.isnan(observed.values)) if special.weight else None
-        labelled = scored_rows(special.target, observed, row_weights)
-        inputs = _InputColumns.of(table, options, special, transform)
+        transform = inherited(codec.transform, options) if codec else infer(table, self._target, options, learner)
+        observed = observe(table, self._target, transform, (options.lower, options.upper))
+        row_weights = weights(table, self._weight, ~np.isnan(observed.values)) if self._weight else None
+        labelled = scored_rows(self._target, observed, row_weights)
 
-        self.rows, test, self._group_edges = self._split(table, labelled, inputs, observed.values)
+        self._roles = options.declared_roles(table)  # the columns that the user has declared to be of each kind
+        may_be_input = options.features is not None or self._group in self._declared()
+        self._unread_group = None if may_be_input else self._group
+        taken = [self._target, self._weight, transform.exposure, transform.censored, self._unread_group]
+        self._inputs = options.inputs(table, taken)
+
+        self.rows, test, self._group_edges = self._split(table, labelled, observed.values)
         self.independent = len(self.rows) if self._group_edges is None else len(self._group_edges) - 1
         if self.independent < _FEWEST_ROWS:
             raise OgiveError(f"{table.name} leaves one group to train on, and none to validate on. Add groups.")
         training, test = mapped.kept(np.sort(self.rows)), mapped.kept(np.sort(test))
 
-        self.codec = codec or self._fit_codec(table, training, inputs, observed, transform)
+        self.codec = codec or self._fit_codec(table, training, observed, transform)
         self.task = TableTask(self.codec.spec)
         if row_weights is not None:
             row_weights = mapped.kept(row_weights / row_weights[training].mean())
@@ -129,20 +101,24 @@ class PreparedTable(Prepared):
             self.test = self.codec.to_score(options.read(options.test_path, table.habits()))
         self.summary = self._summary(table)
 
+    def _declared(self) -> list[str]:
+        """List the columns that the user has declared to be categorical or numeric."""
+        return self._roles["categorical"] + self._roles["numeric"]
+
     def _split(
-        self, table: files.Table, labelled: np.ndarray, inputs: _InputColumns, truth: np.ndarray
+        self, table: files.Table, labelled: np.ndarray, truth: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, Tensor | None]:
         """Give the training rows, the test rows, and if rows form groups, where those begin and end among the first.
 
         Rows that have only another target are split too and then dropped, so that all targets share one split.
         """
-        options, time = self._options, self._special.time
+        options, time = self._options, self._time
         usable = _with_other_targets(table, labelled, options.other_targets)
         if time:
             is_timed = np.zeros(table.height, bool)
             is_timed[usable] = timed_rows(table.take(usable), time)
             labelled, usable = (mapped.kept(rows[is_timed[rows]]) for rows in (labelled, usable))
-        group_of = self._groups(table, usable, inputs, truth)
+        group_of = self._groups(table, usable, truth)
         times = mapped.kept(table.column(time, "time").gather(usable).to_physical().to_numpy()) if time else None
 
         test_share = _DEFAULT_TEST_SHARE if options.test is None else options.test
@@ -153,7 +129,7 @@ class PreparedTable(Prepared):
             training, test = (mapped.kept(rows[np.isin(rows, labelled)]) for rows in (training, test))
         if len(training) < _FEWEST_ROWS:
             raise OgiveError(
-                f'{table.name} leaves {len(training)} rows with a value of "{self._special.target}" to train on; '
+                f'{table.name} leaves {len(training)} rows with a value of "{self._target}" to train on; '
                 f"at least {_FEWEST_ROWS} are needed."
             )
         if group_of is None:
@@ -161,30 +137,28 @@ class PreparedTable(Prepared):
         training_groups = mapped.kept(group_of[np.searchsorted(usable, training)])
         return training, test, torch.from_numpy(np.flatnonzero(np.diff(training_groups, prepend=-1, append=-1)))
 
-    def _groups(
-        self, table: files.Table, rows: np.ndarray, inputs: _InputColumns, truth: np.ndarray
-    ) -> np.ndarray | None:
+    def _groups(self, table: files.Table, rows: np.ndarray, truth: np.ndarray) -> np.ndarray | None:
         """Give each of the `rows` its group, if there are any that must stay together."""
-        if self._special.group:
-            return groups.named(table, self._special.group, rows)
-        if self._options.copies and not self._special.time:  # copies have one time, so a split in time keeps them
-            return groups.copies(table, inputs.names, inputs.roles["categorical"], truth, rows)
+        if self._group:
+            return groups.named(table, self._group, rows)
+        if self._options.copies and not self._time:  # copies have one time, so a split in time keeps them
+            return groups.copies(table, self._inputs, self._roles["categorical"], truth, rows)
         return None
 
     def _fit_codec(
-        self, table: files.Table, training: np.ndarray, inputs: _InputColumns, observed: Observed, transform: Transform
+        self, table: files.Table, training: np.ndarray, observed: Observed, transform: Transform
     ) -> TableCodec:
-        options, special = self._options, self._special
-        encoder = self._fit_encoder(table, training, inputs, observed.values)
+        options = self._options
+        encoder = self._fit_encoder(table, training, observed.values)
         outcomes = observed[training].map(mapped.kept)
         if outcomes.values.min() == outcomes.values.max():
-            console.warn(f'the target "{special.target}" is constant: every training row holds {outcomes.values[0]:g}.')
+            console.warn(f'the target "{self._target}" is constant: every training row holds {outcomes.values[0]:g}.')
         is_scaled = options.scale and self._learner.scaled
         transform = transform.fitted(outcomes, forecasts=False, scaled=is_scaled)
         return TableCodec(
-            target=special.target,
-            weight=special.weight,
-            time=special.time,
+            target=self._target,
+            weight=self._weight,
+            time=self._time,
             lower=options.lower,
             upper=options.upper,
             scaling=transform.scaling(outcomes) if is_scaled else TargetScale(),
@@ -194,17 +168,17 @@ class PreparedTable(Prepared):
             transform=transform,
         )
 
-    def _fit_encoder(self, table: files.Table, rows: np.ndarray, inputs: _InputColumns, truth: np.ndarray) -> Encoder:
+    def _fit_encoder(self, table: files.Table, rows: np.ndarray, truth: np.ndarray) -> Encoder:
         """Fit the input columns on those rows. A time column of no declared role becomes a clock, and comes last."""
-        time, scale = self._special.time, self._options.scale
+        time, scale = self._time, self._options.scale
         training = table if len(rows) == table.height else table.take(rows)
-        is_clock = time in inputs.names and time not in inputs.roles["categorical"] + inputs.roles["numeric"]
-        ordinary = [name for name in inputs.names if not (is_clock and name == time)]
-        encoder = Encoder.fit(training, ordinary, scale=scale, **inputs.roles)
+        is_clock = time in self._inputs and time not in self._declared()
+        ordinary = [name for name in self._inputs if not (is_clock and name == time)]
+        encoder = Encoder.fit(training, ordinary, scale=scale, **self._roles)
         if time and is_clock:
             encoder = replace(encoder, columns=[*encoder.columns, clock(training, time, truth[rows], scale)])
-        if self._special.group and not inputs.has_group:
-            reason = {self._special.group: "it is data.group, and new groups are unknown"}
+        if self._unread_group:
+            reason = {self._unread_group: "it is data.group, and new groups are unknown"}
             encoder = replace(encoder, left_out=encoder.left_out | reason)
         return encoder
 
@@ -220,7 +194,7 @@ class PreparedTable(Prepared):
 
     def _summary(self, table: files.Table) -> str:
         tested = len(self.test.index) if self.test else 0
-        column = self._special.group or self._special.time
+        column = self._group or self._time
         split_by = f', split by "{column}"' if column else ""
         return f"{table.name}: {len(self.rows):,} rows to train on, {tested:,} to test on{split_by}"
 
@@ -232,7 +206,11 @@ class PreparedTable(Prepared):
         return torch.from_numpy(self.rows[:: math.ceil(len(self.rows) / outputs)].copy())
 
     def fans(self, index: np.ndarray, observed: np.ndarray, quantiles: np.ndarray) -> list[Fan]:
-        return [self.task.fan(observed[:, 0], quantiles[:, 0])]
+        """Make one fan, of rows that are picked evenly by their predicted median."""
+        count = min(len(quantiles), _ROWS_IN_FAN)
+        by_median = np.argsort(quantiles[:, 0, quantiles.shape[-1] // 2])
+        rows = by_median[((np.arange(count) + 0.5) * len(quantiles) / count).astype(int)]
+        return [Fan("Predicted distributions", np.arange(1, count + 1), observed[rows, 0], quantiles[rows, 0])]
 
 
 def _with_other_targets(table: files.Table, rows: np.ndarray, others: Sequence[str]) -> np.ndarray:

@@ -36,7 +36,8 @@ def _parts(fitted: Fitted, examples: Examples, seed: int) -> pl.DataFrame:
     covariates, calendar = _inputs(codec)
     has_calendar = bool(calendar or (spec.horizon and spec.seasons))
     count = len(covariates) + has_calendar  # of inputs; the calendar and the cycles are one, the last
-    source, encoders, cells_each = source_of(codec, examples.arrays), codec.encoders(), fitted.outputs_per_example
+    source, encoders = source_of(codec, examples.arrays), codec.encoders()
+    cells_each = driver.outputs_per_example(codec)
     predict = fitted.ensemble.predictor(len(examples.index) * cells_each * USUAL * (count + 1))
     turns = _turns(count, seed)
 

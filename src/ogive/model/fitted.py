@@ -35,10 +35,6 @@ class Fitted:
     def outcome(self) -> Outcome:
         return outcome_of(self.codec, self.ensemble.members.networks[0].head)
 
-    @cached_property
-    def outputs_per_example(self) -> int:
-        return driver.outputs_per_example(self.codec)
-
     def backend(self, examples: Examples, outputs: int | None = None) -> TorchBackend:
         """What runs the model on these examples. `outputs` is the size of a larger job that they are part of."""
         return TorchBackend(self.outcome, self.ensemble.predictor(outputs or driver.output_count(self.codec, examples)))

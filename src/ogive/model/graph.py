@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from ogive.encoding import Codec
 from ogive.model.fitted import Fitted
 from ogive.predict import Tensors, grid, inputs_of_arrays, units_of_arrays
-from ogive.runtime import groups_of, input_names
+from ogive.runtime import driver, groups_of, input_names
 
 
 def sample_arrays(codec: Codec, count: int) -> Tensors:
@@ -41,7 +41,7 @@ class ExportedGraph(nn.Module):
     def __init__(self, model: Fitted, levels: Sequence[float]) -> None:
         super().__init__()
         self._ensemble, self._codec, self.outcome = model.ensemble, model.codec, model.outcome
-        self._steps = [model.outputs_per_example] if model.codec.kind == "series" else []
+        self._steps = [driver.outputs_per_example(model.codec)] if model.codec.kind == "series" else []
         self.weights = model.ensemble.module  # so that the exporter finds them
         self.names = input_names(model.codec.spec)
         self.register_buffer("levels", torch.tensor(levels, dtype=torch.float64))

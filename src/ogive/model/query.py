@@ -13,7 +13,7 @@ from ogive.files import Table
 from ogive.model.fitted import Fitted
 from ogive.model.targets import Targets
 from ogive.predict import Copula, Distribution
-from ogive.runtime import Columns, examples_to_predict, side_by_side
+from ogive.runtime import Columns, driver, examples_to_predict, side_by_side
 
 
 class Query:
@@ -55,7 +55,7 @@ class Query:
     @cached_property
     def series(self) -> np.ndarray:
         """The series of each forecast, as the panel numbers them."""
-        return cast(SeriesExamples, self.first_examples).owner[:: self.targets.first.outputs_per_example]
+        return cast(SeriesExamples, self.first_examples).owner[:: driver.outputs_per_example(self.targets.first.codec)]
 
     @cached_property
     def copula(self) -> Copula:

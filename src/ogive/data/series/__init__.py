@@ -1,1 +1,1 @@
-"""How series are read and cut in time, how their windows are gathered, and in which order."""
+"""How series are read and cut in time, and how their windows are gathered."""

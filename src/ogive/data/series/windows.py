@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 
 from ogive.core import Batch, Rows, Spec, Windows
-from ogive.data.rows import hide_levels
-from ogive.data.source import Source
+from ogive.data.source import Source, hide_levels
 from ogive.encoding import STAGES, TargetScale, anchor_of
 
 _FARTHEST = 1e3  # in a window's scales; a value beyond it would swamp the loss

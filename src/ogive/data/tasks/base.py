@@ -1,6 +1,5 @@
 """What every task tells the layers above it."""
 
-import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
@@ -45,19 +44,14 @@ class Task(ABC):
     forecasts: ClassVar[bool] = False  # whether the outputs lie ahead, with the target's own past as an input
 
     @property
-    @abstractmethod
-    def output_shape(self) -> tuple[int, ...]:
-        """The shape of one example's target."""
-
-    @property
     def outputs(self) -> int:
         """How many values are predicted for one example."""
-        return math.prod(self.output_shape)
+        return self.spec.horizon or self.spec.lookback or 1
 
     @property
     def steps_ahead(self) -> int:
         """How many outputs are predicted from one origin, and so share their luck. It is 1 except in a forecast."""
-        return 1
+        return self.spec.horizon or 1
 
     @abstractmethod
     def source(self, codec: Any, tensors: dict[str, Tensor]) -> Source:
@@ -65,7 +59,7 @@ class Task(ABC):
 
     @abstractmethod
     def regressors(self, inputs: Any) -> Tensor:
-        """Give the terms [B, *output_shape, F] of a baseline's regression. The first is the constant."""
+        """Give the terms [..., F] of a baseline's regression, for each of a batch's targets. The first is 1."""
 
     def donors(self, examples: Examples) -> np.ndarray:
         """Give the examples that a shuffled column may be taken from, when its importance is measured."""

@@ -6,15 +6,15 @@ from torch import Tensor
 
 from ogive.core import Windows
 from ogive.data.series.windows import ForecastSource
-from ogive.data.tasks import seasonal
 from ogive.data.tasks.base import Fan, Wording
-from ogive.data.tasks.series import SeriesTask, fan_title
+from ogive.data.tasks.series import SeriesTask, fan_title, thinned
 from ogive.encoding import Examples, History, SeriesCodec, SeriesExamples, stages
 
 _RECENT = 0.3  # a window's extra odds for being recent fall by a factor of e over this share of all windows
 _OLDEST_ODDS = 0.2  # beside the newest window's extra 1, so that the distant past is still learned
 _RECENT_STEPS = 8  # that a baseline's regression averages, beside the last step and the whole lookback
 _LOG_OFFSET = 0.2  # of the mean count; it gives a level of zero a logarithm
+_MOST_CYCLES = 8  # how far back the baseline looks for the same point of a cycle, past gaps
 _FORECASTS_DRAWN, _CYCLES_DRAWN, _FEWEST_DRAWN = 3, 2, 24  # a plot's history is long enough to show its pattern
 
 
@@ -29,14 +29,6 @@ class ForecastTask(SeriesTask):
         fan_axis="steps from the last one seen",
         fan_caption="Each forecast was made from what was known at step 0.",
     )
-
-    @property
-    def output_shape(self) -> tuple[int, ...]:
-        return (self.spec.horizon,)
-
-    @property
-    def steps_ahead(self) -> int:
-        return self.spec.horizon
 
     @property
     def aim(self) -> str:
@@ -75,7 +67,17 @@ class ForecastTask(SeriesTask):
     def _baseline_rates(
         self, codec: SeriesCodec, history: History, ends: np.ndarray, test: SeriesExamples, levels: np.ndarray
     ) -> np.ndarray:
-        return seasonal.naive_quantiles(self.spec, history, ends, test, levels)
+        """Repeat the cycle that did best in `history`, and spread it by the errors that this made there."""
+        errors = {season: history.naive_error(season, ends) for season in (*self.spec.seasons, 1)}
+        measured = [season for season in self.spec.seasons if not np.isnan(errors[season]).all()]
+        season = min(measured, key=lambda season: np.nanmean(errors[season]), default=1)
+        shape = _error_quantiles(history, ends, season, errors[season], levels)
+
+        anchors = stages.anchor_of(test.index[np.asarray(test.cells) // self.spec.horizon])
+        point = _same_point(test.history, test.positions, anchors, season)
+        cycles_ahead = np.ceil((test.positions - anchors) / season)
+        width = _error_so_far(test, anchors, season) * np.sqrt(cycles_ahead)  # as a random walk's errors widen
+        return point[:, None] + width[:, None] * shape
 
     def regressors(self, inputs: Windows) -> Tensor:
         """Beside the future covariates, they are the target's mean over three recent spans; for counts, its log."""
@@ -106,3 +108,37 @@ class ForecastTask(SeriesTask):
 
     def first_drawn(self, has_value: np.ndarray, most: int) -> int:
         return int(has_value.argmax())
+
+
+def _error_quantiles(
+    history: History, ends: np.ndarray, season: int, mean_errors: np.ndarray, levels: np.ndarray
+) -> np.ndarray:
+    """Pool the errors of all series, made symmetric and in units of each one's mean error."""
+    positions = thinned(history.between(history.extent[0] + season, ends))
+    unit = mean_errors[history.panel.owner[positions]]
+    errors = (history.values[positions] - history.values[positions - season]) / np.where(unit > 0, unit, np.nan)
+    errors = errors[np.isfinite(errors)]
+    return np.quantile(np.r_[errors, -errors], levels) if len(errors) else np.zeros(len(levels))
+
+
+def _error_so_far(test: SeriesExamples, anchors: np.ndarray, season: int) -> np.ndarray:
+    """Give each test row its series' mean naive error before that series' first forecast."""
+    history = test.history
+    series = history.panel.owner[test.positions]
+    first_origins = np.full(history.panel.count, history.panel.size)
+    np.minimum.at(first_origins, series, anchors + 1)
+    seasonal, stepwise = history.naive_error(season, first_origins), history.naive_error(1, first_origins)
+    return np.nan_to_num(np.where(np.isnan(seasonal), stepwise, seasonal))[series]
+
+
+def _same_point(history: History, positions: np.ndarray, anchors: np.ndarray, season: int) -> np.ndarray:
+    """Give the latest value at the same point of the cycle, up to each anchor; failing that, the latest of all."""
+    last_observed = np.maximum.accumulate(np.where(history.observed, np.arange(history.panel.size), 0))
+    point = history.values[last_observed[anchors]]
+    nearest = positions + (anchors - positions) // season * season
+    starts = history.panel.starts[history.panel.owner[positions]]
+    for cycles in reversed(range(_MOST_CYCLES)):
+        at = nearest - cycles * season
+        at = np.where(at >= starts, at, 0)
+        point = np.where(history.observed[at], history.values[at], point)
+    return point

@@ -26,10 +26,6 @@ class LabellingTask(SeriesTask):
     )
 
     @property
-    def output_shape(self) -> tuple[int, ...]:
-        return (self.spec.lookback,)
-
-    @property
     def aim(self) -> str:
         return "a label at every step"
 

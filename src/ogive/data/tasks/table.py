@@ -4,11 +4,9 @@ import numpy as np
 from torch import Tensor
 
 from ogive.core import OgiveError, Rows
-from ogive.data.rows import RowSource
-from ogive.data.tasks.base import Fan, Task, Wording, linear_terms
+from ogive.data.source import RowSource
+from ogive.data.tasks.base import Task, Wording, linear_terms
 from ogive.encoding import Codec
-
-_ROWS_IN_FAN = 60  # more would be too narrow to read
 
 
 class TableTask(Task):
@@ -21,10 +19,6 @@ class TableTask(Task):
         fan_axis="rows, in order of predicted median",
         fan_caption="Rows picked evenly from the lowest prediction to the highest.",
     )
-
-    @property
-    def output_shape(self) -> tuple[int, ...]:
-        return ()
 
     def source(self, codec: Codec, tensors: dict[str, Tensor]) -> RowSource:
         return RowSource(tensors, codec.scaling)
@@ -61,13 +55,6 @@ class TableTask(Task):
 
     def regressors(self, inputs: Rows) -> Tensor:
         return linear_terms(inputs, self.spec, constant=True)
-
-    def fan(self, observed: np.ndarray, quantiles: np.ndarray) -> Fan:
-        """Pick rows evenly by their predicted median, from outcomes [rows] and `quantiles` [rows, 5]."""
-        count = min(len(quantiles), _ROWS_IN_FAN)
-        by_median = np.argsort(quantiles[:, quantiles.shape[1] // 2])
-        rows = by_median[((np.arange(count) + 0.5) * len(quantiles) / count).astype(int)]
-        return Fan("Predicted distributions", np.arange(1, count + 1), observed[rows], quantiles[rows])
 
 
 def _test_range(count: int, share: float, fold: tuple[int, int] | None, is_timed: bool) -> tuple[int, int]:
