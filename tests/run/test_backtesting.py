@@ -158,3 +158,9 @@ def test_names_that_are_taken_and_one_forecast_for_all_targets():
     rows = series().with_columns(step=2 * pl.col("y"), plan=0.0)
     result = ogive.backtest(rows, "prior", start=60, compare="plan", **KEYS | {"target": ["y", "step"]}).predictions
     assert result.columns[:7] == ["id", "t", "origin", "step", "y", "plan", "step_input"]
+
+
+def test_a_series_id_that_is_called_origin_keeps_its_name_in_the_scores():
+    result = ogive.backtest(series().rename({"id": "origin"}), "prior", start=70, **KEYS | {"series": "origin"})
+    assert result.predictions.columns[:4] == ["origin_input", "t", "origin", "step"]
+    assert result.by_series["origin"].to_list() == ["a", "b"]

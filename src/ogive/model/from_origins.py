@@ -15,7 +15,7 @@ from ogive.files import Table
 from ogive.model.fitted import BY_ROW, Fitted
 from ogive.model.scored_rows import ScoredRows, outcome_rows, scored
 from ogive.predict import Form, grid
-from ogive.runtime import Columns, beside
+from ogive.runtime import Columns
 from ogive.scoring import Chunks, Judgement, difference, judge, trust
 from ogive.system import console
 
@@ -99,9 +99,10 @@ def _keys_and_outcomes(
         series_count = panel.count
         windows = np.asarray(examples.cells) // codec.horizon
         origin_time = panel.clock.single(panel.stamps(stages.anchor_of(examples.index[windows])))
-        each_keys.append(beside(examples.keys, pl.DataFrame({"origin": origin_time, "step": examples.step})))
+        each_keys.append(cast(pl.DataFrame, examples.keys))
         compared = {"compared": numbers(panel.table, compare)[examples.rows]} if compare else {}
-        each_rows.append(outcome_rows(examples).with_columns(series=examples.owner, origin=origin, **compared))
+        rows = outcome_rows(examples).with_columns(series=examples.owner, origin=origin, origin_time=origin_time)
+        each_rows.append(rows.with_columns(**compared))
     if not each_rows:
         raise OgiveError(f'no series has a whole horizon of "{codec.target}" after any origin. Start earlier.')
 

@@ -25,12 +25,13 @@ class ScoredRows:
     - `mean`, the quantiles that were asked for, and those that the report draws;
     - the errors `crps`, `mae`, `coverage90`, `baseline_crps` and `compare_mae`;
     - `fold`, and `series`, which numbers the series in their order;
-    - for forecasts, `step`, the time `stamp`, and `origin`, which numbers a series' forecasts in their order.
+    - for forecasts, `step`, the time `stamp`, and `origin`, which numbers a series' forecasts in their order;
+    - on a schedule, `origin_time`.
     """
 
     codec: Codec
     frame: pl.DataFrame
-    keys: pl.DataFrame  # the user's columns that say which each row is: first the series' id; none for a table
+    keys: pl.DataFrame  # each row's series id and time, under the user's names; no columns for a table
     metrics: dict[str, float]
     compared: str | None = None  # the name of the user's column of forecasts
 

@@ -107,7 +107,9 @@ def _description(facts: dict[str, Any]) -> str:
 
 def _predictions(forecasts: dict[str, ScoredRows], columns: Columns) -> pl.DataFrame:
     """Make one frame of all the targets: the keys, then the outcomes and compared forecasts, then the predictions."""
-    keys = [scored.keys for scored in forecasts.values()]
+    keys = [
+        beside(scored.keys, scored.frame.select(origin="origin_time", step="step")) for scored in forecasts.values()
+    ]
     key_count = keys[0].width
     each_predicted = {target: scored.frame[columns.names] for target, scored in forecasts.items()}
     keys_and_predicted = side_by_side(each_predicted, keys)
