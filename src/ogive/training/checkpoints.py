@@ -14,9 +14,9 @@ from lightning.pytorch.plugins import CheckpointIO
 
 from ogive.core import OgiveError
 from ogive.system import atomic, ranks, signals
+from ogive.training.feed import MemberShare
 from ogive.training.lightning_private import count_epochs, count_steps
 from ogive.training.plan import Plan
-from ogive.training.sharing import MemberShare
 
 _PLAN_FIELD_BY_KEY = {"step": "step", "main_ended": "main_ended", "fruitful": "peaked_at"}
 _LATEST_FIRST_SAVE = 10_000  # steps; the first save follows the first epoch, unless that is longer

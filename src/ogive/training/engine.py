@@ -1,16 +1,47 @@
 """The base class of the plain and the fused engine."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import lightning
 import torch
 from torch import Tensor, nn
+from torchmetrics import Metric
 
 from ogive.plugin import Module
 from ogive.training.feed import Feed
-from ogive.training.logbook import Logbook
 from ogive.training.validation import held_out_losses
+
+
+class Logbook:
+    """Sums logged values. The sums stay on the device until they are read."""
+
+    def __init__(self) -> None:
+        self._sums: dict[str, Any] = {}
+        self._counts = Counter[str]()
+        # A torchmetrics metric keeps sums of its own. Each member may log another one under the same name.
+        self._metrics: dict[tuple[str, int], Metric] = {}
+
+    def add(self, logged: dict[str, Any]) -> None:
+        for name, value in logged.items():
+            if isinstance(value, Metric):
+                self._metrics[name, id(value)] = value
+                continue
+            number = value.float().mean() if isinstance(value, Tensor) else value
+            self._sums[name] = self._sums.get(name, 0) + number
+            self._counts[name] += 1
+
+    def take_means(self) -> dict[str, float]:
+        """Return each name's mean since the last call, and start afresh."""
+        for (name, _), metric in self._metrics.items():
+            self.add({name: metric.compute()})
+            metric.reset()
+        means = {name: float(total) / self._counts[name] for name, total in self._sums.items()}
+        self._sums.clear()
+        self._counts.clear()
+        self._metrics.clear()
+        return means
 
 
 class Engine(lightning.LightningModule):

@@ -12,7 +12,6 @@ from ogive.native import NotCompilable
 from ogive.plugin import Module, own_hooks
 from ogive.system import console
 from ogive.training import callbacks
-from ogive.training.errors import Differs
 from ogive.training.feed import Feed
 from ogive.training.fused import FusedEngine
 from ogive.training.large_tables import large_table_names
@@ -20,6 +19,7 @@ from ogive.training.members import recurrent_layers
 from ogive.training.plain import PlainEngine
 from ogive.training.rehearsal import Rehearsal, can_step_together
 from ogive.training.setup import Settings
+from ogive.training.step import Differs
 
 _WORTH_COMPILING = 1000  # member-steps; fewer take less time on the plain engine than compiling does
 

@@ -1,17 +1,20 @@
-"""Brings examples to the device: all at once if they fit, and otherwise in shards."""
+"""Brings each rank's examples to the device: all at once if they fit, and otherwise in shards."""
 
+import itertools
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ogive.core import Batch, OgiveError
 from ogive.data import Sampler, Source, gather_to
+from ogive.system import ranks
 from ogive.system.torch_private import pytree
+from ogive.training.members import Tensors
 from ogive.training.plan import Plan
-from ogive.training.sharing import MemberShare
 
 _MEMBER_STEPS_IN_A_BLOCK = 2048  # Lightning's cost per block vanishes, and a signal is still answered soon
 _SHARE_OF_FREE_MEMORY = 0.5  # of a GPU's, for the data; the networks need the rest
@@ -28,6 +31,10 @@ class Block(NamedTuple):
     index: Tensor  # type: ignore[assignment]  # [S, M, B] positions in the source
     salts: Tensor  # [S] what the source draws each step's random choices from
 
+    @property
+    def step_numbers(self) -> np.ndarray:
+        return np.arange(self.start, self.start + len(self.index))
+
 
 class Shard(Source):
     """Examples that the host has gathered already."""
@@ -43,6 +50,33 @@ class Shard(Source):
 
     def restore(self, index: Tensor, scaled: Tensor) -> Tensor:
         raise TypeError("a shard is only for training")
+
+
+class MemberShare:
+    """Says which members this rank steps, and fetches the other ranks' at each check on progress.
+
+    Every rank holds all the members, so a checkpoint is that of one process, and resumes on any number of them.
+    Without `is_shared` there is one rank, which steps them all.
+    """
+
+    def __init__(self, members: int, is_shared: bool) -> None:
+        place = ranks.place() if is_shared else None
+        rank = place.rank if place else 0
+        self.ranks = place.world_size if place else 1
+        bounds = [members * boundary // self.ranks for boundary in range(self.ranks + 1)]
+        self._slices = [slice(start, stop) for start, stop in itertools.pairwise(bounds)]
+        self.local = self._slices[rank]  # the members that this rank steps
+        self.is_first = rank == 0
+        self.pooled_at = 0  # the last step at which all the members were up to date here
+
+    def pool(self, tensors: Tensors) -> None:
+        """Fill in the other ranks' parts of tensors whose first dimension is the members."""
+        if self.ranks == 1:
+            return
+        local_parts = {name: value[self.local].cpu().numpy() for name, value in tensors.items()}
+        for members, parts in zip(self._slices, ranks.gathered(local_parts), strict=True):
+            for name, value in parts.items():
+                tensors[name][members] = torch.from_numpy(value)
 
 
 class Feed:
@@ -73,7 +107,8 @@ class Feed:
         self.pauses: list[int] = []  # blocks end at every multiple of these numbers of steps
 
         if budget is None:
-            budget = _default_budget(device)
+            free_bytes = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else float("inf")
+            budget = _SHARE_OF_FREE_MEMORY * free_bytes
         self.is_sharded = source.nbytes > budget
         self._source = source if self.is_sharded else source.to(device)
         self._source_device = torch.device("cpu") if self.is_sharded else device
@@ -92,14 +127,10 @@ class Feed:
 
     def __iter__(self) -> Iterator[Block]:
         spans = list(self._spans(self.plan.step, self.plan.epoch_end()))
-        if self.is_sharded:
-            yield from self._prefetched(spans)
-        else:
+        if not self.is_sharded:
             yield from (self.block(start, stop) for start, stop in spans)
-
-    def _prefetched(self, spans: list[tuple[int, int]]) -> Iterator[Block]:
-        """Yield the blocks, while another thread gathers the next one."""
-        with ThreadPoolExecutor(1) as host:
+            return
+        with ThreadPoolExecutor(1) as host:  # gathers the next block while this one trains
             pending = []
             for start, stop in spans:
                 pending.append(host.submit(self.block, start, stop))
@@ -156,10 +187,3 @@ class Feed:
 
     def _gather(self, index: Tensor) -> Batch:
         return gather_to(self._source, index, self.device) if self.is_sharded else self._source.gather(index)
-
-
-def _default_budget(device: torch.device) -> float:
-    if device.type != "cuda":
-        return float("inf")
-    free_bytes, _ = torch.cuda.mem_get_info(device)
-    return _SHARE_OF_FREE_MEMORY * free_bytes

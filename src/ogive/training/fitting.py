@@ -1,6 +1,6 @@
 """Trains the members: plans the steps, checks the plugin, builds an engine and runs Lightning's loop."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,7 +12,7 @@ from ogive.core import OgiveError, listing
 from ogive.data import Sampler, Source
 from ogive.plugin import Module, own_hooks
 from ogive.system import console, ranks, seeding
-from ogive.training import callbacks, checkpoints, plugin_loop, python_state
+from ogive.training import checkpoints, python_state
 from ogive.training.engine import Engine
 from ogive.training.engine_choice import build_engine
 from ogive.training.feed import Feed
@@ -20,9 +20,9 @@ from ogive.training.fused import FusedEngine
 from ogive.training.guard import guard
 from ogive.training.lightning_private import steps_between_saves
 from ogive.training.members import Tensors, pin_recurrent_weights
+from ogive.training.plain import BatchLoader, HeldOutLoader, can_fuse_optimizer
 from ogive.training.plain_steps import PlainSteps
 from ogive.training.plan import Plan
-from ogive.training.race import FEWEST_FOLDS, Race
 from ogive.training.rehearsal import Rehearsal
 from ogive.training.setup import Settings, build_trainer, lightning_hushed, refusals_explained
 from ogive.training.supervisor import Supervisor
@@ -48,6 +48,7 @@ class Training:
 
 def fit(members: Sequence[Module], source: Source, sampler: Sampler, settings: Settings) -> Training:
     """Train `members` in place, on the examples of `source` in the order that `sampler` gives."""
+    plugin = type(members[0])
     with lightning_hushed(), ExitStack() as stack:
         trainer = build_trainer(settings)
         device = trainer.strategy.root_device
@@ -67,27 +68,42 @@ def fit(members: Sequence[Module], source: Source, sampler: Sampler, settings: S
         untrained_settings = python_state.settings(members[0])
         host_feed = feed if device.type == "cpu" else Feed(source, sampler, plan, torch.device("cpu"))
         rehearsal = Rehearsal(members, host_feed)
-        if not own_hooks(type(members[0])):
+        if not own_hooks(plugin):
             refuse_untrainable(members[0], rehearsal.first_batch())
         guard(members[0], feed.probe(), settings.guard)
 
         for member in members:
             member.to(device)
         module = build_engine(members, feed, rehearsal, settings, trainer, began_on=saved.get("engine"))
-        _announce(members, module, feed)
+        engine = "fused" if isinstance(module, FusedEngine) else "plain"
+        shards = ", data in shards" if feed.is_sharded else ""
+        console.note(
+            f"Training {len(members)} x {plugin.__name__} on {device} ({engine} engine{shards}): "
+            f"up to {plan.end:,} steps of {sampler.batch_size:,}"
+        )
+        for member in members:
+            member.trainer = trainer
+        facts = {"engine": engine, "data": settings.fingerprint, "last": plan.final_counts}
+        saver = checkpoints.Checkpoints(settings.checkpoint, plan, facts, feed.share)
         with console.progress("Training", plan.end if is_first_rank else 0) as show_progress:
-            supervisor = _make_supervisor(members, feed, settings, trainer, show_progress)
-            _run_loop(trainer, module, members, feed, settings, supervisor, resumes=bool(saved))
+            supervisor = Supervisor(members, feed, settings, trainer, show_progress)
+            loaders = _connect(trainer, module, feed, settings.seed, [supervisor, saver])
+            with saver.deferring_signals(), refusals_explained():
+                trainer.fit(module, **loaders, ckpt_path=settings.checkpoint if saved else None, weights_only=True)
 
     for member in members:
         member.eval()
         member.trainer = None
-    _warn_of_unsaved_changes(members[0], untrained_settings)
+    if unsaved := python_state.changed(untrained_settings, python_state.settings(members[0])):
+        console.warn(
+            f"training changed {listing(unsaved, 3)} in {plugin.__name__}, which is not saved. "
+            "If predictions depend on it, a loaded model will differ: keep it in a buffer."
+        )
     was_refitted = feed.validates and plan.step > (plan.main_ended or plan.step)
     return Training(
         device=device,
         is_first_rank=is_first_rank,
-        engine=_engine_name(module),
+        engine=engine,
         steps=plan.step,
         resumed_at=saved.get("step", 0),
         seconds=supervisor.seconds,
@@ -133,72 +149,25 @@ def _make_feed(source: Source, sampler: Sampler, plan: Plan, settings: Settings,
     return feed
 
 
-def _engine_name(module: lightning.LightningModule) -> str:
-    return "fused" if isinstance(module, FusedEngine) else "plain"
+def _connect(trainer: Any, module: Any, feed: Feed, seed: int, ours: list[lightning.Callback]) -> dict[str, Any]:
+    """Give the trainer Ogive's callbacks and pace of validation, and return the loaders that `Trainer.fit` needs.
 
-
-def _announce(members: Sequence[Module], module: lightning.LightningModule, feed: Feed) -> None:
-    shards = ", data in shards" if feed.is_sharded else ""
-    console.note(
-        f"Training {len(members)} x {type(members[0]).__name__} on {feed.device} "
-        f"({_engine_name(module)} engine{shards}): up to {feed.plan.end:,} steps of {feed.sampler.batch_size:,}"
-    )
-
-
-def _make_supervisor(
-    members: Sequence[Module], feed: Feed, settings: Settings, trainer: Any, show_progress: Callable[[int], None]
-) -> Supervisor:
-    wants_race = settings.recipe.race and settings.recipe.patience and feed.validates
-    folds, left_over = divmod(len(members), settings.variants)
-    can_race = settings.variants > 1 and folds >= FEWEST_FOLDS and not left_over
-    return Supervisor(
-        members,
-        feed,
-        show_progress,
-        score=settings.score if callbacks.may_read(trainer.callbacks, "val/crps") else None,
-        distrusts_callbacks=callbacks.may_do_anything(trainer.callbacks),
-        race=Race(settings.variants) if wants_race and can_race else None,
-    )
-
-
-def _run_loop(
-    trainer: Any,
-    module: lightning.LightningModule,
-    members: Sequence[Module],
-    feed: Feed,
-    settings: Settings,
-    supervisor: Supervisor,
-    resumes: bool,
-) -> None:
-    """Add Ogive's callbacks to the trainer, and call `Trainer.fit`."""
-    plan = feed.plan
-    for member in members:
-        member.trainer = trainer
-    facts = {"engine": _engine_name(module), "data": settings.fingerprint, "last": plan.final_counts}
-    saver = checkpoints.Checkpoints(settings.checkpoint, plan, facts, feed.share)
-    our_callbacks: list[lightning.Callback] = [supervisor, saver]
-
-    is_plugin = not isinstance(module, Engine)
-    has_its_optimizer = is_plugin and "configure_optimizers" in own_hooks(type(members[0]))
+    A `module` that is the plugin itself gets one member's batches, and the optimiser of `optim.` if it has none.
+    """
+    recipe, is_plugin = feed.plan.recipe, not isinstance(module, Engine)
+    has_its_optimizer = is_plugin and "configure_optimizers" in own_hooks(type(module))
     if is_plugin and not has_its_optimizer:
-        plugin_loop.lend_optimizer(module, trainer, plan.recipe)
+        module.configure_optimizers = lambda: recipe.optimizer(module.parameters(), can_fuse_optimizer(trainer))
+        if module.automatic_optimization and recipe.clip:
+            trainer.gradient_clip_val = recipe.clip
     if not isinstance(module, FusedEngine):
-        our_callbacks.insert(0, PlainSteps(feed, settings.seed, sets_rate=not has_its_optimizer))
+        ours = [PlainSteps(feed, seed, sets_rate=not has_its_optimizer), *ours]
 
     feed.pauses = [steps for steps in map(steps_between_saves, trainer.callbacks) if steps]
-    trainer.callbacks[:0] = our_callbacks  # first, so that the user's see up-to-date counts and losses
+    trainer.callbacks[:0] = ours  # first, so that the user's see up-to-date counts and losses
     if not feed.validates:
         trainer.limit_val_batches = 0
-    trainer.check_val_every_n_epoch = plan.check_every
-
-    loaders = plugin_loop.loaders(feed) if is_plugin else {}
-    with saver.deferring_signals(), refusals_explained():
-        trainer.fit(module, **loaders, ckpt_path=settings.checkpoint if resumes else None, weights_only=True)
-
-
-def _warn_of_unsaved_changes(member: Module, untrained_settings: dict[str, Any]) -> None:
-    if unsaved := python_state.changed(untrained_settings, python_state.settings(member)):
-        console.warn(
-            f"training changed {listing(unsaved, 3)} in {type(member).__name__}, which is not saved. "
-            "If predictions depend on it, a loaded model will differ: keep it in a buffer."
-        )
+    trainer.check_val_every_n_epoch = feed.plan.check_every
+    if not is_plugin:
+        return {}
+    return {"train_dataloaders": BatchLoader(feed, single_member=True), "val_dataloaders": HeldOutLoader(feed)}

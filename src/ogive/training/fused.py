@@ -17,15 +17,12 @@ from ogive.system import console, seeding
 from ogive.system.torch_private import count_hooks, gradient_hooks
 from ogive.training import python_state, runners
 from ogive.training.engine import Engine
-from ogive.training.errors import Differs
 from ogive.training.feed import Block, Feed
-from ogive.training.fused_rehearsal import refuse_gradient_hooks, rehearse_compiled, rehearse_uncompiled
 from ogive.training.lightning_private import count_steps
 from ogive.training.members import Tensors, part, pin_recurrent_weights
 from ogive.training.rehearsal import Rehearsal
 from ogive.training.state_layout import optimizer_state
-from ogive.training.step import Step
-from ogive.training.step_inputs import StepInputs
+from ogive.training.step import Differs, Step, StepInputs
 from ogive.training.validation import CompiledValidation
 
 
@@ -41,13 +38,7 @@ class FusedEngine(Engine):
     """
 
     def __init__(
-        self,
-        members: Sequence[Module],
-        feed: Feed,
-        rehearsal: Rehearsal,
-        seed: int,
-        bfloat16: bool = False,
-        resumed: bool = False,
+        self, members: Sequence[Module], feed: Feed, rehearsal: Rehearsal, seed: int, bfloat16: bool, resumed: bool
     ) -> None:
         super().__init__(members, feed)
         self.automatic_optimization = False
@@ -79,17 +70,18 @@ class FusedEngine(Engine):
     def _rehearsed_runners(self, block: Block, rehearsal: Rehearsal, resumed: bool) -> list[Any]:
         """Return a runner for each phase, once it has agreed with eager torch. `block` shows the inputs' shapes."""
         shared = block.source.tensors
-        examples = [
-            (step, self._inputs.for_training(step.phase, block, np.array([step.phase.first]))) for step in self._steps
-        ]
+        examples = [(step, self._inputs.of(step.phase, block, np.array([step.phase.first]))) for step in self._steps]
         compiled = [runners.Native(step, shared, each) for step, each in examples] if self._is_compiled else []
         together = False
         try:
-            refuse_gradient_hooks(self._members[0])
+            # Hooks are refused outright, since one such as a clamp may do nothing until long after the rehearsal.
+            if hooked := [name for name, weight in self._members[0].named_parameters() if any(gradient_hooks(weight))]:
+                raise Differs(f"it would not call the gradient hooks of {listing(hooked, 3)}")
             if self._is_compiled:
-                rehearse_compiled(rehearsal, self._inputs, self._steps, compiled)
+                for step, runner in zip(self._steps, compiled, strict=True):
+                    rehearsal.check_fused(step, self._inputs, runner)
             else:
-                together = rehearse_uncompiled(rehearsal, self._inputs, len(self._members))
+                together = rehearsal.check_uncompiled(self._inputs)
         except Differs as difference:
             if not resumed:
                 raise
@@ -133,7 +125,7 @@ class FusedEngine(Engine):
         if len(self._steps) == 1:
             yield 0, block
             return
-        step_numbers = _step_numbers(block)
+        step_numbers = block.step_numbers
         phase_numbers = np.argmax([step.phase.holds(step_numbers) for step in self._steps], 0)
         changes = (np.flatnonzero(np.diff(phase_numbers)) + 1).tolist()
         for start, stop in itertools.pairwise([0, *changes, len(step_numbers)]):
@@ -142,7 +134,7 @@ class FusedEngine(Engine):
 
     def _run(self, phase_number: int, block: Block) -> None:
         step, runner = self._steps[phase_number], self._runners[phase_number]
-        each = self._inputs.for_training(step.phase, block, _step_numbers(block))
+        each = self._inputs.of(step.phase, block, block.step_numbers)
         if self._is_compiled:
             runner(block.source.tensors, each, only=self._feed.active_members())
         else:
@@ -197,7 +189,3 @@ class FusedEngine(Engine):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         for name, value in optimizer_state(self._state).items():
             value.copy_(checkpoint["moments"][name])
-
-
-def _step_numbers(block: Block) -> np.ndarray:
-    return np.arange(block.start, block.start + len(block.index))

@@ -67,7 +67,9 @@ def _losses_by_vmap(
         return loss, as_scalars(logged, like=loss)
 
     with Batched():
-        losses, logged = torch.vmap(loss_of_one, randomness="different")(_stacked(members), batch)
+        by_member = [named_tensors(member) for member in members]
+        stacked = {name: torch.stack([tensors[name] for tensors in by_member]) for name in by_member[0]}
+        losses, logged = torch.vmap(loss_of_one, randomness="different")(stacked, batch)
     return losses, [{name: values.mean() for name, values in logged.items()}]
 
 
@@ -94,29 +96,14 @@ def twin_of(member: Module) -> Module:
     return twin
 
 
-def part(tree: Any, position: int | slice) -> Any:
-    """Index the first dimension of every tensor in a batch or a dict."""
-    return pytree.tree_map(lambda tensor: tensor[position], tree)
+def part(tree: Any, index: int | slice | tuple[slice, ...]) -> Any:
+    """Index the leading dimensions of every tensor in a batch or a dict."""
+    return pytree.tree_map(lambda tensor: tensor[index], tree)
 
 
 def named_tensors(member: nn.Module) -> Tensors:
     """Return a member's parameters and buffers."""
     return {**dict(member.named_parameters()), **dict(member.named_buffers())}
-
-
-def _stacked(members: Sequence[nn.Module]) -> Tensors:
-    by_member = [named_tensors(member) for member in members]
-    return {name: torch.stack([tensors[name] for tensors in by_member]) for name in by_member[0]}
-
-
-def weights_of(member: Module) -> Tensors:
-    """Return a copy of a member's weights."""
-    return {name: value.clone() for name, value in member.state_dict().items()}
-
-
-def load_weights(members: Sequence[Module], weights: Sequence[Tensors]) -> None:
-    for member, member_weights in zip(members, weights, strict=True):
-        member.load_state_dict(member_weights)
 
 
 @contextmanager

@@ -5,18 +5,19 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import lightning
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from ogive.core import Batch
 from ogive.plugin import Module
-from ogive.system.torch_private import foreach_lerp_, foreach_mul_, pytree
+from ogive.system.torch_private import foreach_lerp_, foreach_mul_
 from ogive.training import python_state
 from ogive.training.engine import Engine
 from ogive.training.feed import Feed
 from ogive.training.large_tables import tables_of
 from ogive.training.members import losses_of, part, pin_recurrent_weights
-from ogive.training.recipe import CLIP_EPSILON, Coefficients
+from ogive.training.recipe import Coefficients, clipping_factor
 
 
 class BatchLoader:
@@ -43,13 +44,19 @@ def _split_for_accumulation(batch: Batch, count: int) -> Iterator[Batch]:
     size = batch.weight.shape[1]
     bounds = [size * boundary // count for boundary in range(count + 1)]
     for start, stop in itertools.pairwise(bounds):
-        piece = _examples_between(batch, start, stop)
+        piece = part(batch, np.s_[:, start:stop])
         relative_size = (stop - start) * count / size
         yield piece if size % count == 0 else piece._replace(weight=piece.weight * relative_size)
 
 
-def _examples_between(batch: Batch, start: int, stop: int) -> Batch:
-    return pytree.tree_map(lambda tensor: tensor[:, start:stop], batch)
+class HeldOutLoader:
+    """Yields the first member's held-out examples, for a plugin that has a validation loop of its own."""
+
+    def __init__(self, feed: Feed) -> None:
+        self._feed = feed
+
+    def __iter__(self) -> Iterator[Batch]:
+        return self._feed.examples(self._feed.sampler.held_out[0])
 
 
 class PlainEngine(Engine):
@@ -156,5 +163,4 @@ def _clip(member: nn.Module, limit: float) -> None:
     gradients = [weight.grad for weight in member.parameters() if weight.grad is not None]
     values = [gradient.values() if gradient.is_sparse else gradient for gradient in gradients]
     if values:
-        factor = (limit / (nn.utils.get_total_norm(values) + CLIP_EPSILON)).clamp(max=1.0)
-        foreach_mul_(values, factor)
+        foreach_mul_(values, clipping_factor(nn.utils.get_total_norm(values), limit))

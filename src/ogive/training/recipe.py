@@ -12,7 +12,7 @@ from torch import Tensor
 from ogive.core import OgiveError, suggestion
 from ogive.core.arguments import NonNegative, Positive, Share, Whole
 
-CLIP_EPSILON = 1e-6  # what `torch.nn.utils.clip_grad_norm_` adds to a norm
+_CLIP_EPSILON = 1e-6  # what `torch.nn.utils.clip_grad_norm_` adds to a norm
 _OURS = ("adamw", "adam", "sgd")  # the optimisers that `Recipe.update` implements
 _TORCH_OPTIMIZERS = {
     name.lower(): value
@@ -102,11 +102,6 @@ class Recipe:
         """Return how far the averaged weights move after `count` steps. They remember `average` of those steps."""
         return 1 / (1 + self.average * (count - 1))
 
-    @staticmethod
-    def clipping(squared_norm: Tensor, coefficients: Coefficients) -> Tensor:
-        """Return the factor on a gradient, as in `torch.nn.utils.clip_grad_norm_`."""
-        return (coefficients.clip / (squared_norm.sqrt() + CLIP_EPSILON)).clamp(max=1.0)
-
     def update(
         self, weights: Tensor, first: Tensor, second: Tensor, gradient: Tensor, coefficients: Coefficients
     ) -> None:
@@ -129,3 +124,8 @@ class Recipe:
         self.update(weights, first, second, gradient, coefficients)
         for table, part in zip(state, (weights, first, second), strict=True):
             table.index_put_((rows,), part)
+
+
+def clipping_factor(norm: Tensor, limit: Tensor | float) -> Tensor:
+    """Return the factor on a gradient of that norm, as in `torch.nn.utils.clip_grad_norm_`."""
+    return (limit / (norm + _CLIP_EPSILON)).clamp(max=1.0)

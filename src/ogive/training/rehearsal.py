@@ -15,21 +15,21 @@ from ogive import native
 from ogive.core import Batch, first_line, listing
 from ogive.plugin import Module, at_step, weighted_losses
 from ogive.system import console
-from ogive.training import python_state
-from ogive.training.errors import Differs
+from ogive.training import python_state, runners
 from ogive.training.feed import Block, Feed
 from ogive.training.members import Tensors, losses_of, named_tensors, part, twin_of
 from ogive.training.phases import Phase
 from ogive.training.recipe import Recipe
+from ogive.training.step import Differs, Step, StepInputs
 
-REHEARSED_STEPS = 3  # the later ones show whether what a step leaves behind is used
+_REHEARSED_STEPS = 3  # the later ones show whether what a step leaves behind is used
 _RATE = 0.05  # moves the weights far beyond rounding errors, yet not so far that those errors grow
 _TOLERANCE = 0.05  # of a tensor's change. Rounding can move a value across a kink of ReLU or of the pinball loss
 _ROUNDING = 1e-6  # of a tensor's size, for one that hardly changes
 _CONSTANT_DRAW = 0.3  # above the usual rates of dropout, so that units stay; not 0.5, which is a normal draw of 0
 
 
-class ConstantRandomness(native.keyed_randomness):
+class _ConstantRandomness(native.keyed_randomness):
     """Makes every random number the same, since `vmap` and a loop share out a stream in different ways."""
 
     def __init__(self, *_: Any) -> None:
@@ -49,11 +49,11 @@ class Rehearsal:
         self.members = members[: max(2, members[0].variants)]
         self.feed = feed
         self.recipe = _recipe_for_rehearsal(feed.plan.recipe)
-        block = feed.block(0, min(REHEARSED_STEPS, feed.block_length))
-        steps = torch.arange(REHEARSED_STEPS) % len(block.index)  # a short block is repeated
+        block = feed.block(0, min(_REHEARSED_STEPS, feed.block_length))
+        steps = torch.arange(_REHEARSED_STEPS) % len(block.index)  # a short block is repeated
         self.block = Block(0, block.source, block.index[steps, : len(self.members)], block.salts[steps])
 
-    def twins(self) -> list[Module]:
+    def _twins(self) -> list[Module]:
         """Return fresh copies of the rehearsed members, on the CPU."""
         return [twin_of(member).cpu() for member in self.members]
 
@@ -61,12 +61,54 @@ class Rehearsal:
         """Return the batch of the first member's first step."""
         return part(next(self.feed.batches(self.block)), 0)
 
-    def check(self, results: Sequence[Tensors], steps: np.ndarray, keys: Tensor | None = None) -> None:
+    def check_fused(
+        self, step: Step, inputs: StepInputs, compiled: runners.Native | None = None, together: bool = False
+    ) -> None:
+        """Raise `Differs` unless one phase of the fused step, `compiled` or as it is written, agrees."""
+        phase, members = step.phase, len(self.members)
+        steps = np.arange(phase.first, phase.first + _REHEARSED_STEPS)
+        steps = np.where(phase.holds(steps), steps, phase.first)  # a short phase repeats its first step
+        shared, each = self.block.source.tensors, inputs.of(phase, self.block, steps, self.recipe)
+        state = {name: value[:members].clone() for name, value in step.state.items()}
+        if compiled:
+            compiled(shared, each, state)
+        else:
+            with _ConstantRandomness():
+                runners.Uncompiled(step.with_state(state), together)(shared, each)
+        results = [step.layout.named_views(part(state, position)) for position in range(members)]
+        self._compare(results, steps, keys=each["key"] if compiled else None)
+
+    def check_uncompiled(self, inputs: StepInputs) -> bool:
+        """Check the fused step that an accelerator would run, and return whether the members can take it together."""
+        plan = self.feed.plan
+        steps = Step(self._twins(), plan.recipe, self.block.source, self.feed.probe()).in_phases(plan)
+
+        def rehearse(together: bool) -> None:
+            for step in steps:
+                self.check_fused(step, inputs, together=together)
+
+        if len(self.members) > 1 and can_step_together(lambda: rehearse(together=True)):
+            return True
+        rehearse(together=False)
+        return False
+
+    def check_vmap(self) -> None:
+        """Raise an error unless the plain engine can run all members in one pass of `vmap`."""
+        phase = Phase(0, self.feed.plan.steps_per_epoch)
+        with at_step(*phase.counts()):
+            weighted_losses(self._twins()[0], self.first_batch())
+        if phase.conditions:
+            raise Differs("what it does changes with the step")
+        twins, steps = self._twins(), np.arange(_REHEARSED_STEPS)
+        self._train(twins, steps, together=True)
+        self._compare([named_tensors(twin) for twin in twins], steps)
+
+    def _compare(self, results: Sequence[Tensors], steps: np.ndarray, keys: Tensor | None = None) -> None:
         """Raise `Differs` unless each member's tensors end as in `results` when it takes those steps by itself.
 
         `keys` [S, M] are those from which a compiled step drew its random numbers.
         """
-        twins = self.twins()
+        twins = self._twins()
         starts = [{name: value.detach().clone() for name, value in named_tensors(twin).items()} for twin in twins]
         for position, twin in enumerate(twins):
             settings = python_state.settings(twin)
@@ -76,18 +118,7 @@ class Rehearsal:
             expected = named_tensors(twin)
             for name in start:
                 if name not in expected or not _agree(start[name], expected[name], result[name]):
-                    raise Differs(f"after {REHEARSED_STEPS} steps, its {name} is not what eager torch makes it")
-
-    def check_vmap(self) -> None:
-        """Raise an error unless the plain engine can run all members in one pass of `vmap`."""
-        phase = Phase(0, self.feed.plan.steps_per_epoch)
-        with at_step(*phase.counts()):
-            weighted_losses(self.twins()[0], self.first_batch())
-        if phase.conditions:
-            raise Differs("what it does changes with the step")
-        twins, steps = self.twins(), np.arange(REHEARSED_STEPS)
-        self._train(twins, steps, together=True)
-        self.check([named_tensors(twin) for twin in twins], steps)
+                    raise Differs(f"after {_REHEARSED_STEPS} steps, its {name} is not what eager torch makes it")
 
     def _train(
         self,
@@ -104,7 +135,7 @@ class Rehearsal:
         snapshots = []
         for number, (step, batch) in enumerate(zip(steps.tolist(), self.feed.batches(self.block), strict=True)):
             optimizer.zero_grad()
-            with ConstantRandomness() if keys is None else native.keyed_randomness(keys[number, first_position]):
+            with _ConstantRandomness() if keys is None else native.keyed_randomness(keys[number, first_position]):
                 losses, _ = losses_of(twins, part(batch, positions), self.feed.plan.counts_at(step), together)
             losses.sum().backward()
             if self.recipe.clip:

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,17 +15,60 @@ from ogive.nn.recurrent import OwnKernel
 from ogive.plugin import Module, at_step, weighted_losses
 from ogive.system.torch_private import pytree
 from ogive.training.batched import Batched
-from ogive.training.errors import Differs
+from ogive.training.feed import Block
 from ogive.training.large_tables import TableGradient, large_table_names, recording_lookups, summed_by_row, tables_of
 from ogive.training.members import Objective, Tensors, as_scalars, pin_recurrent_weights, recurrent_layers, twin_of
 from ogive.training.phases import Phase
 from ogive.training.plan import Plan
-from ogive.training.recipe import Coefficients, Recipe
+from ogive.training.recipe import Coefficients, Recipe, clipping_factor
 from ogive.training.state_layout import StateLayout
 
 _MOST_PHASES = 6  # each is compiled or captured on its own
 _MOST_STEPS_IN_PHASES = 10_000_000  # sorting steps into phases takes an array of them all
 _TOO_MANY_PHASES = "it needs global_step or current_epoch as a Python number, as math.exp does. torch.exp does not"
+_STREAM_TAG = 2  # sets these random streams apart from others that are made from the same seed
+_STEP_BITS = 30  # the low bits of a key are left for the step's number
+
+
+class Differs(Exception):
+    """A faster way of running would not train the network as its file says. The message says how."""
+
+
+class StepInputs:
+    """Makes a step's `each`. All of it follows from the seed and the step's number, so a run resumes exactly.
+
+    Its keys are these:
+
+        index [S, M, B]        the examples, on the device
+        salt [S]               for the source's random choices, on the device
+        coefficients [S, 9]    the `Coefficients` of the update
+        key [S, M]             for the random numbers of a compiled step
+        numbers [S, N]         what the plugin computes from the step's number, if it does
+    """
+
+    def __init__(self, plan: Plan, seed: int, members: int) -> None:
+        self._plan = plan
+        entropy = np.random.SeedSequence([seed, _STREAM_TAG]).generate_state(members)
+        self._streams = entropy.astype(np.int64) << _STEP_BITS
+
+    def device_seed(self, step: int) -> int:
+        """Return the seed of the device's generator, for a block that starts at that step."""
+        return step + int(self._streams[0])
+
+    def of(self, phase: Phase, block: Block, steps: np.ndarray, rehearsed: Recipe | None = None) -> Tensors:
+        """Return the inputs of consecutive steps: at the plan's rates, or at a `rehearsed` recipe's constant one."""
+        start, recipe = int(steps[0]), rehearsed or self._plan.recipe
+        rates = np.full(len(steps), recipe.lr) if rehearsed else self._plan.rates(start, start + len(steps))
+        _, members, _ = block.index.shape
+        each = {
+            "index": block.index,
+            "salt": block.salts,
+            "coefficients": recipe.coefficients(start, rates),
+            "key": torch.from_numpy(steps[:, None] + self._streams[:members]),
+        }
+        if phase.numbers:
+            each["numbers"] = phase.values(steps)
+        return each
 
 
 class _ForwardPass(NamedTuple):
@@ -97,7 +140,7 @@ class Step:
 
     def __call__(self, state: Tensors, shared: Tensors, each: Tensors) -> None:
         """Step one member; or, given a leading dimension of members, all of them by `vmap`."""
-        index = each["index"]
+        index, device = each["index"], each["index"].device.type
         members_shape = index.shape[:-1]  # empty for one member
         coefficients = Coefficients(*each["coefficients"].unbind())
         tensors = self.layout.named_views(state)
@@ -105,7 +148,7 @@ class Step:
         batch = self._source.holding(shared).gather(index.flatten(), each["salt"])
 
         with torch.enable_grad():
-            with self._autocast(index.device):
+            with torch.autocast(device, torch.bfloat16, cache_enabled=False) if self._bfloat16 else nullcontext():
                 if members_shape:
                     forward = self._forward_together(tensors | leaves, batch, each, like=state["weights"])
                 else:
@@ -130,9 +173,6 @@ class Step:
             self._update(state, gradient, table_gradients, coefficients)
             for name, value in overwrites.items():
                 tensors[name].copy_(value)
-
-    def _autocast(self, device: torch.device) -> AbstractContextManager[Any]:
-        return torch.autocast(device.type, torch.bfloat16, cache_enabled=False) if self._bfloat16 else nullcontext()
 
     def _forward(
         self, tensors: Tensors, batch: Batch, numbers: Tensor | None, zeros: list[Tensor] | None = None
@@ -181,7 +221,7 @@ class Step:
             squared_norm = (gradient * gradient).sum(-1, keepdim=True)
             for table in table_gradients.values():
                 squared_norm = squared_norm + table.squared_norm
-            clipping = self._recipe.clipping(squared_norm, coefficients)
+            clipping = clipping_factor(squared_norm.sqrt(), coefficients.clip)
             gradient = gradient * clipping
         self._recipe.update(state["weights"], state["first"], state["second"], gradient, coefficients)
         if "average" in state:

@@ -13,11 +13,12 @@ from torch import Tensor
 
 from ogive.core import OgiveError
 from ogive.plugin import Module, at_step, weighted_losses
+from ogive.training import callbacks
 from ogive.training.engine import Engine
-from ogive.training.errors import Diverged
 from ogive.training.feed import Feed
-from ogive.training.members import Tensors, evaluating, load_weights, weights_of
-from ogive.training.race import Race
+from ogive.training.members import Tensors, evaluating
+from ogive.training.race import FEWEST_FOLDS, Race
+from ogive.training.setup import Settings
 from ogive.training.validation import held_out_losses
 
 _NEVER = 2**62  # epochs between validations
@@ -40,25 +41,29 @@ _SAVED_ATTRIBUTES = (
 )
 
 
-class Supervisor(lightning.Callback):
-    """Keeps each member's best weights, ends the main stage and the run, and records the history.
+class Diverged(OgiveError):
+    """Training has left the weights beyond use."""
 
-    `score` gives val/crps, and is passed only if a callback may want it. With `distrusts_callbacks`, the networks are
-    checked for changes as training goes on.
-    """
+
+class Supervisor(lightning.Callback):
+    """Keeps each member's best weights, ends the main stage and the run, and records the history."""
 
     def __init__(
         self,
         members: Sequence[Module],
         feed: Feed,
+        settings: Settings,
+        trainer: Any,
         show_progress: Callable[[int], None],
-        score: Any = None,
-        distrusts_callbacks: bool = False,
-        race: Race | None = None,
     ) -> None:
-        self._members, self._feed, self._plan = members, feed, feed.plan
-        self._show_progress, self._score, self._distrusts_callbacks = show_progress, score, distrusts_callbacks
-        self.race = race
+        self._members, self._feed, self._plan, self._show_progress = members, feed, feed.plan, show_progress
+        self._score = settings.score if callbacks.may_read(trainer.callbacks, "val/crps") else None
+        # If so, the networks are checked for changes as training goes on.
+        self._distrusts_callbacks = callbacks.may_do_anything(trainer.callbacks)
+        wants_race = settings.recipe.race and settings.recipe.patience and feed.validates
+        folds, left_over = divmod(len(members), settings.variants)
+        can_race = settings.variants > 1 and folds >= FEWEST_FOLDS and not left_over
+        self.race = Race(settings.variants) if wants_race and can_race else None
         self._signature: list[Any] | None = None  # the engine's, when training began
 
         self.history: list[dict[str, float]] = []
@@ -179,7 +184,7 @@ class Supervisor(lightning.Callback):
     def _keep_best_weights(self) -> None:
         for position, (member, loss) in enumerate(zip(self._members, self._losses, strict=True)):
             if loss < self._best_losses[position]:
-                self.best[position] = weights_of(member)
+                self.best[position] = {name: value.clone() for name, value in member.state_dict().items()}
                 self._best_losses[position] = loss
                 self._best_steps[position] = self._plan.step
                 self._stalls[position] = 0
@@ -208,7 +213,8 @@ class Supervisor(lightning.Callback):
                 self._validate(trainer)
             if not all(self.best):
                 raise self._diverged("the validation loss was never finite")
-            load_weights(self._members, self.best)
+            for member, weights in zip(self._members, self.best, strict=True):
+                member.load_state_dict(weights)
             best_steps = [self._best_steps[position] for position in self._undropped_members()]
             plan.peaked_at = statistics.fmean(best_steps) / plan.main_steps
         plan.main_ended = plan.step
