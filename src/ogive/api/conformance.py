@@ -70,8 +70,8 @@ def results_of(model: str, overrides: Sequence[str] = ()) -> Iterator[Result]:
     """Run the checks, and yield each result as it comes."""
     suite = _Suite(model, list(overrides))
     checks: dict[str, Callable[[], None]] = {
-        "shapes": suite.shapes,
-        "gradients": suite.gradients,
+        "shapes": lambda: _require_shapes(suite.build()[0], suite.batch),
+        "gradients": lambda: _require_gradients(suite.build()[0], suite.batch),
         "heads": suite.heads,
         "guard": suite.guard,
         "members": suite.members,
@@ -119,7 +119,7 @@ class _Suite:
         self._overrides = [f"model={model}", *overrides]
         job = self._job()
         self.plugin, self._hooks = job.plugin, own_hooks(job.plugin.cls)
-        self._data, self._batch = _data_and_batch(job)
+        self._data, self.batch = _data_and_batch(job)
 
     def _job(self, *changes: str) -> Job:
         by_key = {split(override)[1]: override for override in [*self._overrides, *_BRIEF_RUN, *changes]}
@@ -131,7 +131,7 @@ class _Suite:
         config["data"]["path"] = FROM_A_FRAME
         return Job(config, frame)
 
-    def _build(self, *changes: str, count: int = 1) -> list[Module]:
+    def build(self, *changes: str, count: int = 1) -> list[Module]:
         job = self._job(f"model.members={count}", *changes)
         return job.blueprint(self._data.codec.spec).build(self._data.codec.spec, job.seed)
 
@@ -142,34 +142,28 @@ class _Suite:
         fit(members, self._data.source, self._data.sampler(len(members), members[0].variants), settings)
         return members
 
-    def shapes(self) -> None:
-        _require_shapes(self._build()[0], self._batch)
-
-    def gradients(self) -> None:
-        _require_gradients(self._build()[0], self._batch)
-
     def heads(self) -> None:
         for head in _HEADS:
             try:
-                (member,) = self._build(f"head={head}")
-                _require_shapes(member, self._batch)
-                _require_gradients(member, self._batch)
+                (member,) = self.build(f"head={head}")
+                _require_shapes(member, self.batch)
+                _require_gradients(member, self.batch)
             except Exception as error:
                 raise _Failed(f"with head={head}, {_described(error, self.plugin.origin)}") from error
 
     def guard(self) -> None:
-        if faults := device_faults(self._build()[0], self._batch):
+        if faults := device_faults(self.build()[0], self.batch):
             raise _Failed("\n    ".join(faults))
 
     def members(self) -> None:
         if self._hooks:
             raise _Skipped(f"it overrides {listing(self._hooks)}, so it trains as one member")
-        first, second = members = self._build(count=2)
+        first, second = members = self.build(count=2)
         addresses = {weight.data_ptr() for weight in _trainable(second).values()}
         if shared := [name for name, weight in first.named_parameters() if weight.data_ptr() in addresses]:
             raise _Failed(f"members share {listing(shared)}. Make every layer in __init__.")
         for before, after in zip(members, self._trained(members, "plain"), strict=True):
-            if torch.equal(_weights(before), _weights(after)):
+            if all(map(torch.equal, before.parameters(), after.parameters())):
                 raise _Failed("training leaves a member's weights as they were.")
 
     def engines(self) -> None:
@@ -179,7 +173,7 @@ class _Suite:
             toolchain.compiler()
         except NotCompilable as reason:
             raise _Skipped(reason) from reason
-        one_of_each_variant = self._build(count=max(2, self._build()[0].variants))
+        one_of_each_variant = self.build(count=max(2, self.build()[0].variants))
         self._trained(one_of_each_variant, "fused")  # the engine first holds its steps against eager torch
 
     def save_and_load(self) -> None:
@@ -187,7 +181,7 @@ class _Suite:
         with tempfile.TemporaryDirectory() as folder, torch.no_grad():
             store.save(model, Path(folder))
             loaded = store.load(Path(folder))
-            reloaded, expected = loaded.first.ensemble(self._batch.inputs), model.first.ensemble(self._batch.inputs)
+            reloaded, expected = loaded.first.ensemble(self.batch.inputs), model.first.ensemble(self.batch.inputs)
         if not torch.allclose(reloaded, expected, rtol=1e-5, atol=1e-6):
             raise _Failed("the loaded model predicts differently. Keep what it needs in parameters and buffers.")
 
@@ -251,10 +245,6 @@ def _require_gradients(member: Module, batch: Batch) -> None:
 
 def _trainable(member: Module) -> dict[str, Tensor]:
     return {name: weight for name, weight in member.named_parameters() if weight.requires_grad and weight.numel()}
-
-
-def _weights(member: Module) -> Tensor:
-    return torch.cat([weight.detach().flatten() for weight in member.parameters()])
 
 
 def _is_close(first: Tensor, second: Tensor) -> bool:

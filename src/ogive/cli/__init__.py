@@ -55,7 +55,8 @@ def _run(name: str, arguments: list[str]) -> int:
         advice = f"Did you mean: ogive train {name}?" if "=" in name else suggestion(name, COMMANDS)
         raise OgiveError(f'"{name}" is not a command. {advice}')
     if "-h" in arguments or "--help" in arguments:
-        print(COMMANDS[name].help(name))
+        command = COMMANDS[name]
+        print(f"usage: ogive {name} {command.arguments}\n\n{command.summary}\n{command.details}".rstrip())
         return 0
     memory.unmap_freed()
     with signals.handled_by(signals.interrupt), console.speaking():

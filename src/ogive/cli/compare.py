@@ -40,10 +40,6 @@ class ComparedRun(NamedTuple):
         score = self.metrics.get("val/crps")
         return score if isinstance(score, int | float) and math.isfinite(score) else math.inf
 
-    @property
-    def is_ranked(self) -> bool:
-        return math.isfinite(self.score)
-
 
 def compare(arguments: list[str]) -> None:
     """Print one table of all the finished runs in the named folders."""
@@ -66,7 +62,7 @@ def show(folders: Sequence[Path], swept_keys: Sequence[str] = ()) -> None:
     for rank, run in enumerate(runs, 1):
         run_scores = [run.metrics.get(key) for key in scores]
         run_settings = [_setting_text(run.settings.get(key)) for key in shown]
-        rows.append([rank if run.is_ranked else None, str(run.folder), *run_scores, *run_settings])
+        rows.append([rank if math.isfinite(run.score) else None, str(run.folder), *run_scores, *run_settings])
     printing.table(["rank", "run", *scores, *shown], rows)
     if left_out:
         print(f"These differ too: {listing(left_out, _MOST_LISTED_KEYS)}")
@@ -92,7 +88,8 @@ def _finished_runs(folder: Path) -> list[Path]:
 def _read_run(folder: Path) -> ComparedRun:
     try:
         metrics = dict(json.loads((folder / "metrics.json").read_bytes()))
-        config = flat(dict(yaml.safe_load(_config_path(folder, metrics).read_bytes())))
+        first_fit = "fold1" if "folds" in metrics else "fit1" if "origins" in metrics else "."  # of a backtest
+        config = flat(dict(yaml.safe_load((folder / first_fit / "config.yaml").read_bytes())))
     except (OSError, ValueError, TypeError, yaml.YAMLError) as error:
         raise OgiveError(f"the run in {folder} cannot be read: {str(error).splitlines()[0]}") from error
     unused_source = "data.example" if config.get("data.path") else "data.path"
@@ -100,15 +97,6 @@ def _read_run(folder: Path) -> ComparedRun:
     settings = {key.removesuffix(".name"): value for key, value in config.items()}
     backtest_settings = {key: metrics.get(key) for key in ("folds", "origins", "fits")}
     return ComparedRun(folder, metrics, settings | backtest_settings)
-
-
-def _config_path(folder: Path, metrics: dict[str, Any]) -> Path:
-    """Find a run's config. That of a backtest is its first fit's."""
-    if "folds" in metrics:
-        return folder / "fold1" / "config.yaml"
-    if "origins" in metrics:
-        return folder / "fit1" / "config.yaml"
-    return folder / "config.yaml"
 
 
 def _differing_keys(runs: list[ComparedRun], swept_keys: Sequence[str]) -> list[str]:
@@ -147,5 +135,5 @@ def _warn_if_not_comparable(runs: list[ComparedRun]) -> None:
             unlike.append(key)
     if unlike:
         console.warn(f"these runs differ in {listing(unlike)}, so their scores do not measure the same thing.")
-    if unranked := [run.folder for run in runs if not run.is_ranked]:
+    if unranked := [run.folder for run in runs if math.isinf(run.score)]:
         console.warn(f"with nothing held out there is no val/crps, so these are not ranked: {listing(unranked)}.")

@@ -1,9 +1,7 @@
 """The commands `ogive check` and `ogive speed`."""
 
-from typing import Any
-
 from ogive.api import conformance
-from ogive.api.speed import Timing, advice, timings
+from ogive.api.speed import advice, timings
 from ogive.cli import printing
 from ogive.config import overrides as grammar
 from ogive.config.job import Job
@@ -37,8 +35,11 @@ def speed(arguments: list[str]) -> None:
     job = Job(config | {"logger": None, "callbacks": None})  # a timing has neither
     results = list(timings(job, batch_sizes, seconds))
     verdict = advice(results)
-    header = ["device", "engine", "batch", "microseconds/step", "examples/second"]
-    printing.table(header, [_table_row(timing) for timing in results])
+    rows = []
+    for timing in results:
+        speeds = [timing.seconds * 1e6, timing.batch_size / timing.seconds] if timing.seconds else [None, None]
+        rows.append([timing.device, timing.engine, timing.batch_size, *speeds])
+    printing.table(["device", "engine", "batch", "microseconds/step", "examples/second"], rows)
     obstacles = dict.fromkeys(f"{timing.device}: {timing.obstacle}" for timing in results if timing.obstacle)
     print("", *obstacles, verdict, sep="\n")
 
@@ -55,9 +56,3 @@ def _timing_options(request: Request) -> tuple[list[int], float]:
     if any(size < 1 for size in batch_sizes) or not 0 < seconds <= _MOST_SECONDS:
         raise refusal
     return batch_sizes, seconds
-
-
-def _table_row(timing: Timing) -> list[Any]:
-    microseconds = timing.seconds * 1e6 if timing.seconds else None
-    examples_per_second = timing.batch_size / timing.seconds if timing.seconds else None
-    return [timing.device, timing.engine, timing.batch_size, microseconds, examples_per_second]

@@ -11,10 +11,6 @@ class Command(NamedTuple):
     summary: str
     details: str = ""
 
-    def help(self, name: str) -> str:
-        """Return the text of `ogive NAME --help`."""
-        return f"usage: ogive {name} {self.arguments}\n\n{self.summary}\n{self.details}".rstrip()
-
 
 _TRAIN = """
   ogive train model=bernstein data.path=houses.csv data.target=price out=runs/houses

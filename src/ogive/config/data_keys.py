@@ -4,8 +4,7 @@ from typing import Any
 
 from ogive.config import FORMAT_1_DEFAULTS, Config, own_data, targets, without_keys
 from ogive.core import OgiveError
-from ogive.core.arguments import checked, parameters
-from ogive.data import examples
+from ogive.core.arguments import checked
 from ogive.encoding import DataOptions, SeriesOptions
 
 _SERIES_ONLY = {"series", "horizon", "lookback", "frequency", "fill", "holidays"}
@@ -22,29 +21,19 @@ def options_class(section: Config) -> Any:
     return DataOptions if section["kind"] == "table" else SeriesOptions
 
 
-def target_sections(section: Config) -> list[Config]:
-    """Return a section for each target, without the arguments of a data plugin."""
-    return targets.each_target(own_data.separate(section).data_keys)
-
-
-def option_keys(section: Config) -> Config:
-    """Check the section of one target, and return the keys that are fields of its `options_class`."""
-    keys = without_keys(section, "kind", "example", "path", "calendar")
-    if section["kind"] == "series":
-        keys["calendar"] = section.get("calendar", FORMAT_1_DEFAULTS["data.calendar"])
-    if section["kind"] == "table" and (misplaced := keys.keys() & _SERIES_ONLY):
-        raise OgiveError(f"data.{min(misplaced)} is for series. Choose a series model, such as model=dense.")
-    checked(options_class(section), keys, "data.")
-    return keys
-
-
-def example_with_keys(section: Config, keys: Config) -> tuple[Any, Config]:
-    """Load the section's bundled example, and fill in those of `keys` that are not set with the example's."""
-    name: Any = section.get("example")
-    source, example_keys = examples.load(name)
-    fields = parameters(options_class(section))
-    filled = {key: value for key, value in example_keys.items() if keys.get(key) in (None, [], fields[key].default)}
-    return source, keys | filled
+def of_each_target(section: Config) -> list[Config]:
+    """Check the section, and return for each target the keys that are fields of its `options_class`."""
+    data_keys, _ = own_data.separate(section)
+    keys_by_target = []
+    for target_section in targets.each_target(data_keys):
+        keys = without_keys(target_section, "kind", "example", "path", "calendar")
+        if section["kind"] == "series":
+            keys["calendar"] = target_section.get("calendar", FORMAT_1_DEFAULTS["data.calendar"])
+        if section["kind"] == "table" and (misplaced := keys.keys() & _SERIES_ONLY):
+            raise OgiveError(f"data.{min(misplaced)} is for series. Choose a series model, such as model=dense.")
+        checked(options_class(section), keys, "data.")
+        keys_by_target.append(keys)
+    return keys_by_target
 
 
 def column_keys(keys: Config) -> Config:

@@ -7,28 +7,28 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from ogive.catalog import Plugin
 from ogive.config import (
     FORMAT_1_DEFAULTS,
     FROM_A_FRAME,
+    MISSING,
     Config,
     attachments,
     data_keys,
-    network,
     own_data,
     strategies,
     targets,
+    without_keys,
 )
 from ogive.config.composing import GROUPS
-from ogive.config.data_keys import column_keys
+from ogive.config.plugin_options import default_head, default_section
 from ogive.config.settings import settings_of
 from ogive.core import OgiveError, Spec
-from ogive.core.arguments import checked, converted
-from ogive.data import Prepared, PreparedSeries, PreparedTable
+from ogive.core.arguments import Count, checked, converted, parameters, plain
+from ogive.data import Prepared, PreparedSeries, PreparedTable, examples
 from ogive.encoding import Codec, Learner
 from ogive.ensemble import COMPONENT_KEYS
-from ogive.heads import Bernoulli, Bernstein, Discrete, NegBin, Poisson
-from ogive.plugin import Blueprint, registry
+from ogive.heads import Bernoulli, Bernstein, Discrete, NegBin, Point, Poisson
+from ogive.plugin import Blueprint, Module, Plugin, outcomes_of, registry
 from ogive.scoring import checked_metrics
 from ogive.system import console, places, ranks
 from ogive.training import Settings
@@ -98,14 +98,17 @@ class Job:
         model, kind = self.plugin, self.config["data"]["kind"]
         if model.cls.kind != kind:
             raise OgiveError(f"model={model.name} is a {model.cls.kind} model, and the data is of kind {kind}.")
-        network.warn_if_head_is_ignored(model, self.config["head"]["name"])
+        if model.cls.loss is Module.loss or model.cls.quantiles is Module.quantiles:
+            return
+        if model.cls.own_link is True and issubclass(self.head.cls, Discrete):
+            return  # such a model leaves counts and chances to the head
+        head_name = self.config["head"]["name"]
+        if head_name != model.defaults.get("head", head_name):
+            console.warn(f"model={model.name} brings its own loss and quantiles, and may ignore the head.")
 
     def _check_data(self) -> None:
-        sections = data_keys.target_sections(self.config["data"])
-        if len(sections) > 1 and self.config.get("init"):
+        if len(data_keys.of_each_target(self.config["data"])) > 1 and self.config.get("init"):
             raise OgiveError("init is for one target at a time. Give one data.target.")
-        for section in sections:
-            data_keys.option_keys(section)
 
     # Top-level keys
 
@@ -141,7 +144,8 @@ class Job:
         """Whether the head is just the model's general default, and so may give way to one that suits the outcome."""
         head = self.head
         is_general = "real" in head.cls.outcomes and len(head.cls.outcomes) > 1
-        is_default = network.is_default_head(self.plugin, head, self.config["head"])
+        untouched = default_section(head) | {"name": default_head(self.plugin)}
+        is_default = self.config["head"] == {key: plain(value) for key, value in untouched.items()}
         return bool(self.config.get("adapt_head")) and is_default and is_general
 
     @property
@@ -179,18 +183,50 @@ class Job:
 
     def blueprint(self, spec: Spec | None = None, other_head: str | None = None) -> Blueprint:
         """Return the checked arguments of the model and the head, or of the built-in `other_head` in its place."""
-        model_section = network.with_computed_defaults(self.config, "model", self.plugin, spec)
-        head_section = self.config["head"]
+        model_section, head_section = self._with_computed_defaults("model", spec), self.config["head"]
+        catalog = registry.discover()
         if other_head:
-            head_section = {"name": registry.discover().built_in_name("head", other_head)}
-        return network.blueprint_of(model_section, head_section)
+            head_section = {"name": catalog.built_in_name("head", other_head)}
+        model, head = self.plugin, catalog.find("head", head_section["name"])
+        members = converted(model_section.get("members", 1), Count, "model.members")
+        model_arguments = _checked_arguments(model, without_keys(model_section, "name", "members"))
+        head_arguments = _checked_arguments(head, without_keys(head_section, "name"))
+        head.cls(**head_arguments)  # a head checks the rest as it is built
+        return Blueprint(model.name, model_arguments, head.name, head_arguments, members)
+
+    def _with_computed_defaults(self, name: str, spec: Spec | None) -> Config:
+        """Return the section `name`, with the model's defaults that are functions of the data in place of null.
+
+        With no `spec`, the data has not been read yet, and those keys are left out.
+        """
+        section = dict(self.config[name])
+        for dotted_key, default in self.plugin.defaults.items():
+            section_name, _, key = dotted_key.partition(".")
+            if section_name == name and callable(default) and section.get(key) is None:
+                section.pop(key, None)
+                if spec is not None:
+                    section[key] = default(spec)
+        return section
 
     def learner(self) -> Learner:
         """Return what the encoders need to know about the network that will learn from their output."""
         model, head, head_may_change = self.plugin, self.head, self.adapts_head
-        outcomes, limited_by = network.learnable_outcomes(model, head, head_may_change)
+        of_model = outcomes_of(model.cls)
+        outcomes = tuple(kind for kind in of_model if head_may_change or kind in head.cls.outcomes)
+        if not outcomes:
+            raise OgiveError(f"head={head.name} suits no outcome that model={model.name} does. Choose another.")
+        limited_by = f"model={model.name}, which has a loss or quantiles of its own,"
+        if len(outcomes) < len(of_model):
+            limited_by = f"head={head.name}"
+
         if self.config["data"].get("censored"):
-            network.check_learns_from_censored(model, head, head_may_change)
+            if not head_may_change and issubclass(head.cls, Discrete | Point):
+                raise OgiveError(
+                    f"head={head.name} cannot learn from data.censored. Use head=bernstein or head=normal."
+                )
+            if model.cls.loss is not Module.loss and "censored" not in parameters(model.cls.loss):
+                raise OgiveError(f"for data.censored, the loss of model={model.name} needs an argument `censored`.")
+
         trainer = self.config["trainer"]
         trains = self.config["optim"].get("steps") != 0 or bool(trainer.get("max_steps") or trainer.get("max_epochs"))
         if not (trains or self.is_pretrained):
@@ -224,10 +260,15 @@ class Job:
 
     def source(self) -> tuple[Any, Config]:
         """Return the frame or path to read, and the `data.` keys. With neither, these are the bundled example's."""
-        keys = self._option_keys()
-        source = self.config["data"]["path"] if self.frame is None else self.frame
+        section = self.config["data"]
+        keys = data_keys.of_each_target(section)[0]
+        source = section["path"] if self.frame is None else self.frame
         if source is None:
-            return data_keys.example_with_keys(self.config["data"], keys)
+            source, example_keys = examples.load(section.get("example"))
+            fields = parameters(data_keys.options_class(section))
+            keys |= {
+                key: value for key, value in example_keys.items() if keys.get(key) in (None, [], fields[key].default)
+            }
         if isinstance(source, str) and source == FROM_A_FRAME:
             raise OgiveError("this run was given its data as a frame. Name a file with data.path=FILE.")
         return source, keys
@@ -248,18 +289,13 @@ class Job:
 
     def column_keys(self) -> Config:
         """Return the `data.` keys that are saved with the model."""
-        return column_keys(self._option_keys())
-
-    def _option_keys(self) -> Config:
-        """Return the checked `data.` keys, which for several targets are those of the first."""
-        return data_keys.option_keys(data_keys.target_sections(self.config["data"])[0])
+        return data_keys.column_keys(data_keys.of_each_target(self.config["data"])[0])
 
     # Training and scoring
 
     def checked_settings(self, spec: Spec | None = None) -> Settings:
         """Return how to train, with no logger, callback or strategy built."""
-        optim = network.with_computed_defaults(self.config, "optim", self.plugin, spec)
-        return settings_of(self.config, optim, spec)
+        return settings_of(self.config, self._with_computed_defaults("optim", spec), spec)
 
     def settings(self, spec: Spec, out: Path | None) -> Settings:
         """Return how to train, with the loggers, callbacks and strategy built. Without `out`, nothing is written."""
@@ -287,12 +323,12 @@ class Job:
     def is_distributed(self) -> bool:
         return strategies.is_distributed(self.config.get("strategy") or {})
 
-    def processes(self) -> int:
-        """Return how many processes to start, when no launcher has started them."""
-        return strategies.process_count(self.checked_settings().trainer)
-
     def refuse_idle_ranks(self) -> None:
         """Refuse to run under torchrun without a strategy, since every rank would do the whole run."""
         place = ranks.from_torchrun()
         if place and place.world_size > 1 and not self.is_distributed:
             raise OgiveError(f"{place.world_size} processes were started for one run. Add strategy=ddp.")
+
+
+def _checked_arguments(plugin: Plugin, keys: Config) -> Config:
+    return plugin.checked({key: value for key, value in keys.items() if value != MISSING})

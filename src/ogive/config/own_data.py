@@ -5,25 +5,17 @@ The keys that the user gives come first, then those that the DataModule declares
 
 import inspect
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import yaml
 
-from ogive.catalog import Plugin
 from ogive.config import MISSING, Config, without_keys
 from ogive.config import overrides as grammar
 from ogive.core import OgiveError
 from ogive.core.arguments import parameters, plain
 from ogive.data import declared_by
-from ogive.plugin import registry
+from ogive.plugin import Plugin, registry
 from ogive.system import places
-
-
-class SeparatedKeys(NamedTuple):
-    """The two kinds of key in a `data` section. A key that the plugin takes is the plugin's."""
-
-    data_keys: Config  # Ogive's
-    plugin_arguments: Config
 
 
 def has_plugin(section: Config) -> bool:
@@ -41,10 +33,10 @@ def note_given(section: Config, dotted_keys: Sequence[str]) -> None:
     section["given"] = sorted(given.union(section.get("given", [])))
 
 
-def separate(section: Config) -> SeparatedKeys:
-    """Separate Ogive's keys from the plugin's arguments, and check the latter."""
+def separate(section: Config) -> tuple[Config, Config]:
+    """Return Ogive's keys, and the plugin's checked arguments. A key that the plugin takes is the plugin's."""
     if not has_plugin(section):
-        return SeparatedKeys(section, {})
+        return section, {}
     data_keys = without_keys(section, *_parameters(section), "name", "given")
     if data_keys.get("path") is not None:
         raise OgiveError(f"data={section['name']} brings its own rows. Leave out the file or frame.")
@@ -58,7 +50,7 @@ def separate(section: Config) -> SeparatedKeys:
         is_unset = value == MISSING or (value is None and parameter.default is parameter.empty)
         if not is_unset:
             arguments[key] = value
-    return SeparatedKeys(defaults | data_keys, _plugin(section).checked(arguments))
+    return defaults | data_keys, _plugin(section).checked(arguments)
 
 
 def resolved(config: Config, model: Plugin) -> tuple[Config, Any]:

@@ -6,11 +6,10 @@ from contextlib import contextmanager
 
 from hydra.core.config_store import ConfigStore
 
-from ogive.catalog import Plugin
 from ogive.config import MISSING, Config
 from ogive.core import arguments
 from ogive.ensemble import COMPONENT_KEYS
-from ogive.plugin import registry
+from ogive.plugin import Plugin, registry
 
 _store_lock = threading.RLock()
 
@@ -28,7 +27,8 @@ def plugins_as_options() -> Iterator[None]:
         store.repo = {name: node for name, node in users_repo.items() if name.startswith(("hydra", "_"))}
         try:
             for plugin in registry.discover().plugins:
-                _store_option(store, plugin)
+                package = None if plugin.group == "data" else "_global_"
+                store.store(plugin.name, _option(plugin), group=plugin.group, package=package, provider="ogive")
             yield
         finally:
             store.repo = users_repo
@@ -49,23 +49,18 @@ def default_head(model: Plugin) -> str:
     return model.defaults.get("head", "bernstein")
 
 
-def _store_option(store: ConfigStore, plugin: Plugin) -> None:
+def _option(plugin: Plugin) -> Config:
+    """Return a plugin's option. A model's also chooses the kind of data and the head, and sets other sections' keys."""
     if plugin.group == "data":
-        node = {"defaults": [plugin.cls.kind, "_self_"], **default_section(plugin), "example": None}
-        store.store(plugin.name, node, group="data", provider="ogive")
-    else:
-        node = _model_option(plugin) if plugin.group == "model" else {"head": default_section(plugin)}
-        store.store(plugin.name, node, group=plugin.group, package="_global_", provider="ogive")
-
-
-def _model_option(model: Plugin) -> Config:
-    """Return a model's option, which also chooses the kind of data and the head, and sets keys in other sections."""
+        return {"defaults": [plugin.cls.kind, "_self_"], **default_section(plugin), "example": None}
+    if plugin.group == "head":
+        return {"head": default_section(plugin)}
     node: Config = {
-        "model": default_section(model) | {"members": 1},
-        "defaults": [{"override /data": model.cls.kind}, {"override /head": default_head(model)}],
+        "model": default_section(plugin) | {"members": 1},
+        "defaults": [{"override /data": plugin.cls.kind}, {"override /head": default_head(plugin)}],
     }
-    for dotted_key, default in model.defaults.items():
+    for dotted_key, default in plugin.defaults.items():
         section, _, key = dotted_key.partition(".")
         if key:  # a default that is a function of the data stays null until the data has been read
             node.setdefault(section, {})[key] = None if callable(default) else default
-    return node | {key: model.defaults[key] for key in COMPONENT_KEYS if key in model.defaults}
+    return node | {key: plugin.defaults[key] for key in COMPONENT_KEYS if key in plugin.defaults}

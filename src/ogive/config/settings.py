@@ -1,10 +1,14 @@
 """Turns the `trainer` and `optim` sections, and the top-level keys about training, into `Settings`."""
 
-import lightning
+import functools
+from typing import Any
 
-from ogive.config import Config
-from ogive.config.optimizers import recipe_of
-from ogive.core import OgiveError, Spec, suggestion
+import hydra.utils
+import lightning
+import torch
+
+from ogive.config import Config, without_keys
+from ogive.core import OgiveError, Spec, first_line, suggestion
 from ogive.core.arguments import checked, parameters
 from ogive.training import Recipe, Settings
 
@@ -36,12 +40,21 @@ _REPLACEMENTS = {
 _STEPS_PER_ROOT_OF_EXAMPLES = 30  # 3,000 steps for 10,000 rows, and 30,000 for a million
 _FEWEST_STEPS = 1500  # a small table has few batches, but the weights still need steps to move
 _MOST_STEPS = 50_000  # bounds the time of a default run
+_USUAL_IF_NULL = ("betas", "eps", "momentum")  # null leaves these to the optimiser
+_OFFERED_TO_TARGET = ("lr", "weight_decay", *_USUAL_IF_NULL)  # an optimiser named by `_target_` gets those it takes
+_NOT_KEYS = ("build", "scheduler", "interval")  # the fields of `Recipe` that are made here
 
 
 def settings_of(config: Config, optim: Config, spec: Spec | None) -> Settings:
     """Check how a run is to train. `optim` is that section with the model's defaults. Nothing is built yet."""
     trainer = {key: value for key, value in config["trainer"].items() if value is not None}
-    _check_trainer_keys(trainer)
+    for key in trainer:
+        if key in _REPLACEMENTS:
+            raise OgiveError(f"trainer.{key} is not used by Ogive. Use {_REPLACEMENTS[key]}.")
+    valid_keys = [f"trainer.{key}" for key in (*parameters(lightning.Trainer), "fallback")]
+    for key in (f"trainer.{name}" for name in trainer):
+        if key not in valid_keys:
+            raise OgiveError(f"unknown key {key}. {suggestion(key, valid_keys)}")
     if isinstance(trainer.get("max_time"), int | float):
         trainer["max_time"] = {"seconds": trainer["max_time"]}
     taken_over = {key: trainer.pop(key) for key in _KEYS_OF_SETTINGS if key in trainer}
@@ -54,7 +67,7 @@ def settings_of(config: Config, optim: Config, spec: Spec | None) -> Settings:
         optim = optim | {"steps": _default_steps(spec)}
     megabytes = config["data"].get("device_memory_mb")
     return Settings(
-        recipe=recipe_of(optim),
+        recipe=_recipe_of(optim),
         device_bytes=megabytes * 2**20 if isinstance(megabytes, int | float) else None,
         trainer=trainer,
         **checked(Settings, top_level),
@@ -62,19 +75,42 @@ def settings_of(config: Config, optim: Config, spec: Spec | None) -> Settings:
     )
 
 
-def _check_trainer_keys(trainer: Config) -> None:
-    for key in trainer:
-        if key in _REPLACEMENTS:
-            raise OgiveError(f"trainer.{key} is not used by Ogive. Use {_REPLACEMENTS[key]}.")
-    valid_keys = [*parameters(lightning.Trainer), "fallback"]
-    for key in trainer:
-        if key not in valid_keys:
-            advice = suggestion(f"trainer.{key}", [f"trainer.{valid}" for valid in valid_keys])
-            raise OgiveError(f"unknown key trainer.{key}. {advice}")
-
-
 def _default_steps(spec: Spec | None) -> int:
     if spec is None:  # the data has not been read, so any valid number serves
         return Recipe.steps
     steps = _STEPS_PER_ROOT_OF_EXAMPLES * spec.examples**0.5
     return int(min(max(steps, _FEWEST_STEPS), _MOST_STEPS))
+
+
+def _recipe_of(section: Config) -> Recipe:
+    """Check the section. An optimiser or scheduler that it names is built once on trial, to find faults now."""
+    keys = {key: value for key, value in section.items() if value is not None or key not in _USUAL_IF_NULL}
+    target, scheduler = keys.pop("_target_", None), keys.pop("scheduler", None)
+    recipe_keys = parameters(Recipe, _NOT_KEYS)
+    target_arguments = {key: value for key, value in keys.items() if target and key not in recipe_keys}
+    fields = checked(Recipe, without_keys(keys, *target_arguments), "optim.", _NOT_KEYS)
+
+    trial_weights = [torch.zeros(2, 2, requires_grad=True)]
+    if target:
+        offered = {key: fields[key] for key in _OFFERED_TO_TARGET if key in fields}
+        fields["build"], trial_optimizer = _factory_and_trial("optim", target, target_arguments, offered, trial_weights)
+    else:
+        trial_optimizer = torch.optim.SGD(trial_weights, lr=0.1)
+    if scheduler:
+        if not isinstance(scheduler, dict) or "_target_" not in scheduler:
+            raise OgiveError("optim.scheduler needs a _target_, such as torch.optim.lr_scheduler.StepLR.")
+        target, arguments = scheduler["_target_"], without_keys(scheduler, "_target_", "interval")
+        fields["scheduler"], _ = _factory_and_trial("optim.scheduler", target, arguments, {}, trial_optimizer)
+        fields |= checked(Recipe, {"interval": scheduler.get("interval", "step")}, "optim.scheduler.")
+    return Recipe(**fields)
+
+
+def _factory_and_trial(key: str, target: str, arguments: Config, offered: Config, trial_input: Any) -> tuple[Any, Any]:
+    """Bind the class `target` to its `arguments` and to those `offered` that it takes, and build one instance."""
+    try:
+        cls = hydra.utils.get_object(target)
+        accepted = {name: value for name, value in offered.items() if name in parameters(cls)}
+        factory = functools.partial(cls, **accepted | arguments)
+        return factory, factory(trial_input)
+    except Exception as error:
+        raise OgiveError(f"cannot build {key}._target_={target}: {first_line(error)}.") from error

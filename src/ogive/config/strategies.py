@@ -60,80 +60,51 @@ def trainer_arguments(section: Config, trainer: Config) -> Config:
 
     The cluster environment is always named, or Lightning would guess one from the shell and start processes.
     """
-    strategy_keys = without_keys(section, "name")
-    if not is_distributed(section):
-        return _for_one_process(strategy_keys, trainer)
+    strategy_keys, devices = without_keys(section, "name"), trainer.get("devices")
+    place = _checked_place(trainer) if is_distributed(section) else None
+    shares_members = section.get("name") == "members"
+    if place and not shares_members:
+        strategy = strategy_keys if "_target_" in strategy_keys else _DDP | strategy_keys
+        names_gpus = isinstance(devices, list) and torch.cuda.is_available()
+        return {
+            "strategy": attachments.instantiate(strategy, "strategy"),
+            "plugins": [*trainer.get("plugins", []), TorchElasticEnvironment()],
+            "devices": devices if names_gpus else place.local_world_size,
+            "num_nodes": place.world_size // place.local_world_size,
+        }
+
+    arguments: Config = {"plugins": [*trainer.get("plugins", []), LightningEnvironment()]}
+    if "_target_" in strategy_keys and not place:
+        arguments["strategy"] = attachments.instantiate(strategy_keys, "strategy")
+    elif strategy_keys:
+        raise OgiveError(f"strategy.{min(strategy_keys)} needs strategy=ddp.")
+    if not place:
+        return arguments | {"devices": devices if _device_count(devices) else 1}
+
+    # To Lightning, a rank that has a share of the members is a run of its own. Only the first writes checkpoints.
+    gpu = devices[place.local_rank] if isinstance(devices, list) else place.local_rank
+    if place.rank > 0:
+        arguments["callbacks"] = [callback for callback in trainer["callbacks"] if not isinstance(callback, Checkpoint)]
+    return arguments | {"devices": [gpu] if _uses_cuda(trainer) else 1, "num_nodes": 1}
+
+
+def _checked_place(trainer: Config) -> ranks.Place:
+    """Return this process's place among those that were started, whose number `trainer` must not contradict."""
     place = ranks.place()
     if place is None:
         raise OgiveError("this command works in one process. Leave out strategy=ddp.")
-    _check_layout(trainer, place)
-    if section.get("name") == "members":
-        return _for_a_share_of_members(strategy_keys, trainer, place)
-    return _for_ddp(strategy_keys, trainer, place)
-
-
-def _for_one_process(strategy_keys: Config, trainer: Config) -> Config:
-    arguments = {}
-    if "_target_" in strategy_keys:
-        arguments["strategy"] = attachments.instantiate(strategy_keys, "strategy")
-    else:
-        _refuse_ddp_keys(strategy_keys)
-    devices = trainer.get("devices")
-    return arguments | {
-        "plugins": [*trainer.get("plugins", []), LightningEnvironment()],
-        "devices": devices if _device_count(devices) else 1,
-    }
-
-
-def _for_a_share_of_members(strategy_keys: Config, trainer: Config, place: ranks.Place) -> Config:
-    """To Lightning, each rank is a run of its own on one device. Only the first rank writes checkpoints."""
-    _refuse_ddp_keys(strategy_keys)
-    devices = trainer.get("devices")
-    gpu = devices[place.local_rank] if isinstance(devices, list) else place.local_rank
-    callbacks = trainer["callbacks"]
-    if place.rank > 0:
-        callbacks = [callback for callback in callbacks if not isinstance(callback, Checkpoint)]
-    return {
-        "plugins": [*trainer.get("plugins", []), LightningEnvironment()],
-        "devices": [gpu] if _uses_cuda(trainer) else 1,
-        "num_nodes": 1,
-        "callbacks": callbacks,
-    }
-
-
-def _for_ddp(strategy_keys: Config, trainer: Config, place: ranks.Place) -> Config:
-    strategy = strategy_keys if "_target_" in strategy_keys else _DDP | strategy_keys
-    devices = trainer.get("devices")
-    names_gpus = isinstance(devices, list) and torch.cuda.is_available()
-    return {
-        "strategy": attachments.instantiate(strategy, "strategy"),
-        "plugins": [*trainer.get("plugins", []), TorchElasticEnvironment()],
-        "devices": devices if names_gpus else place.local_world_size,
-        "num_nodes": _node_count(place),
-    }
-
-
-def _check_layout(trainer: Config, place: ranks.Place) -> None:
-    nodes = _node_count(place)
+    nodes = place.world_size // place.local_world_size
     devices_agree = _device_count(trainer.get("devices")) in (None, place.local_world_size)
     if not devices_agree or trainer.get("num_nodes", 1) not in (1, nodes):
         raise OgiveError(
             f"{nodes} x {place.local_world_size} processes were started, which trainer.num_nodes and trainer.devices "
             "contradict. Leave them out."
         )
-
-
-def _refuse_ddp_keys(strategy_keys: Config) -> None:
-    if strategy_keys:
-        raise OgiveError(f"strategy.{min(strategy_keys)} needs strategy=ddp.")
+    return place
 
 
 def _uses_cuda(trainer: Config) -> bool:
     return trainer.get("accelerator") != "cpu" and torch.cuda.is_available()
-
-
-def _node_count(place: ranks.Place) -> int:
-    return place.world_size // place.local_world_size
 
 
 def _device_count(devices: Any) -> int | None:

@@ -22,7 +22,9 @@ def each_target(data: Config) -> list[Config]:
     values_by_key = {key: shared_out(data[key], names, f"data.{key}") for key in _PER_TARGET_KEYS if key in data}
     if "outcome" in values_by_key:
         values_by_key["outcome"] = [outcome or "auto" for outcome in values_by_key["outcome"]]
-    _refuse_targets_as_inputs(data, names)
+    for key in ("future", "static"):
+        if inputs := [name for name in names if name in as_list(data.get(key))]:
+            raise OgiveError(f'column "{inputs[0]}" is in both data.target and data.{key}. Keep it in one.')
 
     sections = []
     for index, name in enumerate(names):
@@ -31,13 +33,6 @@ def each_target(data: Config) -> list[Config]:
             section |= _keys_about_other_targets(section, names, values_by_key.get("censored", []))
         sections.append(section)
     return sections
-
-
-def _refuse_targets_as_inputs(data: Config, names: list[str]) -> None:
-    for key in ("future", "static"):
-        for name in names:
-            if name in as_list(data.get(key)):
-                raise OgiveError(f'column "{name}" is in both data.target and data.{key}. Keep it in one.')
 
 
 def _keys_about_other_targets(section: Config, names: list[str], censoring_columns: list[str | None]) -> Config:

@@ -12,4 +12,4 @@ from ogive.plugin.module import (
     weighted_losses,
 )
 from ogive.plugin.progress import at_step
-from ogive.plugin.registry import register
+from ogive.plugin.registry import Plugin, register

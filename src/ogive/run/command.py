@@ -48,34 +48,6 @@ class SavedCommand:
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise OgiveError(f"{path} is damaged, or Ogive did not write it. Choose another out=.") from error
 
-    @staticmethod
-    def write(folder: Path, request: Request) -> None:
-        """Record `request` as the folder's command."""
-        directory = request.composer.directory
-        saved = {
-            "overrides": list(_by_key(request.overrides).values()),
-            "config": [directory and str(places.named(directory).absolute()), request.composer.name],
-            "multirun": request.multirun,
-            "cwd": str(Path.cwd()),
-            "format": 2,
-        }
-        atomic.write(folder / COMMAND, json.dumps(saved, indent=1) + "\n")
-
-    @property
-    def is_backtest(self) -> bool:
-        return not _by_key(self.overrides).keys().isdisjoint({"folds", *SCHEDULE})
-
-    @property
-    def has_relative_paths(self) -> bool:
-        paths = [grammar.value_of(self.overrides, key) for key in grammar.PATH_KEYS - set(FOLDER_KEYS)]
-        return any(path and not places.named(path).is_absolute() for path in paths)
-
-    def implied_overrides(self) -> list[str]:
-        """Return overrides that give the keys which a command of format 1 lacked the meaning that they then had."""
-        if not self.is_format_1:
-            return []
-        return [f"++{key}={value}" for key, value in FORMAT_1_DEFAULTS.items() if value is not None]
-
 
 def recalled(request: Request) -> Request:
     """If `resume=` names such a folder, return the command that began it. It may be repeated too, but not changed."""
@@ -84,7 +56,7 @@ def recalled(request: Request) -> Request:
         return request
     folder = places.named(name)
     enclosing = SavedCommand.read(folder.absolute().parent)
-    if enclosing and enclosing.is_backtest:
+    if enclosing and _by_key(enclosing.overrides).keys() & {"folds", *SCHEDULE}:
         raise OgiveError(f"{folder} is one fold of a backtest. Use {resume_key(folder.parent)}.")
     saved = SavedCommand.read(folder)
     if saved is None:
@@ -95,7 +67,10 @@ def recalled(request: Request) -> Request:
     if "hydra/launcher" in given and given["hydra/launcher"] != earlier.get("hydra/launcher"):
         # Another launcher would refuse the keys of the earlier one.
         earlier = {key: override for key, override in earlier.items() if not key.startswith("hydra.launcher")}
-    overrides = [*(earlier | given).values(), *saved.implied_overrides(), f"resume={folder}"]
+    overrides = list((earlier | given).values())
+    if saved.is_format_1:  # the keys that it lacked keep the meaning that they then had
+        overrides += [f"++{key}={value}" for key, value in FORMAT_1_DEFAULTS.items() if value is not None]
+    overrides.append(f"resume={folder}")
     return request._replace(overrides=overrides, composer=saved.composer, multirun=saved.multirun)
 
 
@@ -107,19 +82,29 @@ def _check_resumable(folder: Path, saved: SavedCommand, request: Request) -> Non
     out = request.value("out")
     if out and places.named(out).resolve() != folder.resolve():
         raise OgiveError(f"resume carries on in {folder}. Leave out out=.")
-    if saved.cwd != str(Path.cwd()) and saved.has_relative_paths:
+    paths = [grammar.value_of(saved.overrides, key) for key in grammar.PATH_KEYS - set(FOLDER_KEYS)]
+    has_relative_paths = any(path and not places.named(path).is_absolute() for path in paths)
+    if saved.cwd != str(Path.cwd()) and has_relative_paths:
         raise OgiveError(f"the paths of {folder} are relative to {saved.cwd}. Resume it from there.")
 
 
 @contextmanager
 def claimed(out: Path, request: Request, repeatable: bool = False) -> Iterator[None]:
-    """Hold the folder. It must be new, or resumed, or with `repeatable` have been made by the same command."""
+    """Hold the folder, and record the command. It must be new, resumed, or with `repeatable` the same command's."""
     with ExitStack() as stack:
         stack.enter_context(signals.advising(f"Carry on with: ogive train {resume_key(out)}"))
         if ranks.is_first():
             stack.enter_context(held(out))
             _make_ready(out, request, repeatable)
-            SavedCommand.write(out, request)
+            directory = request.composer.directory
+            saved = {
+                "overrides": list(_by_key(request.overrides).values()),
+                "config": [directory and str(places.named(directory).absolute()), request.composer.name],
+                "multirun": request.multirun,
+                "cwd": str(Path.cwd()),
+                "format": 2,
+            }
+            atomic.write(out / COMMAND, json.dumps(saved, indent=1) + "\n")
         yield
 
 

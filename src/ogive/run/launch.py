@@ -13,6 +13,7 @@ from ogive.config import flat
 from ogive.config.interpolation import placed
 from ogive.config.job import Job
 from ogive.config.overrides import OUT_MARK, resume_key
+from ogive.config.strategies import process_count
 from ogive.core import OgiveError
 from ogive.model import Model, Targets, store
 from ogive.plugin import registry
@@ -72,7 +73,7 @@ def _run_in_workers(job: Job, fold: _Fold) -> _PackedModel | None:
             "Name their classes in overrides=, or start the script with torchrun."
         )
     modules = _plugin_modules(job)
-    count = job.processes()
+    count = process_count(job.checked_settings().trainer)
     threads_each = max(1, torch.get_num_threads() // count)
     return workers.call(partial(_run_as_rank, job, fold, modules), count, threads_each)
 

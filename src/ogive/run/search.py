@@ -28,7 +28,7 @@ try:
 except ImportError as missing:
     raise OgiveError("search=optuna needs Optuna. Install it with: pip install 'ogive[optuna]'") from missing
 
-Space = dict[str, distributions.BaseDistribution]  # by config key
+Space = dict[str, Any]  # an Optuna distribution for each config key
 Point = dict[str, Any]  # a value for each key of the space
 
 _MOST_CHECKED_POINTS = 16  # each is composed before the search begins, which takes a fraction of a second
@@ -95,15 +95,12 @@ def _distribution(override: Override) -> distributions.BaseDistribution:
 
 def _extreme_points(space: Space) -> list[Point]:
     """Return a few points that between them have every choice and both ends of every range."""
-    extremes = {key: _extremes(distribution) for key, distribution in space.items()}
+    extremes: dict[str, Sequence[Any]] = {}
+    for key, distribution in space.items():
+        is_choice = isinstance(distribution, distributions.CategoricalDistribution)
+        extremes[key] = distribution.choices if is_choice else (distribution.low, distribution.high)
     count = min(max(map(len, extremes.values())), _MOST_CHECKED_POINTS)
     return [{key: values[index % len(values)] for key, values in extremes.items()} for index in range(count)]
-
-
-def _extremes(distribution: Any) -> Sequence[Any]:
-    if isinstance(distribution, distributions.CategoricalDistribution):
-        return distribution.choices
-    return distribution.low, distribution.high
 
 
 def _overrides_at(sweep: Sweep, point: Point) -> list[str]:

@@ -39,15 +39,13 @@ class Tracking(ExitStack):
 
     def score(self, metrics: dict[str, Any]) -> None:
         """Send each logger the final scores."""
-        scores = {key: value for key, value in metrics.items() if _is_finite_number(value)}
+        scores = {
+            key: value for key, value in metrics.items() if isinstance(value, int | float) and math.isfinite(value)
+        }
         scores.pop("train/loss", None)  # already logged, as the end of its curve
         for logger in self._loggers:
             with _warning_on_failure(logger, "the scores"):
                 logger.log_metrics(scores, step=metrics["train/steps"])
-
-
-def _is_finite_number(value: Any) -> bool:
-    return isinstance(value, int | float) and math.isfinite(value)
 
 
 @contextmanager

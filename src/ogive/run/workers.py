@@ -15,8 +15,8 @@ import threading
 import time
 import traceback
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -138,9 +138,14 @@ def serve() -> None:
         with (scratch / "call").open("rb") as stream:
             function, is_talkative = pickle.load(stream)
         ranks.join(place, (scratch / "meeting").as_uri())
-        voice = console.speaking() if is_talkative else _reporting_warnings(report)
-        with voice, ranks.together(place):
-            report.result = function()
+        with ExitStack() as voice:
+            if is_talkative:
+                voice.enter_context(console.speaking())
+            else:  # the parent gives our warnings, so that they pass through its program's filters
+                warnings.simplefilter("ignore", OgiveWarning)
+                report.warnings = voice.enter_context(console.recording())
+            with ranks.together(place):
+                report.result = function()
     except (OgiveError, KeyboardInterrupt) as error:
         report.error = error
     except Exception:
@@ -149,15 +154,6 @@ def serve() -> None:
     report.ended_at = time.time()
     (scratch / f"report{place.rank}").write_bytes(pickle.dumps(report))
     sys.exit(0 if report.error is None else 1)
-
-
-@contextmanager
-def _reporting_warnings(report: WorkerReport) -> Iterator[None]:
-    """Keep our warnings for the parent to give, so that they pass through its program's filters."""
-    warnings.simplefilter("ignore", OgiveWarning)
-    with console.recording() as recorded:
-        report.warnings = recorded
-        yield
 
 
 def _end_with_parent() -> None:
