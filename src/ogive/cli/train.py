@@ -12,7 +12,6 @@ from ogive.config.overrides import escaped, resume_key
 from ogive.config.request import Request, parse
 from ogive.core import OgiveError
 from ogive.run import command, folder
-from ogive.run.folder import is_finished
 from ogive.run.launch import launch
 from ogive.run.sweep import Sweep, SweepEnding, planned, run_sweep
 from ogive.system import console, places, ranks
@@ -81,7 +80,7 @@ def _multirun(request: Request) -> int:
 def _print_summary(sweep: Sweep, ending: SweepEnding) -> int:
     """Print the ranking and the failures, and return the exit status that they call for."""
     runs = command.runs_below(sweep.out)
-    finished = [run for run in runs if is_finished(run)]
+    finished = [run for run in runs if folder.is_finished(run)]
     if finished:
         print()
         compare.show(finished, sweep.swept_keys)

@@ -25,6 +25,7 @@ from ogive.system import console, places
 _Class = TypeVar("_Class", bound=type)
 _defined: dict[tuple[str, str, str], "Plugin"] = {}  # by module, group and name, so defining it again replaces it
 _imported: dict[Path, tuple[bytes, str | None]] = {}  # a loose file's source, and how its import failed
+
 # For each group, the keys that Ogive uses in its section, and that a plugin therefore cannot have as arguments.
 _RESERVED = {"model": {"name", "members"}, "head": set(), "data": {"name", "kind", "example", "given"}}
 _LOOSE = "_ogive_plugin_"  # begins the module name of a loose file, which is one in a `plugins/` folder

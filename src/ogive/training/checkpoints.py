@@ -123,7 +123,11 @@ class Checkpoints(lightning.Callback):
     def on_train_batch_start(self, trainer: lightning.Trainer, module: Any, batch: Any, batch_idx: int) -> None:
         if not self._may_save_before(batch_idx, trainer):
             return
-        signal, is_due = self._signal, self._is_due()
+        if self._saved_at is None:
+            is_due = self._plan.step >= min(self._plan.steps_per_epoch, _LATEST_FIRST_SAVE)
+        else:
+            is_due = time.monotonic() - self._saved_at > _SECONDS_BETWEEN_SAVES
+        signal = self._signal
         if trainer.world_size > 1:  # DDP
             votes = module.all_gather(torch.tensor([signal, is_due], device=module.device))
             signal, is_due = votes.max(0).values.tolist()
@@ -141,11 +145,6 @@ class Checkpoints(lightning.Callback):
         if piece or (trainer.world_size > 1 and steps % _STEPS_BETWEEN_VOTES):
             return False
         return self._share.ranks == 1 or self._share.pooled_at == self._plan.step
-
-    def _is_due(self) -> bool:
-        if self._saved_at is None:
-            return self._plan.step >= min(self._plan.steps_per_epoch, _LATEST_FIRST_SAVE)
-        return time.monotonic() - self._saved_at > _SECONDS_BETWEEN_SAVES
 
     def on_train_end(self, trainer: lightning.Trainer, module: Any) -> None:
         if self._plan.step >= self._plan.end:

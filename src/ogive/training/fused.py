@@ -111,7 +111,14 @@ class FusedEngine(Engine):
         # The step has its own autocast, around the forward pass alone.
         with torch.autocast(device.type, enabled=False) if self._bfloat16 else nullcontext():
             for phase_number, piece in self._split_by_phase(block):
-                self._run(phase_number, piece)
+                step, runner = self._steps[phase_number], self._runners[phase_number]
+                each = self._inputs.of(step.phase, piece, piece.step_numbers)
+                if self._is_compiled:
+                    runner(piece.source.tensors, each, only=self._feed.active_members())
+                else:
+                    runner(piece.source.tensors, self._local_inputs(each))
+                for name in step.logged_names:
+                    self._steps_logged[name] += len(piece.index)
 
         epoch_end = plan.epoch_end()
         plan.step += len(block.index)
@@ -131,16 +138,6 @@ class FusedEngine(Engine):
         for start, stop in itertools.pairwise([0, *changes, len(step_numbers)]):
             piece = Block(block.start + start, block.source, block.index[start:stop], block.salts[start:stop])
             yield int(phase_numbers[start]), piece
-
-    def _run(self, phase_number: int, block: Block) -> None:
-        step, runner = self._steps[phase_number], self._runners[phase_number]
-        each = self._inputs.of(step.phase, block, block.step_numbers)
-        if self._is_compiled:
-            runner(block.source.tensors, each, only=self._feed.active_members())
-        else:
-            runner(block.source.tensors, self._local_inputs(each))
-        for name in step.logged_names:
-            self._steps_logged[name] += len(block.index)
 
     def on_train_batch_end(self, *_: Any) -> None:
         """Put off one rank's wish to stop, such as a timer's, until the ranks next pool and can all stop."""

@@ -19,7 +19,6 @@ from ogive.training import python_state, runners
 from ogive.training.feed import Block, Feed
 from ogive.training.members import Tensors, losses_of, named_tensors, part, twin_of
 from ogive.training.phases import Phase
-from ogive.training.recipe import Recipe
 from ogive.training.step import Differs, Step, StepInputs
 
 _REHEARSED_STEPS = 3  # the later ones show whether what a step leaves behind is used
@@ -48,7 +47,12 @@ class Rehearsal:
     def __init__(self, members: Sequence[Module], feed: Feed) -> None:
         self.members = members[: max(2, members[0].variants)]
         self.feed = feed
-        self.recipe = _recipe_for_rehearsal(feed.plan.recipe)
+        recipe = feed.plan.recipe
+        rate = min(recipe.lr, _RATE) if recipe.name == "sgd" else _RATE
+        # A large eps keeps Adam from blowing a rounding error in a tiny gradient up to a whole step. Large tables
+        # get decay and momentum only in the rows looked up, so there is none of either.
+        simple = replace(recipe, lr=rate, eps=1.0, betas=(0.0, 0.0), momentum=0.0, weight_decay=0.0)
+        self.recipe = simple if recipe.is_ours else replace(simple, name="adam", build=None, scheduler=None)
         block = feed.block(0, min(_REHEARSED_STEPS, feed.block_length))
         steps = torch.arange(_REHEARSED_STEPS) % len(block.index)  # a short block is repeated
         self.block = Block(0, block.source, block.index[steps, : len(self.members)], block.salts[steps])
@@ -112,8 +116,11 @@ class Rehearsal:
         starts = [{name: value.detach().clone() for name, value in named_tensors(twin).items()} for twin in twins]
         for position, twin in enumerate(twins):
             settings = python_state.settings(twin)
-            snapshots = self._train([twin], steps, first_position=position, keys=keys)
-            _refuse_python_changes(settings, snapshots)
+            after_first, *_, after_last = self._train([twin], steps, first_position=position, keys=keys)
+            # A cache that the first step fills is no change.
+            if changed := python_state.changed(after_last, after_first) + python_state.changed(settings, after_last):
+                names = listing(dict.fromkeys(changed), 3)
+                raise Differs(f"a step changes {names} in Python, which would run only once. A buffer would do")
         for start, twin, result in zip(starts, twins, results, strict=True):
             expected = named_tensors(twin)
             for name in start:
@@ -154,23 +161,6 @@ def can_step_together(rehearse: Callable[[], None]) -> bool:
         console.note(f"The members take their steps one after another: {first_line(error)}.")
         return False
     return True
-
-
-def _recipe_for_rehearsal(recipe: Recipe) -> Recipe:
-    rate = min(recipe.lr, _RATE) if recipe.name == "sgd" else _RATE
-    # A large eps keeps Adam from blowing a rounding error in a tiny gradient up to a whole step. Large tables
-    # get decay and momentum only in the rows looked up, so there is none of either.
-    simple = replace(recipe, lr=rate, eps=1.0, betas=(0.0, 0.0), momentum=0.0, weight_decay=0.0)
-    return simple if recipe.is_ours else replace(simple, name="adam", build=None, scheduler=None)
-
-
-def _refuse_python_changes(settings_before: dict[str, Any], snapshots: list[dict[str, Any]]) -> None:
-    """Raise `Differs` if steps change Python attributes. A cache that the first step fills is no change."""
-    after_first, after_last = snapshots[0], snapshots[-1]
-    changed = python_state.changed(after_last, after_first) + python_state.changed(settings_before, after_last)
-    if changed:
-        names = listing(dict.fromkeys(changed), 3)
-        raise Differs(f"a step changes {names} in Python, which would run only once. A buffer would do")
 
 
 def _agree(start: Tensor, expected: Tensor, result: Tensor) -> bool:

@@ -148,7 +148,9 @@ class Supervisor(lightning.Callback):
             self._refuse_blow_up(trainer)
             self._record_history(trainer)
             self._update_running_members()
-            if plan.main_ended is None and self._is_main_stage_over():
+            all_have_stalled = 0 < plan.recipe.patience <= min(self._stalls)
+            race_is_over = plan.running == []
+            if plan.main_ended is None and (all_have_stalled or race_is_over or plan.step >= plan.main_steps):
                 self._end_main_stage(trainer)
                 self._update_running_members()
         trainer.should_stop |= plan.step >= plan.end
@@ -177,19 +179,17 @@ class Supervisor(lightning.Callback):
         trainer.callback_metrics["val/loss"] = torch.tensor(self._val_loss)
         scores = {"val/crps": trainer.strategy.broadcast(self._score(plan.final_counts))} if self._score else {}
         self._collect_logged(trainer, scores)
-        self._keep_best_weights()
-        if self.race:
-            self.race.judge(self._losses, self._best_losses, plan.step / plan.main_steps, plan.recipe.patience)
 
-    def _keep_best_weights(self) -> None:
         for position, (member, loss) in enumerate(zip(self._members, self._losses, strict=True)):
             if loss < self._best_losses[position]:
                 self.best[position] = {name: value.clone() for name, value in member.state_dict().items()}
                 self._best_losses[position] = loss
-                self._best_steps[position] = self._plan.step
+                self._best_steps[position] = plan.step
                 self._stalls[position] = 0
             else:
                 self._stalls[position] += 1
+        if self.race:
+            self.race.judge(self._losses, self._best_losses, plan.step / plan.main_steps, plan.recipe.patience)
 
     def _update_running_members(self) -> None:
         if self.race:
@@ -198,12 +198,6 @@ class Supervisor(lightning.Callback):
     def _undropped_members(self) -> list[int]:
         count = len(self._members)
         return self.race.running(count, is_refit=True) if self.race else list(range(count))
-
-    def _is_main_stage_over(self) -> bool:
-        plan = self._plan
-        all_have_stalled = 0 < plan.recipe.patience <= min(self._stalls)
-        race_is_over = plan.running == []
-        return all_have_stalled or race_is_over or plan.step >= plan.main_steps
 
     def _end_main_stage(self, trainer: lightning.Trainer) -> None:
         """Give each member its best weights, from which any refit starts."""
@@ -223,19 +217,17 @@ class Supervisor(lightning.Callback):
 
     def _look_at_loss(self, trainer: lightning.Trainer) -> None:
         self._looked_at = self._plan.step
+        # Take the running members that are up to date on this rank; or all, if none is.
+        share = self._feed.share
+        has_all = share.ranks == 1 or share.pooled_at == self._plan.step
+        positions = self._plan.running if has_all else self._feed.active_members()
+        sums = self._loss_sum[positions] if positions else self._loss_sum
         steps = self._plan.step - self._summed_from
-        loss = trainer.strategy.reduce(self._current_loss_sums().mean() / steps)
+        loss = trainer.strategy.reduce(sums.mean() / steps)
         self.loss = float(loss)
         trainer.callback_metrics["train/loss"] = loss
         if not math.isfinite(self.loss):
             raise self._diverged("the loss is no longer finite")
-
-    def _current_loss_sums(self) -> Tensor:
-        """Return the summed losses of the running members that are up to date on this rank; or of all, if none is."""
-        share = self._feed.share
-        has_all = share.ranks == 1 or share.pooled_at == self._plan.step
-        positions = self._plan.running if has_all else self._feed.active_members()
-        return self._loss_sum[positions] if positions else self._loss_sum
 
     def _collect_logged(self, trainer: lightning.Trainer, scores: dict[str, float]) -> None:
         """Take what the members have logged, and `scores`: for callbacks now, and for the history's next row."""

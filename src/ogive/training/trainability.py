@@ -16,50 +16,31 @@ _ADVICE = "Look in it for a logarithm or root of 0 or less, or a division by 0."
 
 def refuse_untrainable(member: Module, batch: Batch) -> None:
     """Raise an error if the first loss or gradient is not finite, or torch cannot see a weight. It runs on the CPU."""
-    twin = twin_of(member).cpu()
+    plugin, twin = type(member).__name__, twin_of(member).cpu()
     with at_step(0, 0):
         loss = weighted_losses(twin, batch).mean()
     if not loss.isfinite():
         raise OgiveError(
-            f"the loss of {type(member).__name__} is {float(loss)} before any training, so the rate is not at fault. "
-            f"{_ADVICE}"
+            f"the loss of {plugin} is {float(loss)} before any training, so the rate is not at fault. {_ADVICE}"
         )
-    _refuse_unregistered_weights(twin, loss)
-    _refuse_broken_gradients(twin, loss)
 
-
-def _refuse_unregistered_weights(member: Module, loss: Tensor) -> None:
-    registered = {id(weight) for weight in member.parameters()}
-    unregistered = {id(leaf) for leaf in _leaves_of(loss)} - registered
-    if not unregistered:
-        return
-    attributes = [
-        name
-        for name, value in python_state.attributes(member).items()
-        if any(id(weight) in unregistered for weight in _weights_in(value))
-    ]
-    if attributes:
+    unregistered = {id(leaf) for leaf in _leaves_of(loss)} - {id(weight) for weight in twin.parameters()}
+    attributes = python_state.attributes(twin) if unregistered else {}
+    if holders := [name for name, value in attributes.items() if unregistered & set(map(id, _weights_in(value)))]:
         raise OgiveError(
-            f"{type(member).__name__} keeps weights in {listing(attributes)}, where torch does not look, so they "
+            f"{plugin} keeps weights in {listing(holders)}, where torch does not look, so they "
             "would be neither trained nor saved. Use nn.ModuleList, nn.ModuleDict or nn.Parameter; or if they are "
             "meant to stay fixed, requires_grad_(False)."
         )
 
-
-def _refuse_broken_gradients(member: Module, loss: Tensor) -> None:
-    weights = {name: weight for name, weight in member.named_parameters() if weight.requires_grad}
+    weights = {name: weight for name, weight in twin.named_parameters() if weight.requires_grad}
     if not (weights and loss.requires_grad):
         return
     gradients = torch.autograd.grad(loss, list(weights.values()), allow_unused=True)
-    broken = [
-        name
-        for name, gradient in zip(weights, gradients, strict=True)
-        if gradient is not None and not gradient.to_dense().isfinite().all()
-    ]
-    if broken:
+    reached = {name: gradient for name, gradient in zip(weights, gradients, strict=True) if gradient is not None}
+    if broken := [name for name, gradient in reached.items() if not gradient.to_dense().isfinite().all()]:
         raise OgiveError(
-            f"the gradient of {listing(broken, 3)} in {type(member).__name__} is not finite before any training. "
-            f"{_ADVICE}"
+            f"the gradient of {listing(broken, 3)} in {plugin} is not finite before any training. {_ADVICE}"
         )
 
 
