@@ -15,7 +15,7 @@ _DEFAULTS = {
 
 
 @ogive.register("prior", defaults=_DEFAULTS, version=2)
-class Prior(ogive.SeriesModule):
+class PriorModel(ogive.SeriesModule):
     """Its quantiles are those of the Bernstein head that it was pretrained with; counts and chances follow `head`."""
 
     outcomes = ("real", "positive", "count", "binary")

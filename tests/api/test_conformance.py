@@ -156,6 +156,17 @@ def test_a_failure_raises_in_python_and_sets_the_commands_status(register, capsy
     assert main(["check", "model=candidate"]) == 0
 
 
+def test_a_plugin_that_needs_its_own_columns_is_told_how_to_give_them(register):
+    class NeedsAge(Sound):
+        def __init__(self, spec, head):
+            super().__init__(spec, head)
+            self.age = spec.column("age")
+
+    register(NeedsAge)
+    with pytest.raises(ogive.OgiveError, match=r'(?s)"age".*add data\.path= and data\.target='):
+        ogive.check("candidate")
+
+
 def test_guard_strict_stops_a_run_before_it_trains(register, tmp_path, capsys):
     register(Stray)
     assert main(["train", "model=candidate", "guard=strict", f"out={tmp_path / 'run'}"]) == 2

@@ -35,6 +35,12 @@ def test_forecasts_are_those_from_each_origin_and_scores_are_theirs():
         np.testing.assert_allclose(scores["mae"], errors.group_by(key).agg(pl.mean("ours")).sort(key)["ours"])
 
 
+def test_folds_of_a_series_data_module_get_a_series_model():
+    module = ogive.SeriesDataModule(series(), **KEYS)
+    result = ogive.backtest(module, folds=2, overrides=[*BRIEF, "prior=false"])
+    assert set(result.predictions["step"]) == {1, 2, 3}
+
+
 @pytest.mark.parametrize("refit", [False, pytest.param(2, marks=pytest.mark.slow)])
 def test_nothing_after_an_origin_changes_its_forecasts(refit):
     rows = series().with_columns(x=pl.col("t").cos())

@@ -31,6 +31,9 @@ _LEVELS = torch.tensor([0.01, 0.25, 0.5, 0.75, 0.99])
 # Plain SGD, since Adam would blow a rounding error in a tiny gradient up to a whole step.
 _BRIEF_RUN = ["optim=sgd", "optim.lr=0.01", "optim.schedule=constant", "trainer=cpu", "trainer.max_steps=12"]
 _BRIEF_RUN += ["guard=off", "seed=1", "data.batch_size=16", "data.test=0", "data.val=0"]
+_ON_GENERATED_DATA = (
+    "\n    The data was generated. For columns of your own, add data.path= and data.target=."
+)
 # Kernels differ with the size of a batch, and so does their rounding in 32 bits.
 _RELATIVE_ROUNDING, _ABSOLUTE_ROUNDING = 1e-3, 1e-4
 
@@ -82,7 +85,7 @@ def results_of(model: str, overrides: Sequence[str] = ()) -> Iterator[Result]:
         checks["horizon 0"] = suite.label_at_every_step
     origin = suite.plugin.origin
     shapes = _result_of("shapes", checks.pop("shapes"), origin)
-    yield shapes
+    yield shapes._replace(detail=shapes.detail + suite.advice) if shapes.status == "failed" else shapes
     for name, attempt in checks.items():
         if shapes.status == "failed":  # the others would only repeat it
             yield Result(name, "skipped", "needs shapes")
@@ -120,6 +123,7 @@ class _Suite:
         job = self._job()
         self.plugin, self._hooks = job.plugin, own_hooks(job.plugin.cls)
         self._data, self.batch = _data_and_batch(job)
+        self.advice = "" if job.frame is None else _ON_GENERATED_DATA
 
     def _job(self, *changes: str) -> Job:
         by_key = {split(override)[1]: override for override in [*self._overrides, *_BRIEF_RUN, *changes]}

@@ -166,8 +166,9 @@ class Job:
 
     @property
     def components(self) -> frozenset[str]:
-        """The optional kinds of component that are mixed in beside the members."""
-        return frozenset(["prior"] if self.adds_prior else [])
+        """The keys of the optional components that are mixed in beside the members."""
+        turned_on = frozenset(key for key in COMPONENT_KEYS if converted(self.config.get(key, False), bool, key))
+        return turned_on if self.adds_prior else turned_on - {"prior"}
 
     def without_training(self) -> "Job | None":
         """For too short a history, return the job with the prior as its model, if it was to be mixed in, and say so."""

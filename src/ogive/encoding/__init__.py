@@ -5,6 +5,7 @@ from ogive.encoding.columns import USUAL, Category, clock, numbers
 from ogive.encoding.encoder import Arrays, Encoder, hiding_rates, resolve
 from ogive.encoding.observing import Learner, infer, inherited, observe, spans_magnitudes
 from ogive.encoding.options import DataOptions, Reading, timed_rows, weights
+from ogive.encoding.outcome_rules import OutcomeName
 from ogive.encoding.series import by_rows, calendars, covariates, layouts, origins, seasons, stages, wide
 from ogive.encoding.series.clock import Clock
 from ogive.encoding.series.codec import SeriesCodec

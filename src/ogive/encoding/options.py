@@ -12,6 +12,7 @@ from ogive.core import OgiveError
 from ogive.core.arguments import Count, NonNegative, Positive, Share, Whole
 from ogive.encoding.columns import KINDS, numbers, refuse
 from ogive.encoding.encoder import refuse_two_roles, resolve
+from ogive.encoding.outcome_rules import OutcomeName
 from ogive.files import ReadOptions, Table, read
 from ogive.system import console, mapped
 
@@ -23,7 +24,7 @@ class DataOptions:
     """The values of the `data.` keys, as in docs/config.md. `None` leaves the choice to the data."""
 
     target: str | None = None
-    outcome: Literal["auto", "real", "positive", "count", "binary"] = "real"  # the config's default is auto
+    outcome: Literal["auto", OutcomeName] = "real"  # the config's default is auto
     exposure: str | None = None
     censored: str | None = None
     group: str | None = None

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar, cast, get_args
 
 import lightning
 import torch
 from torch import Tensor
 
 from ogive.core import Batch, MarkedBatch, Spec
+from ogive.encoding import OutcomeName
 from ogive.heads import Discrete, Head, Hurdle, exposed_log_odds, log_loss
 from ogive.plugin import progress
 from ogive.system import console
@@ -194,7 +195,7 @@ def outcomes_of(plugin: type[Module]) -> tuple[str, ...]:
     overrides = any(
         getattr(plugin, name) is not getattr(Module, name) for name in ("loss", "quantiles", "training_step")
     )
-    return plugin.outcomes or (("real",) if overrides else ("real", "positive", "count", "binary"))
+    return plugin.outcomes or (("real",) if overrides else get_args(OutcomeName))
 
 
 def own_hooks(plugin: type[Module]) -> list[str]:
