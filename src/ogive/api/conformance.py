@@ -31,9 +31,7 @@ _LEVELS = torch.tensor([0.01, 0.25, 0.5, 0.75, 0.99])
 # Plain SGD, since Adam would blow a rounding error in a tiny gradient up to a whole step.
 _BRIEF_RUN = ["optim=sgd", "optim.lr=0.01", "optim.schedule=constant", "trainer=cpu", "trainer.max_steps=12"]
 _BRIEF_RUN += ["guard=off", "seed=1", "data.batch_size=16", "data.test=0", "data.val=0"]
-_ON_GENERATED_DATA = (
-    "\n    The data was generated. For columns of your own, add data.path= and data.target=."
-)
+_ON_GENERATED_DATA = "\n    The data was generated. For columns of your own, add data.path= and data.target=."
 # Kernels differ with the size of a batch, and so does their rounding in 32 bits.
 _RELATIVE_ROUNDING, _ABSOLUTE_ROUNDING = 1e-3, 1e-4
 
