@@ -21,6 +21,7 @@ guard: warn
 calibrate: true
 adapt_head: true
 prior: false
+floor: false
 
 optim:
   lr: 0.003

@@ -22,6 +22,7 @@ test_path: null
 val: null
 batch_size: null
 scale: true
+ranks: true
 unknown: 0.25
 device_memory_mb: null
 na_values: []

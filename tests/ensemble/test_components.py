@@ -54,12 +54,14 @@ def with_toy():
 
 def test_a_toy_component_is_trained_weighted_saved_exported_and_reported(with_toy, tmp_path):
     frame, fresh = table().select("x", "y"), table(300, seed=1)
-    model = quick(frame, "bernstein", "optim.lr=1e-6", steps=1, out=tmp_path / "run")  # the members learn nothing
+    model = quick(
+        frame, "bernstein", "optim.lr=1e-6", "floor=false", steps=1, out=tmp_path / "run"
+    )  # the members learn nothing
 
     components = json.loads((tmp_path / "run" / "model" / "model.json").read_text())["components"]
     weights = {component["kind"]: component["weight"] for component in components}
     assert weights["least_squares"] > 0.8
-    assert "Least_squares" in (tmp_path / "run" / "report.html").read_text()
+    assert "Least squares" in (tmp_path / "run" / "report.html").read_text()
     predicted = model.predict(fresh)
     assert np.abs(predicted["mean"] - (3 * fresh["x"] + 1)).mean() < 0.3  # half of the groups add 2
 

@@ -12,8 +12,9 @@ Config = dict[str, Any]
 MISSING = "???"  # OmegaConf's mark for a value that has to be given
 FROM_A_FRAME = MISSING  # data.path in the config of a run that was given a frame, so that repeating it asks for a file
 
-# What a config of format 1 meant, which had none of these keys. A run that began then carries on so.
-FORMAT_1_DEFAULTS: Config = {
+# What the configs of earlier formats meant, which had none of these keys. A run that began then carries on so.
+FORMAT_2_DEFAULTS: Config = {"floor": False, "data.ranks": False}
+FORMAT_1_DEFAULTS: Config = FORMAT_2_DEFAULTS | {
     "calibrate": "overall",
     "adapt_head": False,
     "data.outcome": "real",

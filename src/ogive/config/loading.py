@@ -8,7 +8,7 @@ from ogive.config import Config, flat
 from ogive.config import overrides as grammar
 from ogive.config.composing import GROUPS, Composer
 from ogive.core import OgiveError
-from ogive.ensemble import COMPONENT_KEYS
+from ogive.ensemble import inherited_keys
 from ogive.model import Fitted, store
 from ogive.system import places
 
@@ -62,8 +62,7 @@ def _keys_of(saved: Fitted) -> Config:
         "data": saved.data_keys,
     }
     keys = {f"{name}.{key}": value for name, section in sections.items() for key, value in section.items()}
-    kinds = [component.kind for component in saved.ensemble.components]
-    return keys | {key: key in kinds for key in COMPONENT_KEYS}
+    return keys | inherited_keys(saved.ensemble.components)
 
 
 def _as_typed(key: str, value: Any) -> str:

@@ -7,4 +7,13 @@ from ogive.data.prepared import Prepared, source_of
 from ogive.data.series.windows import ForecastSource, SequenceSource
 from ogive.data.source import Sampler, Source, gather_to
 from ogive.data.table import PreparedTable
-from ogive.data.tasks import Fan, ForecastTask, LabellingTask, TableTask, Task, series_task_of, task_of
+from ogive.data.tasks import (
+    Fan,
+    ForecastTask,
+    LabellingTask,
+    TableTask,
+    Task,
+    indicated_columns,
+    series_task_of,
+    task_of,
+)

@@ -174,7 +174,7 @@ class PreparedTable(Prepared):
         training = table if len(rows) == table.height else table.take(rows)
         is_clock = time in self._inputs and time not in self._declared()
         ordinary = [name for name in self._inputs if not (is_clock and name == time)]
-        encoder = Encoder.fit(training, ordinary, scale=scale, **self._roles)
+        encoder = Encoder.fit(training, ordinary, scale=scale, ranks=self._options.ranks, **self._roles)
         if time and is_clock:
             encoder = replace(encoder, columns=[*encoder.columns, clock(training, time, truth[rows], scale)])
         if self._unread_group:

@@ -35,7 +35,9 @@ class Encoder:
     left_out: dict[str, str] = field(default_factory=dict)  # column: why
 
     @classmethod
-    def fit(cls, table: Table, names: Sequence[str], *, scale: bool = True, **declared: Collection[str]) -> "Encoder":
+    def fit(
+        cls, table: Table, names: Sequence[str], *, scale: bool = True, ranks: bool = False, **declared: Collection[str]
+    ) -> "Encoder":
         """Fit on all of `table`, which must hold training rows only.
 
         `declared` has the columns that the user listed under each role. All names are spelled as the table's are.
@@ -46,7 +48,7 @@ class Encoder:
         with console.progress("Reading columns", len(names)) as report_done:
             for count, name in enumerate(names, 1):
                 if name not in taken:
-                    kind, candidate = classify(table, name, declared, scale)
+                    kind, candidate = classify(table, name, declared, scale, ranks)
                     if reason := kind.why_useless(candidate):
                         left_out[name] = reason
                         console.warn(f'column "{name}" is left out: {reason}.')

@@ -45,6 +45,7 @@ class DataOptions:
     val: Share | None = None
     batch_size: Count | None = None
     scale: bool = True
+    ranks: bool = False  # the config's default for tables is true
     unknown: NonNegative = 0.25
     device_memory_mb: Positive | None = None
     na_values: Sequence[InstanceOf[float] | str] = ()

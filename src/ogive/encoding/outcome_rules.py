@@ -102,5 +102,5 @@ RULES = {rules.name: rules for rules in (OutcomeRules(), PositiveRules(), CountR
 
 
 def _smoothed_rate(values: np.ndarray, exposure: np.ndarray) -> float:
-    """With half an event in one more unit of exposure, so that it is never 0 or 1."""
-    return float((values.sum() + 0.5) / (exposure.sum() + 1))
+    """With half an event in one more row, so that it is never 0 or 1."""
+    return float((values.sum() + 0.5) / (exposure.sum() + exposure.mean()))

@@ -9,7 +9,8 @@ import numpy as np
 
 from ogive.core.arguments import Positive
 from ogive.encoding.columns import center_and_scale, scaled
-from ogive.encoding.outcome_rules import RULES, OutcomeName, OutcomeRules
+from ogive.encoding.outcome_rules import RULES, Bounds, OutcomeName, OutcomeRules
+from ogive.encoding.plain_bounds import plain_bounds
 from ogive.system import mapped
 
 _LARGEST_LOG = 300  # whose exponential, even squared, stays within float64
@@ -67,6 +68,7 @@ class Transform:
     offset: Positive | None = None  # None for no logarithm
     hurdle: float | None = None  # see `Spec`
     link: tuple[float, float] = (0.0, 1.0)
+    seen_bounds: Bounds = (None, None)  # that predictions keep to. Unlike the user's, they refuse no outcome
 
     @property
     def rules(self) -> OutcomeRules:
@@ -79,13 +81,24 @@ class Transform:
 
     def __str__(self) -> str:
         zeros_at = None if self.hurdle is None else self.floor
-        return ", ".join([self.kind, *self.rules.details(self.labels, self.offset is not None, zeros_at)])
+        details = self.rules.details(self.labels, self.offset is not None, zeros_at)
+        return ", ".join([self.kind, *details, *filter(None, [self.bounds_in_words])])
+
+    @property
+    def bounds_in_words(self) -> str:
+        """The bounds that the data plainly has, apart from the floor that every amount has."""
+        lower, upper = self.seen_bounds
+        if upper is not None:
+            return f"at most {upper:g}" if lower is None else f"from {lower:g} to {upper:g}"
+        return "" if lower is None or (self.rules.is_amount and lower == self.floor) else f"at least {lower:g}"
 
     def fitted(self, observed: Observed, forecasts: bool, scaled: bool) -> "Transform":
         """This transform, fitted to the training rows. Without `scaled`, there is neither a logarithm nor a hurdle."""
         values = observed.values - self.floor
         exposure = np.ones(len(values)) if observed.exposure is None else observed.exposure
         result, is_any = replace(self, link=self.rules.link(values, exposure, forecasts)), values > 0
+        if scaled and not (forecasts or self.exposure or self.censored):
+            result = replace(result, seen_bounds=plain_bounds(observed.values))
         if not (self.rules.is_amount and scaled and is_any.any()):
             return result
         if not is_any.all():

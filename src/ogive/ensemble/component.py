@@ -64,7 +64,7 @@ class TrainedRun:
     before_refit: Sequence[dict[str, Tensor]] | None = None  # their weights before they saw their held-out examples
     steps: int = 0
     settings: Settings | None = None  # of the training, unless a user's own Trainer did it
-    asked_for: frozenset[str] = frozenset()  # the kinds of component that the config turns on
+    asked_for: frozenset[str] = frozenset()  # the components' keys that the config turns on
     start: Sequence["Component"] = ()  # the components of the model of `init=`
 
     @cached_property
@@ -79,6 +79,7 @@ class Component(ABC):
     """
 
     kind: ClassVar[str]  # its name in model.json, and the prefix of its weights' names
+    key: ClassVar[str | None] = None  # the config's top-level key that turns it on, unless every model has it
     module: nn.Module  # holds the weights, which are saved
     is_pretrained: bool = False  # whether its spread was learned from far more than this run's data
 
@@ -106,7 +107,7 @@ class Component(ABC):
 
     def summary(self, weight: float) -> dict[str, str]:
         """Its lines among the settings of a report."""
-        return {self.kind.capitalize(): f"{weight:.0%} of the prediction"}
+        return {self.kind.replace("_", " ").capitalize(): f"{weight:.0%} of the prediction"}
 
     @property
     def device(self) -> torch.device:
@@ -123,6 +124,10 @@ class Component(ABC):
     def weighted(self, outcome: Outcome, folds: Sequence[Fold], source: Source) -> tuple["Component", HeldOut]:
         """Itself with any parts of its own weighted by held-out evidence, and its out-of-fold predictions."""
         return self, out_of_fold(self, outcome, folds, source)
+
+    def mixed_in(self, others: Tensor, predicted: Tensor, share: float) -> Tensor:
+        """The mix of the components before it, once its own prediction has been added with that share."""
+        return others + share * (predicted - others)
 
     def share(self, contest: stacking.Contest | None, examples: int) -> float:
         """Its share beside the mix of the components before it, which is the first in the `contest`.

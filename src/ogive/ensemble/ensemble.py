@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from ogive.core import OgiveError
 from ogive.ensemble.component import Component, Fold
 from ogive.ensemble.members import Members
-from ogive.predict import Calibration, grid, stacking
+from ogive.predict import Calibration, grid
 from ogive.scoring import Predictor
 from ogive.system.seeding import own_random_state
 from ogive.system.torch_private import pytree
@@ -52,9 +52,9 @@ class Ensemble:
 
     def _finished(self, predictions: Sequence[Tensor]) -> Tensor:
         mixed, weight_so_far = predictions[0], self.weights[0]
-        for predicted, weight in zip(predictions[1:], self.weights[1:], strict=True):
+        for component, predicted, weight in list(zip(self.components, predictions, self.weights, strict=True))[1:]:
             weight_so_far += weight
-            mixed = stacking.blended(mixed, predicted, weight / weight_so_far)
+            mixed = component.mixed_in(mixed, predicted, weight / weight_so_far)
         return self.calibration(mixed)
 
     def predictor(self, outputs: int = 0) -> Predictor:

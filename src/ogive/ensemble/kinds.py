@@ -1,11 +1,20 @@
 """The kinds of component, in the order in which they are mixed."""
 
+from collections.abc import Sequence
+
 from ogive.ensemble.component import Component, TrainedRun
+from ogive.ensemble.floor import Constant, SparseLinear
 from ogive.ensemble.members import Members
 from ogive.ensemble.prior import TunedPrior
 
-KINDS: list[type[Component]] = [Members, TunedPrior]
-COMPONENT_KEYS = (TunedPrior.kind,)  # the config's top-level keys, each of which turns on the kind of its name
+KINDS: list[type[Component]] = [Members, TunedPrior, SparseLinear, Constant]
+COMPONENT_KEYS = tuple(dict.fromkeys(kind.key for kind in KINDS if kind.key))
+
+
+def inherited_keys(components: Sequence[Component]) -> dict[str, bool]:
+    """The keys of a run that starts from a model. It goes on with a pretrained component only if the model has one."""
+    kinds = {type(component) for component in components}
+    return {kind.key: kind in kinds for kind in KINDS if kind.key and kind.is_pretrained}
 
 
 def fit_components(run: TrainedRun) -> list[Component]:

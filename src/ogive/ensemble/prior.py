@@ -37,7 +37,7 @@ class TunedPrior(NetworkAverage):
     The copies start alike and stay close, which is why their weights can be averaged.
     """
 
-    kind = "prior"
+    kind = key = "prior"
     is_pretrained = True
 
     def __init__(self, network: Module, copies: Sequence[tuple[Module, Tensor]] = ()) -> None:
@@ -48,7 +48,7 @@ class TunedPrior(NetworkAverage):
     @classmethod
     def fit(cls, run: TrainedRun) -> Self | None:
         spec = run.data.codec.spec
-        if cls.kind not in run.asked_for or not run.data.task.forecasts or run.settings is None:
+        if cls.key not in run.asked_for or not run.data.task.forecasts or run.settings is None:
             return None
         network = _pretrained(run.blueprint, spec, run.settings.seed)
         for component in run.start:
@@ -65,13 +65,14 @@ class TunedPrior(NetworkAverage):
     def without(self, fold: Fold) -> "TunedPrior":
         return next((TunedPrior(copy) for copy, held_out in self._copies if held_out.equal(fold.held_out)), self)
 
+    def mixed_in(self, others: Tensor, predicted: Tensor, share: float) -> Tensor:
+        return stacking.blended(others, predicted, share)
+
     def share(self, contest: stacking.Contest | None, examples: int) -> float:
         if contest is None:
             return super().share(contest, examples)
-        others, ours = contest.predictions
-        losses = torch.stack([contest.loss(others.lerp(ours, share)) for share in _SHARES]).clamp(min=1e-30)
-        penalties = (_PULL + _THIN_PULL / examples) * (_SHARES - _USUAL_SHARE) ** 2
-        return float(_SHARES[(losses.log() + penalties).argmin()])
+        pull = _PULL + _THIN_PULL / examples
+        return stacking.best_share(contest, _SHARES, pull * (_SHARES - _USUAL_SHARE) ** 2)
 
     def summary(self, weight: float) -> dict[str, str]:
         return {"Prior": f"{weight:.0%} of the forecast"}

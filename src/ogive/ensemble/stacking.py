@@ -12,7 +12,7 @@ from ogive.ensemble.component import Component, Fold, predictions
 from ogive.ensemble.ensemble import Ensemble
 from ogive.ensemble.members import Members
 from ogive.outcomes import Calibrate, Outcome
-from ogive.predict import Calibration, HeldOut, stacking
+from ogive.predict import Calibration, HeldOut
 
 _MOST_OUTPUTS = 60_000  # that calibration looks at; more would hardly change it
 _GLANCE = 16  # examples, which are enough to tell whether a model predicts only a point
@@ -37,14 +37,15 @@ def stacked_and_calibrated(
     for component in components[1:]:
         component, theirs = component.weighted(outcome, folds, data.source)
         share = component.share(outcome.contest(held_out, [held_out.predicted, theirs.predicted]), examples)
-        held_out = held_out.with_predictions(stacking.blended(held_out.predicted, theirs.predicted, share))
-        weighted.append(component)
-        weights = _with_share(weights, share)
+        if share:
+            held_out = held_out.with_predictions(component.mixed_in(held_out.predicted, theirs.predicted, share))
+            weighted.append(component)
+            weights = _with_share(weights, share)
 
     # The rows of a group, and the windows of a series, share their luck.
     evidence = len(held_out.index.unique()) * data.independent / max(examples, data.independent)
     pretrained = sum(weight for component, weight in zip(weighted, weights, strict=True) if component.is_pretrained)
-    calibration = outcome.calibration(held_out, how, evidence, pretrained)
+    calibration = _limited(outcome.calibration(held_out, how, evidence, pretrained), outcome, data)
     return Ensemble(weighted, weights, calibration), held_out.with_predictions(calibration(held_out.predicted))
 
 
@@ -63,7 +64,15 @@ def uncalibrated(components: Sequence[Component], outcome: Outcome, data: Prepar
     weights = [1.0]
     for component in components[1:]:
         weights = _with_share(weights, component.share(None, data.codec.spec.examples))
-    return Ensemble(components, weights, calibration)
+    return Ensemble(components, weights, _limited(calibration, outcome, data))
+
+
+def _limited(calibration: Calibration, outcome: Outcome, data: Prepared) -> Calibration:
+    """With limits from the training outcomes. A forecast has none, as each of its windows has a scale of its own."""
+    if data.task.forecasts:
+        return calibration
+    outcomes = outcome.outcomes_of(data.source, data.baseline_examples(_MOST_OUTPUTS))
+    return replace(calibration, limits=outcome.limits(outcomes))
 
 
 def _most_examples(data: Prepared, most_outputs: int) -> int:

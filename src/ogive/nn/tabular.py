@@ -112,6 +112,7 @@ def _steps(spec: Spec) -> int:
 
 TABLE_DEFAULTS = {
     "head": "bernstein",
+    "floor": True,
     "model.members": _members,
     "data.unknown": 10,
     "optim.lr": 0.008,

@@ -15,10 +15,12 @@ from ogive.core import MarkedBatch, Windows
 from ogive.data import Prepared, Source, task_of
 from ogive.encoding import Codec, Examples
 from ogive.outcomes.backend import TorchBackend
-from ogive.predict import Calibration, Form, HeldOut, Knots, Units, grid, stacking
+from ogive.predict import Calibration, Form, HeldOut, Knots, Limits, Units, grid, stacking
 from ogive.scoring import Chunks, Judgement, Predictor, judge
+from ogive.scoring.regression import Response
 
 Calibrate = bool | Literal["overall"]  # the key of that name
+GROWTH = 10  # times the largest amount or rate of training, is as far as an exponential is followed
 _ROWS_AT_ONCE = 65_536
 _ON_A_BOUND = 1e-6  # the relative distance within which float32 may have taken an outcome off a bound
 
@@ -52,6 +54,9 @@ class Outcome(ABC):
 
     def __init__(self, codec: Codec) -> None:
         self.codec, self.transform = codec, codec.transform
+        seen_lower, seen_upper = self.transform.seen_bounds
+        self.lower = seen_lower if codec.lower is None else codec.lower
+        self.upper = seen_upper if codec.upper is None else codec.upper
 
     @abstractmethod
     def restored(self, predicted: Tensor, units: Units) -> Tensor:
@@ -81,9 +86,25 @@ class Outcome(ABC):
     def baselines(self, data: Prepared, test: Examples) -> Iterator[Chunks]:
         """The predictions of the test examples by each of the simple models that a network has to beat."""
 
+    @abstractmethod
+    def responses(self, outcomes: dict[str, Tensor]) -> list[Response]:
+        """What a linear model must fit of a table's `outcomes_of`, as float64. Each gives it one linear predictor."""
+
+    @abstractmethod
+    def around_lines(self, outcomes: dict[str, Tensor], lines: list[Tensor], usual: Tensor) -> tuple[Tensor, Tensor]:
+        """The `shape` [P] and `loadings` [R, P] that make `shape + lines @ loadings` a prediction.
+
+        `lines` are the fitted predictors of the `responses`, and `usual` some of the members' predictions [n, P].
+        """
+
     def facts(self) -> dict[str, str]:
         """What `metrics.json` says of the outcome."""
-        return {"outcome": self.transform.kind}
+        bounds = self.transform.bounds_in_words
+        return {"outcome": self.transform.kind} | ({"outcome/bounds": bounds} if bounds else {})
+
+    def limits(self, outcomes: dict[str, Tensor]) -> Limits | None:
+        """How far predictions may go, given training's `outcomes_of`. None if they cannot become absurd."""
+        return None
 
     @property
     def width(self) -> int:
@@ -105,7 +126,7 @@ class Outcome(ABC):
 
     def of_knots(self, knots: Tensor) -> Chunks:
         """Quantiles [rows, K] in the target's units, as far as this kind of outcome can take them."""
-        lower, upper = self.transform.rules.support(self.codec.lower, self.codec.upper)
+        lower, upper = self.transform.rules.support(self.lower, self.upper)
         for rows in np.array_split(np.arange(len(knots)), len(knots) // _ROWS_AT_ONCE + 1):
             yield rows, self._knots_form(knots[rows], lower, upper)
 
@@ -164,7 +185,7 @@ class Outcome(ABC):
             truth = source.restore(index, batch.target)
             amount, exposure, censored = truth.float(), torch.ones_like(batch.target), torch.zeros_like(batch.target)
         unit = self.codec.scaling.scale if self.transform.is_plain else 0.0
-        for bound in (self.codec.lower, self.codec.upper):
+        for bound in (self.lower, self.upper):
             if bound is not None:  # rounding must not take an outcome off its point mass
                 truth[(truth - bound).abs() <= _ON_A_BOUND * (abs(bound) + unit)] = bound
         lower, upper = (bound.expand_as(batch.target) for bound in self._scaled_bounds(batch.inputs))

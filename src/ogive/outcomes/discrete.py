@@ -1,5 +1,6 @@
 """Outcomes that are predicted by a likelihood: yes or no, and rare counts."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -11,9 +12,10 @@ from torch import Tensor
 from ogive.data import Prepared
 from ogive.encoding import Examples
 from ogive.heads import NEVER, log_loss, log_mass
-from ogive.outcomes.base import Calibrate, Outcome, Presentation
-from ogive.predict import Calibration, Counts, Form, HeldOut, LinkCorrection, Rounded, Units, YesNo, stacking
+from ogive.outcomes.base import GROWTH, Calibrate, Outcome, Presentation
+from ogive.predict import Calibration, Counts, Form, HeldOut, Limits, LinkCorrection, Rounded, Units, YesNo, stacking
 from ogive.scoring import Baselines, Chunks
+from ogive.scoring.regression import LOG, LOGIT, Response
 
 _SUREST_LOG_ODDS = 30  # beyond it, float64 could no longer tell a chance from 1
 _SUREST_OF_PEERS = 0.995  # no sample of a new series' peers proves more
@@ -52,6 +54,11 @@ class _LikelihoodOutcome(Outcome):
             link = LinkCorrection.fit(parameters, lambda corrected: self._summed_loss(corrected, held_out))
         return replace(Calibration.none(), link=link)
 
+    def around_lines(self, outcomes: dict[str, Tensor], lines: list[Tensor], usual: Tensor) -> tuple[Tensor, Tensor]:
+        """The line is the first parameter. Any others are as the members usually have them."""
+        loadings = torch.eye(1, self.width)
+        return usual.mean(0) * (1 - loadings[0]), loadings
+
 
 class BinaryOutcome(_LikelihoodOutcome):
     """Yes or no. Its value is the chance of yes."""
@@ -83,6 +90,9 @@ class BinaryOutcome(_LikelihoodOutcome):
     def baselines(self, data: Prepared, test: Examples) -> Iterator[Chunks]:
         yield self.chunks(Baselines(data).logistic(), test)
 
+    def responses(self, outcomes: dict[str, Tensor]) -> list[Response]:
+        return [Response(outcomes["amount"], outcomes["weight"], LOGIT)]
+
     def facts(self) -> dict[str, str]:
         _, yes = self.transform.labels or ("0", "1")
         return super().facts() | {"outcome/yes": yes}
@@ -100,7 +110,7 @@ class CountOutcome(_LikelihoodOutcome):
         return self._exposed(predicted.double(), units.exposure)
 
     def form(self, values: Tensor) -> Form:
-        return Counts(values, self.codec.lower, self.codec.upper)
+        return Counts(values, self.lower, self.upper)
 
     def pooled(self, predicted: Tensor) -> Tensor:
         """The count with the mixture's mean and variance."""
@@ -116,6 +126,15 @@ class CountOutcome(_LikelihoodOutcome):
 
     def _losses(self, predicted: Tensor, amount: Tensor, exposure: Tensor) -> Tensor:
         return -log_mass(self._exposed(predicted, exposure.unsqueeze(-1)), amount)
+
+    def responses(self, outcomes: dict[str, Tensor]) -> list[Response]:
+        return [Response(outcomes["amount"], outcomes["weight"], LOG, outcomes["exposure"].clamp(min=1e-20).log())]
+
+    def limits(self, outcomes: dict[str, Tensor]) -> Limits | None:
+        has_outcome = outcomes["weight"] > 0
+        rates = outcomes["amount"][has_outcome].clamp(min=1) / outcomes["exposure"][has_outcome]
+        highest = math.log(GROWTH * float(rates.max()))
+        return Limits(NEVER - _LARGEST_LOG_RATE, highest, highest)
 
     def _exposed(self, predicted: Tensor, exposure: Any) -> Tensor:
         log_mean = self.parameter("log_rate", predicted).clamp(max=_LARGEST_LOG_RATE)

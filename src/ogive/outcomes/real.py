@@ -5,19 +5,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ogive.data import Prepared, PreparedSeries, task_of
 from ogive.encoding import Codec, Examples
 from ogive.heads import exposed_log_odds, log_loss
-from ogive.outcomes.base import Calibrate, Outcome, Presentation
+from ogive.outcomes.base import GROWTH, Calibrate, Outcome, Presentation
 from ogive.outcomes.discrete import OF_COUNTS, CountOutcome
 from ogive.predict import (
     Calibration,
     Form,
     HeldOut,
     Knots,
+    Limits,
     LinkCorrection,
     Local,
     Rounded,
@@ -27,9 +29,11 @@ from ogive.predict import (
     has_spread,
     stacking,
 )
-from ogive.scoring import Baselines, Chunks, Predictor
+from ogive.scoring import Baselines, Chunks, Predictor, uncensored_weights
+from ogive.scoring.regression import ANY_EVENT, LOGIT, Response
 
 _ADVICE = "If the spread depends on the inputs, use head=bernstein. Otherwise add data, or check data.outcome."
+_RANGES = 100  # times the range of training's outcomes, is as far as a straight line is followed
 _CENSORED_ROUNDS = 3  # of drawing censored outcomes and calibrating on them, after which little changes
 
 # Few held-out rows seldom show the worst case, and they also chose the stopping step and the mix. So intervals are
@@ -50,7 +54,7 @@ class RealOutcome(Outcome):
         return self.transform.restored(units.restore(predicted), units.exposure)
 
     def form(self, values: Tensor) -> Form:
-        return Knots(values, self.codec.lower, self.codec.upper)
+        return Knots(values, self.lower, self.upper)
 
     def pooled(self, predicted: Tensor) -> Tensor:
         return grid.of_mixture(predicted, torch.ones(predicted.shape[:2]))
@@ -114,6 +118,35 @@ class RealOutcome(Outcome):
         drawn = grid.interpolate(knots, levels.clamp(1e-9, 1 - 1e-9)).maximum(target).float().view_as(held_out.target)
         return replace(held_out, target=torch.where(held_out.censored > 0, drawn, held_out.target))
 
+    def limits(self, outcomes: dict[str, Tensor]) -> Limits | None:
+        seen = outcomes["target"][outcomes["weight"] > 0]
+        low, high = float(seen.min()), float(seen.max())
+        reach = _RANGES * max(high - low, 1)
+        if (offset := self.transform.offset) is None:
+            return Limits(low - reach, high + reach, high + 2 * reach)
+        scaling = self.codec.scaling
+        largest = math.exp(scaling.restore(high)) - offset
+        highest, ceiling = scaling.encode(np.log(max(largest, 0) * np.array([GROWTH, GROWTH**2]) + offset)).tolist()
+        return Limits(low - reach, highest, ceiling)
+
+    def responses(self, outcomes: dict[str, Tensor]) -> list[Response]:
+        target, weight = outcomes["target"], outcomes["weight"]
+        if self.transform.censored:  # rows that have an outcome stand in for those that have none
+            masses = uncensored_weights(target.numpy(), outcomes["censored"].numpy(), weight.numpy())
+            weight = torch.from_numpy(masses) + 1e-9 * weight
+        return [Response(target, weight)]
+
+    def around_lines(self, outcomes: dict[str, Tensor], lines: list[Tensor], usual: Tensor) -> tuple[Tensor, Tensor]:
+        """The residuals' quantiles lie about the first line, unless the members predict only points."""
+        response, loadings = self.responses(outcomes)[0], torch.zeros(len(lines), self.width)
+        shape = torch.zeros(self.width, dtype=torch.float64)
+        if has_spread(self.quantiles_of(usual)) and response.weight.any():
+            self.quantiles_of(shape).copy_(grid.of_sample(response.values - lines[0], response.weight))
+        self.quantiles_of(loadings[0]).fill_(1)
+        for name, loading in zip(self.parameters, loadings[1:], strict=True):
+            self.parameter(name, loading).fill_(1)
+        return shape, loadings
+
     def baselines(self, data: Prepared, test: Examples) -> Iterator[Chunks]:
         """For a table, the target's own quantiles and a linear fit; for series, the seasonal naive forecast."""
         if isinstance(data, PreparedSeries):
@@ -140,12 +173,13 @@ class PositiveOutcome(RealOutcome):
         if not self._has_hurdle:
             return amounts
         odds = self._log_odds(self.parameter("hurdle", predicted).double(), units.exposure).clamp(-100, 100).exp()
-        return torch.cat([amounts, odds / (1 + odds)], -1)
+        chance = odds / (1 + odds)
+        return torch.cat([amounts, chance * (units.exposure > 0) if self.transform.exposure else chance], -1)
 
     def form(self, values: Tensor) -> Form:
         least = self._least_amount()
-        lower = least if self.codec.lower is None else max(least, self.codec.lower)
-        amount = self._knots_form(self.quantiles_of(values), lower, self.codec.upper)
+        lower = least if self.lower is None else max(least, self.lower)
+        amount = self._knots_form(self.quantiles_of(values), lower, self.upper)
         return WithZeros(values, amount, self.transform.floor) if self._has_hurdle else amount
 
     def pooled(self, predicted: Tensor) -> Tensor:
@@ -182,6 +216,14 @@ class PositiveOutcome(RealOutcome):
             link = LinkCorrection.fit(hurdle, lambda moved: self._hurdle_loss(moved.view_as(held_out.weight), held_out))
         return replace(calibration, link=link)
 
+    def responses(self, outcomes: dict[str, Tensor]) -> list[Response]:
+        if not self._has_hurdle:
+            return super().responses(outcomes)
+        is_any, weight = (outcomes["amount"] > 0).double(), outcomes["weight"]
+        (amounts,) = super().responses(outcomes | {"weight": weight * is_any})
+        link = ANY_EVENT if self.transform.exposure else LOGIT
+        return [amounts, Response(is_any, weight, link, outcomes["exposure"].clamp(min=1e-20).log())]
+
     def _is_sparse(self, held_out: HeldOut) -> bool:
         """Whether most forecasts are of zeros. Their medians lie far below the bound, and a stretch ruins the mean."""
         is_zero = (held_out.target <= held_out.lower)[held_out.weight > 0]
@@ -204,7 +246,8 @@ class PositiveOutcome(RealOutcome):
     def _least_amount(self) -> float:
         """Just above the floor, so that only the hurdle puts any mass on that."""
         floor, offset = self.transform.floor, self.transform.offset
-        return floor + (1e-9 * (offset + abs(floor)) if offset else 0.0)
+        is_exposed_alone = self.transform.exposure and not self._has_hurdle  # then no exposure gives exactly nothing
+        return floor + (1e-9 * (offset + abs(floor)) if offset and not is_exposed_alone else 0.0)
 
     def _simple_models(self, baselines: Baselines) -> list[Predictor]:
         of_amounts = super()._simple_models(baselines)

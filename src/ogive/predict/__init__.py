@@ -2,7 +2,7 @@
 
 from ogive.predict import grid, stacking
 from ogive.predict.arrays import Tensors, Units, inputs_of_arrays, units_of_arrays
-from ogive.predict.calibration import Calibration, LinkCorrection, has_spread
+from ogive.predict.calibration import Calibration, Limits, LinkCorrection, has_spread
 from ogive.predict.copula import Copula
 from ogive.predict.dependence import Dependence, NormalScores
 from ogive.predict.distribution import Distribution

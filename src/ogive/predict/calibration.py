@@ -30,6 +30,7 @@ _FORECAST_MARGIN = 1.5  # over the root of the number of held-out forecasts, is 
 _FEWEST_FORECASTS = 4  # that are counted there, which keeps the margin below 75%
 
 _SLOPE_DEVIATION, _INTERCEPT_DEVIATION = 0.25, 0.5  # what a link's correction is expected to be, before any evidence
+_FADING = 0.5  # of the distance beyond what was seen; below 1, so that a higher prediction stays higher
 
 
 def _matrix_schema(_: Any, handler: Any) -> Any:
@@ -46,11 +47,13 @@ Matrix = Annotated[Tensor, GetPydanticSchema(_matrix_schema)]  # saved as lists
 class LinkCorrection:
     """Corrects the parameters of a prediction, which are its numbers that are no quantiles (Platt 1999).
 
-    The first parameter is a log-odds or a log-rate, and gets a slope. Every parameter gets an intercept.
+    The first parameter is a log-odds or a log-rate, and gets a slope. Every parameter gets an intercept. Beyond the
+    range that the held-out examples have `seen`, nothing is known of the first one's errors, and its correction fades.
     """
 
     slope: float = 1.0
     intercepts: Sequence[float] = ()
+    seen: tuple[float, float] | None = None
 
     @classmethod
     def none(cls, count: int) -> "LinkCorrection":
@@ -79,11 +82,32 @@ class LinkCorrection:
             search.step(objective)
         tilt, first_shift, *other_shifts = (unit * unknowns.detach()).nan_to_num(0, 0, 0).tolist()
         tilt = max(tilt, -1.0)  # a slope below 0 would turn the predictions upside down
-        return cls(1 + tilt, [first_shift - tilt * float(center), *other_shifts])
+        low, high = parameters[:, 0].aminmax()
+        return cls(1 + tilt, [first_shift - tilt * float(center), *other_shifts], (float(low), float(high)))
 
     def __call__(self, parameters: Tensor) -> Tensor:
-        slopes = [self.slope] + [1.0] * (len(self.intercepts) - 1)
-        return parameters * parameters.new_tensor(slopes) + parameters.new_tensor(self.intercepts)
+        first, others = parameters[..., :1], parameters[..., 1:]
+        nearest_seen = first.clamp(*self.seen) if self.seen else first
+        correction = (self.slope - 1) * nearest_seen + self.intercepts[0]
+        faded = correction.sign() * (correction.abs() - _FADING * (first - nearest_seen).abs()).clamp(min=0)
+        return torch.cat([first + faded, others + others.new_tensor(self.intercepts[1:])], -1)
+
+
+@dataclass(frozen=True)
+class Limits:
+    """How far a prediction may go on the network's scale, whatever the networks say."""
+
+    lowest: float  # for the median, or for the first parameter if there are no quantiles
+    highest: float
+    ceiling: float  # for every quantile
+
+    def of_knots(self, knots: Tensor) -> Tensor:
+        """A prediction that has gone too far is moved back whole, so that it keeps its spread."""
+        median = _median(knots)
+        return (knots - median + median.clamp(self.lowest, self.highest)).clamp(max=self.ceiling)
+
+    def of_parameters(self, parameters: Tensor) -> Tensor:
+        return torch.cat([parameters[..., :1].clamp(self.lowest, self.highest), parameters[..., 1:]], -1)
 
 
 @dataclass(frozen=True)
@@ -99,6 +123,7 @@ class Calibration:
     local: Local | None = None
     normal_tail: Literal[0, 90, 95, 99] = 0  # the percentile at which `_with_normal_tail` begins, if it does
     link: LinkCorrection = LinkCorrection()
+    limits: Limits | None = None
 
     @classmethod
     def none(cls) -> "Calibration":
@@ -151,7 +176,7 @@ class Calibration:
         if not count:
             return self._of_knots(predicted)
         if predicted.shape[-1] == count:
-            return self.link(predicted)
+            return self.limits.of_parameters(self.link(predicted)) if self.limits else self.link(predicted)
         return torch.cat([self._of_knots(predicted[..., :-count]), self.link(predicted[..., -count:])], -1)
 
     def _of_knots(self, knots: Tensor) -> Tensor:
@@ -167,7 +192,9 @@ class Calibration:
         knots = median + (body + tail + offsets)
         if self.local:
             knots = self.local(knots)
-        return _with_normal_tail(knots, self.normal_tail) if self.normal_tail else knots
+        if self.normal_tail:
+            knots = _with_normal_tail(knots, self.normal_tail)
+        return self.limits.of_knots(knots) if self.limits else knots
 
     def check(self, horizon: int, parameters: int) -> None:
         """Raises a `ValueError` unless this suits a model with that horizon and that many parameters."""

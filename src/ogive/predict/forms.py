@@ -17,6 +17,7 @@ from ogive.predict import grid
 
 _ROWS_AT_ONCE = 2048  # of tabulated counts
 _DRAWS_AT_ONCE = 60_000  # which stay in the processor's cache
+_NO_EXPOSURE = -600  # a logarithm of the mean that only an exposure of 0 gives
 _EVEN_LEVELS = (torch.arange(256, dtype=torch.float64) + 0.5) / 256
 
 
@@ -201,7 +202,7 @@ class Counts(_Bounded):
 
     def mean(self) -> Tensor:
         if self._is_unbounded:
-            return self._log_mean.exp()
+            return self._log_mean.exp() * (self._log_mean > _NO_EXPOSURE)
         lower = self.lower or 0.0
 
         def excess(table: Any, middles: Tensor, _: Tensor) -> Tensor:

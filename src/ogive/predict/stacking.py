@@ -42,6 +42,13 @@ def shares(contest: Contest, drops: bool = False) -> list[float]:
     return (picks / picks.sum()).tolist()
 
 
+def best_share(contest: Contest, choices: Tensor, penalties: Tensor) -> float:
+    """The share of the second of two candidates at which the logarithm of the loss, plus a penalty, is least."""
+    first, second = contest.predictions
+    losses = torch.stack([contest.loss(first.lerp(second, share)) for share in choices]).clamp(min=1e-30)
+    return float(choices[(losses.log() + penalties).argmin()])
+
+
 def blended(first: Tensor, second: Tensor, share: float) -> Tensor:
     """The average [..., P] of two predictions, with that `share` of the second.
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import yaml
 
-from ogive.config import FORMAT_1_DEFAULTS, Config, flat
+from ogive.config import FORMAT_1_DEFAULTS, FORMAT_2_DEFAULTS, Config, flat
 from ogive.config import overrides as grammar
 from ogive.config.composing import Composer
 from ogive.config.overrides import resume_key
@@ -22,6 +22,7 @@ ERROR = "error.txt"  # in the folder of a job that failed
 STUDY = "study.log"  # Optuna's record of a search
 SCHEDULE = ("start", "every", "refit", "compare", "quantiles")  # the keys of a backtest that has no folds
 FOLDER_KEYS = ("out", "resume", "hydra.sweep.dir")  # these say where a command works, and not what it does
+_FORMAT, _LACKED_BY_FORMAT = 3, {1: FORMAT_1_DEFAULTS, 2: FORMAT_2_DEFAULTS}
 _FREE_ON_RESUME = ("search.trials", "search.parallel", "hydra/launcher", "hydra.launcher")
 
 
@@ -33,7 +34,7 @@ class SavedCommand:
     composer: Composer
     multirun: bool
     cwd: str
-    is_format_1: bool = False
+    format: int = _FORMAT
 
     @classmethod
     def read(cls, folder: Path) -> "SavedCommand | None":
@@ -44,7 +45,7 @@ class SavedCommand:
         try:
             saved = json.loads(path.read_bytes())
             composer = Composer(*saved["config"])
-            return cls(saved["overrides"], composer, saved["multirun"], saved["cwd"], "format" not in saved)
+            return cls(saved["overrides"], composer, saved["multirun"], saved["cwd"], saved.get("format", 1))
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise OgiveError(f"{path} is damaged, or Ogive did not write it. Choose another out=.") from error
 
@@ -68,8 +69,8 @@ def recalled(request: Request) -> Request:
         # Another launcher would refuse the keys of the earlier one.
         earlier = {key: override for key, override in earlier.items() if not key.startswith("hydra.launcher")}
     overrides = list((earlier | given).values())
-    if saved.is_format_1:  # the keys that it lacked keep the meaning that they then had
-        overrides += [f"++{key}={value}" for key, value in FORMAT_1_DEFAULTS.items() if value is not None]
+    lacked = _LACKED_BY_FORMAT.get(saved.format, {})  # these keys keep the meaning that they then had
+    overrides += [f"++{key}={value}" for key, value in lacked.items() if value is not None]
     overrides.append(f"resume={folder}")
     return request._replace(overrides=overrides, composer=saved.composer, multirun=saved.multirun)
 
@@ -102,7 +103,7 @@ def claimed(out: Path, request: Request, repeatable: bool = False) -> Iterator[N
                 "config": [directory and str(places.named(directory).absolute()), request.composer.name],
                 "multirun": request.multirun,
                 "cwd": str(Path.cwd()),
-                "format": 2,
+                "format": _FORMAT,
             }
             atomic.write(out / COMMAND, json.dumps(saved, indent=1) + "\n")
         yield

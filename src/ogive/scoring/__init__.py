@@ -1,6 +1,6 @@
 """Metrics and baselines."""
 
-from ogive.scoring import trust
+from ogive.scoring import regression, trust
 from ogive.scoring.baselines import Baselines, Predictor
 from ogive.scoring.censoring import Scorable, scorable, uncensored_weights
 from ogive.scoring.differences import difference

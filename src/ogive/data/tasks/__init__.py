@@ -1,7 +1,7 @@
 """The three tasks: predict a table's rows, forecast series, or label every step of series."""
 
 from ogive.core import Spec
-from ogive.data.tasks.base import Fan, Task
+from ogive.data.tasks.base import Fan, Task, indicated_columns
 from ogive.data.tasks.forecast import ForecastTask
 from ogive.data.tasks.labelling import LabellingTask
 from ogive.data.tasks.series import SeriesTask

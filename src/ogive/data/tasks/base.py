@@ -66,11 +66,16 @@ class Task(ABC):
         return examples.index
 
 
+def indicated_columns(spec: Spec) -> list[int]:
+    """List the categorical columns that are small enough for a regression to have a term for each level."""
+    by_size = np.argsort(spec.levels, kind="stable")
+    return by_size[np.cumsum(np.array(spec.levels)[by_size]) <= _MOST_INDICATORS].tolist()
+
+
 def linear_terms(rows: Rows, spec: Spec | None, *, constant: bool) -> Tensor:
-    """Join a 1 if `constant`, the numbers, and an indicator of each level of the smaller categorical columns."""
-    levels = (spec or Spec()).levels
-    by_size = np.argsort(levels, kind="stable")
-    small_columns = by_size[np.cumsum(np.array(levels)[by_size]) <= _MOST_INDICATORS].tolist()
-    indicators = [torch.nn.functional.one_hot(rows.categorical[..., at], levels[at]) for at in small_columns]
+    """Join a 1 if `constant`, the numbers, and an indicator of each level of the `indicated_columns`."""
+    spec = spec or Spec()
+    one_hot = torch.nn.functional.one_hot
+    indicators = [one_hot(rows.categorical[..., at], spec.levels[at]) for at in indicated_columns(spec)]
     ones = torch.ones(*rows.numeric.shape[:-1], int(constant), dtype=torch.float64)
     return torch.cat([ones, rows.numeric, *indicators], -1)

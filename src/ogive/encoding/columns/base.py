@@ -26,6 +26,7 @@ class Candidate:
     values: pl.Series  # read as its declared role asks, or else as whatever it holds
     declared: Mapping[str, Collection[str]] = field(default_factory=dict)  # by role, the names that the user listed
     scale: bool = True  # `data.scale`
+    ranks: bool = False  # `data.ranks`
 
     def is_declared(self, role: str) -> bool:
         return self.name in self.declared.get(role, ())

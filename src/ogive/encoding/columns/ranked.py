@@ -1,0 +1,88 @@
+"""A column of numbers whose skew or outliers would break a plain scale."""
+
+from dataclasses import dataclass, field
+from statistics import NormalDist
+from typing import Annotated, Literal
+
+import numpy as np
+from annotated_types import MinLen
+
+from ogive.encoding.columns.base import Candidate, Encoded, Seen, usual_values
+from ogive.encoding.columns.number import Number
+from ogive.encoding.columns.values import numbers, scaled, thinned
+from ogive.files import Table
+
+_KNOT_LEVELS = [0, *(NormalDist().cdf(score / 4) for score in range(-14, 15)), 1]  # a quarter of a deviation apart
+_FARTHEST_PLAIN = 5.0  # standard deviations; a normal sample of a million rows seldom passes it
+_LEAST_LIKENESS = 0.94  # the correlation of a plain column with its normal scores: 0.98 if uniform, 0.9 if exponential
+_STRAIGHT_SPAN = 3.0  # where the training value that lies farthest from the median comes to lie
+_STRAIGHT_REACH = 2 * _STRAIGHT_SPAN  # so a straight effect goes on for as far again
+
+
+@dataclass(frozen=True)
+class Ranked(Number):
+    """Has two outputs, and neither can be large: the normal score of the value's rank, and the value itself.
+
+    The first spreads the bulk of the rows out. The second lets an effect be straight in the column's own units.
+    """
+
+    role: Literal["ranked"] = field(default="ranked", kw_only=True)  # type: ignore[assignment]
+    knots: Annotated[list[float], MinLen(2)] = field(kw_only=True)  # rising values, in their own units
+    scores: list[float] = field(kw_only=True)  # of those; between them it runs straight, and beyond them it is flat
+
+    declarable = False
+
+    def __post_init__(self) -> None:
+        if len(self.scores) != len(self.knots) or self.knots != sorted(set(self.knots)):
+            raise ValueError("the knots do not rise, or do not match the scores")
+
+    @classmethod
+    def applies(cls, candidate: Candidate) -> bool:
+        if not (candidate.ranks and candidate.scale and super().applies(candidate)):
+            return False
+        present = _present(numbers(candidate.table, candidate.name, candidate.values))
+        if not len(present) or present.min() == present.max():
+            return False
+        in_units = present / np.abs(present).max()  # so that squares stay within float64
+        if np.abs(in_units - in_units.mean()).max() > _FARTHEST_PLAIN * in_units.std():
+            return True
+        sample = thinned(in_units)
+        return bool(np.corrcoef(sample, np.interp(sample, *_knots_and_scores(in_units)))[0, 1] < _LEAST_LIKENESS)
+
+    @classmethod
+    def fit(cls, candidate: Candidate) -> "Ranked":
+        values = numbers(candidate.table, candidate.name, candidate.values)
+        present, (knots, scores) = _present(values), _knots_and_scores(_present(values))
+        has_blanks, center = len(present) < len(values), float(np.median(thinned(present)))
+        scale = float(np.abs(knots - center).max()) / _STRAIGHT_SPAN
+        seen = Seen(len(present), has_blanks, usual_values(present).tolist(), float(knots[0]), float(knots[-1]))
+        return cls(candidate.name, center, scale, has_blanks, seen, knots=knots.tolist(), scores=scores.tolist())
+
+    def value_names(self) -> list[str]:
+        return ["value", "straight"] if len(self.knots) > 2 else ["value"]  # of two values, the score says all
+
+    def encode(self, table: Table) -> Encoded:
+        values = numbers(table, self.name_in(table))
+        return Encoded(self.usual_outputs(values), np.isnan(values), values)
+
+    def usual_outputs(self, usual: np.ndarray) -> list[np.ndarray]:
+        """This kind keeps its usual values in their own units, so they are encoded like any others."""
+        score = np.nan_to_num(np.interp(usual, self.knots, self.scores), copy=False).astype(np.float32)
+        straight = scaled(usual, self.center, self.scale).clip(-_STRAIGHT_REACH, _STRAIGHT_REACH)
+        return [score, straight][: len(self.value_names())]
+
+    def describe(self) -> str:
+        return "numeric, by rank"
+
+
+def _present(values: np.ndarray) -> np.ndarray:
+    blank = np.isnan(values)
+    return values[~blank] if blank.any() else values
+
+
+def _knots_and_scores(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Some of the values, the extremes among them, and the normal score of each one's middle rank."""
+    rising = np.sort(np.r_[values.min(), thinned(values), values.max()])
+    knots = np.unique(np.quantile(rising, _KNOT_LEVELS, method="nearest"))
+    middle_ranks = (np.searchsorted(rising, knots, "left") + np.searchsorted(rising, knots, "right")) / 2
+    return knots, np.array([NormalDist().inv_cdf(rank / len(rising)) for rank in middle_ranks])
