@@ -17,6 +17,12 @@ class ColumnSpec:
     start: int  # its first slot in that array's last dimension
     outputs: tuple[str, ...]  # what each of its slots holds, such as ("value", "blank")
     group: str = ""  # the field of `Windows` that holds those `Rows`; empty where the batch is itself `Rows`
+    straight: "ColumnSpec | None" = None  # for a ranked number: its value itself, which lies after all the columns
+
+    @property
+    def parts(self) -> "tuple[ColumnSpec, ...]":
+        """Every stretch of slots that the column fills."""
+        return (self, self.straight) if self.straight else (self,)
 
     @property
     def width(self) -> int:

@@ -89,7 +89,10 @@ class PreparedTable(Prepared):
             raise OgiveError(f"{table.name} leaves one group to train on, and none to validate on. Add groups.")
         training, test = mapped.kept(np.sort(self.rows)), mapped.kept(np.sort(test))
 
-        self.codec = codec or self._fit_codec(table, training, observed, transform)
+        if codec:
+            self.codec = replace(codec, transform=transform.allowing(observed.values[training]))
+        else:
+            self.codec = self._fit_codec(table, training, observed, transform)
         self.task = TableTask(self.codec.spec)
         if row_weights is not None:
             row_weights = mapped.kept(row_weights / row_weights[training].mean())

@@ -1,7 +1,7 @@
 """Fits a group of input columns, and lays their outputs side by side in arrays."""
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -65,18 +65,30 @@ class Encoder:
     @cached_property
     def layout(self) -> list[ColumnSpec]:
         """Where the outputs of each of `columns` lie."""
-        layout, filled = [], dict.fromkeys(_DTYPES, 0)
-        for column in self.columns:
+        filled = dict.fromkeys(_DTYPES, 0)
+
+        def next_place(column: Column, outputs: Sequence[str]) -> ColumnSpec:
             start = filled[column.array]
-            layout.append(ColumnSpec(column.name, column.role, column.array, start, tuple(column.output_names)))
-            filled[column.array] += column.width
-        return layout
+            filled[column.array] += len(outputs)
+            return ColumnSpec(column.name, column.role, column.array, start, tuple(outputs))
+
+        layout = [next_place(column, column.output_names) for column in self.columns]
+        return [
+            replace(place, straight=next_place(column, ["value"])) if column.has_straight else place
+            for column, place in zip(self.columns, layout, strict=True)
+        ]
+
+    @cached_property
+    def widths(self) -> dict[str, int]:
+        """How many slots each array has."""
+        parts = [part for place in self.layout for part in place.parts]
+        return {array: sum(part.width for part in parts if part.array == array) for array in _DTYPES}
 
     @cached_property
     def spec(self) -> Spec:
         numeric, categorical = ([place for place in self.layout if place.array == array] for array in _DTYPES)
         return Spec(
-            numeric=sum(place.width for place in numeric),
+            numeric=self.widths["numeric"],
             levels=tuple(vocabulary.size for column in self.columns for vocabulary in column.vocabularies()),
             columns=(*numeric, *categorical),
         )
@@ -92,13 +104,14 @@ class Encoder:
         for column in self.columns:  # a missing column is reported before any fault in another
             for name in column.sources:
                 table.require(name, "the model")
-        widths = {"numeric": self.spec.numeric, "categorical": len(self.spec.levels)}
-        matrices = {array: Matrix(table.height, widths[array], dtype, zeros) for array, dtype in _DTYPES.items()}
+        matrices = {array: Matrix(table.height, self.widths[array], dtype, zeros) for array, dtype in _DTYPES.items()}
         for number, (column, place) in enumerate(zip(self.columns, self.layout, strict=True)):
             encoded = column.encode(table)
             outputs = [*encoded.outputs, encoded.blank] if column.flags_blanks else encoded.outputs
             for slot, output in zip(range(place.start, place.stop), outputs, strict=True):
                 matrices[place.array][slot] = output
+            if place.straight and encoded.straight is not None:
+                matrices[place.array][place.straight.start] = encoded.straight
             if not warn:
                 continue
             column.warn(encoded, is_time=column.name == time)
@@ -124,17 +137,15 @@ class Encoder:
 
     def stand_ins(self) -> StandIns:
         """Give usual values for every slot. Each column's are shuffled, so that together they are a Latin hypercube."""
-        owners: dict[str, list[int]] = {array: [] for array in _DTYPES}
-        usual: dict[str, list[np.ndarray]] = {array: [] for array in _DTYPES}
-        for number, column in enumerate(self.columns):
+        owners = {array: np.zeros(width, np.int64) for array, width in self.widths.items()}
+        usual = {array: np.zeros((USUAL, width)) for array, width in self.widths.items()}
+        for number, (column, place) in enumerate(zip(self.columns, self.layout, strict=True)):
             values = np.random.default_rng(number).permutation(column.seen.usual) if column.seen else np.zeros(USUAL)
-            outputs = column.usual_outputs(values)
-            owners[column.array] += [number] * column.width
-            usual[column.array] += outputs + [np.zeros(USUAL)] * (column.width - len(outputs))
-        return StandIns(
-            {array: np.array(owners[array], np.int64) for array in _DTYPES},
-            {array: np.array(usual[array]).reshape(-1, USUAL).T for array in _DTYPES},
-        )
+            slots = [slot for part in place.parts for slot in range(part.start, part.stop)]
+            owners[column.array][slots] = number
+            for slot, output in zip(slots, column.usual_outputs(values), strict=False):
+                usual[column.array][:, slot] = output
+        return StandIns(owners, usual)
 
     def hiding_rates(self, unknown: float) -> np.ndarray:
         """Give the `hiding_rates` [C] of an average level of each categorical slot."""

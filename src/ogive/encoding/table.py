@@ -50,7 +50,7 @@ class TableCodec(Codec):
 
     def encode(self, table: Table, observed: Observed, weight: np.ndarray | None = None, warn: bool = True) -> Arrays:
         """Make the arrays from which batches are gathered, on disk if they are too large for memory."""
-        size = _ENCODED * table.height * sum(place.width for place in self.encoder.layout)
+        size = _ENCODED * table.height * sum(self.encoder.widths.values())
         zeros = mapped.room_for(table.name, size, _WORKING * table.height)
         arrays = self.encoder.encode(table, warn, time=self.time, zeros=zeros)
         if "unfamiliar" in arrays:

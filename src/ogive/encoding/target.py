@@ -105,6 +105,13 @@ class Transform:
             result = replace(result, hurdle=_hurdle(is_any, observed.exposure))
         return replace(result, offset=result.fitted_offset(result.amounts(observed[is_any]), exposure))
 
+    def allowing(self, values: np.ndarray) -> "Transform":
+        """Without any seen bound that these outcomes pass. It is for training a model further."""
+        lower, upper = self.seen_bounds
+        lower = None if lower is not None and (values < lower).any() else lower
+        upper = None if upper is not None and (values > upper).any() else upper
+        return replace(self, seen_bounds=(lower, upper))
+
     def fitted_offset(self, amounts: np.ndarray, exposure: np.ndarray) -> float:
         """The offset that suits these amounts, which are all above zero."""
         least, lowest_tenth = 0.0, float(np.quantile(amounts, 0.1))

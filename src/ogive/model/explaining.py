@@ -34,6 +34,7 @@ def explained(query: Query, seed: int = 0) -> pl.DataFrame:
 def _parts(fitted: Fitted, examples: Examples, seed: int) -> pl.DataFrame:
     codec, spec = fitted.codec, fitted.codec.spec
     covariates, calendar = _inputs(codec)
+    all_parts = [part for column in covariates for part in column.parts]
     has_calendar = bool(calendar or (spec.horizon and spec.seasons))
     count = len(covariates) + has_calendar  # of inputs; the calendar and the cycles are one, the last
     source, encoders = source_of(codec, examples.arrays), codec.encoders()
@@ -46,7 +47,7 @@ def _parts(fitted: Fitted, examples: Examples, seed: int) -> pl.DataFrame:
         draw = torch.arange(USUAL).repeat_interleave(len(chosen))  # the stand-in of each of the USUAL * B copies
         index = torch.from_numpy(chosen).repeat(USUAL)
         inputs, units = source.gather(index).inputs, fitted.outcome.units(source, index)
-        stand_ins = [_stand_ins(column, inputs, draw, encoders[column.group], spec) for column in covariates]
+        stand_ins = {part: _stand_ins(part, inputs, draw, encoders[part.group], spec) for part in all_parts}
         acyclic = _acyclic(inputs, calendar, draw, spec) if has_calendar else None
         means = []
         for state in _walk(inputs, covariates, stand_ins, acyclic, torch.from_numpy(turns)[draw]):
@@ -94,7 +95,11 @@ def _turns(count: int, seed: int) -> np.ndarray:
 
 
 def _walk(
-    inputs: Any, columns: Sequence[ColumnSpec], stand_ins: Sequence[Tensor], acyclic: Windows | None, turns: Tensor
+    inputs: Any,
+    columns: Sequence[ColumnSpec],
+    stand_ins: dict[ColumnSpec, Tensor],
+    acyclic: Windows | None,
+    turns: Tensor,
 ) -> Iterator[Any]:
     """Give the inputs before each turn and after the last. The calendar comes last in `turns` [B, inputs]."""
     for turn in range(turns.shape[1] + 1):
@@ -103,11 +108,12 @@ def _walk(
             state = pytree.tree_map(torch.clone, inputs)
         else:
             state = pytree.tree_map(partial(_by_example, is_standing_in[:, -1]), acyclic, inputs)
-        for place, (column, stand_in) in enumerate(zip(columns, stand_ins, strict=True)):
-            values = column.of(state)
-            if values.dim() > 2:  # the stand-ins are for the last steps
-                values = values[:, -stand_in.shape[1] :]
-            values.copy_(_by_example(is_standing_in[:, place], stand_in, values))
+        for place, column in enumerate(columns):
+            for part in column.parts:
+                values, stand_in = part.of(state), stand_ins[part]
+                if values.dim() > 2:  # the stand-ins are for the last steps
+                    values = values[:, -stand_in.shape[1] :]
+                values.copy_(_by_example(is_standing_in[:, place], stand_in, values))
         yield state
 
 

@@ -45,7 +45,8 @@ def _swapped(column: ColumnSpec, inputs: Any, donors: Any) -> Any:
     rows = getattr(inputs, column.group) if column.group else inputs
     rows = rows._replace(**{column.array: getattr(rows, column.array).clone()})
     result = inputs._replace(**{column.group: rows}) if column.group else rows
-    column.of(result).copy_(column.of(donors))
+    for part in column.parts:
+        part.of(result).copy_(part.of(donors))
     return result
 
 

@@ -49,6 +49,7 @@ class Encoded(NamedTuple):
     outputs: list[np.ndarray]  # each [rows], in the order of `Column.value_names`
     blank: np.ndarray  # [rows] bool
     values: Any = None  # as they were read, for `Column.warn`
+    straight: np.ndarray | None = None  # [rows], if the column `has_straight`
 
 
 class Vocabulary(NamedTuple):
@@ -124,6 +125,11 @@ class Column(ABC):
     @property
     def flags_blanks(self) -> bool:
         """Whether one more output, after those of `encode`, is 1 where the cell is blank."""
+        return False
+
+    @property
+    def has_straight(self) -> bool:
+        """Whether it has one more output, which lies after those of all the columns so that they keep their places."""
         return False
 
     @property

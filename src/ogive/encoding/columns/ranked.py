@@ -58,18 +58,24 @@ class Ranked(Number):
         seen = Seen(len(present), has_blanks, usual_values(present).tolist(), float(knots[0]), float(knots[-1]))
         return cls(candidate.name, center, scale, has_blanks, seen, knots=knots.tolist(), scores=scores.tolist())
 
-    def value_names(self) -> list[str]:
-        return ["value", "straight"] if len(self.knots) > 2 else ["value"]  # of two values, the score says all
+    @property
+    def has_straight(self) -> bool:
+        return len(self.knots) > 2  # of two values, the score says all
 
     def encode(self, table: Table) -> Encoded:
         values = numbers(table, self.name_in(table))
-        return Encoded(self.usual_outputs(values), np.isnan(values), values)
+        return Encoded([self._score(values)], np.isnan(values), values, self._straight(values))
 
     def usual_outputs(self, usual: np.ndarray) -> list[np.ndarray]:
         """This kind keeps its usual values in their own units, so they are encoded like any others."""
-        score = np.nan_to_num(np.interp(usual, self.knots, self.scores), copy=False).astype(np.float32)
-        straight = scaled(usual, self.center, self.scale).clip(-_STRAIGHT_REACH, _STRAIGHT_REACH)
-        return [score, straight][: len(self.value_names())]
+        not_blank = [np.zeros(len(usual))] if self.flags_blanks else []
+        return [self._score(usual), *not_blank, self._straight(usual)]
+
+    def _score(self, values: np.ndarray) -> np.ndarray:
+        return np.nan_to_num(np.interp(values, self.knots, self.scores), copy=False).astype(np.float32)
+
+    def _straight(self, values: np.ndarray) -> np.ndarray:
+        return scaled(values, self.center, self.scale).clip(-_STRAIGHT_REACH, _STRAIGHT_REACH)
 
     def describe(self) -> str:
         return "numeric, by rank"
