@@ -14,6 +14,8 @@ _SIGMAS = 3.5  # standard errors; a run makes about a dozen tests, and a sound m
 _TOLERATED_SHARE = 0.02  # an error in a coverage or a chance that is not worth a warning, beside chance
 _TOLERATED_BIAS = 0.1  # likewise of a mean, as a share of it
 _TOLERATED_RATIO = 1.02  # likewise of a CRPS to the baseline's
+_TOLERATED_RMSE_RATIO = 1.5  # and of an RMSE, which a few rows can decide
+_ROUNDING = 1e-6  # an error that 32-bit numbers explain, as a share of how much the outcomes vary
 _NOMINAL = 0.9  # the interval whose coverage is tested
 _FEW = 60  # rows; fewer leave about a dozen to calibrate on, and as many to test on
 _ORDINALS = ("lowest", "second", "middle", "fourth", "highest")
@@ -105,14 +107,24 @@ def _is_off(share: float, expected: float, rows: float) -> bool:
 
 
 def warn_if_beaten(target: str, judged: Judgement, baseline: Judgement, independent: float) -> None:
-    """Warn if the baseline's CRPS is clearly lower than the model's."""
-    ours, theirs = judged.scores["crps"], baseline.scores["crps"]
-    chance, rounding = (len(judged.truth) * independent) ** -0.5, 1e-6 * np.abs(judged.truth).mean()
-    if ours > theirs * (_TOLERATED_RATIO + chance) + rounding:
-        console.warn(
-            f'the baseline predicts "{target}" better than this model on the test data: its CRPS is {theirs:.4g} '
-            f"against {ours:.4g}. Try more optim.steps, another model, or more data."
-        )
+    """Warn if the baseline's CRPS is clearly lower than the model's, or else its RMSE far lower."""
+    truth = judged.truth
+    # Steps from one outcome to the next ignore the level of each series. Outcomes that never move have only a size.
+    variation = np.median(np.abs(np.diff(truth, prepend=truth[0]))) or np.abs(truth).mean()
+    chance = (len(truth) * independent) ** -0.5
+    for score, ratio, advice in (
+        ("crps", _TOLERATED_RATIO, "Try more optim.steps, another model, or more data."),
+        ("rmse", _TOLERATED_RMSE_RATIO, "Some means are far off. Trust the quantiles more than the mean."),
+    ):
+        ours, theirs = (
+            judgement.scores.get(score, np.inf) for judgement in (judged, baseline)
+        )  # left out if not finite
+        if ours > theirs * (ratio + chance) + _ROUNDING * variation:
+            console.warn(
+                f'the baseline predicts "{target}" better than this model on the test data: its {score.upper()} is '
+                f"{theirs:.4g} against {ours:.4g}. {advice}"
+            )
+            return
 
 
 def warn_if_few(target: str, count: int, unit: str) -> None:
