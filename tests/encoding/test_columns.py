@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict, dataclass, field, replace
+from datetime import date
 from pathlib import Path
 from typing import ClassVar, Literal
 
@@ -13,7 +14,8 @@ from support.small_models import SERIES_KEYS, quick, series, table
 
 import ogive
 from ogive.core import records, to_json
-from ogive.encoding import columns
+from ogive.encoding import Encoder, columns
+from ogive.files import read
 
 SAVED = Path(__file__).parents[1] / "model" / "saved"
 
@@ -180,3 +182,49 @@ def test_each_level_gets_its_code_in_a_table_of_any_length(repeats, strangers):
     encoded = columns.Category("k", levels, 1.0).encode(ogive.files.read(pl.DataFrame({"k": texts})))
     assert encoded.outputs[0].tolist() == [levels.index(text) + 1 if text in levels else 0 for text in texts]
     assert encoded.blank.tolist() == [text is None for text in texts]
+
+
+def fitted_encoder(values):
+    return Encoder.fit(read(pl.DataFrame({"x": values})), ["x"])
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("levels", "later"),
+    [
+        (["21", "26", "50plus"], [21, 26]),
+        (["21", "26", "50plus"], [21.0, 26.0]),
+        (["21", "26", "50plus"], ["21", "26"]),
+        (["0.50", "1.00", ">1.00"], [0.5, 1.0]),
+        (["0.50", "1.00", ">1.00"], ["0.5", "1"]),
+        (["01", "02", "10+"], [1, 2]),
+    ],
+)
+def test_numbers_alone_match_the_levels_of_a_scale(levels, later):
+    encoder = fitted_encoder(levels * 10)
+    assert encoder.encode(read(pl.DataFrame({"x": later})))["categorical"].ravel().tolist() == [1, 2]
+
+
+@pytest.mark.parametrize(("levels", "later"), [(["007", "008"], ["7"]), (["007", "07"], [7])])
+def test_a_number_is_not_taken_for_another_id(levels, later):
+    with pytest.warns(ogive.OgiveWarning, match="not seen in training"):
+        fitted_encoder(levels * 10).encode(read(pl.DataFrame({"x": later})))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("time", [None, "x"])
+@pytest.mark.parametrize("far", [date(2042, 3, 1), date(1970, 1, 1)])
+def test_a_far_date_is_warned_of_and_the_next_months_are_not(time, far):
+    encoder = fitted_encoder(pl.date_range(date(2021, 1, 1), date(2023, 12, 31), eager=True))
+    soon = pl.date_range(date(2024, 1, 1), date(2024, 12, 31), eager=True).to_list()
+    encoder.encode(read(pl.DataFrame({"x": soon})), time=time)
+    with pytest.warns(ogive.OgiveWarning, match=f'"x": 1 of 367 rows .* 2021-01-01 to 2023-12-31, such as {far}'):
+        encoder.encode(read(pl.DataFrame({"x": [*soon, far]})), time=time)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_numbered_time_may_leave_its_range_but_not_by_far():
+    encoder = fitted_encoder(range(2015, 2025))
+    encoder.encode(read(pl.DataFrame({"x": [2025, 2030] * 50})), time="x")
+    with pytest.warns(ogive.OgiveWarning, match="1 of 2 rows lie outside the training range of 2015 to 2024"):
+        encoder.encode(read(pl.DataFrame({"x": [2025, 2042]})), time="x")

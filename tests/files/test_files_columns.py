@@ -273,3 +273,31 @@ def test_a_given_format_is_remembered(table, cell, form):
     fitted.column("x", "time")
     for later in (cell, "2024-04-03"):
         assert table([later], habits=fitted.habits()).column("x", "time")[0] == date(2024, 4, 3)
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [
+        ["21", "26", "31", "36", "41", "46", "50plus", "below21"],
+        ["<1", *map(str, range(1, 19)), ">18"],
+        ["1", "2", "3", "4", "5 plus"],
+        ["0", "1", "2", "3-5", "6-10", "11+"],
+        ["<0.5", "0.5", "1.5", "2.5"],
+        ["< 1 year", "1 year", *(f"{years} years" for years in range(2, 10)), "10+ years"],
+        [*map(str, range(9)), "many"],
+    ],
+)
+@pytest.mark.parametrize("repeats", [5, 499])
+def test_a_scale_with_a_tenth_of_words_is_a_category(table, levels, repeats):
+    assert table(levels * repeats).column("x").to_list() == levels * repeats
+
+
+def test_a_few_rows_of_a_scale_are_a_category_with_a_warning(table):
+    with pytest.warns(OgiveWarning, match="read as categories"):
+        assert table(["21", "26", "50plus"]).column("x").to_list() == ["21", "26", "50plus"]
+
+
+@pytest.mark.parametrize(("distinct", "rows", "words"), [(3000, 30_000, 5000), (27, 27, 4), (5, 200, 20)])
+def test_words_among_many_numbers_or_few_words_stay_an_error(table, distinct, rows, words):
+    with pytest.raises(OgiveError, match=r'"call us".*na_values'):
+        table([str(100 + row % distinct) for row in range(rows)] + ["call us"] * words).column("x")

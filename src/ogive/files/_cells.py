@@ -65,8 +65,8 @@ class Cells:
     def spread(self, read: pl.Series, expected: str, otherwise: str) -> pl.Series:
         """From a value for each distinct cell to one for each row. A null is a cell that is not what was `expected`."""
         if not read.has_nulls():
-            return self._by_row(read)
-        rows = self._by_row(read.is_null()).arg_true()
+            return self.by_row(read)
+        rows = self.by_row(read.is_null()).arg_true()
         value = self.distinct.filter(read.is_null())[0]
         count = f" ({len(rows):,} such rows)" if len(rows) > 1 else ""
         raise OgiveError(
@@ -74,7 +74,7 @@ class Cells:
             f"If that means missing, add data.na_values={listed(value)}; {otherwise}."
         )
 
-    def _by_row(self, read: pl.Series) -> pl.Series:
+    def by_row(self, read: pl.Series) -> pl.Series:
         if len(read) == len(self.values):
             return read
         written = self.spellings.drop_nulls()["written"]

@@ -13,7 +13,9 @@ from ogive.files._time_columns import are_day_numbers, are_formatted, readings, 
 from ogive.system import console
 
 _MOST = 0.8  # past this share of numbers or dates, the other cells are faults
-_FEW_LEVELS = 20
+# A scale such as "<1", "2"... ">20" has this share of words at least, few levels, and several rows for each.
+_WORDS_IN_SCALE, _MOST_LEVELS_IN_SCALE, _ROWS_PER_LEVEL = 0.1, 100, 5
+_OPEN_END = r"(?i) (?:plus|more|less|over|under|up)$"  # as in "50 plus", which is no unit
 _IDENTIFIER = r"^\s*(?:0[0-9]+|[0-9]{19,})\s*$"
 
 
@@ -86,15 +88,20 @@ def _infer(cells: Cells) -> Kind:
 
 
 def _numbers_or_levels(cells: Cells, some: pl.Series) -> Kind:
-    """Numbers with stray words are numbers, and so an error. Codes, of which some are digits alone, are levels."""
+    """Numbers with stray words are numbers, and so an error. Codes and scales that hold some numbers are levels."""
     has_fractions = some.str.contains(r"^-?[0-9]*[.,][0-9]*[1-9]").any()
     if not has_fractions and cells.values.str.contains(_IDENTIFIER).any():
         return "text"
     numbers, words = _numbers_and_words(some)
-    share = len(numbers) / len(some)
-    if some.n_unique() <= _FEW_LEVELS and len(cells.distinct) <= _FEW_LEVELS:
+    share, may_be_scale = len(numbers) / len(some), False
+    if some.n_unique() <= _MOST_LEVELS_IN_SCALE and len(cells.distinct) <= _MOST_LEVELS_IN_SCALE:
         numbers, words = _numbers_and_words(cells.distinct)
-    if words.n_unique() <= numbers.n_unique() and share >= (0.5 if words.n_unique() <= 3 else _MOST):
+        is_word = cells.by_row(cells.distinct.is_in(words.to_list())).drop_nulls()
+        may_be_scale = is_word.sum() / len(is_word) >= _WORDS_IN_SCALE
+        if may_be_scale and len(is_word) >= _ROWS_PER_LEVEL * len(cells.distinct):
+            return "text"
+    has_bands = may_be_scale and not has_fractions and words.str.contains("[0-9]").all()  # "50plus" is no stray word
+    if not has_bands and words.n_unique() <= numbers.n_unique() and share >= (0.5 if words.n_unique() <= 3 else _MOST):
         return "number"
     if share >= 0.3 or numbers.n_unique() > words.n_unique():
         console.warn(
@@ -109,4 +116,5 @@ def _numbers_and_words(cells: pl.Series) -> tuple[pl.Series, pl.Series]:
     read = _numbers.read_numbers(cells)
     is_number = read.by_mark["."].is_not_null() | read.by_mark[","].is_not_null()
     is_number &= read.units.is_in(["", read.units.filter(read.units != "").mode().sort().first()])
+    is_number &= ~cells.str.contains(_OPEN_END)
     return cells.filter(is_number), cells.filter(~is_number)

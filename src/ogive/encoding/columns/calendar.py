@@ -11,9 +11,10 @@ from pydantic import AfterValidator
 from ogive.core import OgiveError
 from ogive.core.arguments import Positive
 from ogive.encoding.columns.base import Candidate, Column, Encoded, Seen, usual_values
-from ogive.encoding.columns.number import Number
+from ogive.encoding.columns.number import FAR_IN_TIME, Number
 from ogive.encoding.columns.values import center_and_scale, scaled
 from ogive.files import Kind, Table
+from ogive.system import console
 
 SERIAL_DATES = "If they are a spreadsheet's day numbers, add date_format=excel."
 
@@ -24,6 +25,7 @@ _MOST_OF_A_YEAR = 0.9 * _PERIODS["year"]  # the span that shows the yearly cycle
 _FEWEST_DAYS = 14  # to see each weekday twice
 _WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _FIRST_WEEKDAY = _WEEKDAYS.index("thursday")  # of 1970
+_FAR = 0.5  # of the training range's width; new rows are often a little later than the last
 _CRITICAL_F = 2.4  # about the 5% point of the F distribution, for seven weekdays and a few weeks
 
 
@@ -46,7 +48,7 @@ class Calendar(Column):
     weekdays: bool
     trend: tuple[float, Positive] | None  # centre and scale, in seconds
     indicator: bool
-    seen: Seen | None = None  # its usual values are seconds
+    seen: Seen | None = None  # its usual values and range are seconds
 
     read_as: ClassVar[Kind] = "time"
 
@@ -71,7 +73,8 @@ class Calendar(Column):
         days = np.unique(seconds // _DAY)
         has_weekdays = bool(len(days) >= _FEWEST_DAYS and np.diff(days).min() == 1)
         trend = center_and_scale(seconds) if with_trend else None
-        seen = Seen(len(seconds), stamps.has_nulls(), usual_values(seconds).tolist())
+        first, last = float(seconds.min()), float(seconds.max())
+        seen = Seen(len(seconds), stamps.has_nulls(), usual_values(seconds).tolist(), first, last)
         return cls(name, zone, cycles, has_weekdays, trend, stamps.has_nulls(), seen)
 
     @property
@@ -91,7 +94,21 @@ class Calendar(Column):
                 f'column "{name}" of {table.name} holds plain numbers, but held dates in training. {SERIAL_DATES}'
             )
         seconds = _wall_seconds(stamps, self.zone)
-        return Encoded(self._outputs(seconds), np.isnan(seconds))
+        return Encoded(self._outputs(seconds), np.isnan(seconds), seconds)
+
+    def warn(self, encoded: Encoded, is_time: bool) -> None:
+        if not self.seen or self.seen.low == self.seen.high:  # earlier models saved no range
+            return
+        seconds, low, high = encoded.values, self.seen.low, self.seen.high
+        margin = (FAR_IN_TIME if is_time else _FAR) * (high - low)
+        if len(far := seconds[(seconds < low - margin) | (seconds > high + margin)]):
+            unit = "m" if "day" in self.cycles else "D"
+            first, last, example = np.array([low, high, far[0]]).astype("datetime64[s]").astype(f"datetime64[{unit}]")
+            console.warn(
+                f'column "{self.name}": {len(far):,} of {len(seconds):,} rows lie outside the training range of '
+                f"{first} to {last}, such as {example}, so their predictions may be far off. Check those dates, or "
+                "train on data nearer to them."
+            )
 
     def usual_outputs(self, usual: np.ndarray) -> list[np.ndarray]:
         return self._outputs(usual)

@@ -17,6 +17,7 @@ _ID_SHARE = 0.99  # of the rows; a text with more distinct values than this is a
 _FEWEST_FOR_ID = 4  # rows; fewer may all differ by chance
 # `Table.among` checks every level to save reading every cell, which pays only on a table this long.
 _LONG, _ROWS_PER_LEVEL = 5000, 4
+_EXACT = 2**53  # floats tell whole numbers apart up to here
 _EXAMPLES = 4  # of new levels, in a warning
 
 
@@ -85,7 +86,7 @@ class Category(Column):
         texts = table.column(name, "text")
         codes = self._codes(texts)
         if np.count_nonzero(codes) < texts.count() or not self._levels_are_tidy:
-            texts = _tidied(texts)
+            texts = self._respelled(_tidied(texts), table.stored_type(name).is_numeric())
             codes = self._codes(texts)
         return Encoded([codes], texts.is_null().to_numpy() if texts.has_nulls() else np.zeros(len(texts), bool), texts)
 
@@ -98,6 +99,23 @@ class Category(Column):
                 f'column "{self.name}": {count:,} of {len(codes):,} rows hold a level not seen in training '
                 f"(such as {listing(examples)}); they are treated as unknown."
             )
+
+    def _respelled(self, texts: pl.Series, were_numbers: bool) -> pl.Series:
+        """Spell 0.5 as the level "0.50". Only a stored number can be the level "07", since the text "7" is another."""
+        numbers = texts.cast(pl.Float64, strict=False)
+        spellings = {number: self._by_value[number] for number in numbers.unique() if number in self._by_value}
+        if not spellings:
+            return texts
+        levels = numbers.replace_strict(spellings, default=None)
+        return levels.zip_with(levels.str.contains("" if were_numbers else r"\.").fill_null(False), texts)
+
+    @cached_property
+    def _by_value(self) -> dict[float, str]:
+        """The levels that are numbers, each under its value, unless another has that value too."""
+        levels = pl.Series(self.levels)
+        values = levels.cast(pl.Float64, strict=False)
+        is_alone = values.is_unique() & (values.abs() < _EXACT)
+        return dict(zip(values.filter(is_alone), levels.filter(is_alone), strict=True))
 
     def _codes(self, texts: pl.Series) -> np.ndarray:
         """Look the texts up by their 64-bit hashes, since any query of Polars takes longer than encoding a row."""

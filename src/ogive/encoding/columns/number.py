@@ -13,6 +13,7 @@ from ogive.system import console
 
 # Distances outside the training range, as multiples of its width.
 _FAR = 0.25  # chance seldom goes further
+FAR_IN_TIME = 1.5  # `data.time` is expected to leave its range, but not by more than this
 _ABSURD = 20  # one such value is enough for a warning, since it is probably in other units
 
 
@@ -57,11 +58,12 @@ class Number(Column):
         return Encoded([scaled(values, self.center, self.scale)], np.isnan(values), values)
 
     def warn(self, encoded: Encoded, is_time: bool) -> None:
-        if is_time or not self.seen:  # time is expected to leave its range
+        if not self.seen:
             return
         values, low, high = encoded.values, self.seen.low, self.seen.high
-        outside = values[(values < low) | (values > high)]
-        if len(outside) and _is_beyond_chance(outside, len(values), self.seen):
+        margin = FAR_IN_TIME * (high - low) if is_time else 0.0
+        outside = values[(values < low - margin) | (values > high + margin)]
+        if len(outside) and (is_time or _is_beyond_chance(outside, len(values), self.seen)):
             console.warn(
                 f'column "{self.name}": {len(outside):,} of {len(values):,} rows lie outside the training range of '
                 f"{low:.6g} to {high:.6g}, so their predictions may be far off. Check that its units are the same."
