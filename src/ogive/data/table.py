@@ -31,6 +31,7 @@ from ogive.encoding import (
     observe,
     scored_rows,
     timed_rows,
+    warn_of_leaks,
     weights,
 )
 from ogive.system import console, mapped
@@ -98,6 +99,8 @@ class PreparedTable(Prepared):
             row_weights = mapped.kept(row_weights / row_weights[training].mean())
         arrays = self.codec.encode(table, observed, row_weights, warn=codec is not None)
         arrays.pop("unfamiliar", None)
+        if codec is None:
+            warn_of_leaks(self.codec, arrays, observed.values, training)
         self.source = source_of(self.codec, arrays | self._hiding(arrays["categorical"], training))
         self.test = self.codec.scored(arrays, test, observed, row_weights) if len(test) else None
         if options.test_path is not None:

@@ -3,6 +3,7 @@
 from ogive.encoding.codec import Codec, Examples
 from ogive.encoding.columns import USUAL, Category, clock, numbers
 from ogive.encoding.encoder import Arrays, Encoder, hiding_rates, resolve
+from ogive.encoding.leaks import warn_of_leaks
 from ogive.encoding.observing import Learner, infer, inherited, observe, spans_magnitudes
 from ogive.encoding.options import DataOptions, Reading, timed_rows, weights
 from ogive.encoding.outcome_rules import OutcomeName
