@@ -30,3 +30,10 @@ def test_rows_that_agree_by_chance_are_no_copies():
     with pytest.warns(ogive.OgiveWarning, match="300 of the 400 rows of the frame are copies"):
         copied = pl.concat([distinct] * 4).with_row_index()
         assert ogive.TableDataModule(copied, target="y", copies=True, test=0).prepared.independent == 100
+
+
+@pytest.mark.parametrize("keys", [{"copies": True}, {"group": "site"}])
+def test_a_file_with_only_a_header_is_refused(tmp_path, keys):
+    (tmp_path / "t.csv").write_text("site,a,y\n")
+    with pytest.raises(ogive.OgiveError, match="leaves 0 rows"):
+        ogive.fit(tmp_path / "t.csv", target="y", **keys)

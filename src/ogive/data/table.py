@@ -145,6 +145,8 @@ class PreparedTable(Prepared):
 
     def _groups(self, table: files.Table, rows: np.ndarray, truth: np.ndarray) -> np.ndarray | None:
         """Give each of the `rows` its group, if there are any that must stay together."""
+        if not len(rows):
+            return None
         if self._group:
             return groups.named(table, self._group, rows)
         if self._options.copies and not self._time:  # copies have one time, so a split in time keeps them
