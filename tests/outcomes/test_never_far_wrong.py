@@ -33,7 +33,7 @@ def skewed_table(rows, seed):
 
 
 def test_a_skewed_column_reaches_a_plugin_as_its_normal_score_and_others_keep_their_places():
-    rows = skewed_table(2000, 0)
+    rows = skewed_table(200, 0)
     model = quick(rows, "linear", steps=1, test=0)
     score, b, straight = model.encode(rows)["numeric"].T
     values = rows["sum"].to_numpy()
@@ -42,7 +42,7 @@ def test_a_skewed_column_reaches_a_plugin_as_its_normal_score_and_others_keep_th
     np.testing.assert_allclose(
         straight, 3 * (values - np.median(values)) / (values.max() - np.median(values)), atol=1e-5
     )
-    assert np.abs(model.encode(rows.with_columns(sum=1e300))["numeric"][:, [0, 2]]).max() == 6
+    assert np.abs(model.encode(rows.with_columns(sum=1e300))["numeric"][:, [0, 2]]).max() == pytest.approx(6)
     assert quick(rows, "linear", steps=1, ranks=False).encode(rows)["numeric"].shape[1] == 2
 
 

@@ -30,6 +30,7 @@ from ogive.encoding import (
     inherited,
     observe,
     scored_rows,
+    straight_span,
     timed_rows,
     warn_of_leaks,
     weights,
@@ -157,7 +158,8 @@ class PreparedTable(Prepared):
         self, table: files.Table, training: np.ndarray, observed: Observed, transform: Transform
     ) -> TableCodec:
         options = self._options
-        encoder = self._fit_encoder(table, training, observed.values)
+        span = straight_span(len(training), transform.rules.is_amount) if options.ranks else 0
+        encoder = self._fit_encoder(table, training, observed.values, span)
         outcomes = observed[training].map(mapped.kept)
         if outcomes.values.min() == outcomes.values.max():
             console.warn(f'the target "{self._target}" is constant: every training row holds {outcomes.values[0]:g}.')
@@ -176,13 +178,13 @@ class PreparedTable(Prepared):
             transform=transform,
         )
 
-    def _fit_encoder(self, table: files.Table, rows: np.ndarray, truth: np.ndarray) -> Encoder:
+    def _fit_encoder(self, table: files.Table, rows: np.ndarray, truth: np.ndarray, span: float) -> Encoder:
         """Fit the input columns on those rows. A time column of no declared role becomes a clock, and comes last."""
         time, scale = self._time, self._options.scale
         training = table if len(rows) == table.height else table.take(rows)
         is_clock = time in self._inputs and time not in self._declared()
         ordinary = [name for name in self._inputs if not (is_clock and name == time)]
-        encoder = Encoder.fit(training, ordinary, scale=scale, ranks=self._options.ranks, **self._roles)
+        encoder = Encoder.fit(training, ordinary, scale=scale, span=span, **self._roles)
         if time and is_clock:
             encoder = replace(encoder, columns=[*encoder.columns, clock(training, time, truth[rows], scale)])
         if self._unread_group:

@@ -1,7 +1,7 @@
 """Frames to arrays: roles, encoders, calendars and the scaling of windows. It needs no torch."""
 
 from ogive.encoding.codec import Codec, Examples
-from ogive.encoding.columns import USUAL, Category, clock, numbers
+from ogive.encoding.columns import USUAL, Category, clock, numbers, straight_span
 from ogive.encoding.encoder import Arrays, Encoder, hiding_rates, resolve
 from ogive.encoding.leaks import warn_of_leaks
 from ogive.encoding.observing import Learner, infer, inherited, observe, spans_magnitudes

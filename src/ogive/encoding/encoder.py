@@ -36,7 +36,7 @@ class Encoder:
 
     @classmethod
     def fit(
-        cls, table: Table, names: Sequence[str], *, scale: bool = True, ranks: bool = False, **declared: Collection[str]
+        cls, table: Table, names: Sequence[str], *, scale: bool = True, span: float = 0, **declared: Collection[str]
     ) -> "Encoder":
         """Fit on all of `table`, which must hold training rows only.
 
@@ -48,7 +48,7 @@ class Encoder:
         with console.progress("Reading columns", len(names)) as report_done:
             for count, name in enumerate(names, 1):
                 if name not in taken:
-                    kind, candidate = classify(table, name, declared, scale, ranks)
+                    kind, candidate = classify(table, name, declared, scale, span)
                     if reason := kind.why_useless(candidate):
                         left_out[name] = reason
                         console.warn(f'column "{name}" is left out: {reason}.')

@@ -55,12 +55,13 @@ class TableNet(nn.Module):
     ) -> None:
         super().__init__()
         self.embeddings = Embeddings(spec, embedding)
-        widths = [spec.numeric * (1 + periodic) + self.embeddings.width, *hidden]
-        self.register_buffer("frequencies", torch.zeros(spec.numeric, 1, _WAVES))
+        embedded = _embedded_numbers(spec)
+        widths = [spec.numeric + embedded * periodic + self.embeddings.width, *hidden]
+        self.register_buffer("frequencies", torch.zeros(embedded, 1, _WAVES))
         self.register_buffer("hyperparameters", torch.ones(3))  # as data, so that all variants share one compiled step
-        self.frequency_offsets = nn.Parameter(torch.zeros(spec.numeric, 1, _WAVES))
-        self.phases = nn.Parameter(math.pi * (2 * torch.rand(spec.numeric, 1, _WAVES) - 1))
-        self.mix = nn.Parameter(torch.randn(spec.numeric, _WAVES, periodic) / math.sqrt(_WAVES))
+        self.frequency_offsets = nn.Parameter(torch.zeros(embedded, 1, _WAVES))
+        self.phases = nn.Parameter(math.pi * (2 * torch.rand(embedded, 1, _WAVES) - 1))
+        self.mix = nn.Parameter(torch.randn(embedded, _WAVES, periodic) / math.sqrt(_WAVES))
         self.input_scales = nn.Parameter(torch.zeros(widths[0]))
         self.layers = nn.ModuleList(nn.Linear(*pair) for pair in itertools.pairwise(widths))
         self.dropout = nn.Dropout(dropout)
@@ -88,7 +89,8 @@ class TableNet(nn.Module):
         numbers = soft_clip(rows.numeric)
         parts = [numbers, self.embeddings(rows.categorical)]
         if self.mix.numel():
-            waves = torch.cos(numbers.t().unsqueeze(-1) * (self.frequencies + self.frequency_offsets) + self.phases)
+            embedded = numbers[:, : len(self.mix)].t().unsqueeze(-1)
+            waves = torch.cos(embedded * (self.frequencies + self.frequency_offsets) + self.phases)
             parts.append(torch.bmm(waves, self.mix * periodic_weight).transpose(0, 1).flatten(1))
         hidden = torch.cat(parts, -1) * (1 + _SCALE_PACE * self.input_scales)
         for layer in self.layers:
@@ -99,14 +101,19 @@ class TableNet(nn.Module):
         return self.output(hidden) + rows.numeric @ self.linear
 
 
+def _embedded_numbers(spec: Spec) -> int:
+    """How many slots get periodic embeddings: all but the straight values of ranked columns, which come last."""
+    return spec.numeric - sum(column.straight is not None for column in spec.columns)
+
+
 def _members(spec: Spec) -> int:
     """Ten folds of each variant where they are cheap and matter most, else five."""
-    return len(_VARIANTS) * (10 if spec.examples < 3000 and spec.numeric + len(spec.levels) <= 100 else 5)
+    return len(_VARIANTS) * (10 if spec.examples < 3000 and _embedded_numbers(spec) + len(spec.levels) <= 100 else 5)
 
 
 def _steps(spec: Spec) -> int:
     """More for more rows, up to a bound on the work that wide tables reach first."""
-    work = (1 + spec.numeric / 25 + len(spec.levels) / 60) * (2 if spec.examples >= 100_000 else 1)
+    work = (1 + _embedded_numbers(spec) / 25 + len(spec.levels) / 60) * (2 if spec.examples >= 100_000 else 1)
     return int(max(1000, min(max(2500, 40 * math.sqrt(spec.examples)), 36_000 / work)))
 
 

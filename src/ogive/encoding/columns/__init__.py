@@ -11,7 +11,7 @@ from ogive.encoding.columns.base import USUAL, USUAL_LEVELS, Candidate, Column, 
 from ogive.encoding.columns.calendar import SERIAL_DATES, Calendar, Zone, clock
 from ogive.encoding.columns.category import Category
 from ogive.encoding.columns.number import Number
-from ogive.encoding.columns.ranked import Ranked
+from ogive.encoding.columns.ranked import Ranked, straight_span
 from ogive.encoding.columns.values import center_and_scale, numbers, refuse, scaled
 from ogive.files import Table
 
@@ -20,12 +20,12 @@ KINDS: list[type[Column]] = [Category, Ranked, Number, Calendar]
 
 
 def classify(
-    table: Table, name: str, declared: Mapping[str, Collection[str]], scale: bool, ranks: bool
+    table: Table, name: str, declared: Mapping[str, Collection[str]], scale: bool, span: float
 ) -> tuple[type[Column], Candidate]:
     """Read a training column and choose its kind. `declared` has the names that the user listed under each role."""
     listed_as = next((kind for kind in KINDS if name in declared.get(kind.role, ())), None)
     values = table.column(name, listed_as.read_as if listed_as else None)
-    candidate = Candidate(table, name, values, declared, scale, ranks)
+    candidate = Candidate(table, name, values, declared, scale, span)
     return next(kind for kind in KINDS if kind.applies(candidate)), candidate
 
 

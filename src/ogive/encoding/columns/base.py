@@ -26,7 +26,7 @@ class Candidate:
     values: pl.Series  # read as its declared role asks, or else as whatever it holds
     declared: Mapping[str, Collection[str]] = field(default_factory=dict)  # by role, the names that the user listed
     scale: bool = True  # `data.scale`
-    ranks: bool = False  # `data.ranks`
+    span: float = 0  # the `straight_span` of a skewed number; 0 unless `data.ranks` is on
 
     def is_declared(self, role: str) -> bool:
         return self.name in self.declared.get(role, ())

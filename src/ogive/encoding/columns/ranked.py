@@ -9,19 +9,28 @@ from annotated_types import MinLen
 
 from ogive.encoding.columns.base import Candidate, Encoded, Seen, usual_values
 from ogive.encoding.columns.number import Number
-from ogive.encoding.columns.values import numbers, scaled, thinned
+from ogive.encoding.columns.values import center_and_scale, numbers, scaled, thinned
 from ogive.files import Table
 
 _KNOT_LEVELS = [0, *(NormalDist().cdf(score / 4) for score in range(-14, 15)), 1]  # a quarter of a deviation apart
 _FARTHEST_PLAIN = 5.0  # standard deviations; a normal sample of a million rows seldom passes it
 _LEAST_LIKENESS = 0.94  # the correlation of a plain column with its normal scores: 0.98 if uniform, 0.9 if exponential
-_STRAIGHT_SPAN = 3.0  # where the training value that lies farthest from the median comes to lie
-_STRAIGHT_REACH = 2 * _STRAIGHT_SPAN  # so a straight effect goes on for as far again
+_SHORTEST_SPAN, _LONGEST_SPAN = 3.0, 30.0
+_REACH = 2  # times as far from the median as any value of training, is how far a straight effect goes on
+
+
+def straight_span(rows: int, is_exponentiated: bool) -> float:
+    """The farthest from 0 that a straight value of training may lie.
+
+    A long span lets the bulk of the rows show their slope, but multiplies its error for the rows that lie far out.
+    That error falls with the root of the number of rows. An exponential of it is never small enough.
+    """
+    return _SHORTEST_SPAN if is_exponentiated else min(max(rows**0.5 / 5, _SHORTEST_SPAN), _LONGEST_SPAN)
 
 
 @dataclass(frozen=True)
 class Ranked(Number):
-    """Has two outputs, and neither can be large: the normal score of the value's rank, and the value itself.
+    """Has two outputs, and both are bounded: the normal score of the value's rank, and the value itself.
 
     The first spreads the bulk of the rows out. The second lets an effect be straight in the column's own units.
     """
@@ -38,7 +47,7 @@ class Ranked(Number):
 
     @classmethod
     def applies(cls, candidate: Candidate) -> bool:
-        if not (candidate.ranks and candidate.scale and super().applies(candidate)):
+        if not (candidate.span and candidate.scale and super().applies(candidate)):
             return False
         present = _present(numbers(candidate.table, candidate.name, candidate.values))
         if not len(present) or present.min() == present.max():
@@ -54,7 +63,8 @@ class Ranked(Number):
         values = numbers(candidate.table, candidate.name, candidate.values)
         present, (knots, scores) = _present(values), _knots_and_scores(_present(values))
         has_blanks, center = len(present) < len(values), float(np.median(thinned(present)))
-        scale = float(np.abs(knots - center).max()) / _STRAIGHT_SPAN
+        _, deviation = center_and_scale(present)
+        scale = max(deviation, float(np.abs(knots - center).max()) / candidate.span)
         seen = Seen(len(present), has_blanks, usual_values(present).tolist(), float(knots[0]), float(knots[-1]))
         return cls(candidate.name, center, scale, has_blanks, seen, knots=knots.tolist(), scores=scores.tolist())
 
@@ -75,7 +85,8 @@ class Ranked(Number):
         return np.nan_to_num(np.interp(values, self.knots, self.scores), copy=False).astype(np.float32)
 
     def _straight(self, values: np.ndarray) -> np.ndarray:
-        return scaled(values, self.center, self.scale).clip(-_STRAIGHT_REACH, _STRAIGHT_REACH)
+        reach = _REACH * max(self.center - self.knots[0], self.knots[-1] - self.center) / self.scale
+        return scaled(values, self.center, self.scale).clip(-reach, reach)
 
     def describe(self) -> str:
         return "numeric, by rank"
