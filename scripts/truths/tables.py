@@ -9,7 +9,8 @@ import polars as pl
 import ogive
 from truths import BEHIND_A_CONSTANT, LEAST_COVERAGE, LEVELS, Verdict, crps
 
-Random, Array = np.random.Generator, np.ndarray
+Random = np.random.Generator
+Array = np.ndarray
 _FRESH = 3000  # rows that a model is judged on
 _FAR = 5  # times as far from the centre as any outcome or true mean, is an absurd mean
 
@@ -51,7 +52,8 @@ def _standard(x: Array) -> Array:
 def _columns(random: Random, rows: int, count: int) -> tuple[dict[str, Any], list[Array]]:
     """The columns, and for each the effect that it would have if it had one."""
     shared, correlation = random.normal(size=rows), random.choice([0, 0, 0.3, 0.7])
-    columns, effects = {}, []
+    columns: dict[str, Any] = {}
+    effects = []
     for number in range(count):
         z = correlation**0.5 * shared + (1 - correlation) ** 0.5 * random.normal(size=rows)
         if number and random.random() < min(0.2, 2 / count):
@@ -144,7 +146,8 @@ def draw(seed: int) -> TableTruth:
     columns, effects = _columns(random, rows + _FRESH, count)
     strength, kind = random.choice([0, 0.3, 1, 1, 2]), _OUTCOMES[random.integers(len(_OUTCOMES))]
     outcome = kind(random, strength * _signal(random, effects))
-    frame, keys = pl.DataFrame(columns | {"y": outcome.values}), {}
+    frame = pl.DataFrame(columns | {"y": outcome.values})
+    keys: dict[str, Any] = {}
     if outcome.exposure is not None:
         frame, keys = frame.with_columns(years=outcome.exposure), {"exposure": "years"}
     description = f"{kind.__name__[1:]}, {rows} rows, {count} columns, signal {strength}"

@@ -141,7 +141,7 @@ def _fit_static(panel: Panel, series: np.ndarray, names: list[str], declared: di
     by_series = _per_series(panel.table, panel, read_as).take(series)
     # A text that differs in every series is no id to be left out: it is what tells the series apart.
     texts = [name for name in names if by_series.column(name).dtype == pl.String or read_as[name]]
-    return Encoder.fit(by_series, names, scale=scale, **(declared | {"categorical": texts}))
+    return Encoder.fit(by_series, names, scale=scale, span=0, **(declared | {"categorical": texts}))
 
 
 def assign(table: files.Table, options: SeriesOptions, ids: list[str], taken: dict[str, Any]) -> dict[str, list[str]]:
