@@ -19,4 +19,5 @@ until: null
 frequency: null
 calendar: learned
 fill: null
+ended: null
 holidays: null

@@ -92,11 +92,12 @@ class PreparedSeries(Prepared):
         if not codec.wide and len(options.series) != len(codec.series):
             ids = listing(codec.series) or "no column"
             console.warn(f"data.series is ignored: with init, series are named as in that model, by {ids}.")
-        codec = replace(codec, masks_wild=task.forecasts and options.wild == "mask")
+        codec = replace(codec, masks_wild=task.forecasts and options.wild == "mask", ended=options.ended or codec.ended)
         history = codec.history(self._reader.read(source, options.labels), weighted=True)
         cuts = self._cut(task, history, codec.time is not None)
         trained_until = cuts.last_trained_tick(history) if codec.time else None
-        return replace(codec, trained_until=trained_until), history, cuts
+        filled_until = None if codec.fill is None else history.last_tick
+        return replace(codec, trained_until=trained_until, filled_until=filled_until), history, cuts
 
     def _cut(self, task: SeriesTask, history: History, timed: bool) -> splits.Cuts:
         """Split the series as the keys ask, provided that this leaves enough to train on."""
@@ -136,7 +137,7 @@ class PreparedSeries(Prepared):
     def _warn_of_gaps(self) -> None:
         history, panel = self.history, self.history.panel
         first, end = history.extent
-        missing = np.flatnonzero(panel.before(end) & ~panel.before(first) & np.isnan(history.recorded))
+        missing = np.flatnonzero(panel.before(end) & ~panel.before(first) & ~history.reported)
         missing = missing[missing > 0]  # position 0 is the panel's blank step
         if not len(missing):
             return

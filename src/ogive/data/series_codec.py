@@ -21,6 +21,7 @@ from ogive.encoding import (
     WindowScale,
     covariates,
     infer,
+    is_in_words,
     resolve,
     seasons,
     spans_magnitudes,
@@ -30,6 +31,9 @@ from ogive.system import console
 # A lookback beyond both of these is almost all padding, and so surely a mistake.
 _LOOKBACK_IN_SERIES, _LOOKBACK_IN_STEPS = 100, 10_000
 _SERIES_SAMPLED = 100  # enough to tell what most series are like
+# Zeros and ones are yes and no if there are many ones, or if counts would all but surely have shown a 2.
+_MOST_ONES = 1 / 3  # of the steps
+_MOST_MISSING_TWOS = 10  # that are expected; none comes by chance once in 22,000 times
 
 Cutter = Callable[[SeriesTask, History, bool], Cuts]  # the flag says whether there is a time column
 
@@ -49,7 +53,7 @@ def fit_codec(
     panel = reader.panel(table, series, options)
     table, time = panel.table, panel.time if options.time else None
 
-    transform = infer(table, target, options, learner)
+    transform = infer(table, target, options, learner, task.forecasts)
     if task.forecasts:  # its windows are clamped at the bound, with no hurdle
         transform = replace(transform, floor=0.0, kind="real" if transform.floor < 0 else transform.kind)
     taken = {"target": target, "time": time, "weight": weight}
@@ -59,11 +63,14 @@ def fit_codec(
         _warn_of_unnamed_time(table, covariate_names["past"])
 
     history = History.of(panel, target, weight, (options.lower, options.upper), transform)
+    may_count = task.forecasts and options.outcome == "auto" and "count" in learner.kinds and options.upper != 1
+    if may_count and transform.rules.is_labelled and not is_in_words(table, target) and _could_be_counts(history):
+        transform = replace(transform, kind="count")
     masks_wild = task.forecasts and options.wild == "mask"
     if masks_wild:
         history = history.tamed()
     if history.masked and transform.rules.may_span_magnitudes:  # perhaps only a wild value made them span magnitudes
-        tame = infer(table.take(history.observed[panel.positions]), target, options, learner)
+        tame = infer(table.take(history.observed[panel.positions]), target, options, learner, task.forecasts)
         transform = tame if tame.rules.is_default else transform
 
     # The cuts need a lookback, while the best lookback depends on the cycles before the cuts.
@@ -104,8 +111,26 @@ def fit_codec(
         clock=reader.clock,
         fill=options.fill,
         filled_too=list(options.other_targets),
+        filled_until=None if options.fill is None else history.last_tick,
+        ended=options.ended,
     )
     return codec, history, cuts
+
+
+def _could_be_counts(history: History) -> bool:
+    """Tell whether zeros and ones could be Poisson counts, as the sales of a slow item are, that never came to 2."""
+    values = history.values
+
+    def expected_twos(steps: np.ndarray) -> float:
+        zeros, count = np.sum(steps == 0), np.sum(~np.isnan(steps))
+        return count - zeros * (1 + np.log(count / zeros)) if zeros else count
+
+    # A state that lasts or recurs has a high rate one step or one cycle after a 1, however rare it is overall.
+    for lag in (1, *history.panel.frequency.seasons()):
+        later, follows_one = values[lag:], values[:-lag] == 1
+        if expected_twos(later[follows_one]) + expected_twos(later[~follows_one]) > _MOST_MISSING_TWOS:
+            return False
+    return bool(np.nanmean(values) <= _MOST_ONES)
 
 
 def _with_cycles(

@@ -4,7 +4,7 @@ from ogive.encoding.codec import Codec, Examples
 from ogive.encoding.columns import USUAL, Category, clock, numbers, straight_span
 from ogive.encoding.encoder import Arrays, Encoder, hiding_rates, resolve
 from ogive.encoding.leaks import warn_of_leaks
-from ogive.encoding.observing import Learner, infer, inherited, observe, spans_magnitudes
+from ogive.encoding.observing import Learner, infer, inherited, is_in_words, observe, spans_magnitudes
 from ogive.encoding.options import DataOptions, Reading, timed_rows, weights
 from ogive.encoding.outcome_rules import OutcomeName
 from ogive.encoding.series import by_rows, calendars, covariates, layouts, origins, seasons, stages, wide

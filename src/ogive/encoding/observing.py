@@ -18,6 +18,7 @@ from ogive.system import console, mapped
 
 _YES = frozenset(["yes", "y", "true", "t", "1", "ja", "j", "oui", "si", "sí", "sì", "sim", "positive", "pos", "on"])
 _NO = frozenset(["no", "n", "false", "f", "0", "nein", "nee", "non", "não", "none", "negative", "neg", "off"])
+_BOOLEANS = ("false", "true")
 _FEW_ZEROS = 0.005  # of the rows; fewer are no point mass
 _TYPING_ERRORS = 0.02  # of the rows; so few negative counts beside an exposure are mistakes, and are refused
 _LARGEST_COUNT = 1000  # of the median. Larger whole numbers are more often prices, and rounding them changes nothing
@@ -49,7 +50,7 @@ def inherited(transform: Transform, options: DataOptions) -> Transform:
     return transform
 
 
-def infer(table: Table, target: str, options: DataOptions, learner: Learner) -> Transform:
+def infer(table: Table, target: str, options: DataOptions, learner: Learner, forecasts: bool = False) -> Transform:
     """The kind that is asked for; else the first that fits the values, of those that the learner suits."""
     exposure = options.exposure and table.require(options.exposure, "data.exposure")
     censored = options.censored and table.require(options.censored, "data.censored")
@@ -57,7 +58,9 @@ def infer(table: Table, target: str, options: DataOptions, learner: Learner) -> 
     kinds: list[OutcomeName] = ["binary"] if options.outcome == "auto" else [options.outcome]
     if options.outcome == "auto" and not labels:
         values = numbers(table, target)
-        kinds = _fitting(values[~np.isnan(values)], options)
+        if censored and forecasts:  # the zeros of days out of stock say nothing of the kind
+            values = np.where((values == 0) & (_censoring(table, censored) == 1), np.nan, values)
+        kinds = _fitting(values[~np.isnan(values)], options, forecasts)
         if "real" not in learner.kinds and not set(kinds) & set(learner.kinds):
             kinds = [learner.kinds[0]]  # type: ignore[list-item]  # and `observe` shows the row that does not fit
     kind = next((kind for kind in kinds if kind in learner.kinds), None)
@@ -75,11 +78,12 @@ def infer(table: Table, target: str, options: DataOptions, learner: Learner) -> 
     return Transform(kind, exposure, censored, labels, floor)
 
 
-def _fitting(values: np.ndarray, options: DataOptions) -> list[OutcomeName]:
+def _fitting(values: np.ndarray, options: DataOptions, forecasts: bool) -> list[OutcomeName]:
     """The kinds that these values could be, the most particular first."""
     if not len(values) or values.min() == values.max():
         return ["real"]
-    floor, are_counts = options.lower or 0.0, _look_like_counts(values) and not options.censored
+    are_durations = options.censored and not forecasts  # while the censored steps of a series are days out of stock
+    floor, are_counts = options.lower or 0.0, _look_like_counts(values) and not are_durations
     if are_counts and options.exposure and np.mean(values < 0) < _TYPING_ERRORS:
         return ["count", "real"]
     if values.min() < floor or (floor < 0 and not (values == floor).any()):
@@ -91,7 +95,7 @@ def _fitting(values: np.ndarray, options: DataOptions) -> list[OutcomeName]:
     is_amount = options.censored or has_zeros or spans_magnitudes(amounts)
     is_count = are_counts and floor >= 0
     fits: dict[OutcomeName, object] = {
-        "binary": is_count and values.max() == 1,
+        "binary": is_count and values.max() == 1 and not options.censored,
         "count": is_count,
         "positive": is_amount,
     }
@@ -113,6 +117,23 @@ def spans_magnitudes(amounts: np.ndarray) -> bool:
 
 def _words(table: Table, name: str) -> pl.Series:
     return table.column(name, "text").str.to_lowercase().alias("word")
+
+
+def is_in_words(table: Table, name: str) -> bool:
+    """Whether a column holds words, or true and false, rather than numerals."""
+    if table.stored_type(name).is_numeric():
+        return False
+    return not table.column(name).dtype.is_numeric() or _words(table, name).is_in(_BOOLEANS).any()
+
+
+def word_for(table: Table, name: str, value: float, labels: tuple[str, str] | None) -> str:
+    """Spell the `value` of `data.fill` as a yes/no column in words would. Its `labels` may not be known yet."""
+    words = _words(table, name).drop_nulls()
+    if not labels and words.n_unique() > 1:
+        labels = _labels(table, name, "auto")
+    if value not in (0, 1):
+        raise OgiveError(f'column "{name}" is a yes/no target, so data.fill must be 0 or 1, not {value:g}.')
+    return (labels or (_BOOLEANS if words.is_in(_BOOLEANS).all() else ("no", "yes")))[int(value)]
 
 
 def _is_no(word: str) -> bool:
@@ -166,6 +187,10 @@ def _flags(table: Table, name: str, no: frozenset[str], yes: frozenset[str], rul
     return flags.to_numpy()
 
 
+def _censoring(table: Table, name: str) -> np.ndarray:
+    return _flags(table, name, _NO, _YES, "must say true or false, for data.censored")
+
+
 def observe(
     table: Table,
     target: str | None,
@@ -173,7 +198,10 @@ def observe(
     bounds: tuple[float | None, float | None],
     strict: bool = True,
 ) -> Observed:
-    """With no `target`, only the exposure. Without `strict`, a value that does not suit the kind is only a warning."""
+    """With no `target`, only the exposure.
+
+    Without `strict`, a value that does not suit the kind is only a warning, and the censoring may be left out.
+    """
     values = np.full(table.height, np.nan) if target is None else _values(table, target, transform, bounds, strict)
     exposure = censored = None
     if transform.exposure:
@@ -183,10 +211,12 @@ def observe(
         rule = f'cannot be 0 where "{target}" is not'
         refuse(table, name, exposure, (exposure == 0) & (np.abs(values) > 0), rule, "Correct one, or remove the row.")
         values = np.where(exposure == 0, np.nan, values)  # nothing could have happened, so the row says nothing
-    if transform.censored and target and strict:
+    if transform.censored and target and (strict or table.find(transform.censored)):
         name = table.require(transform.censored, "data.censored")
-        censored = _flags(table, name, _NO, _YES, "must say true or false, for data.censored")
-        refuse(table, name, censored, np.isnan(censored) & ~np.isnan(values), "must be true or false", "Fill it in.")
+        censored = _censoring(table, name)
+        is_unflagged = np.isnan(censored) & ~np.isnan(values)
+        refuse(table, name, censored, is_unflagged & strict, "must be true or false", "Fill it in.")
+        censored = np.where(np.isnan(values) | is_unflagged, 0.0, censored)
         if transform.rules.is_amount:  # nor does "at least nothing"
             values = np.where((censored == 1) & (values <= transform.floor), np.nan, values)
     return Observed(values, exposure, censored).map(mapped.kept)
@@ -200,6 +230,8 @@ def _values(
         noes, yeses = frozenset([no.lower()]), frozenset([yes.lower()])
         if noes <= _NO and yeses <= _YES:  # then any other spelling of them will do too
             noes, yeses = _NO, _YES
+        if not (strict or transform.labels):
+            yeses |= _counts_above_one(table, name)
         return _flags(table, name, noes, yeses, f'is a yes/no target of "{no}" and "{yes}"')
     values, (lower, upper) = numbers(table, name), bounds
     if lower is not None:
@@ -214,3 +246,14 @@ def _values(
             raise
         console.warn(str(fault))
     return values
+
+
+def _counts_above_one(table: Table, name: str) -> set[str]:
+    """Find and warn of those in a history of zeros and ones, which training took for yes and no."""
+    counts = {word for word in _words(table, name).drop_nulls().unique() if word.isdecimal() and int(word) > 1}
+    if counts:
+        console.warn(
+            f'column "{name}" of {table.name} holds {max(counts, key=int)}, which is taken as 1, since the model '
+            "forecasts the chance of yes. To forecast how many, train with data.outcome=count."
+        )
+    return counts

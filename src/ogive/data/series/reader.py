@@ -137,7 +137,7 @@ class SeriesReader:
         if options.fill is None:
             return panel
         carried = [*options.static, *options.future, options.weight, options.exposure]
-        longer = filled(panel, targets, options.fill, carried, None)
+        longer = filled(panel, dict.fromkeys(targets), options.fill, carried, options.censored, None)
         if options.future and longer.height > table.height:
             console.warn(
                 f"the {longer.height - table.height:,} rows that data.fill adds repeat the {listing(options.future)} "

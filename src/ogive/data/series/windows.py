@@ -90,9 +90,9 @@ class ForecastSource(SeriesSource):
         spec, frame, placed = self.spec, self._frame(index), self._place(index)
         seen, ahead = placed.positions[:, : spec.lookback], placed.positions[:, -spec.horizon :]
         overall = self._overall or TargetScale()
-        past_target, observed = self._target(seen, frame)
+        observed = self._take("observed", seen)
         windows = Windows(
-            target=past_target,
+            target=self._target(seen, frame) * observed,
             observed=observed,
             past=self._rows("past", seen, salt, seen),
             future=self._rows("future", placed.positions, salt, placed.positions),
@@ -102,9 +102,10 @@ class ForecastSource(SeriesSource):
             center=_centered(overall.center, frame) * (-1 / overall.scale),
             scale=frame.scale * (1 / overall.scale),
         )
-        target, _ = self._target(ahead, frame)
-        weight = self._take("weight", ahead) * placed.is_judged[:, -spec.horizon :]
-        return self._batch(windows, target, weight, ahead)
+        weight = self._take("weight", ahead)
+        has_target = self._take("observed", ahead) + weight > 0  # a censored step counts even if no window reads it
+        target = self._target(ahead, frame) * has_target
+        return self._batch(windows, target, weight * placed.is_judged[:, -spec.horizon :], ahead)
 
     def restore(self, index: Tensor, scaled: Tensor) -> Tensor:
         frame, shape = self._frame(index), (-1, *[1] * (scaled.dim() - 1))
@@ -124,12 +125,11 @@ class ForecastSource(SeriesSource):
         frames = self._take("frame", anchor_of(index))
         return _Frame(frames[:, 0], frames[:, 1], frames[:, 2])
 
-    def _target(self, at: Tensor, frame: _Frame) -> tuple[Tensor, Tensor]:
-        """Give the target at the positions `at` [B, steps] on each window's scale, and where it is observed."""
+    def _target(self, at: Tensor, frame: _Frame) -> Tensor:
+        """Give the target at the positions `at` [B, steps] on each window's scale."""
         center, remainder, scale = (part.unsqueeze(1) for part in frame)
         centered = (self._take("value", at) - center) + (self._take("remainder", at) - remainder)
-        observed = self._take("observed", at)
-        return self._limited(centered / scale) * observed, observed
+        return self._limited(centered / scale)
 
     def _bound(self, bound: float | None, otherwise: float, frame: _Frame) -> Tensor:
         """Give a bound of the target on each window's scale, or `otherwise` if there is none."""

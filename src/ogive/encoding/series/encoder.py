@@ -67,6 +67,8 @@ class SeriesEncoder(Codec):
     clock: Clock | None = None  # None reads the time column as `files` does
     fill: float | None = None
     filled_too: Sequence[str] = ()  # the other targets
+    filled_until: int | None = None  # with `fill`, the last tick of the data, test stretch included
+    ended: Count | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -139,7 +141,8 @@ class SeriesEncoder(Codec):
         if self.fill is not None and fills:
             covariates = [*self.covariates.columns("static"), *self.covariates.columns("future")]
             carried = [*covariates, self.weight, self.transform.exposure]
-            panel = on_grid(filled(panel, [self.target, *self.filled_too], self.fill, carried, until))
+            targets = {self.target: self.transform.labels} | dict.fromkeys(self.filled_too)
+            panel = on_grid(filled(panel, targets, self.fill, carried, self.transform.censored, until))
         return panel.named(self.series)
 
     def history(
@@ -147,7 +150,7 @@ class SeriesEncoder(Codec):
     ) -> History:
         """Put a table's target on the grid.
 
-        `weighted` is for training and scoring, which also need the censoring, and refuse an impossible outcome.
+        `weighted` is for training and scoring, which must have the censoring, and refuse an impossible outcome.
         """
         panel = panel or self.panel(table)
         target = table.require(self.target, "the model's target") if labelled else None
@@ -185,17 +188,18 @@ class SeriesEncoder(Codec):
         }
         if self.horizon:
             arrays["value"], arrays["remainder"] = _in_two_parts(np.nan_to_num(learned))
-            arrays["observed"] = history.observed.astype(np.float32)
-            arrays["frame"] = self._frames(history, learned)
+            observed = history.informative(self.seasons)
+            arrays["observed"] = observed.astype(np.float32)
+            arrays["frame"] = self._frames(history, learned, observed)
         else:
             arrays["value"] = self.scaling.encode(learned)
             arrays["observed"] = panel.has_row.astype(np.float32)
         arrays |= self.transform.marks(history.outcomes)
         return arrays | self.covariates.encode(history.table, panel, hiding, warn)
 
-    def _frames(self, history: History, learned: np.ndarray) -> np.ndarray:
+    def _frames(self, history: History, learned: np.ndarray, observed: np.ndarray) -> np.ndarray:
         """Give [size, 3] the centre, in two parts, and the scale, as of the latest observation at each position."""
-        panel, observed = history.panel, history.observed
+        panel = history.panel
         unscaled = np.array([0, 0, 1], np.float32)
         frames = np.tile(unscaled, (1 + observed.sum(), 1))  # one for no observation yet, then one for each
         if self.window_scale:

@@ -1,26 +1,36 @@
 """`data.fill`: rows for the times that have none."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import polars as pl
 
 from ogive import files
 from ogive.core import OgiveError
+from ogive.encoding.observing import is_in_words, word_for
 from ogive.encoding.series.panel import MOST_FILLED, Panel
 
 
 def filled(
-    panel: Panel, targets: Sequence[str], value: float, carried: Sequence[str | None], until: int | None
+    panel: Panel,
+    targets: Mapping[str, tuple[str, str] | None],
+    value: float,
+    carried: Sequence[str | None],
+    censored: str | None,
+    until: int | None,
 ) -> files.Table:
     """Returns the panel's table with a row at every step, whose targets hold `value` if it is new.
 
     Each series is filled from its first row to the last time that has a target in any series, or to the tick `until`.
-    The `carried` columns keep the value of the row before, and the others are blank.
+    The `carried` columns keep the value of the row before, `censored` is false, and the others are blank.
+    Each of the `targets` comes with its words for no and yes, if it is known to have any.
     """
     table = panel.table
-    target_columns = [column for name in targets if (column := table.find(name))]
-    outcomes = {name: table.column(name, "number").cast(pl.Float64) for name in target_columns}
+    labels = {column: words for name, words in targets.items() if (column := table.find(name))}
+    outcomes = {
+        name: table.column(name, "text") if is_in_words(table, name) else table.column(name, "number").cast(pl.Float64)
+        for name in labels
+    }
     has_target = np.zeros(table.height, bool)
     for values in outcomes.values():
         has_target |= values.is_not_null().to_numpy()
@@ -31,7 +41,10 @@ def filled(
 
     longer = table.repeating(rows_before, [*panel.ids.columns, *filter(None, carried)])
     for name, values in outcomes.items():
-        longer = longer.replacing(name, values.extend_constant(value, len(rows_before)))
+        cell = word_for(table, name, value, labels[name]) if values.dtype == pl.String else value
+        longer = longer.replacing(name, values.extend_constant(cell, len(rows_before)))
+    if censored and (flags := table.find(censored)):
+        longer = longer.replacing(flags, table.column(flags, "text").extend_constant("false", len(rows_before)))
     new_stamps = panel.stamps_at(series, ticks)
     old_stamps = table.column(panel.time, "time").cast(new_stamps.dtype).alias(new_stamps.name)
     return longer.replacing(table.require(panel.time, "data.time"), pl.concat([old_stamps, new_stamps]))

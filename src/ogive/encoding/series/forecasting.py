@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
 import numpy as np
+import polars as pl
 
 from ogive import files
 from ogive.core import OgiveError, listing
@@ -17,6 +18,8 @@ from ogive.encoding.series.peers import Newcomers, Peers
 from ogive.system import console
 
 _STEPS_SHOWN = 4  # in a warning
+# A series may have ended once it has had no value for longer than the horizon, taken within these limits in steps.
+_SHORTEST_SILENCE, _LONGEST_SILENCE = 3, 14  # less is a late report, and more is long at any horizon
 
 
 class _NewSeries(NamedTuple):
@@ -39,7 +42,10 @@ def to_forecast(encoder: SeriesEncoder, table: files.Table, origin: Any, others:
     if not is_labelled and np.diff(panel.starts).max() > 2 * ahead:  # a history, whose target was left out
         history.table.require(target, "the model's target")
     history.warn_of_wild(target)
-    if len(leaping := wild.last_leaps(history.values, panel.owner, extent.end)):
+    if (flags := encoder.transform.censored) and extent.is_any.any() and not table.find(flags):
+        console.warn(f'{table.name} has no column "{flags}" (data.censored), so every "{target}" is taken as exact.')
+    values_read = np.where(history.informative(encoder.seasons), history.values, np.nan)
+    if len(leaping := wild.last_leaps(values_read, panel.owner, extent.end)):
         console.warn(
             f'the latest "{target}" of {name_series(panel, leaping)} leaps far beyond any earlier change, and '
             "the forecast may take it for a new level. If it is wrong or not yet complete, leave it empty."
@@ -64,11 +70,15 @@ def to_forecast(encoder: SeriesEncoder, table: files.Table, origin: Any, others:
 def _to_its_end(encoder: SeriesEncoder, table: files.Table, is_labelled: bool, others: Sequence[str]) -> History:
     """Give the whole history, with room for the forecasts after each series' last value of any target."""
     history = encoder.history(table, labelled=is_labelled, panel=encoder.panel(table, encoder.gap + encoder.horizon))
-    table, panel = history.table, history.panel
+    panel = history.panel
     if others:
-        is_filled = [table.is_filled(table.require(name, "the model's target")) for name in others]
+        is_filled = [panel.table.is_filled(table.require(name, "the model's target")) for name in others]
         others_extent = panel.extent(panel.spread(np.any(is_filled, 0), False))
         history = replace(history, ends=np.maximum(history.extent.end, others_extent.end))
+    if not history.extent.is_any.any():
+        return history
+    if encoder.ended and (is_over := _silent_steps(history, history.last_tick) >= encoder.ended).any():
+        return _to_its_end(encoder, _without(panel, is_over), is_labelled, others)
     steps_unobserved = history.extent.end - panel.extent(history.observed).end
     if len(stale := np.flatnonzero(steps_unobserved >= encoder.lookback)):
         console.warn(
@@ -77,20 +87,69 @@ def _to_its_end(encoder: SeriesEncoder, table: files.Table, is_labelled: bool, o
         )
     if encoder.time:
         _warn_of_early_ends(history, encoder.target)
+    if encoder.fill is not None:
+        _warn_of_unknown_origin(encoder, history, table.height)
+    _warn_of_unread_columns(encoder, panel, history.extent.end)
     return history
 
 
+def _silent_steps(history: History, tick: int) -> np.ndarray:
+    """Count the steps [series] after each one's last value, up to that tick. A series with no value has none."""
+    panel, extent = history.panel, history.extent
+    return np.where(extent.is_any, (tick - panel.ticks(extent.end - 1)) // panel.frequency.stride, 0)
+
+
+def _without(panel: Panel, is_left_out: np.ndarray) -> files.Table:
+    """Give the panel's table, less the rows of those series."""
+    return panel.table.take(~is_left_out[panel.owner[panel.positions]])
+
+
+def _as_origin(panel: Panel, tick: int) -> str:
+    return panel.clock.shown(panel.latest(tick)).replace(" ", "T")
+
+
 def _warn_of_early_ends(history: History, target: str) -> None:
-    panel, series = history.panel, np.flatnonzero(history.extent.is_any)
-    if not len(series):
-        return
-    last_ticks = panel.ticks(history.extent.end[series] - 1)
-    if len(early := series[last_ticks + panel.frequency.stride <= last_ticks.max()]):
-        latest = panel.clock.shown(panel.latest(last_ticks.max())).replace(" ", "T")
+    panel = history.panel
+    if len(early := np.flatnonzero(_silent_steps(history, history.last_tick))):
         console.warn(
             f'the last "{target}" of {name_series(panel, early)} comes before that of other series, so the forecast '
             f"is for times that are already past for those. To forecast every series from one time, give "
-            f"origin={latest}."
+            f"origin={_as_origin(panel, history.last_tick)}."
+        )
+
+
+def _warn_of_unknown_origin(encoder: SeriesEncoder, history: History, rows: int) -> None:
+    """With `data.fill`, the last of the user's `rows` may be long past: steps since then would have had no row."""
+    panel, last = history.panel, history.last_tick
+    known_until = encoder.filled_until or encoder.trained_until or last
+    is_mostly_absent = 2 * rows < (last - panel.first_tick.min()) // panel.frequency.stride
+    if last + panel.frequency.stride <= known_until or (last > known_until and is_mostly_absent):
+        console.warn(
+            f"the forecast is made at {_as_origin(panel, last)}, the last row of {panel.table.name}, and data.fill "
+            f"adds no step after that. The training data ran to {_as_origin(panel, known_until)}. Give origin=, the "
+            "last known time, to fill up to there."
+        )
+
+
+def _warn_of_unread_columns(encoder: SeriesEncoder, panel: Panel, ends: np.ndarray) -> None:
+    """Warn of `past` columns that are filled in for the steps ahead, of forecasts made before `ends` [series]."""
+    table, past_columns = panel.table, encoder.covariates.columns("past")
+    if not (past_columns and (target := table.find(encoder.target))):
+        return
+    # Rows that have a target, or that stop short of the horizon, are more likely a history than a plan.
+    is_plan = panel.extent(panel.spread(table.is_filled(target), False)).end <= ends
+    is_plan &= panel.extent(panel.has_row).end >= ends + encoder.gap + encoder.horizon
+    owner = panel.owner[panel.positions]
+    is_planned = is_plan[owner] & (panel.positions >= ends[owner])
+
+    def is_unread(name: str) -> bool:
+        cells = pl.DataFrame({"series": owner, "value": table.column(name), "is_planned": is_planned}).drop_nulls()
+        return cells["is_planned"].any() and cells.n_unique(["series", "value"]) > cells.n_unique("series")
+
+    if is_planned.any() and (unread := [name for name in past_columns if table.find(name) and is_unread(name)]):
+        console.warn(
+            f"the steps to forecast have values of {listing(unread)}, which the model ignores: it reads them only up "
+            "to the origin. Train with the columns that are known ahead in data.future, or leave those cells empty."
         )
 
 
@@ -99,7 +158,7 @@ def _as_of(encoder: SeriesEncoder, table: files.Table, origin: Any, others: Sequ
     target, stride = encoder.target, encoder.frequency.stride
     whole = encoder.panel(table, fills=False)
     moment = encoder.moment(whole, origin, "origin")
-    hidden = [target, *others, *encoder.covariates.columns("past")]
+    hidden = [target, *others, *encoder.covariates.columns("past"), *filter(None, [encoder.transform.censored])]
     table = origins.as_of(whole, moment, encoder.gap, encoder.horizon, hidden, encoder.covariates.columns("static"))
     first_forecast = origins.tick_at(whole, moment) + (encoder.gap + 1) * stride
     if table.height and len(late := np.flatnonzero(whole.first_tick > first_forecast)):
@@ -110,19 +169,42 @@ def _as_of(encoder: SeriesEncoder, table: files.Table, origin: Any, others: Sequ
     if history is None or not history.observed.any():
         raise OgiveError(f'origin={origin} is before any value of "{target}": {table.name} runs from {_span(whole)}.')
 
-    panel, table, extent = history.panel, history.table, history.extent
-    tick = origins.tick_at(panel, moment)
-    is_over = extent.is_any & (panel.ticks(extent.end - 1) <= tick - encoder.lookback * stride)
-    if is_over[extent.is_any].all():
-        raise OgiveError(
-            f'origin={origin} is more than the lookback after the data on "{target}". The rows run from {_span(whole)}.'
+    tick = origins.tick_at(history.panel, moment)
+    silence = _silent_steps(history, tick)
+    if encoder.fill is not None:  # no series was silent as long as the training data ran
+        silence = np.minimum(silence, (tick - (encoder.filled_until or encoder.trained_until or 0)) // stride)
+    is_over = silence >= min(encoder.lookback, encoder.ended or encoder.lookback)
+    if is_over[history.extent.is_any].all():
+        limit = (
+            "more than the lookback"
+            if silence.max() >= encoder.lookback
+            else f"data.ended={encoder.ended} or more steps"
         )
-    if is_over.any():
-        ended = name_series(panel, np.flatnonzero(is_over))
-        console.warn(f'no forecast for {ended}: there is no "{target}" within the lookback of the origin.')
-        table = table.take(~is_over[panel.owner[panel.positions]])
+        raise OgiveError(f'origin={origin} is {limit} after the data on "{target}". The rows run from {_span(whole)}.')
+    _warn_of_silence(encoder, history.panel, silence)
+    _warn_of_unread_columns(encoder, whole, whole.after(tick))
+    table = _without(history.panel, is_over)
     panel = encoder.panel(table, encoder.gap + encoder.horizon, until=tick)
     return replace(encoder.history(table, panel=panel), ends=panel.after(tick))
+
+
+def _warn_of_silence(encoder: SeriesEncoder, panel: Panel, silence: np.ndarray) -> None:
+    """Name the series that have had no value for many steps [series], unless the keys say what that means."""
+    target, is_out_of_reach = encoder.target, silence >= encoder.lookback
+    if len(lost := np.flatnonzero(is_out_of_reach & (silence < (encoder.ended or np.inf)))):
+        names = name_series(panel, lost)
+        console.warn(f'no forecast for {names}: there is no "{target}" within the lookback of the origin.')
+    longest = np.clip(encoder.horizon, _SHORTEST_SILENCE, _LONGEST_SILENCE)
+    if (
+        len(silent := np.flatnonzero((silence > longest) & ~is_out_of_reach))
+        and not encoder.ended
+        and encoder.fill is None
+    ):
+        console.warn(
+            f'there is no "{target}" in the last {silence[silent].min():,} steps up to the origin for '
+            f"{name_series(panel, silent)}, which is forecast, and added to any sum, as if it went on. If such "
+            f"series have ended, leave out their rows, or train with data.ended={longest + 1}."
+        )
 
 
 def _span(panel: Panel) -> str:

@@ -1,5 +1,6 @@
 """A table's target on the grid, and the windows that cover stretches of it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -17,6 +18,7 @@ from ogive.system import console
 
 _LARGEST = 1e30  # of a target; leaves room for sums below the end of float32, at 3e38
 _WILD_SHOWN = 3  # values, in a warning
+_USUAL_CYCLES = 4  # that show the usual value: enough to calm the noise, and few enough to follow the level
 
 
 @dataclass(frozen=True)
@@ -98,6 +100,25 @@ class History:
     def observed(self) -> np.ndarray:
         return ~np.isnan(self.values)
 
+    def informative(self, seasons: Sequence[int]) -> np.ndarray:
+        """Find the observed steps [size] that a forecast reads: all but censored ones below their usual value.
+
+        "At least 3" says next to nothing where 40 is usual. "At least 45" is nearer to the truth than a blank is.
+        """
+        if self.outcomes.censored is None:
+            return self.observed
+        is_censored, phase = self.outcomes.censored == 1, np.arange(self.panel.size) % min(seasons, default=1)
+        columns = {"series": self.panel.owner, "phase": phase, "exact": np.where(is_censored, np.nan, self.values)}
+        so_far = pl.col("exact").ewm_mean(span=_USUAL_CYCLES, ignore_nulls=True).forward_fill().over("series", "phase")
+        usual = pl.DataFrame(columns, nan_to_null=True).select(so_far).to_series().to_numpy()
+        return self.observed & ~(is_censored & (self.values < usual))
+
+    @cached_property
+    def reported(self) -> np.ndarray:
+        """Which steps [size] have a target in the table, even a wild one or "at least 0"."""
+        has_value = ~np.isnan(self.recorded)
+        return has_value if self.outcomes.censored is None else has_value | (self.outcomes.censored == 1)
+
     @cached_property
     def recorded(self) -> np.ndarray:
         """The outcomes [size] as they were given, wild or not."""
@@ -117,11 +138,13 @@ class History:
     def extent(self) -> Extent:
         """Each series from its first observed position to its last value, even if that is masked, or to `ends`."""
         observed = self.panel.extent(self.observed)
-        if self.ends is not None:
-            return observed._replace(end=np.where(observed.is_any, self.ends, observed.end))
-        if self.masked:
-            return observed._replace(end=self.panel.extent(~np.isnan(self.recorded)).end)
-        return observed
+        ends = self.panel.extent(self.reported).end if self.ends is None else self.ends
+        return observed._replace(end=np.where(observed.is_any, ends, observed.end))
+
+    @property
+    def last_tick(self) -> int:
+        """The tick of the last value of any series, of which there must be one."""
+        return int(self.panel.ticks(self.extent.end[self.extent.is_any] - 1).max())
 
     def between(self, begins: np.ndarray, ends: np.ndarray) -> np.ndarray:
         """Find the positions that count, within each series' stretch."""

@@ -31,6 +31,7 @@ class SeriesOptions(DataOptions):
     frequency: str | None = None
     calendar: Literal["learned", "plain"] = "learned"
     fill: float | None = None
+    ended: Count | None = None
     holidays: str | None = None
 
     def __post_init__(self) -> None:
@@ -42,6 +43,10 @@ class SeriesOptions(DataOptions):
         self._check_time()
         if self.horizon == 0 and self.gap:
             raise OgiveError(f"data.gap={self.gap} needs steps to forecast, but data.horizon is 0. Leave one out.")
+        if self.ended and self.fill is not None:
+            raise OgiveError(
+                "with data.fill every series goes on to the last time, so none ends. Leave out data.ended."
+            )
         if self.layout == "wide" and self.series:
             raise OgiveError("with data.layout=wide each column is a series, so leave out data.series.")
         if self.labels is not None and (self.layout != "wide" or self.horizon):
@@ -51,7 +56,7 @@ class SeriesOptions(DataOptions):
         if self.hour and not isinstance(self.time, str):
             raise OgiveError("with time in several columns, list the hour's in data.time too, and leave out data.hour.")
         has_time = bool(self.time) or self.layout == "rows"
-        for key in ("until", "frequency", "fill", "holidays"):
+        for key in ("until", "frequency", "fill", "ended", "holidays"):
             if getattr(self, key) is not None and not has_time:
                 raise OgiveError(f"data.{key} is about times, so name their column with data.time.")
         if self.layout == "rows" and (self.time not in (None, TIME) or self.future or self.past):

@@ -38,6 +38,11 @@ def moment(value: Any, key: str, clock: Clock, dtype: pl.DataType, habits: Mappi
             continue
         if not is_dated:
             return stamp.floor().cast(pl.Int64)
+        if getattr(stamp.dtype, "time_zone", None) and not getattr(dtype, "time_zone", None):
+            raise OgiveError(
+                f'{key} is {value}, with a time zone or UTC offset, but the times of "{clock.name}" have none, so the '
+                "two cannot be compared. Write it without one, as their clock showed it."
+            )
         return comparable(stamp.cast(pl.Datetime("us")) if stamp.dtype == pl.Date else stamp, dtype)
     wanted = "a date or time, such as 2024-03-31 or '2024-03-31 10:00'" if is_dated else "a number"
     advice = "Write it year first." if is_dated else "If those are dates, describe them with data.date_format."
