@@ -76,6 +76,7 @@ class Spec:
     censored: bool = False  # whether some targets are only lower bounds
     zero: float = 0.0  # for forecasts: where a target of 0 lies, measured as `Windows.center` is
     calendar: int = 0  # how many of the numeric columns, the last ones, are made from the time
+    revision: int = 1  # of the arithmetic of forecasts. New models have 2, and a saved one keeps its own
     columns: _UnsavedColumns = ()  # neither saved nor compared, since it follows from the saved encoders
 
     def __post_init__(self, columns: tuple[ColumnSpec, ...]) -> None:  # type: ignore[override]

@@ -12,6 +12,7 @@ from ogive.data.series.reader import SeriesReader
 from ogive.data.series.splits import Cuts
 from ogive.data.tasks import SeriesTask, series_task_of
 from ogive.encoding import (
+    Breaks,
     History,
     Learner,
     SeriesCodec,
@@ -113,6 +114,11 @@ def fit_codec(
         filled_too=list(options.other_targets),
         filled_until=None if options.fill is None else history.last_tick,
         ended=options.ended,
+        breaks=Breaks.fit(panel, task.spec.seasons) if window_scale else None,
+        never_negative=bool(
+            transform.rules.is_default and options.lower is None and history.values[is_learned].min() >= 0
+        ),
+        revision=2,
     )
     return codec, history, cuts
 

@@ -8,6 +8,7 @@ from ogive.encoding.observing import Learner, infer, inherited, is_in_words, obs
 from ogive.encoding.options import DataOptions, Reading, timed_rows, weights
 from ogive.encoding.outcome_rules import OutcomeName
 from ogive.encoding.series import by_rows, calendars, covariates, layouts, origins, seasons, stages, wide
+from ogive.encoding.series.breaks import Breaks
 from ogive.encoding.series.clock import Clock
 from ogive.encoding.series.codec import SeriesCodec
 from ogive.encoding.series.examples import SeriesExamples

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ogive.core import ColumnSpec, OgiveError, Spec
-from ogive.encoding.columns import USUAL, Category, Column, SavedColumn, classify
+from ogive.encoding.columns import USUAL, Category, Column, Number, SavedColumn, classify, scaled
 from ogive.encoding.matrix import Matrix
 from ogive.files import Table
 from ogive.system import console
@@ -18,6 +18,7 @@ Arrays = dict[str, np.ndarray]
 _DTYPES = {"numeric": np.float32, "categorical": np.int32}  # of the two arrays that outputs go to
 # Even the commonest level is hidden now and then, so that code 0 is trained. Even the rarest is sometimes shown.
 _LEAST_HIDDEN, _MOST_HIDDEN = 0.005, 0.9
+_OPEN_RANGE = 1e6  # no scaled value lies beyond it
 
 
 class StandIns(NamedTuple):
@@ -134,6 +135,15 @@ class Encoder:
         """Find the slots of `numeric` that are 1 where a cell is blank."""
         placed = zip(self.columns, self.layout, strict=True)
         return np.array([place.stop - 1 for column, place in placed if column.flags_blanks], np.int64)
+
+    def numeric_ranges(self) -> list[tuple[float, float]]:
+        """Give the lowest and the highest value that training saw in each slot of `numeric`, where a column knows."""
+        ranges = [(-_OPEN_RANGE, _OPEN_RANGE)] * self.spec.numeric
+        for column, place in zip(self.columns, self.layout, strict=True):
+            if type(column) is Number and column.seen and column.seen.low < column.seen.high:
+                low, high = scaled(np.array([column.seen.low, column.seen.high]), column.center, column.scale).tolist()
+                ranges[place.start] = low, high
+        return ranges
 
     def stand_ins(self) -> StandIns:
         """Give usual values for every slot. Each column's are shuffled, so that together they are a Latin hypercube."""

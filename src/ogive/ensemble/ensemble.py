@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from ogive.core import OgiveError
 from ogive.ensemble.component import Component, Fold
 from ogive.ensemble.members import Members
-from ogive.predict import Calibration, grid
+from ogive.predict import Calibration, doubted, grid
 from ogive.scoring import Predictor
 from ogive.system.seeding import own_random_state
 from ogive.system.torch_private import pytree
@@ -48,7 +48,14 @@ class Ensemble:
 
     def __call__(self, inputs: Any) -> Tensor:
         """The calibrated prediction [..., P] on the network's scale, as a pure function that can be exported."""
-        return self._finished([component(inputs) for component in self.components])
+        return self._predicted(self.components, inputs)
+
+    def _predicted(self, ways: Sequence[Callable[[Any], Tensor]], inputs: Any) -> Tensor:
+        """The prediction, given a way to call each component."""
+        if not self.calibration.familiar:
+            return self._finished([way(inputs) for way in ways])
+        inputs, doubt = self.calibration.familiar.held(inputs)
+        return doubted(self._finished([way(inputs) for way in ways]), doubt)
 
     def _finished(self, predictions: Sequence[Tensor]) -> Tensor:
         mixed, weight_so_far = predictions[0], self.weights[0]
@@ -67,7 +74,7 @@ class Ensemble:
             if device.type != "cpu":
                 inputs = pytree.tree_map(lambda tensor: tensor.to(device), inputs)
             with own_random_state(device):  # a head may draw its quantiles
-                predicted = self._finished([way(inputs) for way in ways]).cpu()
+                predicted = self._predicted(ways, inputs).cpu()
             if predicted.isnan().any():
                 network = type(self.members.networks[0]).__name__
                 raise OgiveError(f"the network {network} gave NaN for some of these rows.")

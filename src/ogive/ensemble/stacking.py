@@ -12,7 +12,7 @@ from ogive.ensemble.component import Component, Fold, predictions
 from ogive.ensemble.ensemble import Ensemble
 from ogive.ensemble.members import Members
 from ogive.outcomes import Calibrate, Outcome
-from ogive.predict import Calibration, HeldOut
+from ogive.predict import Calibration, Familiar, HeldOut
 
 _MOST_OUTPUTS = 60_000  # that calibration looks at; more would hardly change it
 _GLANCE = 16  # examples, which are enough to tell whether a model predicts only a point
@@ -68,9 +68,9 @@ def uncalibrated(components: Sequence[Component], outcome: Outcome, data: Prepar
 
 
 def _limited(calibration: Calibration, outcome: Outcome, data: Prepared) -> Calibration:
-    """With limits from the training outcomes. A forecast has none, as each of its windows has a scale of its own."""
+    """With limits from the training outcomes. A forecast's windows each have a scale, so its inputs get them."""
     if data.task.forecasts:
-        return calibration
+        return replace(calibration, familiar=Familiar.of(data.codec.encoders()["future"]))
     outcomes = outcome.outcomes_of(data.source, data.baseline_examples(_MOST_OUTPUTS))
     return replace(calibration, limits=outcome.limits(outcomes))
 

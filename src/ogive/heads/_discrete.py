@@ -30,13 +30,15 @@ class Discrete(Head):
         intercept, slope = spec.link
         if not (spec.horizon and spec.outcome == "count"):
             return intercept + slope * output
-        return _log_rate_of_forecast(output, intercept, slope, inputs)
+        return _log_rate_of_forecast(output, spec, inputs)
 
 
-def _log_rate_of_forecast(output: Tensor, intercept: float, slope: float, windows: Windows) -> Tensor:
+def _log_rate_of_forecast(output: Tensor, spec: Spec, windows: Windows) -> Tensor:
     """A forecast starts from the window's own level, in its units. That is bent softly to stay above zero."""
     center, scale = windows.center.unsqueeze(-1), windows.scale.unsqueeze(-1)
-    softness = _BEND_IN_SCALES * slope * scale + _BEND_IN_MEANS * intercept
+    intercept, slope = spec.link
+    usual = intercept if spec.revision == 1 else min(intercept, 1.0)  # large series must not lift a panel's small ones
+    softness = _BEND_IN_SCALES * slope * scale + _BEND_IN_MEANS * usual
     rate = (intercept + slope * (center + scale * output)) / softness
     return (softness * (rate + (rate * rate + 1).sqrt()).clamp(min=1e-3) / 2).log()
 

@@ -51,7 +51,8 @@ class _LikelihoodOutcome(Outcome):
         link = LinkCorrection.none(len(self.parameters))
         if how:
             parameters = held_out.predicted.flatten(0, 1).double()
-            link = LinkCorrection.fit(parameters, lambda corrected: self._summed_loss(corrected, held_out))
+            repeats = held_out.weight.shape[1]  # forecasts overlap, and meet each outcome once for each step ahead
+            link = LinkCorrection.fit(parameters, lambda corrected: self._summed_loss(corrected, held_out) / repeats)
         return replace(Calibration.none(), link=link)
 
     def around_lines(self, outcomes: dict[str, Tensor], lines: list[Tensor], usual: Tensor) -> tuple[Tensor, Tensor]:

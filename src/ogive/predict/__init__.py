@@ -6,6 +6,7 @@ from ogive.predict.calibration import Calibration, Limits, LinkCorrection, has_s
 from ogive.predict.copula import Copula
 from ogive.predict.dependence import Dependence, NormalScores
 from ogive.predict.distribution import Distribution
+from ogive.predict.familiar import Familiar, doubted
 from ogive.predict.forms import Counts, Draws, Form, Knots, Rounded, WithZeros, YesNo
 from ogive.predict.held_out import HeldOut
 from ogive.predict.local import Local

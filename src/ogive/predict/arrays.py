@@ -44,7 +44,17 @@ def units_of_arrays(codec: Codec, arrays: Tensors) -> Units:
         return Units(lambda scaled: codec.scaling.restore(scaled.double()), exposure)
     source = _forecast_source({"frame": _frame(arrays)}, codec)
     index = stages.index_of(torch.arange(arrays["center"].shape[0]), stages.ALL)
-    return Units(partial(source.restore, index), exposure)
+    restore = partial(source.restore, index)
+    if not codec.never_negative:
+        return Units(restore, exposure)
+    has_been_negative = ((arrays["target"] < 0) & (arrays["observed"] > 0)).any(1)
+
+    def never_below_zero(scaled: Tensor) -> Tensor:
+        """Unless the window's own history shows that its series can be."""
+        values = restore(scaled)
+        return torch.where(has_been_negative.view(-1, *[1] * (values.dim() - 1)), values, values.clamp(min=0))
+
+    return Units(never_below_zero, exposure)
 
 
 def _end_to_end(arrays: Tensors, codec: SeriesCodec, count: int) -> tuple[Source, Tensor]:

@@ -10,6 +10,7 @@ from pydantic_core import core_schema
 from torch import Tensor
 
 from ogive.predict import grid
+from ogive.predict.familiar import Familiar
 from ogive.predict.held_out import HeldOut
 from ogive.predict.local import Local
 
@@ -124,6 +125,7 @@ class Calibration:
     normal_tail: Literal[0, 90, 95, 99] = 0  # the percentile at which `_with_normal_tail` begins, if it does
     link: LinkCorrection = LinkCorrection()
     limits: Limits | None = None
+    familiar: Familiar | None = None  # the ensemble applies it, as it needs the inputs
 
     @classmethod
     def none(cls) -> "Calibration":

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ogive.core import Spec
-from ogive.encoding import STAGES, USUAL, Arrays, Codec, anchor_of
+from ogive.encoding import STAGES, USUAL, Arrays, Codec, SeriesCodec, anchor_of
 
 _TYPES = {"numeric": np.float32, "categorical": np.int64}
 
@@ -35,7 +35,7 @@ def input_names(spec: Spec) -> list[str]:
 
 def gatherer(codec: Codec, stored: Arrays) -> "RowGatherer | WindowGatherer":
     """What gathers examples from the `stored` arrays that this codec has made."""
-    return WindowGatherer(codec, stored) if codec.kind == "series" else RowGatherer(codec, stored)
+    return WindowGatherer(codec, stored) if isinstance(codec, SeriesCodec) else RowGatherer(codec, stored)
 
 
 class RowGatherer:
@@ -74,8 +74,8 @@ class RowGatherer:
 class WindowGatherer:
     """Gathers windows of series. Each method takes a part [B] of the examples' index."""
 
-    def __init__(self, codec: Codec, stored: Arrays) -> None:
-        self._spec, self._stored = codec.spec, stored
+    def __init__(self, codec: SeriesCodec, stored: Arrays) -> None:
+        self._codec, self._spec, self._stored = codec, codec.spec, stored
         self._names = input_names(self._spec)
 
     def arrays(self, index: np.ndarray) -> Arrays:
@@ -95,7 +95,26 @@ class WindowGatherer:
             for kind, dtype in _TYPES.items():
                 if (name := f"{group}_{kind}") in self._names:
                     arrays[name] = stored[name].take(places, axis=0).astype(dtype, copy=False)
+        self._restate_breaks(arrays)
         return {name: np.ascontiguousarray(arrays[name]) for name in self._names}
+
+    def _restate_breaks(self, arrays: Arrays) -> None:
+        """Give each window that has a break its restated history, with the centre and scale of that."""
+        codec, seen = self._codec, arrays["observed"] > 0
+        if not (codec.breaks and codec.window_scale):
+            return
+        known = [
+            arrays[f"future_{place.array}"][:, : codec.lookback, place.slots]
+            for place in codec.encoders()["future"].layout
+        ]
+        covariates = np.concatenate([np.empty((*seen.shape, 0)), *known], -1)
+        is_logged = codec.transform.offset is not None
+        broken, values = codec.breaks.restated(arrays["target"], seen, covariates, codec.seasons, is_logged)
+        if len(broken):
+            center, scale = codec.window_scale.at(values[seen[broken]], seen[broken].nonzero()[0])
+            lasts = seen[broken].sum(1).cumsum() - 1
+            arrays["target"][broken], arrays["center"][broken] = values, center[lasts]
+            arrays["scale"][broken] = scale[lasts]
 
     def with_new_blanks(self, index: np.ndarray) -> np.ndarray:
         """The places in `index` of the windows that hold a blank which training never saw."""

@@ -16,6 +16,7 @@ from ogive.encoding.codec import Codec
 from ogive.encoding.encoder import Arrays, Encoder
 from ogive.encoding.options import Reading
 from ogive.encoding.series import layouts, origins, stages
+from ogive.encoding.series.breaks import Breaks
 from ogive.encoding.series.by_rows import ByRows
 from ogive.encoding.series.clock import Clock
 from ogive.encoding.series.covariates import GROUPS, Covariates
@@ -69,6 +70,9 @@ class SeriesEncoder(Codec):
     filled_too: Sequence[str] = ()  # the other targets
     filled_until: int | None = None  # with `fill`, the last tick of the data, test stretch included
     ended: Count | None = None
+    breaks: Breaks | None = None
+    never_negative: bool = False  # whether training had no target below 0, though the outcome has no such bound
+    revision: Count = 1  # see `Spec`
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -91,6 +95,7 @@ class SeriesEncoder(Codec):
             gap=self.gap,
             horizon=self.horizon,
             seasons=tuple(self.seasons),
+            revision=self.revision,
             zero=-self.scaling.center / self.scaling.scale,
             columns=tuple(replace(column, group=group) for group in GROUPS for column in groups[group].columns),
         )

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import safetensors.torch
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from ogive.core import OgiveError, Spec, Windows
 from ogive.nn.features import Features, soft_clip, zeroed
@@ -15,6 +15,8 @@ from ogive.nn.steps import between
 WEIGHTS = Path(__file__).with_name("weights.safetensors")
 _PACE = 6.0  # how much faster than the pretrained layers the new ones learn
 _HIDDEN = 32
+_FARTHEST_ZERO = 1e3  # in a window's scales; from any farther, float32 would lose the signal
+_USUAL_HEIGHT = 10.0  # above zero, in a window's scales
 _LATEST = (1, 4, 16)  # steps, over which past covariates are averaged
 
 
@@ -32,8 +34,27 @@ class Prior(nn.Module):
     def forward(self, batch: Windows) -> Outlook:
         center, scale = batch.center.unsqueeze(1), batch.scale.unsqueeze(1)
         one = 1 / (scale * self.spec.link[1]) if self.spec.outcome == "count" else torch.ones_like(scale)
-        outlook = self.network(batch, (self.spec.zero - center) / scale, one, self.columns(batch))
+        zero, learned = (self.spec.zero - center) / scale, self.columns(batch)
+        if self.spec.revision == 1:
+            outlook = self.network(batch, zero, one, learned)
+        else:
+            zero = zero.clamp(-_FARTHEST_ZERO, _FARTHEST_ZERO)
+            outlook = _within_evidence(self.network(batch, zero, one, _at_any_level(learned, zero)), batch, zero, one)
         return outlook._replace(rate=outlook.rate / one)
+
+
+def _at_any_level(learned: Additions, zero: Tensor) -> Additions:
+    """A factor moves a series by its whole height. So one that lies many scales above zero gets smaller factors."""
+    if not learned.effects:
+        return learned
+    added, log_factor = learned.effects
+    return learned._replace(effects=Effects(added, log_factor * _USUAL_HEIGHT / zero.abs().clamp(min=_USUAL_HEIGHT)))
+
+
+def _within_evidence(outlook: Outlook, batch: Windows, zero: Tensor, one: Tensor) -> Outlook:
+    """A rate is raised only as far as the window has events to go by. The prior expects a launch after only zeros."""
+    events = (batch.observed * (batch.target - zero > 0.5 * one)).sum(1, keepdim=True)
+    return outlook._replace(correction=outlook.correction.minimum((2 + events).log()))
 
 
 class _Columns(nn.Module):
