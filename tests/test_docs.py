@@ -25,7 +25,7 @@ def examples(page):
             yield from (words[1:] for words in commands if words[:1] == ["ogive"])
 
 
-@pytest.mark.filterwarnings("ignore")
+@pytest.mark.filterwarnings("ignore", "error:the model is saved, but its report")
 @pytest.mark.parametrize("page", [page for page in PAGES if any(examples(page))], ids=lambda page: page.name)
 @pytest.mark.slow
 def test_examples_run(page, tmp_path, monkeypatch):

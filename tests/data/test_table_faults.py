@@ -95,7 +95,7 @@ def test_missing_numbers_are_imputed_and_flagged_where_training_had_gaps(model):
     assert model.predict(blank)["mean"].to_list() == pytest.approx([3, 3], abs=0.5)
     is_gap = pl.int_range(pl.len()) % 4 == 0
     gappy = table().with_columns(x=pl.when(~is_gap).then("x"), y=pl.when(is_gap).then(40).otherwise(2 * pl.col("x")))
-    assert fitted(gappy).predict(blank)["mean"].to_list() == pytest.approx([40, 40], abs=0.5)
+    assert fitted(gappy, "optim.steps=400").predict(blank)["mean"].to_list() == pytest.approx([40, 40], abs=0.5)
 
 
 def test_rows_without_a_target_are_left_out_and_counted(brief_model):

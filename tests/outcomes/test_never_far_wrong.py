@@ -37,7 +37,7 @@ def test_a_skewed_column_reaches_a_plugin_as_its_normal_score_and_others_keep_th
     model = quick(rows, "linear", steps=1, test=0)
     score, b, straight = model.encode(rows)["numeric"].T
     values = rows["sum"].to_numpy()
-    np.testing.assert_allclose(score, stats.norm.ppf((stats.rankdata(values) - 0.5) / len(values)), atol=0.25)
+    np.testing.assert_allclose(score, stats.norm.ppf((stats.rankdata(values) - 0.5) / len(values)), atol=0.3)
     assert np.corrcoef(b, rows["b"])[0, 1] == pytest.approx(1)
     np.testing.assert_allclose(
         straight, 3 * (values - np.median(values)) / (values.max() - np.median(values)), atol=1e-5

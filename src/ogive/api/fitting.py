@@ -102,7 +102,7 @@ def backtest(
     Example:
         ogive.backtest("houses.csv", target="price", folds=3).metrics["test/crps"]
     """
-    is_of_series = "horizon" in keys or getattr(data, "kind", None) == "series"
+    is_of_series = "horizon" in keys or getattr(type(data), "kind", None) == "series"
     if model is None and not keys.get("init") and (folds is None or is_of_series):
         model = "dense"
     job, columns = _job(data, model, **keys), Columns(quantiles)

@@ -100,7 +100,8 @@ class SparseLinear(Component):
         return self.module(inputs)
 
     def without(self, fold: Fold) -> Self:
-        return type(self)(self._by_fold[fold.numbers])
+        """A saved line has no folds. With so few terms, it is much the same with or without one."""
+        return type(self)(self._by_fold.get(fold.numbers, self.module))
 
     def share(self, contest: stacking.Contest | None, examples: int) -> float:
         """It may be none, since even a little of a straight line would spoil a precise fit."""

@@ -13,6 +13,7 @@ from ogive.core import ColumnSpec
 from ogive.data import Source, source_of, task_of
 from ogive.encoding import Codec, Examples
 from ogive.ensemble import Ensemble
+from ogive.heads import Discrete
 from ogive.model.fitted import Fitted
 from ogive.outcomes import Outcome
 from ogive.plugin import Module, blank_inputs
@@ -188,8 +189,12 @@ def _lookups(member: Module, column: ColumnSpec, code: int) -> list[tuple[str, T
     inputs = blank_inputs(member.spec, 2)
     column.of(inputs).fill_(code)
     hooks = [table.register_forward_pre_hook(record) for table in names]
+    inputs, levels = pytree.tree_map(lambda part: part.to(member.device), (inputs, grid.LEVELS.float()))
     try:
-        member.quantiles(*pytree.tree_map(lambda part: part.to(member.device), (inputs, grid.LEVELS.float())))
+        if isinstance(member.head, Discrete):
+            member(inputs)
+        else:
+            member.quantiles(inputs, levels)
     finally:
         for hook in hooks:
             hook.remove()
