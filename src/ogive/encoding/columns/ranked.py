@@ -13,8 +13,11 @@ from ogive.encoding.columns.values import center_and_scale, numbers, scaled, thi
 from ogive.files import Table
 
 _KNOT_LEVELS = [0, *(NormalDist().cdf(score / 4) for score in range(-14, 15)), 1]  # a quarter of a deviation apart
-_FARTHEST_PLAIN = 5.0  # standard deviations; a normal sample of a million rows seldom passes it
-_LEAST_LIKENESS = 0.94  # the correlation of a plain column with its normal scores: 0.98 if uniform, 0.9 if exponential
+# A column stays plain within these limits. They loosen from few rows to many, which show a mild tail's effect well, and
+# for which a column's own units are the better ones.
+_FEW_AND_MANY_ROWS = 1000, 5000
+_FARTHEST_PLAIN = 5.0, 10.0  # standard deviations; a normal sample of a million rows seldom passes the first
+_LEAST_LIKENESS = 0.94, 0.8  # the correlation of a column with its normal scores: 0.98 if uniform, 0.9 if exponential
 _SHORTEST_SPAN, _LONGEST_SPAN = 3.0, 30.0
 _REACH = 2  # times as far from the median as any value of training, is how far a straight effect goes on
 
@@ -53,10 +56,13 @@ class Ranked(Number):
         if not len(present) or present.min() == present.max():
             return False
         in_units = present / np.abs(present).max()  # so that squares stay within float64
-        if np.abs(in_units - in_units.mean()).max() > _FARTHEST_PLAIN * in_units.std():
+        farthest, likeness = (
+            np.interp(len(present), _FEW_AND_MANY_ROWS, x) for x in (_FARTHEST_PLAIN, _LEAST_LIKENESS)
+        )
+        if np.abs(in_units - in_units.mean()).max() > farthest * in_units.std():
             return True
         sample = thinned(in_units)
-        return bool(np.corrcoef(sample, np.interp(sample, *_knots_and_scores(in_units)))[0, 1] < _LEAST_LIKENESS)
+        return bool(np.corrcoef(sample, np.interp(sample, *_knots_and_scores(in_units)))[0, 1] < likeness)
 
     @classmethod
     def fit(cls, candidate: Candidate) -> "Ranked":
