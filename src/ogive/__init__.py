@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from ogive.model import Model
     from ogive.plugin import SeriesModule, TableModule, register
     from ogive.predict import Distribution
+    from ogive.training import Trainer
 
 __version__ = "0.1.0"
 __all__ = [
@@ -36,6 +37,7 @@ __all__ = [
     "Spec",
     "TableDataModule",
     "TableModule",
+    "Trainer",
     "Windows",
     "backtest",
     "calibrate",
@@ -62,6 +64,7 @@ _NAMES_BY_MODULE = {
     "model": ("Model",),
     "plugin": ("SeriesModule", "TableModule", "register"),
     "predict": ("Distribution",),
+    "training": ("Trainer",),
 }
 
 

@@ -10,7 +10,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from ogive.training import fused, runners
+from ogive.training import runners
 
 
 class Graph(TorchDispatchMode):
@@ -58,4 +58,4 @@ def install(monkeypatch):
     monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)  # its recurrent layer cannot be replayed
     monkeypatch.setattr(torch.Tensor, "pin_memory", torch.Tensor.clone)
     monkeypatch.setattr(runners, "on_accelerator", runner)
-    monkeypatch.setattr(fused, "is_compiled", lambda device: False)
+    monkeypatch.setattr(runners, "is_compiled", lambda device: False)

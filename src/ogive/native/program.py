@@ -33,9 +33,9 @@ def compile_step(step: Step, own: Tensors, shared: Tensors, each: Tensors) -> "P
     for name, tensor in [*own.items(), *shared.items(), *each.items()]:
         if not tensor.is_cpu:
             raise toolchain.NotCompilable(f"{name} is not on the CPU")
+    trace = trace_step(step, own, {name: tensor.contiguous() for name, tensor in shared.items()}, each)
     with ThreadPoolExecutor(1) as background:
         gemm = background.submit(toolchain.build, '#include "gemm.h"\n')
-        trace = trace_step(step, own, {name: tensor.contiguous() for name, tensor in shared.items()}, each)
         numbers.move_to_table(trace)
         with _LOWERING_LOCK:
             try:

@@ -1,6 +1,6 @@
 """Random numbers that repeat, and that leave the caller's own alone."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import torch
@@ -22,3 +22,16 @@ def own_random_state(device: torch.device) -> Iterator[None]:
     with torch.random.fork_rng([device.index or 0] * is_gpu, device_type=device.type if is_gpu else "cuda"):
         seed(device, 0)
         yield
+
+
+def remembered(device: torch.device) -> Callable[[], None]:
+    """Return a function that puts the host's generator and this device's back to where they are now."""
+    gpu = torch.get_device_module(device) if device.type in ("cuda", "mps") else None
+    on_host, on_gpu = torch.get_rng_state(), gpu and gpu.get_rng_state(device)
+
+    def restore() -> None:
+        torch.set_rng_state(on_host)
+        if gpu:
+            gpu.set_rng_state(on_gpu, device)
+
+    return restore

@@ -12,6 +12,7 @@ pytree = _pytree
 Operator = _ops.OpOverload
 MODULE_TO_HELPERS = ("_parse_to", "_has_compatible_shallow_copy_type")  # what a function mode sees of `Module.to`
 # These are looked up when called, so that a torch without one loses the fused engine or the guard, and no more.
+foreach_add_ = lambda *given: torch._foreach_add_(*given)  # noqa: E731
 foreach_lerp_ = lambda *given: torch._foreach_lerp_(*given)  # noqa: E731
 foreach_mul_ = lambda *given: torch._foreach_mul_(*given)  # noqa: E731
 has_storage = lambda tensor: torch._C._has_storage(tensor)  # noqa: E731
@@ -65,6 +66,20 @@ def tensor_slots(module: torch.nn.Module) -> list[tuple[dict[str, Any], str]]:
 def gradient_hooks(parameter: torch.Tensor) -> tuple[list[Any], list[Any]]:
     """Those of `register_hook`, and of `register_post_accumulate_grad_hook`."""
     return [*(parameter._backward_hooks or {}).values()], [*(parameter._post_accumulate_grad_hooks or {}).values()]
+
+
+def has_step_hooks(optimizer: Any) -> bool:
+    return bool(optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks)
+
+
+def allow_capture(optimizer: Any) -> None:
+    """Switch off the check that refuses a CUDA graph, for an optimiser whose count of steps is not read."""
+    optimizer._accelerator_graph_capture_health_check = optimizer._cuda_graph_capture_health_check = tuple
+
+
+def version_of(tensor: torch.Tensor) -> int:
+    """A number that grows whenever the tensor is changed in place."""
+    return 0 if tensor.is_inference() else tensor._version
 
 
 def count_hooks(layer: torch.nn.Module) -> int:

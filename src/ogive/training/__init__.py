@@ -10,3 +10,4 @@ from ogive.training.members import twin_of
 from ogive.training.recipe import Recipe
 from ogive.training.setup import Settings, resolve_accelerator
 from ogive.training.supervisor import Diverged
+from ogive.training.trainer import Trainer

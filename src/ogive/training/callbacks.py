@@ -19,9 +19,16 @@ _ADVICE_FOR_UNSUPPORTED: dict[Any, str] = {
     builtin.BasePredictionWriter: "A run never calls Trainer.predict; use `ogive predict`.",
 }
 # These only look at a run, and do not mind whether a batch is one step or a block of them.
-_WATCHERS = (builtin.Checkpoint, builtin.EarlyStopping, builtin.ProgressBar, builtin.Timer, builtin.DeviceStatsMonitor)
-_HOOKS_IN_A_STEP = ("on_before_backward", "on_after_backward", "on_before_optimizer_step", "on_before_zero_grad")
-_HOOKS_AROUND_A_BATCH = ("on_train_batch_start", "on_train_batch_end")
+_WATCHERS = (
+    builtin.Checkpoint,
+    builtin.EarlyStopping,
+    builtin.ProgressBar,
+    builtin.Timer,
+    builtin.DeviceStatsMonitor,
+    builtin.LearningRateMonitor,
+)
+HOOKS_IN_A_STEP = ("on_before_backward", "on_after_backward", "on_before_optimizer_step", "on_before_zero_grad")
+HOOKS_AROUND_A_BATCH = ("on_train_batch_start", "on_train_batch_end")
 
 
 def refuse_unsupported(callbacks: Sequence[Any]) -> None:
@@ -38,8 +45,8 @@ def why_steps_are_needed(callbacks: Sequence[Any]) -> str | None:
         name = type(callback).__name__
         if isinstance(callback, builtin.LearningRateMonitor | builtin.SpikeDetection):
             return f"{name} needs a torch optimiser's steps"
-        for hook in _HOOKS_IN_A_STEP:
-            if _acts_in(callback, hook):
+        for hook in HOOKS_IN_A_STEP:
+            if acts_in(callback, hook):
                 return f"the callback {name} uses {hook}, inside a step"
     return None
 
@@ -47,8 +54,8 @@ def why_steps_are_needed(callbacks: Sequence[Any]) -> str | None:
 def why_blocks_may_mislead(callbacks: Sequence[Any]) -> str | None:
     """Say why one of the callbacks may take a block of steps for a single batch, if that is so."""
     for callback in callbacks:
-        for hook in _HOOKS_AROUND_A_BATCH:
-            if _acts_in(callback, hook):
+        for hook in HOOKS_AROUND_A_BATCH:
+            if acts_in(callback, hook):
                 return f"the callback {type(callback).__name__} uses {hook}, which the fused engine calls once a block"
     return None
 
@@ -63,7 +70,7 @@ def may_read(callbacks: Sequence[Any], metric: str) -> bool:
     return may_do_anything(callbacks) or any(getattr(callback, "monitor", None) == metric for callback in callbacks)
 
 
-def _acts_in(callback: Any, hook: str) -> bool:
+def acts_in(callback: Any, hook: str) -> bool:
     """Tell whether the callback does anything in that hook, beyond what Lightning's watchers do."""
     method = vars(callback).get(hook) or getattr(type(callback), hook)
     is_overridden = method is not getattr(lightning.Callback, hook)

@@ -21,7 +21,7 @@ from ogive.training.rehearsal import Rehearsal, can_step_together
 from ogive.training.setup import Settings
 from ogive.training.step import Differs
 
-_WORTH_COMPILING = 1000  # member-steps; fewer take less time on the plain engine than compiling does
+WORTH_COMPILING = 1000  # member-steps; fewer take less time on the plain engine than compiling does
 
 
 def build_engine(
@@ -55,7 +55,7 @@ def build_engine(
     elif wanted == "auto":
         if obstacle or doubt:
             console.note(f"Using the plain engine: {obstacle or doubt}.")
-        tries_fused = not (obstacle or doubt) and feed.plan.end * len(members) >= _WORTH_COMPILING
+        tries_fused = not (obstacle or doubt) and feed.plan.end * len(members) >= WORTH_COMPILING
     else:
         tries_fused = False
 
@@ -68,8 +68,8 @@ def build_engine(
         except Exception as error:  # a plugin may do anything, and so may a torch that is newer than the tracer
             if must_fuse:
                 advice = "The run began on it, and must end on it." if began_on else advice
-                raise OgiveError(f"the fused engine cannot run: {_reason(error)}. {advice}") from error
-            console.warn(f"training uncompiled on the plain engine, which is slower: {_reason(error)}.")
+                raise OgiveError(f"the fused engine cannot run: {reason_of(error)}. {advice}") from error
+            console.warn(f"training uncompiled on the plain engine, which is slower: {reason_of(error)}.")
     return members[0] if hooks else _plain_engine(members, feed, rehearsal, trainer)
 
 
@@ -92,7 +92,7 @@ def _why_not_fusable(hooks: list[str], feed: Feed, trainer: Any) -> str | None:
     return callbacks.why_steps_are_needed(trainer.callbacks)
 
 
-def _reason(error: Exception) -> str:
+def reason_of(error: Exception) -> str:
     is_explained = isinstance(error, NotCompilable | Differs)
     return first_line(error) if is_explained else f"{type(error).__name__}: {first_line(error)}"
 

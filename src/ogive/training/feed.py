@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -23,6 +23,11 @@ _SALT_MULTIPLIER = 48_271  # the MINSTD generator's; it sets the salts of consec
 _SALT_MASK = 0x7FFFFFFF
 
 
+def budget_on(device: torch.device) -> float:
+    """Return the bytes that data may take on a device."""
+    return _SHARE_OF_FREE_MEMORY * (torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else float("inf"))
+
+
 class Block(NamedTuple):
     """Some consecutive steps, ready on the device."""
 
@@ -39,10 +44,11 @@ class Block(NamedTuple):
 class Shard(Source):
     """Examples that the host has gathered already."""
 
-    def __init__(self, batches: list[Batch]) -> None:
+    def __init__(self, batches: list[Any]) -> None:
         self._layout = pytree.tree_structure(batches[0])
         fields = zip(*map(pytree.tree_leaves, batches), strict=True)
-        super().__init__({str(place): torch.cat(parts) for place, parts in enumerate(fields)})
+        joined = [torch.cat(parts) if len(parts) > 1 else parts[0].contiguous() for parts in fields]
+        super().__init__({str(place): tensor for place, tensor in enumerate(joined)})
 
     def gather(self, index: Tensor, salt: Tensor | None = None) -> Batch:
         leaves = [self.tensors[str(place)].index_select(0, index) for place in range(len(self.tensors))]
@@ -106,9 +112,7 @@ class Feed:
         self.validates = sampler.held_out.numel() > 0
         self.pauses: list[int] = []  # blocks end at every multiple of these numbers of steps
 
-        if budget is None:
-            free_bytes = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else float("inf")
-            budget = _SHARE_OF_FREE_MEMORY * free_bytes
+        budget = budget_on(device) if budget is None else budget
         self.is_sharded = source.nbytes > budget
         self._source = source if self.is_sharded else source.to(device)
         self._source_device = torch.device("cpu") if self.is_sharded else device

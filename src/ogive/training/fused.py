@@ -20,15 +20,11 @@ from ogive.training.engine import Engine
 from ogive.training.feed import Block, Feed
 from ogive.training.lightning_private import count_steps
 from ogive.training.members import Tensors, part, pin_recurrent_weights
+from ogive.training.members_step import MembersStep, StepInputs
 from ogive.training.rehearsal import Rehearsal
 from ogive.training.state_layout import optimizer_state
-from ogive.training.step import Differs, Step, StepInputs
+from ogive.training.step import Differs
 from ogive.training.validation import CompiledValidation
-
-
-def is_compiled(device: torch.device) -> bool:
-    """Tell whether the fused step becomes native code on that device."""
-    return device.type == "cpu"
 
 
 class FusedEngine(Engine):
@@ -43,7 +39,7 @@ class FusedEngine(Engine):
         super().__init__(members, feed)
         self.automatic_optimization = False
         self._bfloat16 = bfloat16
-        self._is_compiled = is_compiled(feed.device)
+        self._is_compiled = runners.is_compiled(feed.device)
         if self._is_compiled:
             toolchain.compiler()  # fail before any work if there is none
         self._inputs = StepInputs(self._plan, seed, len(members))
@@ -51,12 +47,12 @@ class FusedEngine(Engine):
         self._steps_logged = Counter[str]()  # how many steps each `logged/` sum holds
 
         first_block = feed.block(0, 1)
-        step = Step(members, self._plan.recipe, first_block.source, feed.probe(), bfloat16)
+        step = MembersStep(members, self._plan, first_block.source, feed.probe(), bfloat16)
         self._state = step.state
         self.loss_sum = self._state["loss"]
         if self._keeps_averages:
             self._state["average"] = self._state["weights"].clone()
-        self._steps = step.in_phases(self._plan)
+        self._steps = step.in_phases()
         self._runners = self._rehearsed_runners(first_block, rehearsal, resumed)
 
         pin_recurrent_weights(members)
@@ -70,7 +66,9 @@ class FusedEngine(Engine):
     def _rehearsed_runners(self, block: Block, rehearsal: Rehearsal, resumed: bool) -> list[Any]:
         """Return a runner for each phase, once it has agreed with eager torch. `block` shows the inputs' shapes."""
         shared = block.source.tensors
-        examples = [(step, self._inputs.of(step.phase, block, np.array([step.phase.first]))) for step in self._steps]
+        examples = [
+            (step, self._inputs.of(step.phase, block, np.array([step.phase.first["step"]]))) for step in self._steps
+        ]
         compiled = [runners.Native(step, shared, each) for step, each in examples] if self._is_compiled else []
         together = False
         try:
@@ -133,7 +131,7 @@ class FusedEngine(Engine):
             yield 0, block
             return
         step_numbers = block.step_numbers
-        phase_numbers = np.argmax([step.phase.holds(step_numbers) for step in self._steps], 0)
+        phase_numbers = np.argmax([step.phase.holds({"step": step_numbers}) for step in self._steps], 0)
         changes = (np.flatnonzero(np.diff(phase_numbers)) + 1).tolist()
         for start, stop in itertools.pairwise([0, *changes, len(step_numbers)]):
             piece = Block(block.start + start, block.source, block.index[start:stop], block.salts[start:stop])

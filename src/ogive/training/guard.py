@@ -1,14 +1,18 @@
 """Finds, on any machine, the lines of a plugin that would stall or fail on a GPU."""
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 from lightning.pytorch.utilities.seed import isolate_rng
+from torch import nn
 from torch.autograd.graph import get_gradient_edge
 
 from ogive.core import Batch, OgiveError
-from ogive.plugin import Module, at_step, weighted_losses
+from ogive.plugin import Module, at_step
 from ogive.system import console
 from ogive.system.torch_private import pytree
-from ogive.training.members import twin_of
+from ogive.training.members import mean_loss, twin_of
 from ogive.training.placement import DEVICE, OperatorWatcher, Placement
 
 _MOST_LISTED = 8  # faults; more would bury the advice that follows them
@@ -33,24 +37,23 @@ def guard(member: Module, batch: Batch, mode: str) -> None:
     console.warn(f"{message}guard=off skips this check.")
 
 
-def device_faults(member: Module, batch: Batch) -> list[str]:
+def device_faults(member: nn.Module, batch: Any, loss_of: Callable[[Any, Any], Any] = mean_loss) -> list[str]:
     """Return one line for each fault in the loss and its backward pass. It works on a copy, on the CPU."""
     placement = Placement()
     with isolate_rng(include_cuda=False), at_step(0, 0):
-        twin = twin_of(member).cpu().train()
+        twin = twin_of(member).cpu()
         batch = pytree.tree_map(lambda tensor: tensor.cpu(), batch)
         with placement, OperatorWatcher(placement), torch.enable_grad():
             twin.to(DEVICE)
             batch = pytree.tree_map(lambda tensor: tensor.to(DEVICE), batch)
             for _ in range(2):  # what a plugin does on its first call alone costs nothing
                 placement.begin(twin)
-                _forward_and_backward(twin, batch)
+                _backward(twin, loss_of(twin, batch))
     return placement.faults()
 
 
-def _forward_and_backward(member: Module, batch: Batch) -> None:
-    loss = weighted_losses(member, batch).mean()
+def _backward(member: nn.Module, loss: torch.Tensor | None) -> None:
     weights = [get_gradient_edge(weight) for weight in member.parameters() if weight.requires_grad]
-    if loss.requires_grad and weights:
+    if loss is not None and loss.requires_grad and weights:
         # Given tensors rather than edges, torch would switch the watcher off for the whole backward pass.
         torch.autograd.grad([get_gradient_edge(loss)], weights, [torch.ones_like(loss)], allow_unused=True)

@@ -1,9 +1,9 @@
 """Treats several copies of a plugin as one model: their losses, their tensors and their weights."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -14,24 +14,29 @@ from ogive.system.torch_private import gradient_hooks, pytree, tensor_slots
 from ogive.training.batched import Batched
 
 Tensors = dict[str, Tensor]
+Network = TypeVar("Network", bound=nn.Module)
+
+
+def mean_loss(member: Any, batch: Batch) -> Tensor:
+    return weighted_losses(member, batch).mean()
 
 
 class Objective:
     """A member's training loss as a function of its tensors, so that one member's Python serves for all."""
 
-    def __init__(self, member: Module) -> None:
-        self._member = member
+    def __init__(self, member: nn.Module, loss: Callable[..., Any] = mean_loss) -> None:
+        self._member, self._loss = member, loss
         names = {id(tensor): name for name, tensor in named_tensors(member).items()}
         # A slot is a key in a layer's dict of parameters or buffers. A tied weight has several slots and one name.
         self._slots = [(holder, key, names[id(holder[key])]) for holder, key in tensor_slots(member)]
 
-    def using(self, tensors: Tensors, batch: Batch) -> tuple[Tensor, Tensors]:
+    def using(self, tensors: Tensors, *arguments: Any) -> tuple[Any, Tensors]:
         """Return the loss with `tensors` in place of the parameters and buffers, and those that it assigned anew."""
         originals = [holder[key] for holder, key, _ in self._slots]
         try:
             for holder, key, name in self._slots:
                 holder[key] = tensors[name]
-            loss = weighted_losses(self._member, batch).mean()
+            loss = self._loss(self._member, *arguments)
             reassigned = {
                 name: holder[key].detach() for holder, key, name in self._slots if holder[key] is not tensors[name]
             }
@@ -53,7 +58,7 @@ def losses_of(
     losses, logs = [], []
     for position, member in enumerate(members):
         with at_step(*counts) as logged:
-            losses.append(weighted_losses(member, part(batch, position)).mean())
+            losses.append(mean_loss(member, part(batch, position)))
         logs.append(logged)
     return torch.stack(losses), logs
 
@@ -81,7 +86,7 @@ def as_scalars(logged: dict[str, Any], like: Tensor) -> Tensors:
     }
 
 
-def twin_of(member: Module) -> Module:
+def twin_of(member: Network) -> Network:
     """Copy a member, with its parameters' hooks, which `deepcopy` drops."""
     attributes = [value for layer in member.modules() for value in vars(layer).values()]
     # `deepcopy` refuses a tensor that has a history, so it is handed copies without one.
@@ -119,11 +124,11 @@ def evaluating(members: Sequence[Module]) -> Iterator[None]:
             object.__setattr__(layer, "training", True)
 
 
-def recurrent_layers(members: Sequence[Module]) -> list[nn.RNNBase]:
+def recurrent_layers(members: Sequence[nn.Module]) -> list[nn.RNNBase]:
     return [layer for member in members for layer in member.modules() if isinstance(layer, nn.RNNBase)]
 
 
-def pin_recurrent_weights(members: Sequence[Module], pinned: bool = True) -> None:
+def pin_recurrent_weights(members: Sequence[nn.Module], pinned: bool = True) -> None:
     """Switch `flatten_parameters` off, or on again.
 
     On CUDA it would move a layer's weights out of the engine's tensors, and they would stop learning.

@@ -18,8 +18,9 @@ from ogive.system import console
 from ogive.training import python_state, runners
 from ogive.training.feed import Block, Feed
 from ogive.training.members import Tensors, losses_of, named_tensors, part, twin_of
+from ogive.training.members_step import MembersStep, StepInputs
 from ogive.training.phases import Phase
-from ogive.training.step import Differs, Step, StepInputs
+from ogive.training.step import Differs
 
 _REHEARSED_STEPS = 3  # the later ones show whether what a step leaves behind is used
 _RATE = 0.05  # moves the weights far beyond rounding errors, yet not so far that those errors grow
@@ -66,12 +67,12 @@ class Rehearsal:
         return part(next(self.feed.batches(self.block)), 0)
 
     def check_fused(
-        self, step: Step, inputs: StepInputs, compiled: runners.Native | None = None, together: bool = False
+        self, step: MembersStep, inputs: StepInputs, compiled: runners.Native | None = None, together: bool = False
     ) -> None:
         """Raise `Differs` unless one phase of the fused step, `compiled` or as it is written, agrees."""
         phase, members = step.phase, len(self.members)
-        steps = np.arange(phase.first, phase.first + _REHEARSED_STEPS)
-        steps = np.where(phase.holds(steps), steps, phase.first)  # a short phase repeats its first step
+        steps = phase.first["step"] + np.arange(_REHEARSED_STEPS)
+        steps = np.where(phase.holds({"step": steps}), steps, steps[0])  # a short phase repeats its first step
         shared, each = self.block.source.tensors, inputs.of(phase, self.block, steps, self.recipe)
         state = {name: value[:members].clone() for name, value in step.state.items()}
         if compiled:
@@ -84,8 +85,7 @@ class Rehearsal:
 
     def check_uncompiled(self, inputs: StepInputs) -> bool:
         """Check the fused step that an accelerator would run, and return whether the members can take it together."""
-        plan = self.feed.plan
-        steps = Step(self._twins(), plan.recipe, self.block.source, self.feed.probe()).in_phases(plan)
+        steps = MembersStep(self._twins(), self.feed.plan, self.block.source, self.feed.probe()).in_phases()
 
         def rehearse(together: bool) -> None:
             for step in steps:
@@ -98,8 +98,8 @@ class Rehearsal:
 
     def check_vmap(self) -> None:
         """Raise an error unless the plain engine can run all members in one pass of `vmap`."""
-        phase = Phase(0, self.feed.plan.steps_per_epoch)
-        with at_step(*phase.counts()):
+        phase = Phase({"step": 0})
+        with at_step(*phase.step_and_epoch(self.feed.plan.steps_per_epoch)):
             weighted_losses(self._twins()[0], self.first_batch())
         if phase.conditions:
             raise Differs("what it does changes with the step")
@@ -124,7 +124,7 @@ class Rehearsal:
         for start, twin, result in zip(starts, twins, results, strict=True):
             expected = named_tensors(twin)
             for name in start:
-                if name not in expected or not _agree(start[name], expected[name], result[name]):
+                if name not in expected or not agree(start[name], expected[name], result[name]):
                     raise Differs(f"after {_REHEARSED_STEPS} steps, its {name} is not what eager torch makes it")
 
     def _train(
@@ -163,9 +163,10 @@ def can_step_together(rehearse: Callable[[], None]) -> bool:
     return True
 
 
-def _agree(start: Tensor, expected: Tensor, result: Tensor) -> bool:
+def agree(start: Tensor, expected: Tensor, result: Tensor, size: float = 0.0) -> bool:
+    """Tell whether a tensor has changed as expected. `size` is that of other numbers whose rounding reaches it."""
     if expected.shape != result.shape:
         return False
     start, expected, result = (tensor.detach().double().nan_to_num(0, 0, 0) for tensor in (start, expected, result))
-    allowed = _TOLERANCE * (expected - start).norm() + _ROUNDING * (1 + start.norm())
+    allowed = _TOLERANCE * (expected - start).norm() + _ROUNDING * (1 + size + start.norm())
     return bool((result - expected).norm() <= allowed)

@@ -15,10 +15,14 @@ from ogive.training.step import Step
 _GRAPH_STEPS = 16  # steps in one replay; enough to hide the launch, few enough to capture quickly
 _WARM_UP_STEPS = 2  # after the first; torch and cuDNN must have set everything up before a capture
 _PER_MEMBER = ("index", "key")  # the inputs that have a dimension of members
-_ON_HOST = {"coefficients", "numbers"}  # the inputs that a graph needs, and that are not on the device yet
 
 Runner = Callable[[Tensors, Tensors], None]
-"""Runs a block of steps, given the data that is `shared` by all and `each` step's inputs from `StepInputs`."""
+"""Runs a block of steps, given the data that is `shared` by all and `each` step's inputs."""
+
+
+def is_compiled(device: torch.device) -> bool:
+    """Tell whether the fused step becomes native code on that device."""
+    return device.type == "cpu"
 
 
 class Native:
@@ -54,13 +58,14 @@ class Uncompiled:
 
     def __init__(self, step: Step, together: bool) -> None:
         self._step, self._together = step, together
-        self._member_states = [part(step.state, position) for position in range(len(step.state["weights"]))]
+        members = len(next(iter(step.state.values())))
+        self._member_states = [part(step.state, position) for position in range(members)]
 
     def __call__(self, shared: Tensors, each: Tensors) -> None:
-        index = each["index"]
-        non_blocking = index.is_cuda  # on MPS, such a copy may read its source after that has been freed
-        each = {name: value.to(index.device, non_blocking=non_blocking) for name, value in _without_key(each).items()}
-        for number in range(len(index)):
+        device = self._step.device
+        non_blocking = device.type == "cuda"  # on MPS, such a copy may read its source after that has been freed
+        each = {name: value.to(device, non_blocking=non_blocking) for name, value in _without_key(each).items()}
+        for number in range(len(each["index"])):
             inputs = part(each, number)
             if self._together:
                 self._step(self._step.state, shared, inputs)
@@ -77,7 +82,7 @@ class Graphs:
 
     def __init__(self, step: Step, uncompiled: Uncompiled, shared: Tensors, each: Tensors, sharded: bool) -> None:
         self._shared = {name: value.clone() for name, value in shared.items()} if sharded else shared
-        self._sharded, self._device = sharded, each["index"].device
+        self._sharded, self._device = sharded, step.device
         before = {name: value.clone() for name, value in step.state.items()}
         try:
             with torch.cuda.device(self._device):
@@ -108,7 +113,7 @@ class Graphs:
         if self._sharded:
             for name, value in shared.items():
                 self._shared[name].copy_(value)
-        from_host = each.keys() & _ON_HOST
+        from_host = [name for name, value in _without_key(each).items() if value.is_cpu]
         each = each | {name: each[name].pin_memory().to(self._device, non_blocking=True) for name in from_host}
         done, steps = 0, len(each["index"])
         with torch.cuda.device(self._device):
@@ -161,7 +166,7 @@ def _generator_rescued(device: torch.device) -> Iterator[None]:
 def on_accelerator(step: Step, together: bool, shared: Tensors, each: Tensors, sharded: bool) -> Runner:
     """Return captured graphs where the device has them and the step allows it, and otherwise the uncompiled step."""
     uncompiled = Uncompiled(step, together)
-    return _captured(step, uncompiled, shared, each, sharded) if each["index"].is_cuda else uncompiled
+    return _captured(step, uncompiled, shared, each, sharded) if step.device.type == "cuda" else uncompiled
 
 
 def _captured(step: Step, uncompiled: Uncompiled, shared: Tensors, each: Tensors, sharded: bool) -> Runner:

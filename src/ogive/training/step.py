@@ -1,250 +1,102 @@
-"""One whole optimiser step (gather, forward, backward, clip, update, running loss) as a function of tensors alone."""
+"""One whole step (gather, forward, backward, update) as a function of tensors alone."""
 
 import copy
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import nullcontext
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
-import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from ogive.core import Batch
-from ogive.data import Source
 from ogive.nn.recurrent import OwnKernel
-from ogive.plugin import Module, at_step, weighted_losses
-from ogive.system.torch_private import pytree
-from ogive.training.batched import Batched
-from ogive.training.feed import Block
-from ogive.training.large_tables import TableGradient, large_table_names, recording_lookups, summed_by_row, tables_of
-from ogive.training.members import Objective, Tensors, as_scalars, pin_recurrent_weights, recurrent_layers, twin_of
+from ogive.training.members import Tensors, recurrent_layers
 from ogive.training.phases import Phase
-from ogive.training.plan import Plan
-from ogive.training.recipe import Coefficients, Recipe, clipping_factor
-from ogive.training.state_layout import StateLayout
 
-_MOST_PHASES = 6  # each is compiled or captured on its own
-_MOST_STEPS_IN_PHASES = 10_000_000  # sorting steps into phases takes an array of them all
-_TOO_MANY_PHASES = "it needs global_step or current_epoch as a Python number, as math.exp does. torch.exp does not"
-_STREAM_TAG = 2  # sets these random streams apart from others that are made from the same seed
-_STEP_BITS = 30  # the low bits of a key are left for the step's number
+Gradients = dict[str, Tensor | None]  # None for a weight that the loss does not reach
 
 
 class Differs(Exception):
     """A faster way of running would not train the network as its file says. The message says how."""
 
 
-class StepInputs:
-    """Makes a step's `each`. All of it follows from the seed and the step's number, so a run resumes exactly.
-
-    Its keys are these:
-
-        index [S, M, B]        the examples, on the device
-        salt [S]               for the source's random choices, on the device
-        coefficients [S, 9]    the `Coefficients` of the update
-        key [S, M]             for the random numbers of a compiled step
-        numbers [S, N]         what the plugin computes from the step's number, if it does
-    """
-
-    def __init__(self, plan: Plan, seed: int, members: int) -> None:
-        self._plan = plan
-        entropy = np.random.SeedSequence([seed, _STREAM_TAG]).generate_state(members)
-        self._streams = entropy.astype(np.int64) << _STEP_BITS
-
-    def device_seed(self, step: int) -> int:
-        """Return the seed of the device's generator, for a block that starts at that step."""
-        return step + int(self._streams[0])
-
-    def of(self, phase: Phase, block: Block, steps: np.ndarray, rehearsed: Recipe | None = None) -> Tensors:
-        """Return the inputs of consecutive steps: at the plan's rates, or at a `rehearsed` recipe's constant one."""
-        start, recipe = int(steps[0]), rehearsed or self._plan.recipe
-        rates = np.full(len(steps), recipe.lr) if rehearsed else self._plan.rates(start, start + len(steps))
-        _, members, _ = block.index.shape
-        each = {
-            "index": block.index,
-            "salt": block.salts,
-            "coefficients": recipe.coefficients(start, rates),
-            "key": torch.from_numpy(steps[:, None] + self._streams[:members]),
-        }
-        if phase.numbers:
-            each["numbers"] = phase.values(steps)
-        return each
-
-
-class _ForwardPass(NamedTuple):
-    loss: Tensor
-    reassigned: Tensors  # the parameters and buffers that the plugin replaced by new tensors
+class ForwardPass(NamedTuple):
+    loss: Tensor | None  # None where nothing is learned
+    reassigned: Tensors  # the parameters and buffers that the network replaced by new tensors
     logged: Tensors
-    rows: list[Tensor]  # of each lookup in a large table
-    vectors: list[Tensor]  # the leaves that get those lookups' gradients
+    rows: Sequence[Tensor] = ()  # of each lookup in a large table
+    vectors: Sequence[Tensor] = ()  # the leaves that get those lookups' gradients
 
 
-class Step:
-    """The step that the fused engine compiles, captures or calls. It runs the Python of a copy of the first member.
+class Step(ABC):
+    """What the fused engine compiles, captures or calls, for Ogive's own members and for anyone's LightningModule.
 
-    Only the steps that `in_phases` returns can be called. They take three dicts of tensors: the `state` that
-    `state_layout.py` describes, the data that is `shared` by all steps, and `each` step's inputs from `StepInputs`.
+    It takes three dicts of tensors: the `state` that it changes, the data that is `shared` by all steps, and `each`
+    step's own inputs. Among those are the `numbers` of its `phase`, and a `key` for random numbers.
     """
 
+    state: Tensors  # its first dimension is the members
     phase: Phase
-    logged_names: list[str]  # what the plugin logs in this phase
-    _lookup_shapes: list[tuple[str, torch.Size]]  # for each lookup in this phase, its table and its vectors' shape
 
-    def __init__(
-        self, members: Sequence[Module], recipe: Recipe, source: Source, probe: Batch, bfloat16: bool = False
-    ) -> None:
-        self.member = twin_of(members[0])
-        self._recipe, self._source, self._probe, self._bfloat16 = recipe, source, probe, bfloat16
-        self._objective = Objective(self.member)
-        self._tables = tables_of(self.member, large_table_names(members[0], probe))
-        self._recurrent_kernel: Any = OwnKernel if recurrent_layers([self.member]) else nullcontext
-        pin_recurrent_weights([self.member])
-        self.layout = StateLayout(members[0], list(self._tables))
-        self.state = self.layout.initial_state(members)
+    def __init__(self, network: nn.Module, differentiated: Sequence[str], bfloat16: bool) -> None:
+        self._differentiated, self._bfloat16 = differentiated, bfloat16
+        self._recurrent_kernel: Any = OwnKernel if recurrent_layers([network]) else nullcontext
 
-    def with_state(self, state: Tensors) -> "Step":
+    def with_state(self, state: Tensors) -> Self:
         """Return the same step with other tensors as its state."""
         step = copy.copy(self)
         step.state = state
         return step
 
-    def in_phases(self, plan: Plan) -> list["Step"]:
-        """Return one step for each phase of the run; see `phases.py`. They all share this one's state."""
-        steps = [self._starting_at(0, plan.steps_per_epoch)]
-        if not steps[0].phase.conditions:
-            return steps
-        if plan.end > _MOST_STEPS_IN_PHASES:
-            raise Differs(_TOO_MANY_PHASES)
-        uncovered = np.arange(plan.end)
-        while True:
-            uncovered = uncovered[~steps[-1].phase.holds(uncovered)]
-            if not len(uncovered):
-                return steps
-            if len(steps) == _MOST_PHASES:
-                raise Differs(_TOO_MANY_PHASES)
-            steps.append(self._starting_at(int(uncovered[0]), plan.steps_per_epoch))
-
-    def _starting_at(self, first: int, steps_per_epoch: int) -> "Step":
-        """Run the loss once at that step, to learn its phase, what it logs and what it looks up."""
-        step, twin = copy.copy(self), twin_of(self.member)
-        step.phase = Phase(first, steps_per_epoch)
-        tables = tables_of(twin, list(self._tables))
-        with torch.enable_grad(), torch.random.fork_rng(devices=[]), recording_lookups(tables) as lookups:
-            with at_step(*step.phase.counts()) as logged:
-                loss = weighted_losses(twin, self._probe).mean()
-            for name, value in as_scalars(logged, like=loss).items():
-                self.state[f"logged/{name}"] = value.new_zeros(len(self.state["loss"]))
-        step.logged_names = list(logged)
-        step._lookup_shapes = [(lookup.table, lookup.vectors.shape) for lookup in lookups]  # noqa: SLF001
-        return step
+    @property
+    def device(self) -> torch.device:
+        return next(iter(self.state.values())).device
 
     def __call__(self, state: Tensors, shared: Tensors, each: Tensors) -> None:
-        """Step one member; or, given a leading dimension of members, all of them by `vmap`."""
-        index, device = each["index"], each["index"].device.type
-        members_shape = index.shape[:-1]  # empty for one member
-        coefficients = Coefficients(*each["coefficients"].unbind())
-        tensors = self.layout.named_views(state)
-        leaves = {name: tensors[name].detach().requires_grad_() for name in self.layout.joined_shapes}
-        batch = self._source.holding(shared).gather(index.flatten(), each["salt"])
+        phase = self.phase.reading(each.get("numbers"))
+        tensors = self.named_views(state)
+        leaves = {name: tensors[name].detach().requires_grad_() for name in self._differentiated}
+        batch = self.gather(shared, each)
 
+        gradients: Sequence[Tensor | None] = [None] * len(leaves)
         with torch.enable_grad():
-            with torch.autocast(device, torch.bfloat16, cache_enabled=False) if self._bfloat16 else nullcontext():
-                if members_shape:
-                    forward = self._forward_together(tensors | leaves, batch, each, like=state["weights"])
-                else:
-                    with self._recurrent_kernel():
-                        forward = self._forward(tensors | leaves, batch, each.get("numbers"))
-            gradients = torch.autograd.grad(forward.loss.sum(), [*leaves.values(), *forward.vectors], allow_unused=True)
-        weight_gradients, vector_gradients = gradients[: len(leaves)], gradients[len(leaves) :]
+            with self._autocast():
+                forward = self.forward(tensors | leaves, batch, phase, each)
+            if forward.loss is not None:
+                wanted = [*leaves.values(), *forward.vectors]
+                gradients = torch.autograd.grad(forward.loss.sum(), wanted, allow_unused=True)
 
         with torch.no_grad():
-            state["loss"].add_(forward.loss)
-            for name, value in forward.logged.items():
-                state[f"logged/{name}"].add_(value)
-
-            # As in torch, a weight that the loss does not reach is not even decayed, so it is put back afterwards.
-            unreached = {name: tensors[name] for name, g in zip(leaves, weight_gradients, strict=True) if g is None}
-            overwrites = {name: x.clone() for name, x in (forward.reassigned | unreached).items() if x.numel()}
-
-            pieces = _zeros_for_none(weight_gradients, list(leaves.values()))
-            gradient = torch.cat([piece.reshape(*members_shape, -1) for piece in pieces if piece.numel()], -1)
-            by_lookup = _zeros_for_none(vector_gradients, forward.vectors)
-            table_gradients = self._table_gradients(state, forward.rows, by_lookup, members_shape)
-            self._update(state, gradient, table_gradients, coefficients)
+            self.record(state, forward.logged, forward.loss, each)
+            overwrites = {name: value.clone() for name, value in forward.reassigned.items() if value.numel()}
+            if forward.loss is not None:
+                by_weight = dict(zip(leaves, gradients, strict=False))
+                lookups = list(zip(forward.rows, forward.vectors, gradients[len(leaves) :], strict=True))
+                self.update(state, by_weight, lookups, phase, each)
             for name, value in overwrites.items():
                 tensors[name].copy_(value)
 
-    def _forward(
-        self, tensors: Tensors, batch: Batch, numbers: Tensor | None, zeros: list[Tensor] | None = None
-    ) -> _ForwardPass:
-        """Run one member's loss. `numbers` are this step's values of what it computes from the counts."""
-        phase = Phase(self.phase.first, self.phase.steps_per_epoch, numbers)
-        with recording_lookups(self._tables, zeros) as lookups, at_step(*phase.counts()) as logged:
-            loss, reassigned = self._objective.using(tensors, batch)
-        rows = [lookup.rows for lookup in lookups]
-        vectors = [lookup.vectors for lookup in lookups] if zeros is None else []
-        return _ForwardPass(loss, reassigned, as_scalars(logged, like=loss), rows, vectors)
+    def _autocast(self) -> Any:
+        return (
+            torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False) if self._bfloat16 else nullcontext()
+        )
 
-    def _forward_together(self, tensors: Tensors, flat_batch: Batch, each: Tensors, like: Tensor) -> _ForwardPass:
-        """Run all the members' losses in one pass of `vmap`."""
-        members, size = each["index"].shape
+    @abstractmethod
+    def named_views(self, state: Tensors) -> Tensors:
+        """Return the network's parameters and buffers, as views of the state."""
 
-        def forward(member_tensors: Tensors, member_batch: Batch, member_zeros: list[Tensor]) -> _ForwardPass:
-            return self._forward(member_tensors, member_batch, each.get("numbers"), member_zeros)
+    @abstractmethod
+    def gather(self, shared: Tensors, each: Tensors) -> Any:
+        """Return the step's batch."""
 
-        with Batched():
-            zeros = [like.new_zeros(members, *shape).requires_grad_() for _, shape in self._lookup_shapes]
-            batch = pytree.tree_map(lambda tensor: tensor.unflatten(0, (members, size)), flat_batch)
-            return torch.vmap(forward, randomness="different")(tensors, batch, zeros)._replace(vectors=zeros)
+    @abstractmethod
+    def forward(self, tensors: Tensors, batch: Any, phase: Phase, each: Tensors) -> ForwardPass:
+        """Run the network's Python, with `tensors` in place of its own."""
 
-    def _table_gradients(
-        self, state: Tensors, rows: list[Tensor], gradients: list[Tensor], members_shape: torch.Size
-    ) -> dict[str, TableGradient]:
-        """Join the rows and the gradients of all lookups into one gradient for each large table."""
-        rows_of: dict[str, list[Tensor]] = {}
-        gradients_of: dict[str, list[Tensor]] = {}
-        for (table, shape), looked_up, gradient in zip(self._lookup_shapes, rows, gradients, strict=True):
-            width = shape[-1]
-            rows_of.setdefault(table, []).append(looked_up.reshape(*members_shape, -1))
-            gradients_of.setdefault(table, []).append(gradient.reshape(*members_shape, -1, width))
-        return {
-            name: summed_by_row(state[f"sums/{name}"], torch.cat(rows_of[name], -1), torch.cat(gradients_of[name], -2))
-            for name in rows_of
-        }
+    @abstractmethod
+    def record(self, state: Tensors, logged: Tensors, loss: Tensor | None, each: Tensors) -> None:
+        """Keep in the state what the host will want to know of this step."""
 
-    def _update(
-        self, state: Tensors, gradient: Tensor, table_gradients: dict[str, TableGradient], coefficients: Coefficients
-    ) -> None:
-        """Clip each member's gradient, and move the weights, their average and the large tables."""
-        clipping: Tensor | float = 1.0
-        if self._recipe.clip:
-            squared_norm = (gradient * gradient).sum(-1, keepdim=True)
-            for table in table_gradients.values():
-                squared_norm = squared_norm + table.squared_norm
-            clipping = clipping_factor(squared_norm.sqrt(), coefficients.clip)
-            gradient = gradient * clipping
-        self._recipe.update(state["weights"], state["first"], state["second"], gradient, coefficients)
-        if "average" in state:
-            state["average"].add_((state["weights"] - state["average"]) * coefficients.averaging)
-        for name, table in table_gradients.items():
-            table_and_moments = [state[f"{role}/{name}"].flatten(0, -2) for role in ("held", "first", "second")]
-            clipped = table.values * (clipping.unsqueeze(-1) if isinstance(clipping, Tensor) else clipping)
-            self._recipe.update_rows(table_and_moments, table.rows, clipped.flatten(0, -2), coefficients)
-
-    @torch.no_grad()
-    def validate(self, state: Tensors, shared: Tensors, each: Tensors) -> None:
-        """Add one batch's mean weighted loss and mean weight to `state["loss"]`, and take no step.
-
-        `each["counts"]` is 1 for an example and 0 for the padding of a short batch.
-        """
-        batch = self._source.holding(shared).gather(each["index"])
-        trailing_ones = [1] * (batch.weight.dim() - 1)
-        weight = batch.weight * each["counts"].view(-1, *trailing_ones)
-        with self._recurrent_kernel():
-            loss, _ = self._objective.using(self.layout.named_views(state), batch._replace(weight=weight))
-        state["loss"].add_(torch.stack([loss, weight.mean()]))
-
-
-def _zeros_for_none(gradients: Sequence[Tensor | None], leaves: Sequence[Tensor]) -> list[Tensor]:
-    pairs = zip(gradients, leaves, strict=True)
-    return [torch.zeros_like(leaf) if gradient is None else gradient for gradient, leaf in pairs]
+    @abstractmethod
+    def update(self, state: Tensors, gradients: Gradients, lookups: Sequence[Any], phase: Phase, each: Tensors) -> None:
+        """Move the weights. `lookups` has the rows, the vectors and their gradient for each use of a large table."""

@@ -11,8 +11,8 @@ from ogive import native
 from ogive.plugin import Module, at_step, weighted_losses
 from ogive.training.feed import Feed
 from ogive.training.members import Tensors, evaluating
+from ogive.training.members_step import MembersStep
 from ogive.training.state_layout import optimizer_state
-from ogive.training.step import Step
 
 _MOST_VALIDATED = 4096  # examples per member; the same ones each time, which is enough to compare its epochs
 _LEAST_WEIGHT = 1e-30  # examples that weigh nothing get a loss of 0, not 0 / 0
@@ -65,7 +65,7 @@ def _validation_name(name: str) -> str:
 class CompiledValidation:
     """`held_out_losses` on the CPU, with no Python between members. Raises `NotCompilable` if the two disagree."""
 
-    def __init__(self, step: Step, members: Sequence[Module], feed: Feed, shared: Tensors) -> None:
+    def __init__(self, step: MembersStep, members: Sequence[Module], feed: Feed, shared: Tensors) -> None:
         self._shared = shared
         self._each = _padded_batches(_validated_examples(feed), feed.sampler.batch_size)
         unused = optimizer_state(step.state)
@@ -95,7 +95,7 @@ class CompiledValidation:
 
 
 def _padded_batches(examples: Tensor, batch_size: int) -> Tensors:
-    """Cut examples [M, N] into the inputs of `Step.validate`. The last batch is filled up from the first."""
+    """Cut examples [M, N] into the inputs of `MembersStep.validate`. The last batch is filled up from the first."""
     members, count = examples.shape
     batches = math.ceil(count / batch_size)
     places = torch.arange(batches * batch_size).view(batches, batch_size)
