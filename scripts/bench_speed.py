@@ -1,6 +1,6 @@
 """Times training steps beside a hand-written loop and other frameworks, and whole commands. See docs/speed.md.
 
-python scripts/bench_speed.py [--only presets scaling commands ranks serving] [--device cuda] [--plot FILE]
+python scripts/bench_speed.py [--only presets trainer scaling commands ranks serving] [--device cuda] [--plot FILE]
 """
 
 import argparse
@@ -12,10 +12,11 @@ import warnings
 from collections.abc import Callable
 from pathlib import Path
 
+import lightning
 import numpy as np
 import polars as pl
 import torch
-from speed import in_jax, loops, ours, peers
+from speed import in_jax, loops, modules, ours, peers
 from speed.loops import Stepper
 
 import ogive
@@ -98,6 +99,30 @@ def plot(results: dict[str, dict[str, float]], path: Path) -> None:
     figure.savefig(path, dpi=110)
 
 
+def trainer(options: argparse.Namespace) -> None:
+    """An epoch of five ordinary LightningModules, validation included. The contenders take turns."""
+    print("\n| module | Lightning, ms | bare loop, ms | Ogive, ms | over Lightning | over the loop | with 10 batches |")
+    print("|---|" + "--:|" * 6)
+    device, gains = options.device, []
+    for example in modules.EXAMPLES:
+        rounds = [
+            [
+                modules.by_trainer(lightning.Trainer, example, 200, 3, device),
+                modules.by_bare_loop(example, 200, 5, device),
+                modules.by_trainer(ogive.Trainer, example, 200, 30, device, engine="fused"),
+                modules.by_trainer(lightning.Trainer, example, 10, 30, device),
+                modules.by_trainer(ogive.Trainer, example, 10, 60, device, engine="fused"),
+            ]
+            for _ in range(3)
+        ]
+        ordinary, bare, fused, ordinary_short, fused_short = 1000 * np.median(rounds, axis=0)
+        gains.append([ordinary / fused, bare / fused, ordinary_short / fused_short])
+        cells = [f"{figure:.1f}" for figure in (ordinary, bare, fused, *gains[-1])]
+        print(f"| {example.__name__} | {' | '.join(cells)} |", flush=True)
+    means = np.exp(np.log(gains).mean(0))
+    print(f"| geometric mean | | | | {' | '.join(f'{mean:.1f}' for mean in means)} |")
+
+
 def scaling(options: argparse.Namespace) -> None:
     """What more members cost, and what a large embedding does."""
     device, random = options.device, np.random.default_rng(0)
@@ -162,7 +187,7 @@ def serving(options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (presets, scaling, commands, ranks, serving)}
+    parts = {part.__name__: part for part in (presets, trainer, scaling, commands, ranks, serving)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--device", choices=["cpu", "cuda", "mps"], default="cpu")

@@ -18,7 +18,7 @@ fi
 status=0
 "$python" -c 'import torch; print(torch.cuda.get_device_name(), "with torch", torch.__version__)'
 "$python" -m pytest --quiet -m gpu || status=1
-"$python" scripts/bench_speed.py --device cuda --only presets || status=1
+"$python" scripts/bench_speed.py --device cuda --only presets trainer || status=1
 for model in bernstein dense; do # the batch size at which the GPU overtakes the CPU
     "$python" -m ogive speed "model=$model" "batch_sizes=[32,128,512,2048]" || status=1
 done

@@ -3,6 +3,7 @@
 import copy
 import warnings
 from typing import NamedTuple
+from unittest.mock import Mock
 
 import lightning
 import torch
@@ -74,13 +75,12 @@ def fitted(trainer_class, make_module, make_loaders=loaders, checkpoint=None, **
     module = make_module()
     arguments = QUIET | {"max_epochs": 3, "logger": Rows(), "enable_checkpointing": False} | copy.deepcopy(arguments)
     trainer = trainer_class(**{"log_every_n_steps": 7} | arguments)
-    ordinary, training_step = [], trainer.strategy.training_step
-    trainer.strategy.training_step = lambda *given: ordinary.append(1) or training_step(*given)
+    ordinary = trainer.strategy.training_step = Mock(wraps=trainer.strategy.training_step)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         trainer.fit(module, *make_loaders(), ckpt_path=checkpoint)
     said = [str(each.message) for each in caught if each.category is ogive.OgiveWarning]
-    return Outcome(module, trainer, said, len(ordinary))
+    return Outcome(module, trainer, said, ordinary.call_count)
 
 
 def assert_alike(ours, theirs, tolerance=2e-4):

@@ -111,7 +111,7 @@ def test_a_step_that_needs_python(extra, cause):
     assert ours.trainer.engine == "plain" and line.startswith("training runs as ordinary Lightning") and cause in line
     lines, first = inspect.getsourcelines(extra)
     number = first + next(place for place, text in enumerate(lines) if "# here" in text)
-    assert f"{__file__}:{number if extra is not has_its_own_generator else first})" in line
+    assert f"{__file__}:{number})" in line
     assert len(SEEN) in (0, 2 * 36) and ours.module.count in (0, 36) and len(ours.module.losses) in (0, 36)
 
 

@@ -3,6 +3,7 @@
 import builtins
 import dataclasses
 import datetime
+import dis
 import gc
 import io
 import random
@@ -79,27 +80,33 @@ def place_of_error(error: BaseException | None) -> str:
 
 
 class Premises:
-    """The Python values that some code of a module can read: those that go by a name in that code."""
+    """The Python values that some lines of a module's code can read: those that go by a name in these lines."""
 
     def __init__(self, module: nn.Module) -> None:
         self._module = module
         self._names: set[str] = set()
         self._outside: dict[str, Place] = {}  # globals and closures
-        self._own: set[int] = set()  # the layers and tensors that a fused step is given anew
+        self._closures: dict[types.CodeType, list[dict[str, Any]]] = {}
+        self._own: set[int] = set()  # the ids of the module's layers
 
     def include(self, frame: types.FrameType) -> None:
-        """Add what the code that runs in this frame can read."""
+        """Add what the line that is about to run in this frame can read."""
         code, file = frame.f_code, frame.f_globals.get("__name__")
-        self._names.update(code.co_names, (f"_{name}" for name in code.co_names))  # a property reads the latter
-        self._outside |= {
-            f"{file}.{name}": Place(frame.f_globals, name) for name in code.co_names if name in frame.f_globals
-        }
-        if set(code.co_freevars) - {"__class__"}:  # a frame does not say which function it runs
-            for function in gc.get_referrers(code):
-                cells = dict(zip(code.co_freevars, getattr(function, "__closure__", None) or (), strict=False))
-                self._outside |= {
-                    f"{name} in {code.co_name}@{id(cell)}": Place(cells, name) for name, cell in cells.items()
-                }
+        instructions = [x for x in dis.get_instructions(code) if x.positions and x.positions.lineno == frame.f_lineno]
+        names = {x.argval for x in instructions if x.opcode in dis.hasname}
+        self._names |= names | {f"_{name}" for name in names}  # a property reads the latter
+        for name in names & frame.f_globals.keys():
+            self._outside[f"{file}.{name}"] = Place(frame.f_globals, name)
+        for name in {x.argval for x in instructions if x.opcode in dis.hasfree} & set(code.co_freevars):
+            for cells in self._closures_of(code):
+                self._outside[f"{name}@{id(cells[name])}"] = Place(cells, name)
+
+    def _closures_of(self, code: types.CodeType) -> list[dict[str, Any]]:
+        """A frame does not say which function it runs, so all that have its code are searched for."""
+        if code not in self._closures:
+            functions = [x for x in gc.get_referrers(code) if isinstance(x, types.FunctionType)]
+            self._closures[code] = [dict(zip(code.co_freevars, x.__closure__ or (), strict=True)) for x in functions]
+        return self._closures[code]
 
     def places(self) -> dict[str, Place]:
         """Return the places by names such as `self.net.gain`."""
@@ -185,7 +192,7 @@ class Watch:
     def __init__(self, module: nn.Module) -> None:
         self.premises, self.fault = Premises(module), ""
         self._module = module
-        self._seen: set[Any] = set()  # code, and lines of code
+        self._seen: set[Any] = set()  # lines of code
         self._reading: dict[str, Any] = {}
         self._place = ""  # of the user's line that began last
 
@@ -223,15 +230,13 @@ class Watch:
             return None
         if isinstance(frame.f_locals.get("self"), Metric):  # it will be called for real
             return None
-        code, line = frame.f_code, frame.f_lineno
-        if (code, line, event) not in self._seen:  # once is enough to find the line, and the end is checked too
-            self._seen.add((code, line, event))
+        line = frame.f_code, frame.f_lineno
+        if event == "line" and line not in self._seen:  # once is enough to find the line, and the end is checked too
+            self._seen.add(line)
             self._check()
-            if event != "return":
-                self._place = _place_of(frame, line)
-            if event == "call":
-                self.premises.include(frame)
-                self._check(compares=False)
+            self._place = _place_of(frame, frame.f_lineno)
+            self.premises.include(frame)
+            self._check(compares=False)
         return self._on_line
 
     def _on_call(self, frame: types.FrameType, event: str, function: Any) -> None:
