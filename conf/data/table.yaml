@@ -20,6 +20,7 @@ upper: null
 test: null
 test_path: null
 val: null
+seed: null
 batch_size: null
 scale: true
 ranks: true

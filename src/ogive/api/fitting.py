@@ -174,7 +174,8 @@ def _job(
     if model is not None and not isinstance(model, str):
         raise OgiveError("model must be a plugin's name. Give a class one with @ogive.register(NAME).")
     for key in keys.keys() & TOP_KEYS:
-        raise OgiveError(f'{key} is not a data. key. Pass it as overrides=["{key}={keys[key]}"].')
+        hint = f' To fix the split alone, use overrides=["data.seed={keys[key]}"].' if key == "seed" else ""
+        raise OgiveError(f'{key} is a top-level key. Pass it as overrides=["{key}={keys[key]}"].{hint}')
 
     overrides = [overrides] if isinstance(overrides, str) else list(overrides)
     module = data if isinstance(data, lightning.LightningDataModule) else None

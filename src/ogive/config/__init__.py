@@ -13,7 +13,7 @@ MISSING = "???"  # OmegaConf's mark for a value that has to be given
 FROM_A_FRAME = MISSING  # data.path in the config of a run that was given a frame, so that repeating it asks for a file
 
 # What the configs of earlier formats meant, which had none of these keys. A run that began then carries on so.
-FORMAT_2_DEFAULTS: Config = {"floor": False, "data.ranks": False}
+FORMAT_2_DEFAULTS: Config = {"floor": False, "data.ranks": False, "data.seed": None}
 FORMAT_1_DEFAULTS: Config = FORMAT_2_DEFAULTS | {
     "calibrate": "overall",
     "adapt_head": False,

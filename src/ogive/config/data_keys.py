@@ -11,7 +11,7 @@ _SERIES_ONLY = {"series", "horizon", "lookback", "frequency", "fill", "holidays"
 # These say how one run read, split and batched its file, and so do not pass to a run that starts from its model.
 _NOT_INHERITED = {
     *("separator", "encoding", "sheet", "header_row", "labels", "until"),
-    *("test", "test_path", "val", "copies", "batch_size", "device_memory_mb"),
+    *("test", "test_path", "val", "seed", "copies", "batch_size", "device_memory_mb"),
     *("outcome", "other_targets"),
 }
 

@@ -82,6 +82,7 @@ def _keys_given_by_user(config: Config, model: Plugin) -> set[str]:
     defaults = _default_data_keys(section["kind"])
     defaults = {key: plain(model.defaults.get(f"data.{key}", value)) for key, value in defaults.items()}
     given = {key for key in section.keys() - _parameters(section).keys() if section[key] != defaults.get(key)}
+    given.discard("seed")  # in this set the word means the top-level key, and not data.seed
     if config.get("seed"):
         given.add("seed")
     return given.union(section.get("given", []))
@@ -94,7 +95,8 @@ def _not_overruled(declared_keys: Config, given: set[str]) -> Config:
 
 
 def _data_keys_among(dotted_keys: Sequence[str]) -> set[str]:
-    return {key.removeprefix("data.") for key in dotted_keys if key.startswith("data.")}
+    """Leave out data.seed, which no DataModule declares, and which would be taken for the top-level seed."""
+    return {key.removeprefix("data.") for key in dotted_keys if key.startswith("data.")} - {"seed"}
 
 
 def _default_data_keys(kind: str) -> Config:

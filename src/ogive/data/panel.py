@@ -60,6 +60,7 @@ class PreparedSeries(Prepared):
         learner: Learner = Learner(),  # noqa: B008
     ) -> None:
         self._options, self._seed, self._fold, self._learner = options, seed, fold, learner
+        self._split_seed = seed if options.seed is None else options.seed
         self._reader = SeriesReader(options, codec)
         if codec is None:
             self.codec, self.history, self.cuts = fit_codec(source, self._reader, options, learner, self._cut)
@@ -104,7 +105,7 @@ class PreparedSeries(Prepared):
         if not history.counted.any():
             raise OgiveError(f"{history.table.name} has no value of the target to train on.")
         test = 0.0 if self._options.test_path is not None else self._options.test
-        cuts = task.cut(history, splits.CutRequest(timed, self._options.val, test, self._seed, self._fold))
+        cuts = task.cut(history, splits.CutRequest(timed, self._options.val, test, self._split_seed, self._fold))
         first, end = history.extent
         available, needed = int((cuts.held - first).max()), task.reach + 1
         if available < needed and self._learner.trains:
@@ -192,7 +193,7 @@ class PreparedSeries(Prepared):
         batch_size = batch_size or self._options.batch_size or sampling.batch_size(self.task)
         if self.cuts.whole_series:
             labelled = np.unique(self.history.panel.owner[stages.anchor_of(self._training.index.numpy())])
-            rows = self._index_of_series[np.random.default_rng(self._seed).permutation(labelled)]
+            rows = self._index_of_series[np.random.default_rng(self._split_seed).permutation(labelled)]
             return RowSampler(rows, members, self._options.val, batch_size, self._seed)
         first = FoldWindows(self._training, self._held_out)
         if not len(first.held_out):

@@ -64,6 +64,7 @@ class PreparedTable(Prepared):
         learner: Learner = Learner(),  # noqa: B008
     ) -> None:
         self._options, self._seed, self._fold, self._learner = options, seed, fold, learner
+        self._split_seed = seed if options.seed is None else options.seed
         if options.wild != "keep":
             raise OgiveError("data.wild=mask is for series, whose values are judged by their history. Leave it out.")
         table = options.read(source)
@@ -131,7 +132,8 @@ class PreparedTable(Prepared):
         test_share = _DEFAULT_TEST_SHARE if options.test is None else options.test
         if options.test_path is not None:
             test_share = 0.0
-        training, test = map(mapped.kept, TableTask.split(usable, times, test_share, self._seed, self._fold, group_of))
+        training, test = TableTask.split(usable, times, test_share, self._split_seed, self._fold, group_of)
+        training, test = mapped.kept(training), mapped.kept(test)
         if len(labelled) < len(usable):
             training, test = (mapped.kept(rows[np.isin(rows, labelled)]) for rows in (training, test))
         if len(training) < _FEWEST_ROWS:

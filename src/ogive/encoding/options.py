@@ -43,6 +43,7 @@ class DataOptions:
     test: Share | None = None
     test_path: Any = None
     val: Share | None = None
+    seed: Whole | None = None  # of the split; None follows the run's seed
     batch_size: Count | None = None
     scale: bool = True
     ranks: bool = False  # the config's default for tables is true
