@@ -1,16 +1,14 @@
 """The command `ogive compare`, which ranks runs by validation CRPS. Choosing by the test score would spoil it."""
 
-import json
 import math
+import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import yaml
-
-from ogive.cli import printing
-from ogive.config import flat, without_keys
+from ogive.cli import printing, summary
 from ogive.core import OgiveError, listing
+from ogive.run.comparing import ComparedRun, grouped, same_data_set, same_validation_rows
 from ogive.run.folder import is_finished
 from ogive.system import console, places
 from ogive.system.places import COMMAND, is_run
@@ -18,27 +16,8 @@ from ogive.system.places import COMMAND, is_run
 _MOST_KEY_COLUMNS = 6  # beside the scores, more would not fit a terminal
 _MOST_LISTED_KEYS = 20  # of those that differ too
 _SCORES = ("val/crps", "test/crps", "test/rmse", "test/coverage90", "train/seconds")
-# The settings that decide what a score measures: which rows, which target and which split.
-_PROBLEM_KEYS = (
-    *("data.path", "data.example"),
-    *("data.target", "data.weight", "data.exposure", "data.censored", "data.group"),
-    *("data.time", "data.series", "data.horizon", "data.gap"),
-    *("data.test", "data.test_path", "data.val", "data.until", "folds", "origins"),
-)
-
-
-class ComparedRun(NamedTuple):
-    """A finished run or backtest, which is one row of the table."""
-
-    folder: Path
-    metrics: dict[str, Any]
-    settings: dict[str, Any]  # by dotted key, with `model` for `model.name`
-
-    @property
-    def score(self) -> float:
-        """The validation CRPS, or infinity if there is none."""
-        score = self.metrics.get("val/crps")
-        return score if isinstance(score, int | float) and math.isfinite(score) else math.inf
+_CRPS = re.compile(r"(val|test)/(.+/)?crps")  # of the run, or of one of its targets
+_NOT_A_SCORE = re.compile(r"(.+/)?(train|outcome)/.*|epoch|step")
 
 
 def compare(arguments: list[str]) -> None:
@@ -53,20 +32,60 @@ def compare(arguments: list[str]) -> None:
 
 
 def show(folders: Sequence[Path], swept_keys: Sequence[str] = ()) -> None:
-    """Print the runs from best to worst, with the settings in which they differ."""
-    runs = sorted(map(_read_run, folders), key=lambda run: run.score)
-    scores = [key for key in _SCORES if any(key in run.metrics for run in runs)]
-    differing = _differing_keys(runs, swept_keys)
+    """Print the runs, and then a summary if they repeat over seeds or cannot all be ranked together."""
+    runs = [ComparedRun.read(folder) for folder in folders]
+    data_sets = grouped(runs, same_data_set)
+    rankings = grouped([run for run in runs if not math.isnan(run.score("val/crps"))], same_validation_rows)
+    differing, logged = _differing_keys(runs, swept_keys), _logged_scores(runs)
+    _print_runs(runs, rankings, [*_SCORES, *logged], differing)
+
+    keys = list(dict.fromkeys([*differing, *(key for run in runs for key in run.settings)]))
+    variants = summary.variants_of(data_sets, keys)
+    counts = [len(repeats) for of_data_set in variants for repeats in of_data_set.values()]
+    if max(counts) > 1 or len(rankings) > 1 or len(data_sets) > 1:
+        scores = [*dict.fromkeys(key for run in runs for key in run.metrics if _CRPS.fullmatch(key)), *logged]
+        for of_data_set, (first, *_) in zip(variants, data_sets, strict=True):
+            title = f" on the data set of {first.folder}," if len(data_sets) > 1 else ""
+            summary.print_means(title, of_data_set, scores)
+        if len(data_sets) > 1:
+            summary.print_ratios(variants, scores)
+
+    _warn_if_not_comparable(data_sets, rankings)
+    if len(runs) > 1 and min(counts) == 1:
+        console.note("A single seed gives no error bar. To repeat runs on the same rows: -m seed=0,1,2 data.seed=0")
+
+
+def _print_runs(
+    runs: list[ComparedRun], rankings: list[list[ComparedRun]], scores: list[str], differing: list[str]
+) -> None:
+    """Print each set of runs that share validation rows from best to worst, and then the runs that have none."""
+    has_sets = len(rankings) > 1
+    places_of: dict[ComparedRun, tuple[int | None, int | None]] = {}  # each run's rank, and the number of its set
+    for number, ranking in enumerate(rankings, 1):
+        has_rank = len(ranking) > 1 or not has_sets
+        for rank, run in enumerate(sorted(ranking, key=lambda run: run.score("val/crps")), 1):
+            places_of[run] = rank if has_rank else None, number
+    places_of |= {run: (None, None) for run in runs if run not in places_of}
+
+    scores = [key for key in scores if any(key in run.metrics for run in runs)]
     shown, left_out = differing[:_MOST_KEY_COLUMNS], differing[_MOST_KEY_COLUMNS:]
-    rows = []
-    for rank, run in enumerate(runs, 1):
-        run_scores = [run.metrics.get(key) for key in scores]
-        run_settings = [_setting_text(run.settings.get(key)) for key in shown]
-        rows.append([rank if math.isfinite(run.score) else None, str(run.folder), *run_scores, *run_settings])
-    printing.table(["rank", "run", *scores, *shown], rows)
+    header = ["rank", "run", *scores, *shown, *(["val/rows"] if has_sets else [])]
+    rows: list[list[Any]] = []
+    for run, (place, val_rows) in places_of.items():
+        run_settings = [printing.setting(run.settings.get(key)) for key in shown]
+        rows.append(
+            [place, str(run.folder), *map(run.metrics.get, scores), *run_settings, *([val_rows] if has_sets else [])]
+        )
+    printing.table(header, rows)
     if left_out:
         print(f"These differ too: {listing(left_out, _MOST_LISTED_KEYS)}")
-    _warn_if_not_comparable(runs)
+
+
+def _logged_scores(runs: list[ComparedRun]) -> list[str]:
+    """List the numbers of runs that have no CRPS, such as those that a plain LightningModule logged."""
+    plain_runs = [run for run in runs if not any(map(_CRPS.fullmatch, run.metrics))]
+    names = dict.fromkeys(name for run in plain_runs for name in run.metrics if not math.isnan(run.score(name)))
+    return [name for name in names if name not in _SCORES and not _NOT_A_SCORE.fullmatch(name)]
 
 
 def _finished_runs(folder: Path) -> list[Path]:
@@ -83,20 +102,6 @@ def _finished_runs(folder: Path) -> list[Path]:
     children = [child for child in folder.glob("[!.]*") if child.is_dir() and not child.is_symlink()]
     children.sort(key=lambda child: (len(child.name), child))
     return [run for child in children for run in _finished_runs(child)]
-
-
-def _read_run(folder: Path) -> ComparedRun:
-    try:
-        metrics = dict(json.loads((folder / "metrics.json").read_bytes()))
-        first_fit = "fold1" if "folds" in metrics else "fit1" if "origins" in metrics else "."  # of a backtest
-        config = flat(dict(yaml.safe_load((folder / first_fit / "config.yaml").read_bytes())))
-    except (OSError, ValueError, TypeError, yaml.YAMLError) as error:
-        raise OgiveError(f"the run in {folder} cannot be read: {str(error).splitlines()[0]}") from error
-    unused_source = "data.example" if config.get("data.path") else "data.path"
-    config = without_keys(config, unused_source, "out", "resume")
-    settings = {key.removesuffix(".name"): value for key, value in config.items()}
-    backtest_settings = {key: metrics.get(key) for key in ("folds", "origins", "fits")}
-    return ComparedRun(folder, metrics, settings | backtest_settings)
 
 
 def _differing_keys(runs: list[ComparedRun], swept_keys: Sequence[str]) -> list[str]:
@@ -119,21 +124,16 @@ def _follows_model(runs: list[ComparedRun], key: str) -> bool:
     return len(pairs) == len(models)
 
 
-def _setting_text(value: Any) -> str:
-    if isinstance(value, float):
-        return f"{value:.4g}"
-    if isinstance(value, list):
-        return "[" + ",".join(map(str, value)) + "]"
-    return "-" if value is None else str(value)
-
-
-def _warn_if_not_comparable(runs: list[ComparedRun]) -> None:
-    unlike = []
-    for key in _PROBLEM_KEYS:
-        values = {repr(run.settings.get(key) or None) for run in runs}  # absent, null, 0 and [] count as the same
-        if len(values) > 1:
-            unlike.append(key)
-    if unlike:
-        console.warn(f"these runs differ in {listing(unlike)}, so their scores do not measure the same thing.")
-    if unranked := [run.folder for run in runs if math.isinf(run.score)]:
-        console.warn(f"with nothing held out there is no val/crps, so these are not ranked: {listing(unranked)}.")
+def _warn_if_not_comparable(data_sets: list[list[ComparedRun]], rankings: list[list[ComparedRun]]) -> None:
+    if len(data_sets) > 1:
+        firsts = [runs[0] for runs in data_sets]
+        keys = ["data.path", "data.example", *(key for run in firsts for key in run.problem)]
+        unlike = listing(summary.telling_keys([firsts], keys)) or "their data"
+        console.warn(f"these runs differ in {unlike}, so their scores do not measure the same thing.")
+    if len(rankings) > len(data_sets):
+        console.note(
+            "Runs are ranked only among those with the same val/rows, which follow data.seed (or else seed), "
+            "data.val and the number of folds that the members hold out."
+        )
+    if unranked := [run.folder for runs in data_sets for run in runs if math.isnan(run.score("val/crps"))]:
+        console.warn(f"there is no val/crps, so these are not ranked: {listing(unranked)}.")

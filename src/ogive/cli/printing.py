@@ -33,6 +33,15 @@ def _cell(value: Any) -> str:
     return f"{value:#.4g}".rstrip(".")
 
 
+def setting(value: Any, exact: bool = False) -> str:
+    """Write a config's value as it would be typed. A float is rounded unless it must be `exact`."""
+    if isinstance(value, float) and not exact:
+        return f"{value:.4g}"
+    if isinstance(value, list):
+        return "[" + ",".join(map(str, value)) + "]"
+    return "-" if value is None else str(value)
+
+
 def scores_beside_baseline(metrics: dict[str, Any]) -> None:
     """Print one target's test scores beside the baseline's, and beside the user's own forecast's if there is one."""
     if "test/crps" not in metrics:

@@ -77,7 +77,9 @@ COMMANDS = {
     "export": Command(
         "use", "run=DIR output=FILE.onnx [quantiles=[0.05,0.5,0.95]]", "Write one file that predicts without torch."
     ),
-    "compare": Command("compare", "DIR ...", "Rank runs, sweeps and backtests by validation CRPS."),
+    "compare": Command(
+        "compare", "DIR ...", "Rank runs by validation CRPS, and average them over seeds and data sets."
+    ),
     "speed": Command(
         "diagnose",
         "[train's keys] [batch_sizes=[N,...]] [seconds=0.5]",

@@ -39,6 +39,7 @@ class DataModule(lightning.LightningDataModule):
     _options_type: ClassVar[Any]
 
     def __init__(self, source: Any, *, seed: int | None = None, **keys: Any) -> None:
+        """A run takes `seed` for its own, unless it is given another. `data.seed` overrules it for the split."""
         super().__init__()
         checked(self._options_type, keys, "data.")
         self.declared = Declared(source, keys, seed)

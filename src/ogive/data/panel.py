@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ogive.core import OgiveError, listing
 from ogive.data import sampling
-from ogive.data.prepared import Prepared, source_of
+from ogive.data.prepared import Prepared, digest, source_of
 from ogive.data.sampling import FoldWindows, Pool, WindowSampler
 from ogive.data.series import splits
 from ogive.data.series.reader import SeriesReader
@@ -67,6 +67,7 @@ class PreparedSeries(Prepared):
         else:
             self.codec, self.history, self.cuts = self._read_with(codec, source)
         self.task = series_task_of(self.codec.spec)
+        self.outcomes_digest = digest(self.history.recorded)
 
         arrays = self.codec.encode(self.history, self.cuts.edges, options.unknown, warn=codec is not None)
         self.history.warn_of_wild(self.codec.target)

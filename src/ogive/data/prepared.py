@@ -18,6 +18,7 @@ from ogive.encoding import Arrays, Codec, Examples
 _ADDED_SINCE = {"transform", "seen", "masks_wild", "peers", "clock", "fill", "filled_too", "holidays", "days"}
 _ADDED_SINCE |= {"counted", "pattern"}
 _KEYED_BY_USER = ("habits", "hours", "left_out")
+_DIGEST_LENGTH = 16  # hexadecimal digits
 
 
 class Prepared(ABC):
@@ -28,6 +29,7 @@ class Prepared(ABC):
     source: Source  # on the host
     test: Examples | None
     independent: int  # how many rows, groups or steps there are to learn from
+    outcomes_digest: str  # of all the outcomes, however they are split
     summary: str  # one line on how much data there is, and how it was split
 
     @abstractmethod
@@ -57,6 +59,14 @@ class Prepared(ABC):
         for tensor in self.source.tensors.values():
             digest.update(tensor.contiguous().numpy().reshape(-1).data)
         return digest.hexdigest()
+
+
+def digest(*parts: Any) -> str:
+    """Hash arrays and plain values. Runs of different releases are compared by this hash, so none may change it."""
+    hashed = hashlib.sha256()
+    for part in parts:
+        hashed.update(np.ascontiguousarray(part).data if isinstance(part, np.ndarray) else repr(part).encode())
+    return hashed.hexdigest()[:_DIGEST_LENGTH]
 
 
 def _as_first_saved(saved: Any, field: str = "") -> Any:

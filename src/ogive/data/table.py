@@ -12,7 +12,7 @@ from torch import Tensor
 from ogive import files
 from ogive.core import OgiveError, listing
 from ogive.data import groups, splits
-from ogive.data.prepared import Prepared, source_of
+from ogive.data.prepared import Prepared, digest, source_of
 from ogive.data.tasks import Fan, TableTask
 from ogive.encoding import (
     Arrays,
@@ -79,6 +79,7 @@ class PreparedTable(Prepared):
         observed = observe(table, self._target, transform, (options.lower, options.upper))
         row_weights = weights(table, self._weight, ~np.isnan(observed.values)) if self._weight else None
         labelled = scored_rows(self._target, observed, row_weights)
+        self.outcomes_digest = digest(observed.values)
 
         self._roles = options.declared_roles(table)  # the columns that the user has declared to be of each kind
         may_be_input = options.features is not None or self._group in self._declared()

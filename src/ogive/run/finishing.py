@@ -6,6 +6,7 @@ from typing import Any
 from ogive.ensemble import TrainedRun, dependence_of, fit_components, stacked_and_calibrated, uncalibrated
 from ogive.model import Fitted
 from ogive.outcomes import Calibrate, outcome_of
+from ogive.run import fingerprints
 from ogive.run.assessment import assess, assess_by
 
 
@@ -20,8 +21,9 @@ def finish(
         ensemble, held_out = stacked_and_calibrated(components, outcome, data, folds, how)
         validation = outcome.judgement(held_out)
     else:
-        ensemble, validation = uncalibrated(components, outcome, data, run.sampler), None
+        ensemble, held_out, validation = uncalibrated(components, outcome, data, run.sampler), None, None
 
     blueprint = replace(run.blueprint, members=len(ensemble.members.networks))
     model = Fitted(blueprint, data.codec, ensemble, data_keys, dependence_of(ensemble, outcome, data, folds))
-    return replace(model, metrics=assess(model, data, validation) | assess_by(user_metrics, model, data) | facts)
+    scores = assess(model, data, validation) | assess_by(user_metrics, model, data)
+    return replace(model, metrics=scores | facts | fingerprints.of_run(data, held_out))

@@ -13,7 +13,7 @@ from ogive.core import OgiveError
 from ogive.data import Prepared, task_of
 from ogive.encoding import Examples
 from ogive.model import Fitted, Model, ScoredRows, outcome_rows, scored, targets_of
-from ogive.run import folds
+from ogive.run import fingerprints, folds
 from ogive.run.backtesting.loop import Findings, Split, Splitter, prepared
 from ogive.runtime import Columns, beside
 from ogive.system import console
@@ -101,7 +101,7 @@ def _metrics(runs: Sequence[dict[str, Any]]) -> dict[str, Any]:
     means = _mean_scores(runs)
     each_fold = {f"fold{number}/{key}": run[key] for number, run in enumerate(runs, 1) for key in means}
     seconds = sum(run["train/seconds"] for run in runs)
-    return {"folds": len(runs), **means, "train/seconds": seconds, **each_fold}
+    return {"folds": len(runs), **means, "train/seconds": seconds, **each_fold, **fingerprints.of_backtest(runs)}
 
 
 def _mean_scores(runs: Sequence[dict[str, Any]]) -> dict[str, float]:

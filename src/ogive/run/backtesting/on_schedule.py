@@ -10,7 +10,9 @@ from ogive.config.job import Job
 from ogive.config.targets import as_list, shared_out
 from ogive.core import OgiveError
 from ogive.core.arguments import Count, converted, plain
+from ogive.data import digest
 from ogive.model import Model, ScoredRows, by_target, score_from_origins, targets_of
+from ogive.run import fingerprints
 from ogive.run.backtesting.loop import Findings, Split, Splitter
 from ogive.run.backtesting.timetable import plan_timetable
 from ogive.runtime import Columns, beside, side_by_side
@@ -65,6 +67,8 @@ class OnSchedule(Splitter):
             forecasts[target] = score_from_origins(services, table, compare, columns)
 
         facts = self._facts(models, list(forecasts))
+        tested = [scored[column] for scored in forecasts.values() for column in ("truth", "weight", "step")]
+        facts["fingerprint/test"] = digest(*tested)
         return Findings(
             predictions=_predictions(forecasts, columns),
             metrics=by_target({target: scored.metrics for target, scored in forecasts.items()}) | facts,
@@ -86,7 +90,7 @@ class OnSchedule(Splitter):
             facts["targets"] = targets
         if all(model.metrics.get("val/crps") is not None for model in models):
             facts["val/crps"] = statistics.fmean(model.metrics["val/crps"] for model in models)
-        return facts
+        return facts | fingerprints.of_backtest([model.metrics for model in models])
 
 
 def _check_compared(data: dict[str, Any], columns: Sequence[str]) -> None:
