@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
+import torch
 import yaml
 from scipy import stats
 from support.commands import SERIES, TABLE, assert_same_weights, metrics, series, table, train
@@ -101,6 +102,14 @@ def test_a_failed_run_loses_its_pair_and_a_copy_counts_once(capsys):
     assert "has not finished" in said and "left out of the means" in said
 
 
+def test_a_data_seed_that_changes_no_rows_is_no_repeat(capsys):
+    saved("a", 0, 1.0, rows=0)
+    saved("a", 0, 1.0, rows=0)
+    Path("runs/1/config.yaml").write_text(Path("runs/0/config.yaml").read_text().replace("  seed: 0", "  seed: 1"))
+    _, tables, said = compared(capsys)
+    assert not tables and "left out of the means" in said
+
+
 def test_seeds_that_share_a_split_count_as_one(capsys):
     scores = np.array([[1.0, 1.2], [2.0, 2.1], [4.0, 4.6]])
     for (split, seed), score in np.ndenumerate(scores):
@@ -158,13 +167,14 @@ def test_comparing_needs_no_torch():
 def test_data_seed_decides_the_rows_and_seed_the_batches(kind):
     keys = ["model=linear", *TABLE]
     if kind == "whole series":
-        series(120).with_columns(id=pl.int_range(240) // 6, t=pl.int_range(240) % 6, x=1.0).write_csv("series.csv")
+        series(120).with_columns(id=pl.int_range(240) // 6, t=pl.int_range(240) % 6).write_csv("series.csv")
         keys = [*SERIES, "model=gru", "data.horizon=0", "data.time=null", "data.lookback=null"]
 
     def drawn(*seeds):
         data = Job(load_config([*keys, *seeds])).data()
         sampler = data.sampler(2)
-        return data.test.rows.tolist(), sampler.held_out.tolist(), sampler.first_examples(1).tolist()
+        batches = sampler.batches(0, 0, 1, everything=False, device=torch.device("cpu"))
+        return data.test.rows.tolist(), sampler.held_out.tolist(), batches.tolist()
 
     usual, other, held_still = drawn("seed=1"), drawn("seed=2"), drawn("seed=2", "data.seed=1")
     assert drawn("seed=1", "data.seed=1") == usual

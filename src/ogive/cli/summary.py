@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from ogive.cli import printing
 from ogive.core import listing
-from ogive.run.comparing import ComparedRun, difference, log_ratio, mean_of, mean_score
+from ogive.run.comparing import ComparedRun, difference, is_copy, log_ratio, mean_of, mean_score
 from ogive.system import console
 
 _Variants = dict[str, list[ComparedRun]]  # one data set's runs, by the label of their settings
@@ -21,8 +21,10 @@ def variants_of(data_sets: Sequence[list[ComparedRun]], keys: Sequence[str]) -> 
         variants: _Variants = {}
         for run in runs:
             repeats = variants.setdefault(_label(run, varied) or "all", [])
-            if any(run.seeds == other.seeds for other in repeats):
-                console.warn(f"{run.folder} has the settings and seeds of another run, and is left out of the means.")
+            if any(is_copy(run, other) for other in repeats):
+                console.warn(
+                    f"{run.folder} has the settings, seed and rows of another run, and is left out of the means."
+                )
             else:
                 repeats.append(run)
         by_data_set.append(variants)

@@ -68,7 +68,7 @@ class OnSchedule(Splitter):
 
         facts = self._facts(models, list(forecasts))
         tested = [scored[column] for scored in forecasts.values() for column in ("truth", "weight", "step")]
-        facts["fingerprint/test"] = digest(*tested)
+        facts["fingerprint/test"] = digest(*tested, self._job.config["data"].get("gap"))
         return Findings(
             predictions=_predictions(forecasts, columns),
             metrics=by_target({target: scored.metrics for target, scored in forecasts.items()}) | facts,

@@ -101,6 +101,11 @@ def same_validation_rows(run: ComparedRun, other: ComparedRun) -> bool:
     return _fingerprints_agree("val", run, other, if_unknown=same_layout and same_split) and same_data_set(run, other)
 
 
+def is_copy(run: ComparedRun, other: ComparedRun) -> bool:
+    """Tell whether two runs of like settings drew the same luck. Where splits are in time, data.seed adds none."""
+    return run.seeds == other.seeds or (run.seeds[0] == other.seeds[0] and same_validation_rows(run, other))
+
+
 def _fingerprints_agree(part: str, run: ComparedRun, other: ComparedRun, if_unknown: bool) -> bool:
     if part in run.fingerprints and part in other.fingerprints:
         return run.fingerprints[part] == other.fingerprints[part]
