@@ -53,6 +53,7 @@ def test_a_callback_that_watches_an_unknown_metric_is_the_users_error(capsys):
 
 def test_a_plugins_own_hooks_are_honoured_or_refused(capsys):
     hook = "    def configure_optimizers(self):\n        return torch.optim.SGD(self.parameters(), lr=0.0)\n\n"
+    hook += "    def on_train_start(self):\n        pass\n\n"
     Path("plugins/tiny.py").write_text(PLUGINS.replace("    def forward", hook + "    def forward", 1))
     assert train(*TINY) == 2
     assert "model.members=1" in capsys.readouterr().err

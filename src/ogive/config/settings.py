@@ -42,7 +42,7 @@ _FEWEST_STEPS = 1500  # a small table has few batches, but the weights still nee
 _MOST_STEPS = 50_000  # bounds the time of a default run
 _USUAL_IF_NULL = ("betas", "eps", "momentum")  # null leaves these to the optimiser
 _OFFERED_TO_TARGET = ("lr", "weight_decay", *_USUAL_IF_NULL)  # an optimiser named by `_target_` gets those it takes
-_NOT_KEYS = ("build", "scheduler", "interval")  # the fields of `Recipe` that are made here
+_NOT_KEYS = ("build", "scheduler", "interval", "is_the_plugins")  # the fields of `Recipe` that no key sets as it is
 
 
 def settings_of(config: Config, optim: Config, spec: Spec | None) -> Settings:

@@ -1,6 +1,7 @@
 """Chooses the engine, from the config and the planned steps alone: never from a timing or from the cache."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import lightning
@@ -15,9 +16,12 @@ from ogive.training import callbacks
 from ogive.training.feed import Feed
 from ogive.training.fused import FusedEngine
 from ogive.training.large_tables import large_table_names
-from ogive.training.members import recurrent_layers
+from ogive.training.members import recurrent_layers, twin_of
+from ogive.training.optimizers import why_not_traceable
 from ogive.training.plain import PlainEngine
+from ogive.training.plan import Plan
 from ogive.training.rehearsal import Rehearsal, can_step_together
+from ogive.training.schedules import Schedule
 from ogive.training.setup import Settings
 from ogive.training.step import Differs
 
@@ -32,7 +36,7 @@ def build_engine(
     `began_on` names the engine of a run that is being resumed.
     """
     plugin = type(members[0])
-    hooks = own_hooks(plugin)
+    hooks = [] if feed.plan.recipe.is_the_plugins else own_hooks(plugin)
     if hooks and len(members) > 1:
         raise OgiveError(
             f"{plugin.__name__} overrides {listing(hooks)}, which can be honoured for one member only. "
@@ -43,7 +47,7 @@ def build_engine(
         raise OgiveError("strategy=members runs on the fused engine. For engine=plain, use strategy=ddp.")
     must_fuse = wanted == "fused" or settings.shared
     advice = "Use strategy=ddp." if settings.shared else "Use engine=plain."
-    obstacle = _why_not_fusable(hooks, feed, trainer)
+    obstacle = _why_not_fusable(members[0], hooks, feed, trainer)
     doubt = callbacks.why_blocks_may_mislead(trainer.callbacks)
 
     if must_fuse:
@@ -70,12 +74,29 @@ def build_engine(
                 advice = "The run began on it, and must end on it." if began_on else advice
                 raise OgiveError(f"the fused engine cannot run: {reason_of(error)}. {advice}") from error
             console.warn(f"training uncompiled on the plain engine, which is slower: {reason_of(error)}.")
-    return members[0] if hooks else _plain_engine(members, feed, rehearsal, trainer)
+    return members[0] if own_hooks(plugin) and len(members) == 1 else _plain_engine(members, feed, rehearsal, trainer)
 
 
-def _why_not_fusable(hooks: list[str], feed: Feed, trainer: Any) -> str | None:
+def adopt_plugins_optimizer(members: Sequence[Module], plan: Plan, trainer: Any) -> None:
+    """Have the engines use the plugin's `configure_optimizers`, if that is its only hook and they can follow it.
+
+    As in Lightning's loop, there is then no clipping and no averaging. A lone member keeps that loop if a callback may
+    expect to be given the plugin.
+    """
+    is_only_hook = own_hooks(type(members[0])) == ["configure_optimizers"]
+    if not is_only_hook or (len(members) == 1 and callbacks.may_do_anything(trainer.callbacks)):
+        return
+    recipe = replace(plan.recipe, is_the_plugins=True, clip=None, average=0.0)
+    try:
+        Schedule.of([twin_of(members[0])], replace(plan, recipe=recipe))
+    except Exception as error:  # it may use anything of Lightning's
+        console.note(f"configure_optimizers needs Lightning's own loop: {first_line(error)}.")
+    else:
+        plan.recipe = recipe
+
+
+def _why_not_fusable(member: Module, hooks: list[str], feed: Feed, trainer: Any) -> str | None:
     """Say why this run cannot be fused, as far as the config tells."""
-    recipe = feed.plan.recipe
     precisions = ["32-true"] if feed.device.type == "cpu" else ["32-true", "bf16-mixed"]
     if hooks:
         return f"the plugin overrides {listing(hooks)}"
@@ -83,10 +104,8 @@ def _why_not_fusable(hooks: list[str], feed: Feed, trainer: Any) -> str | None:
         return "strategy=ddp needs Lightning's own backward pass"
     if trainer.precision not in precisions:
         return f"trainer.precision={trainer.precision} is not compiled on this device"
-    if recipe.build or recipe.scheduler:
-        return "it has no rule for a _target_ in optim"
-    if not recipe.is_ours:
-        return f"it has no rule for the optimiser {recipe.name}"
+    if not feed.plan.recipe.is_ours and (reason := why_not_traceable(Schedule.of([member], feed.plan).optimizer)):
+        return reason
     if feed.plan.accumulate > 1:
         return "trainer.accumulate_grad_batches needs Lightning's own backward pass"
     return callbacks.why_steps_are_needed(trainer.callbacks)

@@ -14,7 +14,7 @@ from ogive.plugin import Module, own_hooks
 from ogive.system import console, ranks, seeding
 from ogive.training import checkpoints, python_state
 from ogive.training.engine import Engine
-from ogive.training.engine_choice import build_engine
+from ogive.training.engine_choice import adopt_plugins_optimizer, build_engine
 from ogive.training.feed import Feed
 from ogive.training.fused import FusedEngine
 from ogive.training.guard import guard
@@ -59,6 +59,7 @@ def fit(members: Sequence[Module], source: Source, sampler: Sampler, settings: S
         plan = _make_plan(sampler, settings)
         if not plan.end:
             return Training(device=device, is_first_rank=is_first_rank)
+        adopt_plugins_optimizer(members, plan, trainer)
         feed = _make_feed(source, sampler, plan, settings, trainer)
         saved = checkpoints.saved_facts(settings.checkpoint, settings.fingerprint)
 
@@ -87,7 +88,7 @@ def fit(members: Sequence[Module], source: Source, sampler: Sampler, settings: S
         saver = checkpoints.Checkpoints(settings.checkpoint, plan, facts, feed.share)
         with console.progress("Training", plan.end if is_first_rank else 0) as show_progress:
             supervisor = Supervisor(members, feed, settings, trainer, show_progress)
-            loaders = _connect(trainer, module, feed, settings.seed, [supervisor, saver])
+            loaders = _connect(trainer, module, members, feed, settings.seed, [supervisor, saver])
             with saver.deferring_signals(), refusals_explained():
                 trainer.fit(module, **loaders, ckpt_path=settings.checkpoint if saved else None, weights_only=True)
 
@@ -149,19 +150,22 @@ def _make_feed(source: Source, sampler: Sampler, plan: Plan, settings: Settings,
     return feed
 
 
-def _connect(trainer: Any, module: Any, feed: Feed, seed: int, ours: list[lightning.Callback]) -> dict[str, Any]:
+def _connect(
+    trainer: Any, module: Any, members: Sequence[Module], feed: Feed, seed: int, ours: list[lightning.Callback]
+) -> dict[str, Any]:
     """Give the trainer Ogive's callbacks and pace of validation, and return the loaders that `Trainer.fit` needs.
 
     A `module` that is the plugin itself gets one member's batches, and the optimiser of `optim.` if it has none.
     """
     recipe, is_plugin = feed.plan.recipe, not isinstance(module, Engine)
     has_its_optimizer = is_plugin and "configure_optimizers" in own_hooks(type(module))
-    if is_plugin and not has_its_optimizer:
-        module.configure_optimizers = lambda: recipe.optimizer(module.parameters(), can_fuse_optimizer(trainer))
-        if module.automatic_optimization and recipe.clip:
-            trainer.gradient_clip_val = recipe.clip
     if not isinstance(module, FusedEngine):
-        ours = [PlainSteps(feed, seed, sets_rate=not has_its_optimizer), *ours]
+        steps = PlainSteps(feed, seed)
+        ours = [steps, *ours]
+        if not has_its_optimizer:
+            module.configure_optimizers = lambda: steps.optimizer(members, can_fuse_optimizer(trainer))
+    if is_plugin and not has_its_optimizer and module.automatic_optimization and recipe.clip:
+        trainer.gradient_clip_val = recipe.clip
 
     feed.pauses = [steps for steps in map(steps_between_saves, trainer.callbacks) if steps]
     trainer.callbacks[:0] = ours  # first, so that the user's see up-to-date counts and losses

@@ -21,6 +21,7 @@ from ogive.training.feed import Block, Feed
 from ogive.training.lightning_private import count_steps
 from ogive.training.members import Tensors, part, pin_recurrent_weights
 from ogive.training.members_step import MembersStep, StepInputs
+from ogive.training.phases import Counts
 from ogive.training.rehearsal import Rehearsal
 from ogive.training.state_layout import optimizer_state
 from ogive.training.step import Differs
@@ -48,7 +49,9 @@ class FusedEngine(Engine):
 
         first_block = feed.block(0, 1)
         step = MembersStep(members, self._plan, first_block.source, feed.probe(), bfloat16)
-        self._state = step.state
+        self._state, self.schedule = step.state, step.schedule
+        if self.schedule:
+            self.schedule.require_validation(feed.validates)
         self.loss_sum = self._state["loss"]
         if self._keeps_averages:
             self._state["average"] = self._state["weights"].clone()
@@ -67,7 +70,8 @@ class FusedEngine(Engine):
         """Return a runner for each phase, once it has agreed with eager torch. `block` shows the inputs' shapes."""
         shared = block.source.tensors
         examples = [
-            (step, self._inputs.of(step.phase, block, np.array([step.phase.first["step"]]))) for step in self._steps
+            (step, self._inputs.of(step.phase, block, step.counts(np.array([step.phase.first["step"]]))))
+            for step in self._steps
         ]
         compiled = [runners.Native(step, shared, each) for step, each in examples] if self._is_compiled else []
         together = False
@@ -110,7 +114,7 @@ class FusedEngine(Engine):
         with torch.autocast(device.type, enabled=False) if self._bfloat16 else nullcontext():
             for phase_number, piece in self._split_by_phase(block):
                 step, runner = self._steps[phase_number], self._runners[phase_number]
-                each = self._inputs.of(step.phase, piece, piece.step_numbers)
+                each = self._inputs.of(step.phase, piece, self._counts(step, piece.step_numbers))
                 if self._is_compiled:
                     runner(piece.source.tensors, each, only=self._feed.active_members())
                 else:
@@ -125,13 +129,22 @@ class FusedEngine(Engine):
             share.pool(self._state | {"wants_to_stop": self._wants_to_stop})
             share.pooled_at = epoch_end
 
+    def _counts(self, step: MembersStep, steps: np.ndarray) -> Counts:
+        """Return the counts of the next steps, with the rates that a torch optimiser has at them."""
+        if not self.schedule:
+            return step.counts(steps)
+        counts = {**self.schedule.run_through(steps), "step": steps}
+        if not step.phase.holds(counts).all():
+            raise OgiveError("the scheduler has switched momentum or weight decay on or off. Use engine=plain.")
+        return counts
+
     def _split_by_phase(self, block: Block) -> Iterator[tuple[int, Block]]:
         """Cut a block where the phase changes, and yield each piece with the number of its phase."""
         if len(self._steps) == 1:
             yield 0, block
             return
         step_numbers = block.step_numbers
-        phase_numbers = np.argmax([step.phase.holds({"step": step_numbers}) for step in self._steps], 0)
+        phase_numbers = np.argmax([step.phase.holds(step.counts(step_numbers)) for step in self._steps], 0)
         changes = (np.flatnonzero(np.diff(phase_numbers)) + 1).tolist()
         for start, stop in itertools.pairwise([0, *changes, len(step_numbers)]):
             piece = Block(block.start + start, block.source, block.index[start:stop], block.salts[start:stop])
@@ -152,6 +165,11 @@ class FusedEngine(Engine):
             losses = super().validation_step(batch, batch_idx)
         self._feed.share.pool({"losses": losses})
         return losses
+
+    def on_validation_end(self) -> None:
+        super().on_validation_end()
+        if self.schedule and self.schedule.follows_validation:
+            self.schedule.after_validation(float(self.trainer.callback_metrics["val/loss"]))
 
     def weights_and_averages(self) -> list[tuple[Tensor, Tensor]]:
         return [(self._state["weights"], self._state["average"])] if self._keeps_averages else []
@@ -180,7 +198,11 @@ class FusedEngine(Engine):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["moments"] = optimizer_state(self._state)
+        if self.schedule:
+            checkpoint["schedule"] = self.schedule.state_dict(), self.schedule.settings()
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         for name, value in optimizer_state(self._state).items():
             value.copy_(checkpoint["moments"][name])
+        if self.schedule:
+            self.schedule.resume(*checkpoint["schedule"])

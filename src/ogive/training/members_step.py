@@ -15,10 +15,12 @@ from ogive.system.torch_private import pytree
 from ogive.training.batched import Batched
 from ogive.training.feed import Block
 from ogive.training.large_tables import TableGradient, large_table_names, recording_lookups, summed_by_row, tables_of
-from ogive.training.members import Objective, Tensors, as_scalars, pin_recurrent_weights, twin_of
-from ogive.training.phases import Phase
+from ogive.training.members import Objective, Tensors, as_scalars, named_tensors, part, pin_recurrent_weights, twin_of
+from ogive.training.optimizers import TracedOptimizer, clipped_by_norm, rates_of, why_not_traceable
+from ogive.training.phases import Counts, Phase
 from ogive.training.plan import Plan
 from ogive.training.recipe import Coefficients, Recipe, clipping_factor
+from ogive.training.schedules import Schedule, set_up
 from ogive.training.state_layout import StateLayout
 from ogive.training.step import Differs, ForwardPass, Gradients, Step
 
@@ -50,8 +52,9 @@ class StepInputs:
         """Return the seed of the device's generator, for a block that starts at that step."""
         return step + int(self._streams[0])
 
-    def of(self, phase: Phase, block: Block, steps: np.ndarray, rehearsed: Recipe | None = None) -> Tensors:
+    def of(self, phase: Phase, block: Block, counts: Counts, rehearsed: Recipe | None = None) -> Tensors:
         """Return the inputs of consecutive steps: at the plan's rates, or at a `rehearsed` recipe's constant one."""
+        steps = counts["step"]
         start, recipe = int(steps[0]), rehearsed or self._plan.recipe
         rates = np.full(len(steps), recipe.lr) if rehearsed else self._plan.rates(start, start + len(steps))
         _, members, _ = block.index.shape
@@ -62,7 +65,7 @@ class StepInputs:
             "key": torch.from_numpy(steps[:, None] + self._streams[:members]),
         }
         if phase.numbers:
-            each["numbers"] = phase.values({"step": steps})
+            each["numbers"] = phase.values(counts)
         return each
 
 
@@ -81,11 +84,28 @@ class MembersStep(Step):
         self.member = twin_of(members[0])
         self._plan, self._recipe, self._source, self._probe = plan, plan.recipe, source, probe
         self._objective = Objective(self.member)
-        self._tables = tables_of(self.member, large_table_names(members[0], probe))
+        self._tables = tables_of(self.member, large_table_names(members[0], probe) if plan.recipe.is_ours else [])
         pin_recurrent_weights([self.member])
         self.layout = StateLayout(members[0], list(self._tables))
         self.state = self.layout.initial_state(members)
         super().__init__(self.member, list(self.layout.joined_shapes), bfloat16)
+        self.schedule = None if plan.recipe.is_ours else Schedule.of([self.member], plan)
+        self._traced = self.schedule and self._traced_optimizer(self.schedule.optimizer, len(members))
+        self._first_rates = rates_of(self.schedule.optimizer) if self.schedule else {}
+
+    def _traced_optimizer(self, optimizer: torch.optim.Optimizer, members: int) -> TracedOptimizer:
+        """Give each member the state of a torch optimiser, in place of the recipe's two moments."""
+        if reason := why_not_traceable(optimizer):
+            raise Differs(reason)
+        set_up(optimizer)
+        traced = TracedOptimizer(optimizer, named_tensors(self.member), steps=1)
+        del self.state["first"], self.state["second"]
+        self.state |= {name: torch.stack([moment] * members) for name, moment in traced.moments().items()}
+        return traced
+
+    def counts(self, steps: np.ndarray) -> Counts:
+        """Return the counts of those steps, as far as they decide the phase."""
+        return self._first_rates | {"step": steps}
 
     def in_phases(self) -> list[Self]:
         """Return one step for each phase of the run; see `phases.py`. They all share this one's state."""
@@ -96,7 +116,7 @@ class MembersStep(Step):
             raise Differs(_TOO_MANY_PHASES)
         uncovered = np.arange(plan.end)
         while True:
-            uncovered = uncovered[~steps[-1].phase.holds({"step": uncovered})]
+            uncovered = uncovered[~steps[-1].phase.holds(self.counts(uncovered))]
             if not len(uncovered):
                 return steps
             if len(steps) == _MOST_PHASES:
@@ -106,13 +126,21 @@ class MembersStep(Step):
     def _starting_at(self, first: int) -> Self:
         """Run the loss once at that step, to learn its phase, what it logs and what it looks up."""
         step, twin = copy.copy(self), twin_of(self.member)
-        step.phase = Phase({"step": first})
+        step.phase = Phase(self._first_rates | {"step": first})
         tables = tables_of(twin, list(self._tables))
         with torch.enable_grad(), torch.random.fork_rng(devices=[]), recording_lookups(tables) as lookups:
             with at_step(*step.phase.step_and_epoch(self._plan.steps_per_epoch)) as logged:
                 loss = weighted_losses(twin, self._probe).mean()
             for name, value in as_scalars(logged, like=loss).items():
                 self.state[f"logged/{name}"] = value.new_zeros(len(self.state["loss"]))
+            if self._traced:  # its rates and its branches are part of the phase too
+                weights = [twin.get_parameter(name) for name in self.layout.joined_shapes]
+                gradients = dict(
+                    zip(self.layout.joined_shapes, torch.autograd.grad(loss, weights, allow_unused=True), strict=True)
+                )
+                with torch.no_grad():
+                    spare = {name: value.clone() for name, value in part(self.state, 0).items()}
+                    self._update_by_torch(spare, gradients, step.phase, clip=1.0)
         step.logged_names = list(logged)
         step._lookup_shapes = [(lookup.table, lookup.vectors.shape) for lookup in lookups]  # noqa: SLF001
         return step
@@ -159,8 +187,30 @@ class MembersStep(Step):
 
     def update(self, state: Tensors, gradients: Gradients, lookups: Sequence[Any], phase: Phase, each: Tensors) -> None:
         """Clip each member's gradient, and move the weights, their average and the large tables."""
-        coefficients, tensors = Coefficients(*each["coefficients"].unbind()), self.named_views(state)
-        members_shape = each["index"].shape[:-1]  # empty for one member
+        coefficients = Coefficients(*each["coefficients"].unbind())
+        if self._traced:
+            self._update_by_torch(state, gradients, phase, coefficients.clip)
+            _move_average(state, coefficients)
+        else:
+            self._update_by_recipe(state, gradients, lookups, coefficients, members_shape=each["index"].shape[:-1])
+
+    def _update_by_torch(self, state: Tensors, gradients: Gradients, phase: Phase, clip: Tensor | float) -> None:
+        assert self._traced
+        reached = {name: x for name, x in gradients.items() if x is not None and name in self._traced.weights}
+        self._traced.step(
+            self.named_views(state), clipped_by_norm(reached, clip) if self._recipe.clip else reached, state, phase
+        )
+
+    def _update_by_recipe(
+        self,
+        state: Tensors,
+        gradients: Gradients,
+        lookups: Sequence[Any],
+        coefficients: Coefficients,
+        members_shape: torch.Size,
+    ) -> None:
+        """All weights move as one vector. `members_shape` is empty for one member."""
+        tensors = self.named_views(state)
         # As in torch, a weight that the loss does not reach is not even decayed, so it is put back afterwards.
         unreached = {
             name: tensors[name].clone() for name, x in gradients.items() if x is None and tensors[name].numel()
@@ -177,8 +227,7 @@ class MembersStep(Step):
             clipping = clipping_factor(squared_norm.sqrt(), coefficients.clip)
             gradient = gradient * clipping
         self._recipe.update(state["weights"], state["first"], state["second"], gradient, coefficients)
-        if "average" in state:
-            state["average"].add_((state["weights"] - state["average"]) * coefficients.averaging)
+        _move_average(state, coefficients)
         for name, table in table_gradients.items():
             table_and_moments = [state[f"{role}/{name}"].flatten(0, -2) for role in ("held", "first", "second")]
             clipped = table.values * (clipping.unsqueeze(-1) if isinstance(clipping, Tensor) else clipping)
@@ -213,6 +262,11 @@ class MembersStep(Step):
         with self._recurrent_kernel():
             loss, _ = self._objective.using(self.layout.named_views(state), batch._replace(weight=weight))
         state["loss"].add_(torch.stack([loss, weight.mean()]))
+
+
+def _move_average(state: Tensors, coefficients: Coefficients) -> None:
+    if "average" in state:
+        state["average"].add_((state["weights"] - state["average"]) * coefficients.averaging)
 
 
 def _or_zeros(gradient: Tensor | None, like: Tensor) -> Tensor:

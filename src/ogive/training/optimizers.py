@@ -12,6 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 from ogive.system.torch_private import allow_capture, foreach_add_, has_step_hooks
 from ogive.training.members import Tensors
+from ogive.training.muon import MuonWithAdamW
 from ogive.training.phases import Phase, TracedCount
 from ogive.training.recipe import clipping_factor
 
@@ -23,7 +24,7 @@ _TRACEABLE = ("SGD", "Adam", "AdamW", "Adamax", "Adagrad", "Adadelta", "RAdam", 
 def why_not_traceable(optimizer: Optimizer) -> str | None:
     """The others keep state in Python, read values back, or need the loss several times."""
     kind = type(optimizer)
-    if kind not in [getattr(torch.optim, name, None) for name in _TRACEABLE]:
+    if kind not in [MuonWithAdamW, *(getattr(torch.optim, name, None) for name in _TRACEABLE)]:
         return f"it has no rule for the optimiser {kind.__name__}"
     return "it would not call the optimiser's hooks" if has_step_hooks(optimizer) else None
 

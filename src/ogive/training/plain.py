@@ -94,10 +94,6 @@ class PlainEngine(Engine):
     def train_dataloader(self) -> BatchLoader:
         return BatchLoader(self._feed)
 
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        weights = [weight for weight in self.parameters() if weight.requires_grad]
-        return self._plan.recipe.optimizer(weights, can_fuse_optimizer(self.trainer))
-
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         plan = self._plan
         losses, logs = losses_of(self._members, batch, plan.counts_at(plan.step), self._together)

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ogive.core import OgiveError, suggestion
 from ogive.core.arguments import NonNegative, Positive, Share, Whole
+from ogive.training.muon import MuonWithAdamW
 
 _CLIP_EPSILON = 1e-6  # what `torch.nn.utils.clip_grad_norm_` adds to a norm
 _OURS = ("adamw", "adam", "sgd")  # the optimisers that `Recipe.update` implements
@@ -18,7 +19,7 @@ _TORCH_OPTIMIZERS = {
     name.lower(): value
     for name, value in vars(torch.optim).items()
     if isinstance(value, type) and issubclass(value, torch.optim.Optimizer) and name != "Optimizer"
-}
+} | {"muon": MuonWithAdamW}
 
 
 class Coefficients(NamedTuple):
@@ -55,6 +56,7 @@ class Recipe:
     build: Any = None  # from `optim._target_`: parameters to an optimiser
     scheduler: Any = None  # an optimiser to a torch scheduler, which takes the place of `schedule`
     interval: Literal["step", "epoch"] = "step"  # of that scheduler
+    is_the_plugins: bool = False  # whether the optimiser and its rates come from the plugin's `configure_optimizers`
 
     def __post_init__(self) -> None:
         if self.name not in _TORCH_OPTIMIZERS:
@@ -64,8 +66,8 @@ class Recipe:
 
     @property
     def is_ours(self) -> bool:
-        """Whether `update` implements this optimiser. The plain engine also takes the rest of torch.optim."""
-        return self.name in _OURS and not (self.build or self.scheduler)
+        """Whether `update` implements this optimiser. For the rest of torch.optim, its own `step` is run."""
+        return self.name in _OURS and not (self.build or self.scheduler or self.is_the_plugins)
 
     def optimizer(self, parameters: Iterable[Tensor], fused: bool) -> torch.optim.Optimizer:
         """Build the torch optimiser. With `fused`, ask for torch's fused kernel where the optimiser has one."""

@@ -19,7 +19,9 @@ from ogive.training import python_state, runners
 from ogive.training.feed import Block, Feed
 from ogive.training.members import Tensors, losses_of, named_tensors, part, twin_of
 from ogive.training.members_step import MembersStep, StepInputs
+from ogive.training.optimizers import rates_of
 from ogive.training.phases import Phase
+from ogive.training.schedules import Schedule, set_up
 from ogive.training.step import Differs
 
 _REHEARSED_STEPS = 3  # the later ones show whether what a step leaves behind is used
@@ -53,7 +55,9 @@ class Rehearsal:
         # A large eps keeps Adam from blowing a rounding error in a tiny gradient up to a whole step. Large tables
         # get decay and momentum only in the rows looked up, so there is none of either.
         simple = replace(recipe, lr=rate, eps=1.0, betas=(0.0, 0.0), momentum=0.0, weight_decay=0.0)
-        self.recipe = simple if recipe.is_ours else replace(simple, name="adam", build=None, scheduler=None)
+        self.recipe = (
+            simple if recipe.is_ours else replace(simple, name="adam", build=None, scheduler=None, is_the_plugins=False)
+        )
         block = feed.block(0, min(_REHEARSED_STEPS, feed.block_length))
         steps = torch.arange(_REHEARSED_STEPS) % len(block.index)  # a short block is repeated
         self.block = Block(0, block.source, block.index[steps, : len(self.members)], block.salts[steps])
@@ -61,6 +65,14 @@ class Rehearsal:
     def _twins(self) -> list[Module]:
         """Return fresh copies of the rehearsed members, on the CPU."""
         return [twin_of(member).cpu() for member in self.members]
+
+    def _torch_optimizer(self, twins: list[Module]) -> torch.optim.Optimizer:
+        """Return the run's own optimiser for these copies, with the rehearsal's rate and eps."""
+        optimizer = Schedule.of(twins, self.feed.plan).optimizer
+        set_up(optimizer)
+        for group in optimizer.param_groups:
+            group.update({"lr": _RATE, "eps": 1.0} if "eps" in group else {"lr": min(group["lr"], _RATE)})
+        return optimizer
 
     def first_batch(self) -> Batch:
         """Return the batch of the first member's first step."""
@@ -72,8 +84,9 @@ class Rehearsal:
         """Raise `Differs` unless one phase of the fused step, `compiled` or as it is written, agrees."""
         phase, members = step.phase, len(self.members)
         steps = phase.first["step"] + np.arange(_REHEARSED_STEPS)
-        steps = np.where(phase.holds({"step": steps}), steps, steps[0])  # a short phase repeats its first step
-        shared, each = self.block.source.tensors, inputs.of(phase, self.block, steps, self.recipe)
+        steps = np.where(phase.holds(step.counts(steps)), steps, steps[0])  # a short phase repeats its first step
+        rates = rates_of(self._torch_optimizer(self._twins()[:1])) if step.schedule else {}
+        shared, each = self.block.source.tensors, inputs.of(phase, self.block, rates | {"step": steps}, self.recipe)
         state = {name: value[:members].clone() for name, value in step.state.items()}
         if compiled:
             compiled(shared, each, state)
@@ -81,7 +94,7 @@ class Rehearsal:
             with _ConstantRandomness():
                 runners.Uncompiled(step.with_state(state), together)(shared, each)
         results = [step.layout.named_views(part(state, position)) for position in range(members)]
-        self._compare(results, steps, keys=each["key"] if compiled else None)
+        self._compare(results, steps, keys=each["key"] if compiled else None, is_traced=bool(step.schedule))
 
     def check_uncompiled(self, inputs: StepInputs) -> bool:
         """Check the fused step that an accelerator would run, and return whether the members can take it together."""
@@ -91,7 +104,7 @@ class Rehearsal:
             for step in steps:
                 self.check_fused(step, inputs, together=together)
 
-        if len(self.members) > 1 and can_step_together(lambda: rehearse(together=True)):
+        if len(self.members) > 1 and not steps[0].schedule and can_step_together(lambda: rehearse(together=True)):
             return True
         rehearse(together=False)
         return False
@@ -107,16 +120,21 @@ class Rehearsal:
         self._train(twins, steps, together=True)
         self._compare([named_tensors(twin) for twin in twins], steps)
 
-    def _compare(self, results: Sequence[Tensors], steps: np.ndarray, keys: Tensor | None = None) -> None:
+    def _compare(
+        self, results: Sequence[Tensors], steps: np.ndarray, keys: Tensor | None = None, is_traced: bool = False
+    ) -> None:
         """Raise `Differs` unless each member's tensors end as in `results` when it takes those steps by itself.
 
-        `keys` [S, M] are those from which a compiled step drew its random numbers.
+        `keys` [S, M] are those from which a compiled step drew its random numbers. If the run's own optimiser
+        `is_traced`, that is the one used.
         """
         twins = self._twins()
         starts = [{name: value.detach().clone() for name, value in named_tensors(twin).items()} for twin in twins]
         for position, twin in enumerate(twins):
             settings = python_state.settings(twin)
-            after_first, *_, after_last = self._train([twin], steps, first_position=position, keys=keys)
+            after_first, *_, after_last = self._train(
+                [twin], steps, first_position=position, keys=keys, is_traced=is_traced
+            )
             # A cache that the first step fills is no change.
             if changed := python_state.changed(after_last, after_first) + python_state.changed(settings, after_last):
                 names = listing(dict.fromkeys(changed), 3)
@@ -134,11 +152,13 @@ class Rehearsal:
         first_position: int = 0,
         together: bool = False,
         keys: Tensor | None = None,
+        is_traced: bool = False,
     ) -> list[dict[str, Any]]:
         """Train copies of consecutive members with torch.optim. Return the first's attributes after each step."""
         positions = slice(first_position, first_position + len(twins))
         weights_by_twin = [[weight for weight in twin.parameters() if weight.requires_grad] for twin in twins]
-        optimizer = self.recipe.optimizer([weight for weights in weights_by_twin for weight in weights], fused=False)
+        all_weights = [weight for weights in weights_by_twin for weight in weights]
+        optimizer = self._torch_optimizer(twins) if is_traced else self.recipe.optimizer(all_weights, fused=False)
         snapshots = []
         for number, (step, batch) in enumerate(zip(steps.tolist(), self.feed.batches(self.block), strict=True)):
             optimizer.zero_grad()
@@ -148,6 +168,8 @@ class Rehearsal:
             if self.recipe.clip:
                 for weights in weights_by_twin:
                     nn.utils.clip_grad_norm_(weights, self.recipe.clip)
+            for state in optimizer.state.values() if is_traced else ():
+                state.get("step", torch.zeros(())).fill_(step)  # a later phase is rehearsed at its own count
             optimizer.step()
             snapshots.append(python_state.snapshot(twins[0]))
         return snapshots

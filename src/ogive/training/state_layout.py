@@ -4,6 +4,7 @@ The state is a dict of tensors whose first dimension is the members. Checkpoints
 
     weights                    the trainable parameters, flattened and joined
     first, second              the optimiser's moments of those
+    moments/KEY/NAME           in their place, the state of a torch optimiser whose step is traced
     average                    their running average, if one is kept
     loss, logged/NAME          sums over steps
     held/NAME                  a tensor outside `weights`: a buffer, a frozen parameter or a large table
@@ -68,4 +69,4 @@ class StateLayout:
 
 def optimizer_state(state: Tensors) -> Tensors:
     """Return the moments and averages, which a checkpoint must keep beside the members' tensors."""
-    return {name: value for name, value in state.items() if name.startswith(("first", "second", "average"))}
+    return {name: value for name, value in state.items() if name.startswith(("first", "second", "moments", "average"))}
