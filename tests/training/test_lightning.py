@@ -41,7 +41,7 @@ def undisturbed():
 @pytest.mark.parametrize("name", callbacks.__all__)
 def test_every_callback_works_or_gets_a_short_error(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(engine_choice, "_WORTH_COMPILING", 0)
+    monkeypatch.setattr(engine_choice, "WORTH_COMPILING", 0)
     trainer = {"callbacks": [getattr(callbacks, name)(**ARGUMENTS.get(name, {}))], "logger": CSVLogger(tmp_path)}
     if name in REFUSED:
         with pytest.raises(ogive.OgiveError, match=f"the callback {name} cannot work in an Ogive run"):
@@ -52,7 +52,7 @@ def test_every_callback_works_or_gets_a_short_error(name, tmp_path, monkeypatch)
 
 
 def test_a_callback_for_each_batch_sees_each_step(monkeypatch):
-    monkeypatch.setattr(engine_choice, "_WORTH_COMPILING", 0)
+    monkeypatch.setattr(engine_choice, "WORTH_COMPILING", 0)
     seen = []
     counter = callbacks.LambdaCallback(on_train_batch_end=lambda trainer, *_: seen.append(trainer.global_step))
     trained(Net, "auto", trainer={"callbacks": [counter]})

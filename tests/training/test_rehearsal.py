@@ -178,7 +178,7 @@ def test_the_fused_engine_does_too(plugin, way, monkeypatch, capsys):
 def test_or_it_declines_with_the_reason(plugin, reason, monkeypatch):
     with pytest.raises(ogive.OgiveError, match=f"the fused engine cannot run: .*{reason}"):
         trained(plugin, "fused")
-    monkeypatch.setattr(engine_choice, "_WORTH_COMPILING", 0)
+    monkeypatch.setattr(engine_choice, "WORTH_COMPILING", 0)
     found, training, warned = trained(plugin, "auto")
     assert (training.engine, "on the plain engine" in warned) == ("plain", True)
     assert_same(found, by_hand(plugin))
@@ -313,6 +313,6 @@ def test_layers_in_a_plain_list_are_refused():
 
 def test_a_torch_without_a_private_name_loses_only_the_fused_engine(monkeypatch):
     monkeypatch.delattr(torch_private.torch._C, "_dispatch_has_kernel_for_dispatch_key")
-    monkeypatch.setattr(engine_choice, "_WORTH_COMPILING", 0)
+    monkeypatch.setattr(engine_choice, "WORTH_COMPILING", 0)
     _, training, warned = trained(Net, "auto")
     assert (training.engine, training.steps, "_dispatch_has_kernel" in warned) == ("plain", STEPS, True)

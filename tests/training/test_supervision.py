@@ -83,7 +83,7 @@ def test_auto_is_plain_for_very_short_runs_and_fused_otherwise():
 
 def test_with_no_compiler_auto_says_why_and_fused_is_an_error(monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
-    monkeypatch.setattr(engine_choice, "_WORTH_COMPILING", 0)
+    monkeypatch.setattr(engine_choice, "WORTH_COMPILING", 0)
     with pytest.warns(ogive.OgiveWarning, match=r"slower: no C\+\+ compiler"):
         model = fitted(frame(3, rows=2000), "optim.steps=60", "optim.lr=0.02", "model.members=2")
     assert model.metrics["engine"] == "plain"

@@ -9,6 +9,18 @@ from torch import Tensor
 
 from ogive.system.torch_private import allow_capture
 
+_STEADY_EPS = 1000.0
+
+
+def make_steady(optimizer: torch.optim.Optimizer) -> None:
+    """Prepare an optimiser for a rehearsal, if it has Muon's rule.
+
+    That rule works in bfloat16, and blows rounding errors up to whole steps. With a large eps it is nearly linear.
+    """
+    for group in optimizer.param_groups:
+        if "ns_steps" in group:
+            group["eps"] = _STEADY_EPS
+
 
 class MuonWithAdamW(torch.optim.Optimizer):
     """Muon for the matrices and AdamW for all else. Muon's steps are scaled to AdamW's, so one rate serves both."""

@@ -27,7 +27,7 @@ class PlainSteps(lightning.Callback):
         self._saved_scheduler: dict[str, Any] = {}
 
     def optimizer(self, members: Sequence[Module], fused: bool) -> Optimizer:
-        """Serves as `configure_optimizers`. Lightning calls that after `load_state_dict`, and then restores its rates."""
+        """Serves as `configure_optimizers`. Lightning calls that after `load_state_dict`, then restores the rates."""
         self._schedule = Schedule.of(members, self._plan, fused)
         self._schedule.require_validation(self._feed.validates)
         self._schedule.resume(self._saved_scheduler, self._schedule.settings())

@@ -19,6 +19,7 @@ from ogive.training import python_state, runners
 from ogive.training.feed import Block, Feed
 from ogive.training.members import Tensors, losses_of, named_tensors, part, twin_of
 from ogive.training.members_step import MembersStep, StepInputs
+from ogive.training.muon import make_steady
 from ogive.training.optimizers import rates_of
 from ogive.training.phases import Phase
 from ogive.training.schedules import Schedule, set_up
@@ -72,6 +73,7 @@ class Rehearsal:
         set_up(optimizer)
         for group in optimizer.param_groups:
             group.update({"lr": _RATE, "eps": 1.0} if "eps" in group else {"lr": min(group["lr"], _RATE)})
+        make_steady(optimizer)
         return optimizer
 
     def first_batch(self) -> Batch:

@@ -18,7 +18,8 @@ from ogive.system.torch_private import DispatchMode
 from ogive.training import runners
 from ogive.training.guard import device_faults
 from ogive.training.members import Tensors, named_tensors, part, pin_recurrent_weights
-from ogive.training.optimizers import TracedOptimizer
+from ogive.training.muon import make_steady
+from ogive.training.optimizers import TracedOptimizer, rates_of
 from ogive.training.phases import Counts, Phase
 from ogive.training.rehearsal import agree
 from ogive.training.step import Differs
@@ -66,6 +67,8 @@ class Trial:
         if is_training:
             self._optimizer = TracedOptimizer(trainer.optimizers[0], tensors, trainer.global_step)
             self._optimizer_before = copy.deepcopy(trainer.optimizers[0])
+            make_steady(self._optimizer_before)
+            self._counts = {**counts, **rates_of(self._optimizer_before)}
             self._before |= {name: moment.clone() for name, moment in self._optimizer.moments().items()}
             for name, weight in self._optimizer.weights.items():
                 gradient = torch.zeros_like(weight) if weight.grad is None else weight.grad.clone()
