@@ -53,16 +53,22 @@ def main() -> None:
 
     seeds = options.only or range(*options.seeds)
     kinds, faulty = Counter[str](), 0
+    met, failed = Counter[str](), Counter[str]()  # by fate
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
         results = pool.map(partial(_timed, options.family, options.set), seeds)
         for seed, (verdict, said, seconds) in zip(seeds, results, strict=True):
             kinds.update(verdict.faults.keys())
+            met.update((verdict.fates or {}).keys())
+            failed.update(verdict.fates or {})
             faulty += bool(verdict.faults)
             if verdict.faults or options.all:
                 faults = "".join(f"\n    FAULT {kind}: {detail}" for kind, detail in verdict.faults.items())
                 notes = "".join(f"\n    warning: {text[:150]}" for text in said)
                 print(f"seed {seed}, {seconds:.0f} s: {verdict.figures}{faults}{notes}", flush=True)
     print(f"\n{faulty} of {len(seeds)} {options.family} have a gross fault.", dict(kinds) or "")
+    if met:
+        by_fate = ", ".join(f"{fate} {failed[fate]:d} of {count}" for fate, count in met.items())
+        print(f"By fate, {failed.total()} of {met.total()} do: {by_fate}.")
 
 
 if __name__ == "__main__":

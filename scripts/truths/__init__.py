@@ -14,6 +14,7 @@ class Verdict(NamedTuple):
 
     faults: dict[str, str]  # by the kind of gross fault, its figures
     figures: str
+    fates: dict[str, bool] | None = None  # of series: for each thing that befell them, whether it led to a fault
 
 
 def crps(quantiles: np.ndarray, outcomes: np.ndarray) -> float:

@@ -6,7 +6,7 @@ fit's cost, so a calendar has only one horizon, and all else varies.
 
 from collections.abc import Callable
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -14,7 +14,8 @@ import polars as pl
 import ogive
 from truths import BEHIND_A_CONSTANT, LEAST_COVERAGE, LEVELS, Verdict, crps
 
-Random, Array = np.random.Generator, np.ndarray
+Random: TypeAlias = np.random.Generator
+Array: TypeAlias = np.ndarray
 _COPIES = 24  # series that meet each fate
 _FUTURES = 40  # drawn for each of them, so that a score says little of luck
 _FAR = 5  # times as far from the centre as any value or true mean, is an absurd mean
@@ -189,7 +190,7 @@ def draw(seed: int) -> SeriesTruth:
 
 def judge(task: SeriesTruth, overrides: list[str]) -> Verdict:
     """Fit the default model on the training period, and judge its forecasts from the later histories."""
-    keys = {"target": "y", "time": "time", "series": "id", "test": 0} | task.keys
+    keys: dict[str, Any] = {"target": "y", "time": "time", "series": "id", "test": 0} | task.keys
     return verdict_on(ogive.fit(task.train, "dense", overrides=[f"seed={task.seed}", *overrides], **keys), task)
 
 
@@ -202,6 +203,7 @@ def verdict_on(model: ogive.Model, task: SeriesTruth) -> Verdict:
     fates = np.array([case.fate for case in task.cases])
 
     found: dict[str, list[str]] = {}
+    failed: dict[str, bool] = {}
     for fate in dict.fromkeys(fates):
         reach, factor, squared, score, coverage, least = scores[fates == fate].T
         rmse, worst = squared.mean() ** 0.5, factor[np.abs(np.log(factor)).argmax()]
@@ -216,9 +218,11 @@ def verdict_on(model: ogive.Model, task: SeriesTruth) -> Verdict:
         for kind, (is_fault, figure) in faults.items():
             if is_fault:
                 found.setdefault(kind, []).append(f"{figure:.3g} after {fate}")
+                failed[str(fate)] = True
     _, _, squared, score, coverage, _ = scores[fates == "nothing"].mean(0)
     figures = f"{model.metrics['outcome']}: RMSE {squared**0.5:.3f}, CRPS {score:.3f}, coverage {coverage:.2f}"
-    return Verdict({kind: ", ".join(details) for kind, details in found.items()}, figures)
+    faults_by_kind = {kind: ", ".join(details) for kind, details in found.items()}
+    return Verdict(faults_by_kind, figures, fates=dict.fromkeys(fates.tolist(), False) | failed)
 
 
 def _scores(case: Case, mean: Array, quantiles: Array) -> tuple[float, ...]:

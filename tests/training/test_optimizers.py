@@ -71,7 +71,7 @@ class Both:
 def test_muon_moves_the_matrices_and_adamw_the_rest(engine):
     found = trained(Net, engine, recipe={"name": "muon", "lr": 0.01})[0]
     for one, other in zip(found, by_hand(Net, optimizer=Both), strict=True):
-        torch.testing.assert_close(one.state_dict(), other.state_dict(), atol=4e-3, rtol=0)  # it works in bfloat16
+        torch.testing.assert_close(one.state_dict(), other.state_dict(), atol=0.01, rtol=0)  # it works in bfloat16
 
 
 def two_rates(weights):

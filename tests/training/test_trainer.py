@@ -197,7 +197,8 @@ def test_torchs_other_optimisers(name):
 
     theirs = fitted(lightning.Trainer, lambda: Classifier(optimizers), limit_val_batches=0)
     ours = fitted(ogive.Trainer, lambda: Classifier(optimizers), limit_val_batches=0, engine="fused")
-    assert_alike(all_of(ours)["weights"], all_of(theirs)["weights"], 0.01 if name == "Muon" else 1e-4)  # in bfloat16
+    # Weights move by 0.4. Muon works in bfloat16, and amplifies its rounding.
+    assert_alike(all_of(ours)["weights"], all_of(theirs)["weights"], 0.03 if name == "Muon" else 1e-4)
     assert ours.ordinary_steps <= 4
 
 

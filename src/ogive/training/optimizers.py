@@ -31,7 +31,7 @@ def why_not_traceable(optimizer: Optimizer) -> str | None:
 
 def rates_of(optimizer: Optimizer) -> dict[str, float]:
     """Return the settings that a scheduler may change, as counts with names such as `lr 0` and `betas 0 1`."""
-    rates = {}
+    rates: dict[str, float] = {}
     for number, group in enumerate(optimizer.param_groups):
         for key in _RATES:
             if isinstance(value := group.get(key), Sequence):
@@ -108,9 +108,8 @@ class TracedOptimizer:
             twin.state[weights[name]] = {
                 key: self._counters[name] if key == "step" else state[f"moments/{key}/{name}"] for key in keys
             }
-        counts = {
-            id(self._counters[name]): phase.count("step") + (ahead + 1) for name, ahead in self._steps_ahead.items()
-        }
+        count: Any = phase.count("step")
+        counts = {id(self._counters[name]): count + (ahead + 1) for name, ahead in self._steps_ahead.items()}
         with _CountedByHost(counts):
             inspect.unwrap(type(twin).step)(twin)
 

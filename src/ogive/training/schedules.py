@@ -102,6 +102,8 @@ class Schedule:
 
 def _optimizer_and_scheduler(configured: Any) -> tuple[Optimizer, dict[str, Any]]:
     """Read the forms that `configure_optimizers` may return for one optimiser and at most one scheduler."""
+    optimizers: Sequence[Any]
+    schedulers: Sequence[Any]
     if isinstance(configured, Mapping):
         optimizers, schedulers = [configured["optimizer"]], [configured.get("lr_scheduler") or {}]
     elif isinstance(configured, Sequence):

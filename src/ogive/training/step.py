@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any, NamedTuple, Self
 
@@ -13,7 +13,7 @@ from ogive.nn.recurrent import OwnKernel
 from ogive.training.members import Tensors, recurrent_layers
 from ogive.training.phases import Phase
 
-Gradients = dict[str, Tensor | None]  # None for a weight that the loss does not reach
+Gradients = Mapping[str, Tensor | None]  # None for a weight that the loss does not reach
 
 
 class Differs(Exception):

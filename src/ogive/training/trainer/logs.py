@@ -19,7 +19,13 @@ from ogive.training.phases import TracedCount
 from ogive.training.step import Differs
 
 _LOG = inspect.signature(lightning.LightningModule.log)
-_REDUCTIONS = {"mean": torch.mean, "avg": torch.mean, "sum": torch.sum, "max": torch.max, "min": torch.min}
+_REDUCTIONS: dict[str, Any] = {
+    "mean": torch.mean,
+    "avg": torch.mean,
+    "sum": torch.sum,
+    "max": torch.max,
+    "min": torch.min,
+}
 _BATCHES_TO_TRY_JOINING = 3  # two are joined, and the third shows whether that has changed their weight
 
 

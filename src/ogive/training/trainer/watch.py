@@ -219,8 +219,8 @@ class Watch:
         except Differs as difference:
             self.fault = f"{difference}{self._place}"
             return
-        _, key, position, *_ = np.random.get_state()
-        reading["NumPy's random state"] = (zlib.crc32(key.data), position)  # type: ignore[union-attr]
+        generator: Any = np.random.get_state(legacy=False)["state"]
+        reading["NumPy's random state"] = zlib.crc32(generator["key"].data), generator["pos"]
         if compares and (names := changed(self._reading, reading)):
             self.fault = f"the step changes {shown(names[0])} in Python, which would happen only once{self._place}"
         self._reading = reading
