@@ -5,3 +5,5 @@ parallel: 1 # handed to the launcher at a time
 sampler: tpe
 random_trials: 8
 seed: 0
+metric: null # another name in metrics.json, such as one that a plain LightningModule logs
+direction: minimize

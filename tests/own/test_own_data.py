@@ -100,8 +100,6 @@ def test_what_cannot_be_honoured_is_refused():
         ogive.fit(Loading(table(), target="y"))
     with pytest.raises(ogive.OgiveError, match=r"must extend ogive\.TableDataModule"):
         ogive.fit(lightning.LightningDataModule())
-    with pytest.raises(ogive.OgiveError, match=r"must extend ogive\.TableDataModule"):
-        ogive.register("plain")(lightning.LightningDataModule)
     with pytest.raises(ogive.OgiveError, match="built in"):
         ogive.register("weather")(Loading)
     with pytest.raises(ogive.OgiveError, match="Choose a series model"):

@@ -13,7 +13,7 @@ import polars as pl
 import torch
 from torch import Tensor
 
-from ogive.config import FROM_A_FRAME
+from ogive.config import FROM_A_FRAME, own_module
 from ogive.config.job import Job
 from ogive.config.loading import load_config
 from ogive.config.overrides import split
@@ -117,6 +117,7 @@ class _Suite:
     """The checks, with the data that they share."""
 
     def __init__(self, model: str, overrides: list[str]) -> None:
+        own_module.refuse(model)
         self._overrides = [f"model={model}", *overrides]
         job = self._job()
         self.plugin, self._hooks = job.plugin, own_hooks(job.plugin.cls)

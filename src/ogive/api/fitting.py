@@ -12,7 +12,7 @@ from annotated_types import Ge
 from lightning.pytorch import Callback
 from lightning.pytorch.loggers import Logger
 
-from ogive.config import FROM_A_FRAME, Config, attachments, own_data
+from ogive.config import FROM_A_FRAME, Config, attachments, own_data, own_module
 from ogive.config.job import TOP_KEYS, Job
 from ogive.config.loading import load_config
 from ogive.config.overrides import value_of
@@ -186,6 +186,7 @@ def _job(
     if model is not None and not value_of(overrides, "model"):
         overrides = [f"model={model}", *overrides]
     config = load_config([*overrides, *_folder_overrides(out=out, init=init, resume=resume)])
+    own_module.refuse(config["model"]["name"])
 
     module_kind = getattr(module, "kind", None)
     if module_kind not in (None, config["data"]["kind"]):

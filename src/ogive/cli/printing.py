@@ -88,11 +88,23 @@ def each_target(metrics: dict[str, Any], show: Callable[[dict[str, Any]], None])
         show({key.replace(infix, "/", 1): value for key, value in metrics.items() if infix in key})
 
 
+def _print_training(metrics: dict[str, Any]) -> None:
+    steps, seconds = metrics["train/steps"], metrics["train/seconds"]
+    print(f"Trained {steps:,} steps in {seconds:.1f} s on {metrics['device']} ({metrics['engine']} engine).\n")
+
+
+def module_summary(metrics: dict[str, Any], out: str) -> None:
+    """Print how a plain LightningModule trained, what it logged, and where its files are."""
+    _print_training(metrics)
+    facts = ("train/steps", "train/seconds", "device", "engine")
+    table(["logged", "last value"], [[name, value] for name, value in metrics.items() if name not in facts])
+    print(f"\nRun: {out}")
+
+
 def run_summary(metrics: dict[str, Any], out: str) -> None:
     """Print how a run trained and scored, and where its files are."""
-    steps, seconds = metrics["train/steps"], metrics["train/seconds"]
-    if steps:
-        print(f"Trained {steps:,} steps in {seconds:.1f} s on {metrics['device']} ({metrics['engine']} engine).\n")
+    if metrics["train/steps"]:
+        _print_training(metrics)
     else:
         print("The model is pretrained, and no step was trained.\n")
     each_target(metrics, scores_beside_baseline)

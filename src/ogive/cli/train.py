@@ -7,12 +7,12 @@ from omegaconf import OmegaConf
 from ogive.cli import compare, printing
 from ogive.cli.backtest import is_backtest, run_backtest
 from ogive.config.interpolation import placed
-from ogive.config.job import Job
+from ogive.config.module_job import ModuleJob, job_of
 from ogive.config.overrides import escaped, resume_key
 from ogive.config.request import Request, parse
 from ogive.core import OgiveError
 from ogive.run import command, folder
-from ogive.run.launch import launch
+from ogive.run.launch import metrics_of
 from ogive.run.sweep import Sweep, SweepEnding, planned, run_sweep
 from ogive.system import console, places, ranks
 
@@ -50,12 +50,12 @@ def _train_once(request: Request) -> None:
     config = request.config()
     if config.get("search"):
         raise OgiveError("this config has a search, which is a sweep. Add -m.")
-    job = Job(config)
+    job = job_of(config)
     job.refuse_idle_ranks()
     out = config.get("out") or request.value("hydra.run.dir") or folder.fresh_name(config["model"]["name"])
     job.config["out"] = ranks.agreed(str(out))  # each rank would make up another name
-    model = launch(job)
-    printing.run_summary(model.metrics, job.config["out"])
+    print_summary = printing.module_summary if isinstance(job, ModuleJob) else printing.run_summary
+    print_summary(metrics_of(job), job.config["out"])
 
 
 def _multirun(request: Request) -> int:

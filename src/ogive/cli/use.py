@@ -147,7 +147,7 @@ def plugins(arguments: list[str]) -> None:
 
     catalog = registry.discover()
     rows = [
-        [plugin.name, "head" if plugin.group == "head" else f"{plugin.cls.kind} {plugin.group}", plugin.origin]
+        [plugin.name, "head" if plugin.group == "head" else f"{plugin.kind} {plugin.group}", plugin.origin]
         for plugin in catalog.plugins
     ]
     printing.table(["name", "kind", "from"], sorted(rows, key=lambda row: (row[1] == "head", row[1], row[0])))

@@ -13,7 +13,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
-from ogive.config import Config, flat, own_data
+from ogive.config import Config, flat, own_data, own_module
 from ogive.config import overrides as grammar
 from ogive.config.hydra_private import ConfigLoader, search_path_of
 from ogive.config.interpolation import placed, resolvable
@@ -114,7 +114,12 @@ class Composer:
         valid_keys = [*self._keys_with(single_choices), *GROUPS]
         if key in GROUPS:
             return f"{key}= chooses an option, and {self.name}.yaml is already composed. Set {key}.* keys."
-        if key.startswith("data.") and key in self._keys_with(["data=series"] if self.name == "train" else []):
+        has_plain_module = own_module.is_plain("model", chosen.get("model"))
+        is_of_chosen_data = section == "data" and "data" in chosen
+        if has_plain_module and not is_of_chosen_data and (reason := own_module.why_unused(key, chosen["model"])):
+            return reason
+        is_of_ogives_data = section == "data" and "data.kind" in valid_keys
+        if is_of_ogives_data and key in self._keys_with(["data=series"] if self.name == "train" else []):
             return f"{key} is for series. Choose a series model, such as model=dense."
         if key.startswith(_OPEN_SECTIONS):
             return f"unknown key {key}. To add it, write +{key}=VALUE."
@@ -145,7 +150,10 @@ def to_plain_config(composed: DictConfig, hydra: Any = None) -> Config:
         raise OgiveError(f"{error.full_key} is required.") from error
 
     given_keys = [override.lstrip("+~").partition("=")[0] for override in overrides]
-    own_data.note_given(config.get("data") or {}, given_keys)
+    if own_module.has_plain(config) or own_module.has_plain(config, "data"):
+        config = own_module.trimmed(config, given_keys)
+    else:
+        own_data.note_given(config.get("data") or {}, given_keys)
     # All the fits of a command read the same inputs, so in these `${out}` is the command's folder and not a fit's.
     config |= placed({key: config[key] for key in ("data", "init") if key in config}, out)
     config["out"] = out

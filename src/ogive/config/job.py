@@ -1,7 +1,7 @@
 """A composed config, checked before any data is read, and turned into the typed arguments of the layers below."""
 
 import difflib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,7 +14,9 @@ from ogive.config import (
     Config,
     attachments,
     data_keys,
+    flat,
     own_data,
+    own_module,
     strategies,
     targets,
     without_keys,
@@ -51,31 +53,13 @@ _TYPO_LIKENESS = 0.75  # difflib's ratio from which a user's key looks like a sl
 
 
 @dataclass(frozen=True)
-class Job:
-    """Everything that one run needs. Making one raises an `OgiveError` that lists every fault of the config."""
+class BaseJob:
+    """What all kinds of job share. Making one raises an `OgiveError` that lists every fault of the config."""
 
     config: Config
-    frame: Any = None  # takes the place of data.path
-    # These three are objects that `ogive.fit` was given. They join those that the config names.
-    metrics: dict[str, Any] = field(default_factory=dict)
-    callbacks: tuple[Any, ...] = ()
-    loggers: tuple[Any, ...] = ()
 
-    # Checking
-
-    def __post_init__(self) -> None:
-        for section in _REQUIRED_SECTIONS:
-            if not self.config.get(section):
-                raise OgiveError(f"the config has no {section} section. Use a run's config.yaml, or an experiment.")
+    def _check_all(self, checks: Sequence[Callable[[], Any]]) -> None:
         self._warn_of_likely_typos()
-        checks: list[Callable[[], Any]] = [
-            self._check_choices,
-            self._check_data,
-            lambda: self.calibrate,
-            self.blueprint,
-            self.learner,
-            self.checked_settings,
-        ]
         faults = []
         for check in checks:
             try:
@@ -90,6 +74,69 @@ class Job:
         for key in self.config:
             if key not in TOP_KEYS and (near := difflib.get_close_matches(key, TOP_KEYS, n=1, cutoff=_TYPO_LIKENESS)):
                 console.warn(f'{key} is kept as a key of your own, and changes nothing. Did you mean "{near[0]}"?')
+
+    @property
+    def seed(self) -> int:
+        return int(self.config.get("seed", 0))
+
+    @property
+    def out(self) -> Path | None:
+        return places.named(self.config["out"]) if self.config.get("out") else None
+
+    @property
+    def plugin(self) -> Plugin:
+        """The model's plugin."""
+        return registry.discover().find("model", self.config["model"]["name"])
+
+    def _attached(self, keys: Config, out: Path | None, callbacks: Sequence[Any], loggers: Sequence[Any]) -> Config:
+        """Return a trainer's arguments: `keys`, and the config's strategy, callbacks and loggers beside those given."""
+        trainer = dict(attachments.instantiate(keys, "trainer"))
+        trainer["callbacks"] = [*attachments.instantiate_each(self.config.get("callbacks")), *callbacks]
+        trainer |= strategies.trainer_arguments(self.config.get("strategy") or {}, trainer)
+        loggers = [*attachments.instantiate_each(self.config.get("logger"), out), *loggers]
+        trainer["logger"] = loggers or False
+        if out:
+            trainer.setdefault("default_root_dir", str(out))
+        return trainer
+
+    @property
+    def is_distributed(self) -> bool:
+        return strategies.is_distributed(self.config.get("strategy") or {})
+
+    def refuse_idle_ranks(self) -> None:
+        """Refuse to run under torchrun without a strategy, since every rank would do the whole run."""
+        place = ranks.from_torchrun()
+        if place and place.world_size > 1 and not self.is_distributed:
+            raise OgiveError(f"{place.world_size} processes were started for one run. Add strategy=ddp.")
+
+
+@dataclass(frozen=True)
+class Job(BaseJob):
+    """Everything that one run of an Ogive model needs."""
+
+    frame: Any = None  # takes the place of data.path
+    # These three are objects that `ogive.fit` was given. They join those that the config names.
+    metrics: dict[str, Any] = field(default_factory=dict)
+    callbacks: tuple[Any, ...] = ()
+    loggers: tuple[Any, ...] = ()
+
+    # Checking
+
+    def __post_init__(self) -> None:
+        if "model.name" in flat(self.config):
+            own_module.refuse(self.plugin.name)
+        for section in _REQUIRED_SECTIONS:
+            if not self.config.get(section):
+                raise OgiveError(f"the config has no {section} section. Use a run's config.yaml, or an experiment.")
+        checks: list[Callable[[], Any]] = [
+            self._check_choices,
+            self._check_data,
+            lambda: self.calibrate,
+            self.blueprint,
+            self.learner,
+            self.checked_settings,
+        ]
+        self._check_all(checks)
 
     def _check_choices(self) -> None:
         """Check that the devices suit the strategy, and that the data and the head suit the model."""
@@ -113,14 +160,6 @@ class Job:
     # Top-level keys
 
     @property
-    def seed(self) -> int:
-        return int(self.config.get("seed", 0))
-
-    @property
-    def out(self) -> Path | None:
-        return places.named(self.config["out"]) if self.config.get("out") else None
-
-    @property
     def calibrate(self) -> bool | Literal["overall"]:
         return self._top_level("calibrate", bool | Literal["overall"])
 
@@ -128,11 +167,6 @@ class Job:
         return converted(self.config.get(key, FORMAT_1_DEFAULTS[key]), hint, key)
 
     # The network
-
-    @property
-    def plugin(self) -> Plugin:
-        """The model's plugin."""
-        return registry.discover().find("model", self.config["model"]["name"])
 
     @property
     def head(self) -> Plugin:
@@ -190,8 +224,8 @@ class Job:
             head_section = {"name": catalog.built_in_name("head", other_head)}
         model, head = self.plugin, catalog.find("head", head_section["name"])
         members = converted(model_section.get("members", 1), Count, "model.members")
-        model_arguments = _checked_arguments(model, without_keys(model_section, "name", "members"))
-        head_arguments = _checked_arguments(head, without_keys(head_section, "name"))
+        model_arguments = checked_arguments(model, without_keys(model_section, "name", "members"))
+        head_arguments = checked_arguments(head, without_keys(head_section, "name"))
         head.cls(**head_arguments)  # a head checks the rest as it is built
         return Blueprint(model.name, model_arguments, head.name, head_arguments, members)
 
@@ -301,14 +335,7 @@ class Job:
     def settings(self, spec: Spec, out: Path | None) -> Settings:
         """Return how to train, with the loggers, callbacks and strategy built. Without `out`, nothing is written."""
         settings = self.checked_settings(spec)
-        trainer = dict(attachments.instantiate(settings.trainer, "trainer"))
-        trainer["callbacks"] = [*attachments.instantiate_each(self.config.get("callbacks")), *self.callbacks]
-        trainer |= strategies.trainer_arguments(self.config.get("strategy") or {}, trainer)
-        loggers = [*attachments.instantiate_each(self.config.get("logger"), out), *self.loggers]
-        trainer["logger"] = loggers or False
-        if out:
-            trainer.setdefault("default_root_dir", str(out))
-        return replace(settings, trainer=trainer)
+        return replace(settings, trainer=self._attached(settings.trainer, out, self.callbacks, self.loggers))
 
     def own_metrics(self) -> dict[str, Any]:
         """Return the user's torchmetrics metrics by name: those that the config names, and those given as objects."""
@@ -318,18 +345,6 @@ class Job:
         built = {name: attachments.instantiate(section, f"metrics.{name}") for name, section in sections.items()}
         return checked_metrics(built | self.metrics)
 
-    # Processes
 
-    @property
-    def is_distributed(self) -> bool:
-        return strategies.is_distributed(self.config.get("strategy") or {})
-
-    def refuse_idle_ranks(self) -> None:
-        """Refuse to run under torchrun without a strategy, since every rank would do the whole run."""
-        place = ranks.from_torchrun()
-        if place and place.world_size > 1 and not self.is_distributed:
-            raise OgiveError(f"{place.world_size} processes were started for one run. Add strategy=ddp.")
-
-
-def _checked_arguments(plugin: Plugin, keys: Config) -> Config:
+def checked_arguments(plugin: Plugin, keys: Config) -> Config:
     return plugin.checked({key: value for key, value in keys.items() if value != MISSING})

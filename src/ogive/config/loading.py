@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ogive.config import Config, flat
+from ogive.config import Config, flat, own_module
 from ogive.config import overrides as grammar
 from ogive.config.composing import GROUPS, Composer
 from ogive.core import OgiveError
@@ -87,9 +87,10 @@ def _resumed_config(folder: Path, overrides: Sequence[str]) -> Config:
         if override.key == "trainer":  # a run may carry on on another device
             config["trainer"]["accelerator"] = override.value
         elif _changes_the_run(override, config, saved, folder):
+            further = "a higher trainer.max_epochs" if own_module.has_plain(saved) else "init="
             raise OgiveError(
                 f"resume carries a run on as it was planned, so {override.key} cannot change. "
-                f"Use {grammar.resume_key(folder)} alone, or init= to train a finished model further."
+                f"Use {grammar.resume_key(folder)} alone, or {further} to train a finished model further."
             )
     return config | {"out": str(folder), "resume": str(folder)}
 
@@ -108,8 +109,11 @@ def _overrides_for_saved_config(given: list[grammar.OverrideParts], saved: Confi
 
 def _changes_the_run(override: grammar.OverrideParts, config: Config, saved: Config, folder: Path) -> bool:
     key = override.key
-    if key in ("model", "head", "optim", "strategy"):
-        return saved[key].get("name") != override.value
+    is_plain = own_module.has_plain(saved)
+    if is_plain and key in own_module.LIMITS:
+        return False
+    if key in ("model", "head", "optim", "strategy") or (is_plain and key == "data"):
+        return saved.get(key, {}).get("name") != override.value
     if key in ("out", "init"):
         before = folder if key == "out" else saved["init"]
         return places.named(config[key] or before).resolve() != places.named(before).resolve()

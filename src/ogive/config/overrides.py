@@ -103,12 +103,17 @@ def for_hydra(override: str, sweep: bool = False) -> str:
         return override
     if key.startswith(_CHECKED_BY_SIGNATURE) and not prefix:
         return "++" + override
-    if key not in _TEXT_KEYS | _LIST_KEYS:
+    if not is_quoted(key):
         return override
     if sweep and (choice := re.fullmatch(r"choice\((.*)\)", value)):
         value = choice[1]
     values = _lists_in(key, value, sweep) if _is_list(key, value) else _texts_in(key, value, sweep)
     return f"{prefix}{key}=" + ",".join(map(literal, values))
+
+
+def is_quoted(key: str) -> bool:
+    """Tell whether the key's value reaches the config as text, even if it looks like a number."""
+    return key in _TEXT_KEYS | _LIST_KEYS
 
 
 def _is_list(key: str, value: str) -> bool:

@@ -40,23 +40,28 @@ def separate(section: Config) -> tuple[Config, Config]:
     data_keys = without_keys(section, *_parameters(section), "name", "given")
     if data_keys.get("path") is not None:
         raise OgiveError(f"data={section['name']} brings its own rows. Leave out the file or frame.")
-    defaults = _default_data_keys(section["kind"])
+    return _default_data_keys(section["kind"]) | data_keys, arguments_of(section)
+
+
+def arguments_of(section: Config) -> Config:
+    """Return the checked arguments of the section's plugin."""
     arguments = {}
     for key, parameter in _parameters(section).items():
         value = section.get(key, MISSING)
-        if key in defaults and isinstance(parameter.default, int | float) and isinstance(value, str | list):
+        wants_number = isinstance(parameter.default, int | float) or parameter.annotation in (int, float)
+        if wants_number and isinstance(value, str | list) and value != MISSING and grammar.is_quoted(f"data.{key}"):
             # The plugin wants a number, but `data.series=3` was quoted as if it named a column.
             value = yaml.safe_load("".join(map(str, value)))
         is_unset = value == MISSING or (value is None and parameter.default is parameter.empty)
         if not is_unset:
             arguments[key] = value
-    return defaults | data_keys, _plugin(section).checked(arguments)
+    return plugin_of(section).checked(arguments)
 
 
 def resolved(config: Config, model: Plugin) -> tuple[Config, Any]:
     """Build the data plugin, and return a config that no longer needs it, and the source of its rows."""
     data_keys, arguments = separate(config["data"])
-    source, declared_keys, declared_seed = declared_by(_plugin(config["data"]).cls(**arguments))
+    source, declared_keys, declared_seed = declared_by(plugin_of(config["data"]).cls(**arguments))
     if "batch_size" in arguments:  # in Lightning a DataModule keeps this for its loaders, and here it has none
         declared_keys = {"batch_size": arguments["batch_size"]} | declared_keys
     given = _keys_given_by_user(config, model)
@@ -105,9 +110,10 @@ def _default_data_keys(kind: str) -> Config:
     return without_keys(table | of_kind, "defaults")
 
 
-def _plugin(section: Config) -> Plugin:
+def plugin_of(section: Config) -> Plugin:
+    """Return the plugin that a `data` section names."""
     return registry.discover().find("data", section["name"])
 
 
 def _parameters(section: Config) -> dict[str, inspect.Parameter]:
-    return parameters(_plugin(section).cls)
+    return parameters(plugin_of(section).cls)

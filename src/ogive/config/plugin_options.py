@@ -51,10 +51,14 @@ def default_head(model: Plugin) -> str:
 
 def _option(plugin: Plugin) -> Config:
     """Return a plugin's option. A model's also chooses the kind of data and the head, and sets other sections' keys."""
-    if plugin.group == "data":
-        return {"defaults": [plugin.cls.kind, "_self_"], **default_section(plugin), "example": None}
     if plugin.group == "head":
         return {"head": default_section(plugin)}
+    if plugin.kind == "lightning":
+        if plugin.group == "data":
+            return default_section(plugin)
+        return {"model": default_section(plugin), "defaults": [{"override /data": None}, {"override /head": None}]}
+    if plugin.group == "data":
+        return {"defaults": [plugin.cls.kind, "_self_"], **default_section(plugin), "example": None}
     node: Config = {
         "model": default_section(plugin) | {"members": 1},
         "defaults": [{"override /data": plugin.cls.kind}, {"override /head": default_head(plugin)}],

@@ -47,9 +47,14 @@ class Plugin:
     version: int = 1
 
     @property
+    def kind(self) -> str:
+        """For a model or data: "table", "series", or "lightning" if it extends none of Ogive's classes."""
+        return "lightning" if _is_plain_lightning(self.cls) else self.cls.kind
+
+    @property
     def supplied(self) -> list[str]:
         """The names of the leading arguments that Ogive passes itself, which are a model's spec and head."""
-        return list(parameters(self.cls))[:2] if self.group == "model" else []
+        return list(parameters(self.cls))[:2] if issubclass(self.cls, TableModule | SeriesModule) else []
 
     @property
     def is_loose(self) -> bool:
@@ -130,6 +135,8 @@ def _origin_of(cls: type) -> str:
 def register(name: str, defaults: Mapping[str, Any] | None = None, version: int = 1) -> Callable[[_Class], _Class]:
     """Make a model, head or DataModule available by `name`. Its arguments become `model.`, `head.` or `data.` keys.
 
+    Any LightningModule or LightningDataModule will do, though only Ogive's own classes give a model that predicts.
+
     `defaults` are config keys that suit a model, such as `{"head": "point", "optim.lr": 0.01}`. The default
     of a `model.` or `optim.` key may be a function of the `Spec`. Raise `version` when the same weights would
     predict something else: a model saved under another is then refused.
@@ -142,14 +149,16 @@ def register(name: str, defaults: Mapping[str, Any] | None = None, version: int 
             raise OgiveError(f"the default of {key} must be a number, text, a list or a function, not {value!r}.")
 
     def record(cls: _Class) -> _Class:
-        group = _group_of(cls)
+        group, is_plain = _group_of(cls), _is_plain_lightning(cls)
+        if is_plain and defaults:
+            raise OgiveError(f"defaults are for Ogive's own kinds of model. Put {cls.__name__}'s in an experiment.")
         if group == "data" and (places.shipped("conf") / "data" / f"{name}.yaml").exists():
             raise OgiveError(f"data={name} is built in. Register {cls.__name__} under another name.")
         if group == "data" and defaults:
             raise OgiveError(f"defaults are for models. {cls.__name__} can pass data keys to super().__init__.")
-        if reserved := _RESERVED[group] & set(parameters(cls)):
+        if reserved := ({"name"} if is_plain else _RESERVED[group]) & set(parameters(cls)):
             raise OgiveError(f"{cls.__name__} cannot have an argument called {listing(reserved)}; Ogive uses that key.")
-        if group == "model":
+        if group == "model" and not is_plain:
             remember_arguments(cls)
         _defined[cls.__module__, group, name] = Plugin(group, name, cls, _origin_of(cls), dict(defaults or {}), version)
         return cls
@@ -158,16 +167,20 @@ def register(name: str, defaults: Mapping[str, Any] | None = None, version: int 
 
 
 def _group_of(cls: type) -> str:
+    bases = {"model": lightning.LightningModule, "data": lightning.LightningDataModule, "head": heads.Head}
+    for group, base in bases.items():
+        if issubclass(cls, base):
+            return group
+    raise OgiveError(
+        f"{cls.__name__} must extend ogive.TableModule, ogive.SeriesModule or ogive.Head, or else "
+        "lightning.LightningModule or lightning.LightningDataModule (and not those of pytorch_lightning)."
+    )
+
+
+def _is_plain_lightning(cls: type) -> bool:
     if issubclass(cls, lightning.LightningDataModule):
-        if getattr(cls, "kind", None) not in ("table", "series"):
-            raise OgiveError(
-                f"{cls.__name__} must extend ogive.TableDataModule or ogive.SeriesDataModule: make one frame in "
-                "__init__, and pass it to super().__init__(frame, target=...)."
-            )
-        return "data"
-    if not issubclass(cls, TableModule | SeriesModule | heads.Head):
-        raise OgiveError(f"{cls.__name__} must extend ogive.TableModule, ogive.SeriesModule or ogive.Head.")
-    return "head" if issubclass(cls, heads.Head) else "model"
+        return getattr(cls, "kind", None) not in ("table", "series")
+    return not issubclass(cls, TableModule | SeriesModule | heads.Head)
 
 
 for _head in sorted(set(heads.__all__) - {"Head"}):

@@ -1,34 +1,57 @@
 """Everything around a run: its folder, its processes, and what is left when it fails."""
 
 import importlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from typing import Any, cast
+from pathlib import Path
+from typing import Any, TypeVar, cast
 
 import torch
 
 from ogive.config import flat
 from ogive.config.interpolation import placed
-from ogive.config.job import Job
+from ogive.config.job import BaseJob, Job
+from ogive.config.module_job import ModuleJob
 from ogive.config.overrides import OUT_MARK, resume_key
 from ogive.config.strategies import process_count
 from ogive.core import OgiveError
 from ogive.model import Model, Targets, store
 from ogive.plugin import registry
-from ogive.run import folder, targets, workers
+from ogive.run import folder, module_run, targets, workers
 from ogive.run.pipeline import run
 from ogive.system import console, ranks, signals
 from ogive.training import Diverged
 
 _Fold = tuple[int, int] | None  # in a backtest, the fold's index and the number of folds
 _PackedModel = tuple[str, bytes, dict[str, Any]]  # the arguments of `store.unpack`, which can pass between processes
+_Result = TypeVar("_Result")
 
 
 def launch(job: Job, fold: _Fold = None) -> Model:
     """Train as `job` says, and return the public `Model`."""
     return Model(fitted(job, fold))
+
+
+def metrics_of(job: Job | ModuleJob) -> dict[str, Any]:
+    """Train as either kind of job says, and return what its metrics.json holds."""
+    return _fit_module(job) if isinstance(job, ModuleJob) else launch(job).metrics
+
+
+def _fit_module(job: ModuleJob) -> dict[str, Any]:
+    """Train a plain LightningModule: here, in new worker processes, or as one rank of torchrun or srun."""
+    out, place = cast(Path, job.out), ranks.place() if job.is_distributed else None
+    with ranks.together(place), ExitStack() as stack:
+        if ranks.agreed(module_run.has_nothing_left(job, out)):
+            console.note(f"{out} has finished already. To train it further, raise trainer.max_epochs or max_steps.")
+            return store.metrics(out)
+        stack.enter_context(signals.advising(f"Carry on with: ogive train {resume_key(out)}"))
+        if ranks.is_first():
+            stack.enter_context(folder.claimed(out, job.config))
+        ranks.agreed(None)  # the other ranks wait until the first has the folder
+        train = partial(module_run.run, job, out)
+        return _in_workers(job, train) if job.is_distributed and not place else train()
 
 
 def fitted(job: Job, fold: _Fold = None) -> Targets:
@@ -66,22 +89,32 @@ def _fit_one_target(job: Job, fold: _Fold, is_a_rank: bool) -> Targets:
 
 
 def _run_in_workers(job: Job, fold: _Fold) -> _PackedModel | None:
-    """Start a process for each device, and share this process's threads among them."""
     if job.callbacks or job.loggers:
         raise OgiveError(
             "this strategy starts new processes, which cannot share the objects in callbacks= or logger=. "
             "Name their classes in overrides=, or start the script with torchrun."
         )
+    return _in_workers(job, partial(_run_as_rank, job, fold))
+
+
+def _in_workers(job: BaseJob, function: Callable[[], _Result]) -> _Result:
+    """Call the function in a new process for each device, and share this process's threads among them."""
     modules = _plugin_modules(job)
-    count = process_count(job.checked_settings().trainer)
+    count = process_count({key: value for key, value in job.config["trainer"].items() if value is not None})
     threads_each = max(1, torch.get_num_threads() // count)
-    return workers.call(partial(_run_as_rank, job, fold, modules), count, threads_each)
+    return workers.call(partial(_after_importing, modules, function), count, threads_each)
 
 
-def _plugin_modules(job: Job) -> list[str]:
+def _after_importing(modules: Sequence[str], function: Callable[[], _Result]) -> _Result:
+    for module in modules:
+        importlib.import_module(module)
+    return function()
+
+
+def _plugin_modules(job: BaseJob) -> list[str]:
     """List the modules that a new process must import to have the job's plugins. It finds loose files by itself."""
     catalog = registry.discover()
-    groups = [group for group in ("model", "head", "data") if "name" in job.config[group]]
+    groups = [group for group in ("model", "head", "data") if "name" in job.config.get(group, {})]
     plugins = [catalog.find(group, job.config[group]["name"]) for group in groups]
     for plugin in plugins:
         if plugin.cls.__module__ == "__main__":
@@ -92,9 +125,7 @@ def _plugin_modules(job: Job) -> list[str]:
     return [plugin.cls.__module__ for plugin in plugins if not plugin.is_loose]
 
 
-def _run_as_rank(job: Job, fold: _Fold, plugin_modules: Sequence[str] = ()) -> _PackedModel | None:
+def _run_as_rank(job: Job, fold: _Fold) -> _PackedModel | None:
     """Do one rank's part of the run. Only the first rank returns the model."""
-    for module in plugin_modules:
-        importlib.import_module(module)
     model = run(job, fold)
     return None if model is None else (*store.pack(model), model.metrics)

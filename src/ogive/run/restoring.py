@@ -79,6 +79,7 @@ def _read(path: Path) -> dict[str, Any]:
 def _run_of(path: Path, named: _Path | None) -> Path:
     for candidate in path.absolute().parents if named is None else [places.named(named).absolute()]:
         if folders.is_run(candidate):
+            places.refuse_module_run(candidate)
             return candidate
     where = f"above {path}" if named is None else f"in {named}"
     raise OgiveError(f"there is no run's config.yaml {where}. Move the file into its run, or give ogive.load run=DIR.")

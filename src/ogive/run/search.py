@@ -12,8 +12,9 @@ from hydra.core.override_parser.types import IntervalSweep, Override, RangeSweep
 from hydra.core.plugins import Plugins
 from omegaconf import OmegaConf
 
+from ogive.config import own_module
 from ogive.config.request import Request
-from ogive.core import OgiveError
+from ogive.core import OgiveError, suggestion
 from ogive.core.arguments import Count, Whole, checked
 from ogive.model import store
 from ogive.run import command
@@ -44,15 +45,17 @@ class SearchOptions:
     sampler: Literal["tpe", "random"] = "tpe"
     random_trials: Whole = 8
     seed: Whole = 0
+    metric: str | None = None  # a name in metrics.json; by default, val/crps
+    direction: Literal["minimize", "maximize"] = "minimize"
 
 
 def search(sweep: Sweep, request: Request) -> SweepEnding:
-    """Minimise val/crps over the swept keys, carrying on from the folder's study if it has one."""
+    """Optimise `search.metric` over the swept keys, carrying on from the folder's study if it has one."""
     section: Any = OmegaConf.to_container(sweep.config.search, resolve=True)
     options = SearchOptions(**checked(SearchOptions, section, "search."))
-    space = _checked_space(sweep)
+    space = _checked_space(sweep, options)
     with command.claimed(sweep.out, request, repeatable=True), _quiet_optuna():
-        study = _open_study(sweep.out / command.STUDY)
+        study = _open_study(sweep.out / command.STUDY, options.direction)
         launcher = Plugins.instance().instantiate_launcher(sweep.context, sweep.task, sweep.config)
         while trials := _next_trials(study, space, options):
             jobs = [_overrides_at(sweep, trial.params) for trial in trials]
@@ -61,18 +64,28 @@ def search(sweep: Sweep, request: Request) -> SweepEnding:
             except Exception as error:  # the trials stay open, and run when the search is resumed
                 return SweepEnding(options.trials, launcher_error=error)
             for trial in trials:
-                score = store.metrics(sweep.out / str(trial.number)).get("val/crps")
+                score = _score_of(sweep.out / str(trial.number), options.metric)
                 study.tell(trial.number, score, TrialState.FAIL if score is None else TrialState.COMPLETE)
         return SweepEnding(options.trials, best=_describe_best(study, sweep.out))
 
 
-def _checked_space(sweep: Sweep) -> Space:
+def _score_of(run: Path, metric: str | None) -> float | None:
+    """Return a trial's score, or None if it failed. A name that a finished run lacks would fail every trial."""
+    numbers = {name: value for name, value in store.metrics(run).items() if isinstance(value, int | float | None)}
+    if metric and numbers and metric not in numbers:
+        raise OgiveError(f"search.metric={metric} is not among the numbers of {run}. {suggestion(metric, numbers)}")
+    return numbers.get(metric or "val/crps")
+
+
+def _checked_space(sweep: Sweep, options: SearchOptions) -> Space:
     """Return what there is to search, after checking the configs at its extremes."""
     space = {override.key_or_group: _distribution(override) for override in sweep.swept_overrides}
     if not space:
         raise OgiveError("there is nothing to search. Give a range, such as 'optim.lr=tag(log,interval(1e-4,1e-1))'.")
     config = sweep.check([_overrides_at(sweep, point) for point in _extreme_points(space)])
-    if config["data"].get("val") == 0:
+    if options.metric is None and own_module.has_plain(config):
+        raise OgiveError("name the logged value that the search is to minimise, as in search.metric=val_loss.")
+    if options.metric is None and config["data"].get("val") == 0:
         raise OgiveError("a search minimises val/crps, so it needs held-out rows. Set data.val above 0.")
     return space
 
@@ -123,7 +136,7 @@ def _quiet_optuna() -> Iterator[None]:
         optuna.logging.set_verbosity(verbosity)
 
 
-def _open_study(path: Path) -> optuna.Study:
+def _open_study(path: Path, direction: str) -> optuna.Study:
     """Open or create the study. We hold the folder, so a lock or half a line was left by a search that was killed."""
     path.with_name(path.name + ".lock").unlink(missing_ok=True)
     if path.exists() and not (journal := path.read_bytes()).endswith(b"\n"):
@@ -131,7 +144,7 @@ def _open_study(path: Path) -> optuna.Study:
         atomic.write(path, whole_lines)
     try:
         storage = optuna.storages.JournalStorage(JournalFileBackend(str(path.absolute())))
-        return optuna.create_study(storage=storage, study_name="ogive", direction="minimize", load_if_exists=True)
+        return optuna.create_study(storage=storage, study_name="ogive", direction=direction, load_if_exists=True)
     except (ValueError, KeyError, TypeError) as error:
         raise OgiveError(f"the study {path} is damaged ({error}). Restore a copy, or choose another out=.") from error
 

@@ -22,13 +22,13 @@ from ogive.config import overrides as grammar
 from ogive.config.composing import to_plain_config
 from ogive.config.hydra_private import BasicSweeper, Callbacks, ConfigLoader
 from ogive.config.interpolation import resolvable
-from ogive.config.job import Job
 from ogive.config.loading import with_init
+from ogive.config.module_job import job_of
 from ogive.config.request import Request
 from ogive.core import OgiveError
 from ogive.run import command
 from ogive.run.folder import fresh_name
-from ogive.run.launch import launch
+from ogive.run.launch import metrics_of
 from ogive.system import atomic, console, places, ranks
 
 # With these, a job's folder holds a run and nothing else, and the user's logging is left as it is.
@@ -60,8 +60,8 @@ class SweepTask:
             console.say(f"job {hydra.job.num}", label)
             try:
                 (folder / command.ERROR).unlink(missing_ok=True)
-                job = Job(command.carried_on(to_plain_config(composed, hydra), folder))
-                return launch(job).metrics.get("val/crps") or math.nan
+                job = job_of(command.carried_on(to_plain_config(composed, hydra), folder))
+                return metrics_of(job).get("val/crps") or math.nan
             except (Exception, SystemExit) as error:
                 cause = str(error) if isinstance(error, OgiveError) else traceback.format_exc()
                 atomic.write(folder / command.ERROR, f"{label}\n{cause.rstrip()}\n")
@@ -107,7 +107,7 @@ class Sweep:
                 config = to_plain_config(composed, composed.hydra)
             if runnable is None:
                 try:
-                    runnable = Job(config).config
+                    runnable = job_of(config).config
                 except OgiveError as fault:
                     faults.append(fault)
         if runnable is None:

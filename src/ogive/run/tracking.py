@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -27,15 +27,19 @@ class Tracking(ExitStack):
         self._loggers: list[Logger] = []
 
     def begin(self, job: Job, blueprint: Blueprint, settings: Settings) -> None:
+        """Start the loggers of an Ogive model's run."""
+        self.start(settings.trainer["logger"] or [], _config_as_used(job, blueprint, settings), job.loggers)
+
+    def start(self, loggers: Sequence[Logger], config: Config, users_objects: Sequence[Logger] = ()) -> None:
         """Start each logger's run, and send it the config. Only the first rank logs."""
         if not ranks.is_first():
             return
-        self._loggers = list(settings.trainer["logger"] or [])
+        self._loggers = list(loggers)
         for logger in self._loggers:
-            is_users_object = any(logger is given for given in job.loggers)
+            is_users_object = any(logger is given for given in users_objects)
             self.enter_context(_logger_run(logger, is_users_object))
             with _warning_on_failure(logger, "the config"):
-                logger.log_hyperparams(_config_as_used(job, blueprint, settings))
+                logger.log_hyperparams(config)
 
     def score(self, metrics: dict[str, Any]) -> None:
         """Send each logger the final scores."""

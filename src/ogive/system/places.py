@@ -9,6 +9,7 @@ from ogive.core import OgiveError
 _PACKAGE = Path(__file__).resolve().parents[1]
 COMMAND = "command.json"  # marks the folder of a sweep, a search or a backtest
 RUN_HEADER = "# An Ogive run. Repeat it with: ogive train --config-dir THIS_FOLDER --config-name config out=NEW\n"
+MODULE_HEADER = RUN_HEADER + "# Its model is a plain LightningModule.\n"
 
 
 def named(path: Any) -> Path:
@@ -16,15 +17,25 @@ def named(path: Any) -> Path:
     return Path(os.path.expanduser(text))  # noqa: PTH111 (the Path method raises for a folder called "~x")
 
 
-def is_run(folder: Path) -> bool:
+def is_run(folder: Path, header: str = RUN_HEADER) -> bool:
     config = folder / "config.yaml"
-    return config.is_file() and config.read_bytes().startswith(RUN_HEADER.encode())
+    return config.is_file() and config.read_bytes().startswith(header.encode())
+
+
+def refuse_module_run(folder: Path) -> None:
+    """Refuse the run of a plain LightningModule where an Ogive model is needed."""
+    if is_run(folder, MODULE_HEADER):
+        raise OgiveError(
+            f"{folder} is the run of a plain LightningModule, so it has no model that Ogive can open. "
+            f'Load it in Python, with YourModule.load_from_checkpoint("{folder / "checkpoints" / "last.ckpt"}").'
+        )
 
 
 def model_folder(path: Path) -> Path:
     """`path` is that folder, or a run's."""
     folder = next((place for place in (path, path / "model") if (place / "model.json").is_file()), None)
     if folder is None:
+        refuse_module_run(path)
         unfinished = (path / "config.yaml").is_file()
         fix = f"Finish the run with resume={path}." if unfinished else "Give the folder of a run or a saved model."
         raise OgiveError(f"there is no model in {path}. {fix}")
