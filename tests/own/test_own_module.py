@@ -151,6 +151,7 @@ def test_sweeps_are_compared_and_searches_take_a_logged_value(capsys):
         ("train model=self_fed model.members=2", "model.members does not apply"),
         ("train model=self_fed model.lr=fast", "model.lr must be"),
         ("train model=self_fed trainer.max_epoch=1", '"trainer.max_epochs"'),
+        ("train model=coder data=dots trainer.val_check_interval=500", "number of the training batches"),
         ("train model=self_fed strategy=members", "no members"),
         ("train model=coder", "no train_dataloader"),
         ("train model=coder data=dots +data.size=1", "unknown key data.size"),

@@ -11,7 +11,7 @@ from ogive.core import OgiveError, listing
 from ogive.run.comparing import ComparedRun, grouped, same_data_set, same_validation_rows
 from ogive.run.folder import is_finished
 from ogive.system import console, places
-from ogive.system.places import COMMAND, is_run
+from ogive.system.places import COMMAND, MODULE_HEADER, is_run
 
 _MOST_KEY_COLUMNS = 6  # beside the scores, more would not fit a terminal
 _MOST_LISTED_KEYS = 20  # of those that differ too
@@ -52,7 +52,9 @@ def show(folders: Sequence[Path], swept_keys: Sequence[str] = ()) -> None:
 
     _warn_if_not_comparable(data_sets, rankings)
     if len(runs) > 1 and min(counts) == 1:
-        console.note("A single seed gives no error bar. To repeat runs on the same rows: -m seed=0,1,2 data.seed=0")
+        are_plain_modules = all(is_run(run.folder, MODULE_HEADER) for run in runs)
+        repeating = ": -m seed=0,1,2" if are_plain_modules else " on the same rows: -m seed=0,1,2 data.seed=0"
+        console.note(f"A single seed gives no error bar. To repeat runs{repeating}")
 
 
 def _print_runs(

@@ -132,7 +132,7 @@ def _nearest_key(key: str, valid_keys: list[str]) -> str:
     section, name = key.partition(".")[0], key.rpartition(".")[2]
     if namesakes := [valid for valid in valid_keys if valid.rpartition(".")[2] == name]:
         return f'Did you mean "{namesakes[0]}"?'
-    siblings = [valid for valid in valid_keys if valid.partition(".")[0] == section]
+    siblings = [valid for valid in valid_keys if valid.partition(".")[0] == section and valid != "data.name"]
     return suggestion(key, siblings or valid_keys)
 
 

@@ -51,7 +51,7 @@ def run(job: ModuleJob, out: Path) -> dict[str, Any]:
     with Tracking() as tracking, refusals_explained():
         tracking.start(trainer.loggers, without_keys(job.config, "logger", "search"))  # a logger's keys may be secret
         began = time.monotonic()
-        with _interruptible(trainer):
+        with _interruptible(trainer), _interval_explained():
             trainer.fit(module, datamodule=data, ckpt_path=last_checkpoint, weights_only=True)
         facts = {
             "train/steps": trainer.global_step,
@@ -85,6 +85,17 @@ def _trainer(job: ModuleJob, keeper: "_Keeper") -> Trainer:
 def _numbers_of(trainer: lightning.Trainer) -> dict[str, float]:
     """Return the latest of each value that was logged."""
     return {name: float(value) for name, value in trainer.callback_metrics.items()}
+
+
+@contextmanager
+def _interval_explained() -> Iterator[None]:
+    """Report a `val_check_interval` that does not suit the data as the config's fault, and not as a crash."""
+    try:
+        yield
+    except ValueError as error:
+        if "`val_check_interval`" not in str(error):
+            raise
+        raise OgiveError(str(error).strip()) from error
 
 
 @contextmanager
