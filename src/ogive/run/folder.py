@@ -14,7 +14,7 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
-from ogive.config import FROM_A_FRAME, Config, own_module, without_keys
+from ogive.config import FROM_A_FRAME, Config, without_keys
 from ogive.config.overrides import escaped, resume_key
 from ogive.core import OgiveError
 from ogive.core.arguments import is_data
@@ -126,7 +126,7 @@ def _locked(folder: Path) -> Iterator[None]:
 
 def config_text(out: Path, config: Config) -> str:
     """Return the text of config.yaml. Its paths are absolute, so the run can be repeated or resumed from anywhere."""
-    if own_module.has_plain(config):  # whose `data.` keys are its own, so nothing says which of them are paths
+    if "head" not in config:  # a plain LightningModule, of whose `data.` keys nothing says which are paths
         saved = without_keys(config, "search") | {"out": _saved_path(str(out)), "resume": None}
         return MODULE_HEADER + OmegaConf.to_yaml(OmegaConf.create(escaped(saved)))
     data = dict(config["data"])

@@ -31,6 +31,7 @@ except ImportError as missing:
 
 Space = dict[str, Any]  # an Optuna distribution for each config key
 Point = dict[str, Any]  # a value for each key of the space
+_Direction = Literal["minimize", "maximize"]
 
 _MOST_CHECKED_POINTS = 16  # each is composed before the search begins, which takes a fraction of a second
 
@@ -46,7 +47,7 @@ class SearchOptions:
     random_trials: Whole = 8
     seed: Whole = 0
     metric: str | None = None  # a name in metrics.json; by default, val/crps
-    direction: Literal["minimize", "maximize"] = "minimize"
+    direction: _Direction = "minimize"
 
 
 def search(sweep: Sweep, request: Request) -> SweepEnding:
@@ -136,7 +137,7 @@ def _quiet_optuna() -> Iterator[None]:
         optuna.logging.set_verbosity(verbosity)
 
 
-def _open_study(path: Path, direction: str) -> optuna.Study:
+def _open_study(path: Path, direction: _Direction) -> optuna.Study:
     """Open or create the study. We hold the folder, so a lock or half a line was left by a search that was killed."""
     path.with_name(path.name + ".lock").unlink(missing_ok=True)
     if path.exists() and not (journal := path.read_bytes()).endswith(b"\n"):
