@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from torch import nn
 
 from speed.loops import WORKLOADS, Stepper
@@ -65,22 +66,21 @@ def scanned(preset: str, device: str) -> Stepper | None:
     rows, count = len(data[0]), len(data[0]) // net.batch_size
 
     @jax.jit
-    def epoch(carried: Any, key: Any, data: Any) -> Any:
+    def epoch(carried: Any, batches: Any, data: Any) -> Any:
         def step(carried: Any, index: Any) -> Any:
             value, gradients = jax.value_and_grad(loss)(carried[0], *(part[index] for part in data))
             updates, moments = adam.update(gradients, carried[1])
             return (optax.apply_updates(carried[0], updates), moments), value
 
-        key, order = jax.random.split(key)
-        batches = jax.random.permutation(order, rows)[: count * net.batch_size].reshape(count, -1)
         carried, losses = jax.lax.scan(step, carried, batches)
-        return carried, key, losses.mean()
+        return carried, losses.mean()
 
     def run(steps: int) -> float:
-        carried, key, epochs = (weights, adam.init(weights)), jax.random.key(0), max(1, round(steps / count))
+        carried, random, epochs = (weights, adam.init(weights)), np.random.default_rng(0), max(1, round(steps / count))
         start = time.perf_counter()
         for _ in range(epochs):
-            carried, key, mean = epoch(carried, key, data)
+            order = random.permutation(rows).astype(np.int32)  # JAX's own shuffle would take longer than the steps
+            carried, mean = epoch(carried, order[: count * net.batch_size].reshape(count, -1), data)
         mean.block_until_ready()
         return (time.perf_counter() - start) / (epochs * count)
 

@@ -2,12 +2,14 @@
 
 import json
 
+import lightning
 import numpy as np
 import polars as pl
 import pytest
 import safetensors.torch
 import torch
 from support import second_machine
+from support.any_modules import Classifier, fitted
 from support.slow_cases import slow, slow_except
 from support.small_jobs import SERIES_MODELS, TABLE_MODELS, keys_for, write_data
 
@@ -54,6 +56,7 @@ def command(folder):
             assert seen.status == 0, seen.output
             return seen
 
+        succeeding.any_module = run.any_module
         yield succeeding
 
 
@@ -159,3 +162,12 @@ def test_the_device_and_the_guard_find_the_same_faults(train, plugins):
     assert place in seen.output
     with pytest.raises(RuntimeError, match="same device"):
         train("leaky", "engine=plain", "model.stray=true", out="stray")
+
+
+def test_any_module_keeps_its_data_on_the_device_and_never_waits_for_it(command):
+    ordinary_steps, weights, crossings = command.any_module()
+    expected = fitted(lightning.Trainer, Classifier).module.net[0].weight.detach()
+    assert ordinary_steps == 2
+    np.testing.assert_allclose(weights, expected, atol=1e-4)
+    assert {kind for kind, _, _ in crossings} == {"upload"}  # of each block's order and rates
+    assert len(crossings) < 12 and max(size for _, size, _ in crossings) <= 96 * 8

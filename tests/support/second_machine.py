@@ -23,7 +23,36 @@ class Seen(NamedTuple):
 def started():
     """Yields a function that runs one command there, from a folder. The slow report is written only if asked for."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _install) as worker:
-        yield lambda *arguments, where, report=False: worker.submit(_command, arguments, where, report).result()
+
+        def run(*arguments, where, report=False):
+            return worker.submit(_command, arguments, where, report).result()
+
+        run.any_module = lambda: worker.submit(_fit_any_module).result()
+        yield run
+
+
+def _fit_any_module():
+    """Fit with `ogive.Trainer`. Return its ordinary steps, some weights, and the crossings from the third epoch on."""
+    from lightning.pytorch.accelerators import CPUAccelerator
+    from lightning.pytorch.callbacks import LambdaCallback
+    from lightning.pytorch.strategies import SingleDeviceStrategy
+    from support import second_device
+    from support.any_modules import Classifier, fitted
+
+    import ogive
+
+    def trainer(**given):
+        forget = LambdaCallback(
+            on_train_epoch_start=lambda trainer, _: trainer.current_epoch == 2 and crossings.clear()
+        )
+        end = LambdaCallback(on_train_end=lambda *_: late.extend(crossings))
+        place = {"accelerator": CPUAccelerator(), "strategy": SingleDeviceStrategy(second_device.DEVICE)}
+        return ogive.Trainer(**given | place, callbacks=[forget, end])
+
+    crossings, late = second_device.crossings, []
+    with patch.object(CPUAccelerator, "setup_device"):
+        outcome = fitted(trainer, Classifier, engine="fused", logger=False)
+    return outcome.ordinary_steps, outcome.module.net[0].weight.tolist(), late
 
 
 def _install():

@@ -1,4 +1,4 @@
-"""These fail when Lightning moves a private name that Ogive uses."""
+"""These fail when Lightning moves a private name that Ogive uses. test_trainer.py covers those of its loops."""
 
 import lightning
 import pytest
