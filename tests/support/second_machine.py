@@ -40,6 +40,7 @@ def _fit_any_module():
     from support.any_modules import Classifier, fitted
 
     import ogive
+    from ogive.training.trainer import watch
 
     def trainer(**given):
         forget = LambdaCallback(
@@ -50,7 +51,8 @@ def _fit_any_module():
         return ogive.Trainer(**given | place, callbacks=[forget, end])
 
     crossings, late = second_device.crossings, []
-    with patch.object(CPUAccelerator, "setup_device"):
+    kernels_are_torchs = patch.object(watch, "_LIBRARIES", {*watch._LIBRARIES, "support"})  # though they are in Python
+    with patch.object(CPUAccelerator, "setup_device"), kernels_are_torchs:
         outcome = fitted(trainer, Classifier, engine="fused", logger=False)
     return outcome.ordinary_steps, outcome.module.net[0].weight.tolist(), late
 
