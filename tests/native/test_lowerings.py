@@ -6,7 +6,9 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, fft
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.checkpoint import checkpoint
 
 from ogive.native import compile_step, keyed_randomness
 
@@ -34,6 +36,18 @@ def batch_norm(x, y, training):
     return F.batch_norm(x, mean, variance, y[2], y[3], training) + mean + variance
 
 
+def image(x):
+    return x.view(1, 2, 3, 19)
+
+
+def filters(y, *shape):
+    return y.flatten()[: math.prod(shape)].view(shape)
+
+
+def attention(x, y, **options):
+    return F.scaled_dot_product_attention(image(x), image(y), image(x * y), **options)
+
+
 # x and y are [6, 19].
 GROUPS = {
     "elementwise": {
@@ -56,6 +70,7 @@ GROUPS = {
         "masks": lambda x, y: torch.where((x > y) & ~(x > 1) | (y == y.floor()), x, y).masked_fill(x <= -1, 7),
         "ordered_masks": lambda x, y: x * ((x > 0) > (y > 0)) + y * ((x > 0) <= (y > 1)),
         "remainders": lambda x, y: x % 0.7 + ranks(x) % 3 + ranks(y) // 2 + x.detach() // 0.3,
+        "truncated": lambda x, y: x * ranks(y).div(2, rounding_mode="trunc"),
         "casts": lambda x, y: (x.double() * y).float() + ranks(x).int() * 2 + ranks(y).bool() + x.half().float(),
         "losses": lambda x, y: F.mse_loss(x, y) + F.huber_loss(x, y) + F.l1_loss(x, y) + F.smooth_l1_loss(x, y),
         "hash": lambda x, y: x * (((ranks(x) * 2**61 + ranks(y) * 12345 ^ ranks(y) << 7) >> 58) & 15).clamp(2, 13),
@@ -112,13 +127,49 @@ GROUPS = {
         "distribution": lambda x, y: torch.distributions.Normal(x, y.exp()).log_prob(y),
         "samplers": lambda x, y: x * torch.rand(19) + y * torch.randn_like(y) + torch.bernoulli(x.detach().sigmoid()),
     },
+    "windows": {
+        "grouped": lambda x, y: F.conv1d(x[None], filters(y, 4, 3, 3), y[5, :4], 2, 1, 2, groups=2),
+        "depthwise": lambda x, y: F.conv1d(x[None], filters(y, 6, 1, 5), padding="same", groups=6),
+        "depthwise_strided": lambda x, y: F.conv2d(image(x), filters(y, 4, 1, 2, 3), None, (1, 2), 3, 2, groups=2),
+        "conv2d": lambda x, y: F.conv2d(image(x), filters(y, 3, 2, 2, 3), y[5, :3], (2, 1), (1, 0), (1, 2)),
+        "conv3d": lambda x, y: F.conv3d(image(x)[None], filters(y, 2, 1, 2, 2, 1), padding=1),
+        "transposed": lambda x, y: F.conv_transpose2d(image(x), filters(y, 2, 3, 2, 3), y[5, :3], 2, 1, 1),
+        "transposed_depthwise": lambda x, y: F.conv_transpose1d(x[None], filters(y, 6, 1, 3), None, 1, 0, 1, 6, 2),
+        "average": lambda x, y: F.avg_pool1d(x, 4, 3, 2, ceil_mode=True) * F.avg_pool1d(y, 4, 3, 2, True, False),
+        "average2d": lambda x, y: F.avg_pool2d(image(x), (2, 3), (1, 2), 1, divisor_override=5),
+        "maximum": lambda x, y: F.max_pool1d(x.relu(), 3, 2, 1, 2, ceil_mode=True),
+        "maximum2d": lambda x, y: torch.mul(*F.max_pool2d(image(x), 2, return_indices=True)),
+        "adaptive": lambda x, y: F.adaptive_avg_pool2d(image(x), (2, 5)) + F.adaptive_max_pool2d(image(y), 1),
+        "linear": lambda x, y: F.interpolate(x[None], 31, mode="linear") + F.interpolate(y[None], scale_factor=1.64),
+        "bilinear": lambda x, y: F.interpolate(image(x), (5, 7), mode="bilinear", align_corners=True),
+        "bicubic": lambda x, y: F.interpolate(image(x), scale_factor=2, mode="bicubic"),
+        "padding": lambda x, y: sum(F.pad(x, (3, 2), mode) for mode in ("replicate", "reflect", "circular")),
+    },
+    "attention_and_sorting": {
+        "plain": lambda x, y: attention(x, y),
+        "causal": lambda x, y: attention(x, y, is_causal=True, scale=0.5),
+        "masked_rows": lambda x, y: attention(x, y, attn_mask=torch.ones(3, 3).tril(-1) > 0),
+        "biased": lambda x, y: attention(x, y, attn_mask=y[:3, :3], dropout_p=0.2),
+        "kernel_asked_for": sdpa_kernel(SDPBackend.FLASH_ATTENTION)(lambda x, y: attention(x, y)),
+        "weight_norm": lambda x, y: torch._weight_norm(x, y[:, :1], 0) + torch._weight_norm(y, x[:1], 1),
+        "sort": lambda x, y: torch.mul(*(x * 2).round().sort(stable=True)) + y.sort(0, descending=True).values,
+        "sort_nan": lambda x, y: x.detach().log().argsort(stable=True) * y,
+        "top": lambda x, y: torch.mul(*x.relu().topk(12)) + y.topk(1, 0, largest=False).values[:, :12],
+        "checkpoint": lambda x, y: checkpoint(lambda z: F.dropout(z * y).sin(), x, use_reentrant=False),
+    },
+    "spectra": {
+        "filter": lambda x, y: fft.irfft(fft.rfft(x) * fft.rfft(y).conj(), 19),
+        "even": lambda x, y: fft.irfft(fft.rfft(x, 18, norm="ortho")[:, :4] * (2 - 1j), 24, norm="forward"),
+        "planes": lambda x, y: fft.irfft2(fft.rfft2(x) / (fft.rfft2(y).abs() + 1)),
+        "polar": lambda x, y: (z := fft.fft(torch.complex(x, y), dim=0)).abs() * z.angle() + torch.polar(x, y).imag,
+        "mixed_modes": lambda x, y: torch.view_as_real(torch.einsum("bf,cf->bc", fft.rfft(x), fft.rfft(y)) / 19),
+        "assigned": lambda x, y: fft.irfft(changed(fft.rfft(x), lambda z: z[:, 2:5].copy_(fft.rfft(y)[:, :3] + 1))),
+        "rotary": lambda x, y: torch.view_as_real(torch.view_as_complex(x.view(3, 19, 2)) * (1j * y[0]).exp()),
+    },
     "fallbacks": {
-        "sort": lambda x, y: (x * 2).sort(1).values + y.topk(3).values.sum(),
+        "complex_root": lambda x, y: fft.rfft(x)[:, 1:].sqrt().real,
         "cumprod": lambda x, y: x[:, 3:9].detach().cumprod(1) * y[:, :6],
         "searchsorted": lambda x, y: torch.searchsorted(LEVELS, x.detach()) * y,
-        "attention": lambda x, y: F.scaled_dot_product_attention(*[t.view(1, 2, 3, 19) for t in (x, y, y)]),
-        "conv2d": lambda x, y: F.conv2d(x[None, None], y[None, None, :2, :3]),
-        "complex": lambda x, y: torch.fft.irfft(torch.fft.rfft(x) * torch.fft.rfft(y), 19),
         "in_place": lambda x, y: changed(x.detach(), lambda z: z[1:].cumprod_(0)) * y,
         "other_samplers": lambda x, y: x * torch.randint(9, (19,)) + y[torch.randperm(6)],
     },
@@ -167,8 +218,9 @@ def test_values_and_gradients_match_eager_torch(group):
 
 def test_only_unusual_operators_are_left_to_torch():
     assert results("elementwise")[2].fallbacks == ["aten._to_copy.default"]  # half precision
-    assert results("layout")[2].fallbacks == results("reductions")[2].fallbacks == []
-    assert "aten.sort.default" in results("fallbacks")[2].fallbacks
+    for group in ("layout", "reductions", "windows", "attention_and_sorting", "spectra"):
+        assert results(group)[2].fallbacks == [], group
+    assert "aten.cumprod.default" in results("fallbacks")[2].fallbacks
 
 
 def test_vector_functions_are_accurate_and_pass_on_special_values():

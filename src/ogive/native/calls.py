@@ -58,8 +58,8 @@ def matrix_product(memory: Memory, left: View, right: View) -> Expr:
     result = memory.allocate((*a.shape[:-1], b.shape[-1]), left)
     sizes = (1, *a.shape, b.shape[-1])[-4:]
     a_strides, b_strides = (", ".join(map(str, (0, *matrix.strides)[-3:])) for matrix in (a, b))
-    text = f"gemm({', '.join(map(str, sizes))}, {{@0@, {a_strides}}}, {{@1@, {b_strides}}}, @2@);"
-    memory.statements.append(Code(text, [a, b], [result]))
+    text = f"gemm(team, {', '.join(map(str, sizes))}, {{@0@, {a_strides}}}, {{@1@, {b_strides}}}, @2@);"
+    memory.statements.append(Code(text, [a, b], [result], shared_cycles=sizes[0] * _product_cost(a, b)))
     return (_transposed(result) if swap else result).element()
 
 

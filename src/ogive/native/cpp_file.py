@@ -7,6 +7,7 @@ from ogive.native.arena import lay_out
 from ogive.native.expressions import C_TYPES, Buffer
 from ogive.native.kernels import Kernel
 from ogive.native.loops import plan
+from ogive.native.ordering import grain
 from ogive.native.statements import Code, Loop, Statement, Strided
 
 
@@ -15,12 +16,14 @@ class CppFile:
     text: str
     arguments: list[Buffer]
     arena_bytes: int
+    shared_cycles: float  # an estimate of the work that a team of threads can share
 
 
 def write_cpp(statements: list[Statement]) -> CppFile:
     offsets, arena_bytes = lay_out(statements)
     arguments: dict[Buffer, int] = {}
     functions: dict[str, str] = {}
+    shared_cycles = [statement.shared_cycles for statement in statements if isinstance(statement, Code)]
 
     def pointer(tensor: Strided) -> str:
         root, start = tensor.buffer.root()
@@ -32,9 +35,16 @@ def write_cpp(statements: list[Statement]) -> CppFile:
 
     def calls(nests: list[Loop]) -> str:
         texts = []
-        for kernel in map(Kernel, nests):
+        for nest in nests:
+            kernel = Kernel(nest)
             name = functions.setdefault(kernel.text, f"loop{len(functions)}")
-            texts.append(f"{name}({', '.join(map(pointer, kernel.arguments))})")
+            pointers = ", ".join(map(pointer, kernel.arguments))
+            if nest.shared:
+                shared_cycles.append(nest.cycles)
+                part = f"[=](int64_t first, int64_t end) {{ return {name}(first, end, {pointers}); }}"
+                texts.append(f"in_parts(team, {nest.shared.size}, {grain(nest, nest.shared)}, {part})")
+            else:
+                texts.append(f"{name}({pointers})")
         return " || ".join(texts)
 
     body = []
@@ -52,10 +62,10 @@ def write_cpp(statements: list[Statement]) -> CppFile:
         *(f'#include "{header}"' for header in [*headers, "step.h"]),
         "namespace ogive::compiled {",
         *(f"KERNEL {name}{text}" for text, name in functions.items()),
-        "static Status step(char* const* arguments, char* arena, Gemm gemm, CallTorch call_torch) {",
+        "static Status step(char* const* arguments, char* arena, Team& team, Gemm gemm, CallTorch call_torch) {",
         *(f"  {line}" for line in body),
         "  return DONE;",
         "}",
         "}",
     ]
-    return CppFile("\n".join(lines) + "\n", list(arguments), arena_bytes)
+    return CppFile("\n".join(lines) + "\n", list(arguments), arena_bytes, sum(shared_cycles))

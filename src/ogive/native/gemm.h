@@ -1,6 +1,9 @@
 // The matrix product. A panel of b, a few vectors wide, is copied so that it is aligned and stays in the first-level
 // cache. A tile of c then accumulates in registers, from the panel's rows and single elements of a.
 #pragma once
+#include <chrono>
+#include <utility>
+
 #include "matrix.h"
 #include "simd.h"
 
@@ -12,6 +15,7 @@ constexpr int WIDEST = 4;  // vectors in a row of a tile; these machines have 32
 constexpr int WIDEST = 2;
 #endif
 constexpr int PANEL_VECTORS = (WIDEST == 4 ? 32768 : 16384) / sizeof(Floats);
+constexpr int64_t WORTH_SHARING = 200000;  // multiplications; some microseconds' worth
 
 struct Block {
   const float* a;
@@ -99,24 +103,55 @@ INLINE int even_part(uint32_t total, uint32_t most) {
   return (total + parts - 1) / parts;
 }
 
-extern "C" void ogive_gemm(int64_t batch, int64_t rows, int64_t inner, int64_t columns, const Matrix& a,
-                           const Matrix& b, float* c) {
+struct Range {
+  int64_t first, end;
+};
+
+// Some rows and columns of one product. Sums are cut at multiples of `deepest`, whichever those are.
+static void product(const float* left, const Matrix& a, const float* right, const Matrix& b, float* c, int64_t c_stride,
+                    Range rows, int64_t inner, Range columns, int widest, int deepest) {
   Floats panel[PANEL_VECTORS + LANES * WIDEST];
-  const int widest = even_part((columns + LANES - 1) / LANES, WIDEST);
-  const int deepest = even_part(inner, PANEL_VECTORS / widest);
-  for (int64_t n = 0; n < batch; ++n, c += rows * columns) {
-    for (int64_t k = 0; k < inner; k += deepest) {
-      for (int64_t j = 0; j < columns; j += widest * LANES) {
-        const int depth = least(deepest, inner - k), taken = least(widest * LANES, columns - j);
-        const int width = (taken + LANES - 1) / LANES;
-        pack(b.data + n * b.batch_stride + k * b.row_stride + j * b.column_stride, b, depth, taken, panel);
-        const float* left = a.data + n * a.batch_stride + k * a.column_stride;
-        const int last_lanes = taken - (width - 1) * LANES;
-        const Block block = {left, a.row_stride, a.column_stride, depth, panel, c + j, columns, last_lanes, k > 0};
-        multiply<WIDEST>(block, rows, width);
-      }
+  for (int64_t k = 0; k < inner; k += deepest) {
+    for (int64_t j = columns.first; j < columns.end; j += widest * LANES) {
+      const int depth = least(deepest, inner - k), taken = least(widest * LANES, columns.end - j);
+      const int width = (taken + LANES - 1) / LANES, last_lanes = taken - (width - 1) * LANES;
+      pack(right + k * b.row_stride + j * b.column_stride, b, depth, taken, panel);
+      const Block block = {left + rows.first * a.row_stride + k * a.column_stride, a.row_stride, a.column_stride, depth,
+                           panel, c + rows.first * c_stride + j, c_stride, last_lanes, k > 0};
+      multiply<WIDEST>(block, rows.end - rows.first, width);
     }
   }
 }
+
+extern "C" void ogive_gemm(Team& team, int64_t batch, int64_t rows, int64_t inner, int64_t columns, const Matrix& a,
+                           const Matrix& b, float* c) {
+  const int widest = even_part((columns + LANES - 1) / LANES, WIDEST);
+  const int deepest = even_part(inner, PANEL_VECTORS / widest);
+  const auto some = [&](Range products, Range some_rows, Range some_columns) {
+    for (int64_t n = products.first; n < products.end; ++n)
+      product(a.data + n * a.batch_stride, a, b.data + n * b.batch_stride, b, c + n * rows * columns, columns,
+              some_rows, inner, some_columns, widest, deepest);
+    return false;
+  };
+  const Range all = {0, batch}, all_rows = {0, rows}, all_columns = {0, columns};
+  if (team.size == 1 || batch * rows * inner * columns < WORTH_SHARING) some(all, all_rows, all_columns);
+  else if (batch % team.size == 0 || batch >= 8 * team.size)
+    in_parts(team, batch, 1, [&](int64_t first, int64_t end) { return some({first, end}, all_rows, all_columns); });
+  else if (rows >= columns)
+    in_parts(team, rows, 2, [&](int64_t first, int64_t end) { return some(all, {first, end}, all_columns); });
+  else
+    in_parts(team, columns, widest * LANES, [&](int64_t first, int64_t end) { return some(all, all_rows, {first, end}); });
+}
+
+static thread_local std::chrono::duration<double> gemm_time;
+
+extern "C" void ogive_timed_gemm(Team& team, int64_t batch, int64_t rows, int64_t inner, int64_t columns,
+                                 const Matrix& a, const Matrix& b, float* c) {
+  const auto start = std::chrono::steady_clock::now();
+  ogive_gemm(team, batch, rows, inner, columns, a, b, c);
+  gemm_time += std::chrono::steady_clock::now() - start;
+}
+
+extern "C" double ogive_take_gemm_seconds() { return std::exchange(gemm_time, {}).count(); }
 
 }  // namespace ogive::compiled

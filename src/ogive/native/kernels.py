@@ -45,7 +45,10 @@ def _operation(op: str, args: list[str]) -> str:
 
 
 class Kernel:
-    """`text` is the function's parameters and body. It returns true if an index is out of range."""
+    """`text` is the function's parameters and body. It returns true if an index is out of range.
+
+    If the loop has a shared axis, the first two parameters are the part of it to do.
+    """
 
     def __init__(self, loop: Loop) -> None:
         self.loop, self.vector = loop, loop.vector
@@ -63,7 +66,8 @@ class Kernel:
             values = [self._operand(store.value, self.vector is not None) for store in self.loop.stores]
             self.after[-1] += map(self._store, self.loop.stores, values, [self.vector] * len(values))
         self.arguments = [Strided(b, dtype, (), (), offset) for (b, dtype), (_, offset) in self.pointers.items()]
-        parameters = ", ".join(f"{C_TYPES[dtype]}* {name}" for (_, dtype), (name, _) in self.pointers.items())
+        pointers = [f"{C_TYPES[dtype]}* {name}" for (_, dtype), (name, _) in self.pointers.items()]
+        parameters = ", ".join(["int64_t first", "int64_t end"] * bool(loop.shared) + pointers)
         self.text = "\n".join(
             [f"({parameters}) {{", "  bool failed = false;", *self._lines(0), "  return failed;", "}"]
         )
@@ -74,10 +78,11 @@ class Kernel:
 
     def _over(self, axis: Expr, body: list[str]) -> list[str]:
         name, size = self.names[axis], axis.size
+        first, end = ("first", "end") if axis is self.loop.shared else (0, size)
         if axis is not self.vector:
-            return [f"for (int64_t {name} = 0; {name} < {size}; ++{name}) {{", *body, "}"]
-        unrolled = "UNROLLED " * (size > LANES and len(body) * math.ceil(size / LANES) <= _MOST_UNROLLED_LINES)
-        header = f"{unrolled}for (int64_t {name} = 0; {name} < {size}; {name} += LANES) {{"
+            return [f"for (int64_t {name} = {first}; {name} < {end}; ++{name}) {{", *body, "}"]
+        is_short = end == size > LANES and len(body) * math.ceil(size / LANES) <= _MOST_UNROLLED_LINES
+        header = f"{'UNROLLED ' * is_short}for (int64_t {name} = {first}; {name} < {end}; {name} += LANES) {{"
         return [header, f"  const int lanes = lanes_from<{size}>({name});", *body, "}"]
 
     def _define(self, kind: str, code: str, lines: list[str]) -> str:

@@ -281,6 +281,31 @@ def _cumulative_sum(memory: Memory, op: Op, source: View, dim: int, **_: Any) ->
     return sums.element()
 
 
+def _sort_lines(memory: Memory, op: Op, dim: int, descending: bool, stable: bool, in_order: bool = True) -> Any:
+    source = op.args[0]
+    if not source.shape or op.mutated:
+        return NotImplemented
+    dim, shape = dim % len(source.shape), source.shape
+    values, results = memory.strided(source, dense=True), [memory.allocate(view.shape, view) for view in op.targets]
+    sizes = math.prod(shape[:dim]), shape[dim], math.prod(shape[dim + 1 :]), op.out.shape[dim]
+    parameters = ", ".join(str(int(number)) for number in (*sizes, descending, stable, in_order))
+    text = f"sort_lines<{C_TYPES[source.dtype]}, {parameters}>(@0@, @1@, @2@);"
+    memory.statements.append(Code(text, [values], results, "sorting.h"))
+    for view, result in zip(op.targets, results, strict=True):
+        memory.write(view, result.element())
+    return None
+
+
+@_lowers("sort", on_demand=False)
+def _sort(memory: Memory, op: Op, source: View, dim: int = -1, descending: bool = False, stable: Any = None) -> Any:
+    return _sort_lines(memory, op, dim, descending, stable=True)
+
+
+@_lowers("topk", on_demand=False)
+def _top(memory: Memory, op: Op, source: View, count: int, dim: int, largest: bool, in_order: bool) -> Any:
+    return _sort_lines(memory, op, dim, largest, stable=False, in_order=in_order)
+
+
 @_lowers("mm.default mm.out bmm.default bmm.out", on_demand=False)
 def product(memory: Memory, op: Op, left: View, right: View) -> Any:
     rows, inner, columns = *left.shape[-2:], right.shape[-1]

@@ -1,6 +1,6 @@
 // How a step calls the matrix product, which is compiled once for a machine, as a library of its own.
 #pragma once
-#include <stdint.h>
+#include "team.h"
 
 namespace ogive::compiled {
 
@@ -10,7 +10,7 @@ struct Matrix {
 };
 
 // c = a b, for a of [batch, rows, inner] and b of [batch, inner, columns]. c is contiguous.
-typedef void (*Gemm)(int64_t batch, int64_t rows, int64_t inner, int64_t columns, const Matrix& a, const Matrix& b,
-                     float* c);
+typedef void (*Gemm)(Team& team, int64_t batch, int64_t rows, int64_t inner, int64_t columns, const Matrix& a,
+                     const Matrix& b, float* c);
 
 }  // namespace ogive::compiled

@@ -146,7 +146,7 @@ class Memory:
         if view.storage not in self.pending:
             self.read(view)
             return self.place(view)
-        if view.size < view.storage.size:
+        if view.size < view.storage.size and view.dtype == view.storage.dtype:
             return self.strided(view, dense=True)
         shape, value = self.pending[view.storage]
         found = as_strided(value, shape)

@@ -8,7 +8,9 @@ from ogive.native.expressions import BOOL, FLOAT, INT, Expr, checked, load, stri
 from ogive.native.pointwise import VECTOR_FUNCTIONS
 from ogive.native.statements import Loop, own_cost
 
-LANES = 16  # for estimates only; the C++ uses the machine's own number
+LANES = 16  # for estimates and alignment; the C++ uses the machine's own number, which divides it
+_WORTH_SHARING = 15_000  # cycles; handing out a loop takes about a thousand, and its data must move between cores
+_ENOUGH_PARTS = 16
 VECTOR_TYPES = {FLOAT: "Floats", BOOL: "Mask", INT: "Longs"}
 _VECTOR_OPS = {*VECTOR_FUNCTIONS, "add", "sub", "mul", "div", "maximum", "minimum", "where", "and", "or", "xor", "not"}
 _VECTOR_OPS |= {"lt", "le", "eq", "ne", "axis", "sum", "checked"}
@@ -48,8 +50,25 @@ def ordered(loop: Loop, vectorise: bool = True) -> Loop:
     for vector in [*vectors, None]:
         work = _work(loop, vector)
         choices += [(_cycles(loop, axes, vector, work), axes, vector) for axes in _orders(loop, vector)]
-    _, axes, vector = min(choices, key=lambda choice: choice[0])
-    return replace(loop, axes=axes, vector=vector)
+    cycles, axes, vector = min(choices, key=lambda choice: choice[0])
+    loop = replace(loop, axes=axes, vector=vector, cycles=cycles)
+    return replace(loop, shared=_shared_axis(loop)) if cycles >= _WORTH_SHARING else loop
+
+
+def grain(loop: Loop, axis: Expr) -> int:
+    """Parts of a shared axis begin at multiples of this, so that each writes whole vectors."""
+    is_consecutive = any(stride_along(store.offset, axis) == 1 for store in loop.stores)
+    return LANES if axis is loop.vector or is_consecutive else 1
+
+
+def _shared_axis(loop: Loop) -> Expr | None:
+    """The outermost axis with enough parts whose steps store to different places, and so share no sum."""
+    stored_along = [terms(store.offset)[0] for store in loop.stores]
+    if any(term.op != "axis" for factors in stored_along for term in factors):
+        return None
+    parts = {a: a.size // grain(loop, a) for a in loop.axes if all(a in factors for factors in stored_along)}
+    best = max(parts, key=lambda axis: min(parts[axis], _ENOUGH_PARTS), default=None)
+    return best if best and parts[best] > 1 else None
 
 
 def _can_store_vectors(loop: Loop, along: Expr) -> bool:

@@ -46,8 +46,9 @@ def _divide(x: Expr, y: Expr, rounding_mode: str | None = None) -> Any:
         return apply("rint", (x - _remainder(x, y)) / y)
     if x.dtype.is_floating_point:
         return apply("trunc", x / y)
-    is_simple = x.dtype is INT and y.op == "const" and y.data > 0 and rounding_mode == "floor"
-    return x // y.data if is_simple else NotImplemented
+    if not (x.dtype is INT and y.op == "const" and y.data > 0):
+        return NotImplemented
+    return x // y.data if rounding_mode == "floor" else where(x < 0, -(-x // y.data), x // y.data)
 
 
 def _remainder(x: Expr, y: Expr) -> Any:

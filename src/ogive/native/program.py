@@ -2,18 +2,20 @@
 
 import ctypes
 import threading
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack
 
 import torch
 from torch import Tensor
 
-from ogive.native import expressions, numbers, toolchain
+from ogive.native import expressions, numbers, profile, toolchain
 from ogive.native.calls import Fallback
 from ogive.native.cpp_file import CppFile, write_cpp
 from ogive.native.memory import Memory
 from ogive.native.schedule import lower
 from ogive.native.statements import Strided
+from ogive.native.support import Support
 from ogive.native.trace import Trace
 from ogive.native.tracing import Step, Tensors, tensor_at, trace_step
 
@@ -21,6 +23,7 @@ _CallTorch = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int, ctypes.POINTER(ctypes.
 _BAD_INDEX = 1
 _LEADING_DIMS = {"own": 1, "shared": 0, "each": 2}
 _LOWERING_LOCK = threading.Lock()
+_CYCLES_FOR_A_THREAD = 150_000  # of a step's shared work. With less, moving its data between cores outweighs the gain
 
 
 def compile_step(step: Step, own: Tensors, shared: Tensors, each: Tensors) -> "Program":
@@ -33,9 +36,9 @@ def compile_step(step: Step, own: Tensors, shared: Tensors, each: Tensors) -> "P
     for name, tensor in [*own.items(), *shared.items(), *each.items()]:
         if not tensor.is_cpu:
             raise toolchain.NotCompilable(f"{name} is not on the CPU")
-    trace = trace_step(step, own, {name: tensor.contiguous() for name, tensor in shared.items()}, each)
-    with ThreadPoolExecutor(1) as background:
-        gemm = background.submit(toolchain.build, '#include "gemm.h"\n')
+    with profile.timed(profile.current.get(), profile.COMPILING), ThreadPoolExecutor(1) as background:
+        support = background.submit(Support)
+        trace = trace_step(step, own, {name: tensor.contiguous() for name, tensor in shared.items()}, each)
         numbers.move_to_table(trace)
         with _LOWERING_LOCK:
             try:
@@ -43,13 +46,13 @@ def compile_step(step: Step, own: Tensors, shared: Tensors, each: Tensors) -> "P
                 cpp = write_cpp(memory.finish())
             finally:
                 expressions.forget()
-        return Program(trace, memory, cpp, toolchain.build(cpp.text), gemm.result())
+        return Program(trace, memory, cpp, toolchain.build(cpp.text), support.result())
 
 
 class Program:
     """A compiled step. `source` is its C++, and `fallbacks` names the operators that it leaves to torch."""
 
-    def __init__(self, trace: Trace, memory: Memory, cpp: CppFile, library: ctypes.CDLL, gemm: ctypes.CDLL) -> None:
+    def __init__(self, trace: Trace, memory: Memory, cpp: CppFile, library: ctypes.CDLL, support: Support) -> None:
         self.source = cpp.text
         called = [call for number, call in enumerate(memory.fallbacks) if f"call_torch({number}," in cpp.text]
         self.fallbacks = sorted({str(call.op.func) for call in called})
@@ -58,11 +61,12 @@ class Program:
         self._constants = {buffer: trace.constants[buffer] for buffer in self._arguments if buffer.group == "constant"}
         self._expected = {key: (view.dtype, view.shape) for key, view in trace.arguments.items()}
         self._any_rows = {name for group, name in trace.arguments if group == "shared"} - memory.fixed_rows
-        self._run, self._gemm = library.ogive_run, ctypes.cast(gemm.ogive_gemm, ctypes.c_void_p)
-        self._run.argtypes = [ctypes.c_void_p, *[ctypes.c_int64] * 3, *[ctypes.c_void_p] * 4, _CallTorch]
+        self._run, self._support, self._profile = library.ogive_run, support, profile.current.get()
+        self._run.argtypes = [ctypes.c_void_p, *[ctypes.c_int64] * 3, *[ctypes.c_void_p] * 5, _CallTorch]
         self._callback = _CallTorch(self._call_torch)
         self._arenas: list[Tensor] = []
-        self._pool: ThreadPoolExecutor | None = None
+        self._largest_team = max(1, int(cpp.shared_cycles / _CYCLES_FOR_A_THREAD))
+        self._threads, self._pool = 1, ThreadPoolExecutor(1)  # a pool starts no thread until it is given work
         self._errors: list[BaseException] = []
 
     def run(
@@ -73,36 +77,45 @@ class Program:
         steps = len(next(iter(each.values()))) if each else 1
         table, _keep_alive = self._table({"own": own, "shared": shared, "each": each}, steps, members)
         only = range(members) if only is None else [range(members)[member] for member in only]
-        chosen, threads = (ctypes.c_int64 * len(only))(*only), max(1, min(threads, len(only)))
-        if len(self._arenas) < threads:
-            self._arenas = [torch.zeros(self._arena_bytes, dtype=torch.uint8) for _ in range(threads)]
-            self._pool = ThreadPoolExecutor(threads - 1, "ogive-step") if threads > 1 else None
-        next_member = ctypes.c_int64(0)
+        chosen, next_member = (ctypes.c_int64 * len(only))(*only), ctypes.c_int64(0)
 
-        def work(thread: int) -> int:
-            count, arena = len(self._arguments), self._arenas[thread].data_ptr()
-            return self._run(
-                table,
-                count,
-                steps,
-                len(chosen),
-                chosen,
-                ctypes.addressof(next_member),
-                arena,
-                self._gemm,
-                self._callback,
-            )
+        def lead(team: ctypes.c_void_p, arena: Tensor) -> int:
+            block = table, len(self._arguments), steps, len(chosen), chosen, ctypes.addressof(next_member)
+            if not self._profile:
+                return self._run(*block, arena.data_ptr(), team, self._support.gemm, self._callback)
+            with profile.timed(self._profile, profile.RUNNING):
+                status = self._run(*block, arena.data_ptr(), team, self._support.timed_gemm, self._callback)
+            self._profile.seconds[profile.PRODUCTS] += self._support.take_gemm_seconds()
+            return status
 
-        others = [self._pool.submit(work, thread) for thread in range(1, threads)] if self._pool else []
-        try:
-            status = work(0)
-        finally:  # even after an interrupt, the other threads must finish with this call's memory
-            statuses = [other.result() for other in others]
+        statuses = self._in_teams(lead, self._team_sizes(len(only), threads))
         if self._errors:
             error, self._errors = self._errors[0], []
             raise error
-        if _BAD_INDEX in (status, *statuses):
+        if _BAD_INDEX in statuses:
             raise IndexError("an index in the compiled step is out of range")
+
+    def _team_sizes(self, members: int, threads: int) -> list[int]:
+        """Members share out the threads. Those left over help, as far as a step has work for them."""
+        leaders = max(1, min(threads, members))
+        return [min(len(range(leader, max(threads, 1), leaders)), self._largest_team) for leader in range(leaders)]
+
+    def _in_teams(self, lead: Callable[[ctypes.c_void_p, Tensor], int], sizes: list[int]) -> list[int]:
+        """Have the leader of each team call `lead`. This thread leads the first."""
+        self._arenas += [torch.zeros(self._arena_bytes, dtype=torch.uint8) for _ in sizes[len(self._arenas) :]]
+        if self._threads < sum(sizes):
+            self._threads, self._pool = sum(sizes), ThreadPoolExecutor(sum(sizes) - 1, "ogive-step")
+        helpers: list[Future[None]] = []
+        leaders: list[Future[int]] = []
+        with ExitStack() as stack:  # even after an interrupt, the other threads must finish with this call's memory
+            teams = [stack.enter_context(self._support.team(size)) for size in sizes]
+            stack.callback(wait, helpers)
+            for team, size in zip(teams, sizes, strict=True):
+                stack.callback(self._support.dismiss, team)
+                helpers += [self._pool.submit(self._support.help, team, part) for part in range(1, size)]
+            stack.callback(wait, leaders)
+            leaders += [self._pool.submit(lead, *pair) for pair in zip(teams[1:], self._arenas[1:], strict=False)]
+            return [lead(teams[0], self._arenas[0]), *(leader.result() for leader in leaders)]
 
     def _table(self, groups: dict[str, Tensors], steps: int, members: int) -> tuple[ctypes.Array, list[object]]:
         """Each argument's address, and its strides in bytes between steps and between members."""
@@ -138,7 +151,8 @@ class Program:
     def _call_torch(self, number: int, pointers: "ctypes._Pointer[ctypes.c_void_p]") -> int:
         call = self._calls[number]
         try:
-            call([_tensor(pointers[position], place) for position, place in enumerate(call.places)])
+            with profile.timed(self._profile, str(call.op.func)):
+                call([_tensor(pointers[position], place) for position, place in enumerate(call.places)])
         except BaseException as error:  # nothing may unwind through the compiled code
             self._errors.append(error)
             return 1

@@ -7,16 +7,18 @@ import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ogive.native.toolchain import NotCompilable
 from ogive.system.torch_private import DispatchMode, Operator, schema_of
 
 Uniform = Callable[[Sequence[int]], Tensor]
 _GENERATOR_LOCK = threading.Lock()
+_FIRST_COUNT, _MOST_DRAWS = 0x0617E_0617E_0617E, 2**24  # seeds that nobody would choose
 
 
 def seed_of(key: int, draw: int) -> int:
@@ -45,7 +47,8 @@ def seeded(seed: int) -> Iterator[None]:
 
 
 def is_random(func: Operator) -> bool:
-    return torch.Tag.nondeterministic_seeded in func.tags
+    """Torch tags its attention kernels for their dropout, but the one for the CPU has none."""
+    return torch.Tag.nondeterministic_seeded in func.tags and "attention_for_cpu" not in func.name()
 
 
 def from_uniform(func: Operator, args: Sequence[Any], kwargs: dict[str, Any], uniform: Uniform) -> Any:
@@ -73,15 +76,36 @@ def from_uniform(func: Operator, args: Sequence[Any], kwargs: dict[str, Any], un
 
 
 class KeyedMode(DispatchMode):
-    """A context in which eager torch code on the CPU draws what a compiled step draws for `key`."""
+    """A context in which eager torch code on the CPU draws what a compiled step draws for `key`.
+
+    Draws are counted in the seed of torch's generator. So code that rewinds the generator to repeat them, as
+    `torch.utils.checkpoint` does, repeats these too.
+    """
 
     def __init__(self, key: int | Tensor) -> None:
         super().__init__()
-        self.key, self.draws = int(key), 0
+        self.key, self.draw = int(key), -1  # the number of the latest draw
+        self._depth = 0
+
+    def __enter__(self) -> Self:
+        if not self._depth:
+            self._state_outside = torch.get_rng_state()
+            torch.default_generator.manual_seed(_FIRST_COUNT)
+        self._depth += 1
+        return super().__enter__()
+
+    def __exit__(self, *error: Any) -> None:
+        super().__exit__(*error)
+        self._depth -= 1
+        if not self._depth:
+            torch.set_rng_state(self._state_outside)
 
     def next_seed(self) -> int:
-        self.draws += 1
-        return seed_of(self.key, self.draws - 1)
+        self.draw = torch.initial_seed() - _FIRST_COUNT
+        if not 0 <= self.draw < _MOST_DRAWS:
+            raise NotCompilable("the step sets the seed of torch's generator, which would happen only once")
+        torch.default_generator.manual_seed(torch.initial_seed() + 1)
+        return seed_of(self.key, self.draw)
 
     def uniform(self, shape: Sequence[int]) -> Tensor:
         return uniform_numbers(self.next_seed(), shape)

@@ -72,6 +72,8 @@ class Loop:
     combine: str | None = None
     fresh: bool = True
     vector: Expr | None = None  # chosen by `ordered`, which also puts the axes in their final order, outermost first
+    cycles: float = 0  # its estimate of the time
+    shared: Expr | None = None  # the axis that a team of threads divides among itself
 
     @property
     def formulas(self) -> list[Expr]:
@@ -94,6 +96,7 @@ class Code:
     inputs: Sequence[Strided]
     outputs: Sequence[Strided]
     header: str | None = None
+    shared_cycles: float = 0  # an estimate of the work that it shares among the `team`
 
     @property
     def reads(self) -> list[Buffer]:

@@ -15,7 +15,7 @@ struct Argument {
   int64_t step_stride, member_stride;
 };
 
-static Status step(char* const* arguments, char* arena, Gemm gemm, CallTorch call_torch);
+static Status step(char* const* arguments, char* arena, Team& team, Gemm gemm, CallTorch call_torch);
 
 // Whether any of first, ..., first + span is not an index into `size` elements.
 INLINE bool outside(int64_t first, int64_t span, int64_t size) {
@@ -31,9 +31,9 @@ static __attribute__((noinline)) void cumulative_sum(const T* __restrict values,
   }
 }
 
-// Every thread calls this with its own arena. Each takes the next member and runs all of that member's steps.
+// The leader of every team calls this with its own arena. Each takes the next member and runs all of that member's steps.
 extern "C" int ogive_run(const Argument* table, int64_t count, int64_t steps, int64_t members, const int64_t* chosen,
-                         int64_t* next_member, char* arena, Gemm gemm, CallTorch call_torch) {
+                         int64_t* next_member, char* arena, Team* team, Gemm gemm, CallTorch call_torch) {
   [[maybe_unused]] FlushDenormals flush;
   char** arguments = (char**)__builtin_alloca((count + 1) * sizeof(char*));
   for (int64_t place; (place = __atomic_fetch_add(next_member, 1, __ATOMIC_RELAXED)) < members;) {
@@ -41,7 +41,7 @@ extern "C" int ogive_run(const Argument* table, int64_t count, int64_t steps, in
     for (int64_t number = 0; number < steps; ++number) {
       for (int64_t i = 0; i < count; ++i)
         arguments[i] = table[i].first + number * table[i].step_stride + member * table[i].member_stride;
-      if (Status status = step(arguments, arena, gemm, call_torch)) return status;
+      if (Status status = step(arguments, arena, *team, gemm, call_torch)) return status;
     }
   }
   return DONE;

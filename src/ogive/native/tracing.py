@@ -7,9 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.distributions import Distribution
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 
-from ogive.native.decompositions import decomposition
+from ogive.native.decompositions import decomposition, in_real_numbers
 from ogive.native.expressions import Buffer
 from ogive.native.lowerings import lowering
 from ogive.native.randomness import KeyedMode, from_uniform, is_random, seeded
@@ -52,7 +53,7 @@ def trace_step(step: Step, own: Tensors, shared: Tensors, each: Tensors) -> Trac
     validated = distributions_validate()
     try:  # The checks of distributions branch on values. A bad argument still shows, as a loss that is not a number.
         Distribution.set_default_validate_args(False)
-        with HostReads(), tracer:
+        with sdpa_kernel(SDPBackend.MATH), HostReads(), tracer:
             step(*groups.values())
     except (NotCompilable, IndexError):
         raise
@@ -79,6 +80,9 @@ class HostReads(TorchFunctionMode):
                 raise NotCompilable("the step builds a tensor from a list of tensors; use torch.stack")
         if func is torch.nn.functional.one_hot and (levels := kwargs.get("num_classes", [*args, -1][1])) > 0:
             return (args[0].unsqueeze(-1) == torch.arange(levels)).long()  # torch's own reads the largest value
+        if func is torch.nn.functional.scaled_dot_product_attention:
+            with sdpa_kernel(SDPBackend.MATH):  # whichever kernel the step asks for
+                return func(*args, **kwargs)
         return func(*args, **kwargs)
 
 
@@ -118,6 +122,9 @@ class _Tracer(KeyedMode):
         kwargs = kwargs or {}
         if func is torch.ops.aten.lift_fresh.default:  # torch.tensor(...), which the step is free to change
             func = torch.ops.aten.clone.default
+        with self:
+            if (result := in_real_numbers(func, args, kwargs)) is not NotImplemented:
+                return result
         if func not in self.decomposing and (result := self.decompose(func, args, kwargs)) is not NotImplemented:
             return result
         if func.is_view or torch.Tag.inplace_view in func.tags:
@@ -150,7 +157,7 @@ class _Tracer(KeyedMode):
     def uniform(self, shape: Sequence[int]) -> Tensor:
         with no_dispatch_modes():
             numbers = super().uniform(shape).clone()
-        op = Op(torch.ops.aten.uniform.default, [self.key_view()], {}, [self.adopt(numbers)], draw=self.draws - 1)
+        op = Op(torch.ops.aten.uniform.default, [self.key_view()], {}, [self.adopt(numbers)], draw=self.draw)
         self.trace.ops.append(op)
         return numbers
 
@@ -174,9 +181,9 @@ class _Tracer(KeyedMode):
             raise NotCompilable(f"the step changes a tensor that is not a parameter or a buffer, by {name_of(func)}")
         if is_random(func):
             self.key_view()
-            op.draw = self.draws
             with seeded(self.next_seed()):
                 result = func(*args, **kwargs)
+            op.draw = self.draw
         else:
             result = func(*args, **kwargs)
         results = pytree.tree_leaves(result)

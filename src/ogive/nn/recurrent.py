@@ -84,7 +84,7 @@ def _layers(x: Tensor, state: Tensor | Sequence[Tensor], weights: Sequence[Tenso
     ends: list[Tensor] = []
     for level in range(depth):
         if level and dropout and training:
-            x = nn.functional.dropout(x, dropout)
+            x = nn.functional.dropout(x.transpose(0, 1), dropout).transpose(0, 1)  # time first, as torch draws
         outs = []
         for reverse in range(1 + bidirectional):
             at = len(ends)

@@ -30,20 +30,24 @@ class Objective:
         # A slot is a key in a layer's dict of parameters or buffers. A tied weight has several slots and one name.
         self._slots = [(holder, key, names[id(holder[key])]) for holder, key in tensor_slots(member)]
 
-    def using(self, tensors: Tensors, *arguments: Any) -> tuple[Any, Tensors]:
-        """Return the loss with `tensors` in place of the parameters and buffers, and those that it assigned anew."""
+    @contextmanager
+    def holding(self, tensors: Tensors) -> Iterator[None]:
+        """Put `tensors` in place of the member's parameters and buffers, inside the block."""
         originals = [holder[key] for holder, key, _ in self._slots]
         try:
             for holder, key, name in self._slots:
                 holder[key] = tensors[name]
-            loss = self._loss(self._member, *arguments)
-            reassigned = {
-                name: holder[key].detach() for holder, key, name in self._slots if holder[key] is not tensors[name]
-            }
-            return loss, reassigned
+            yield
         finally:
             for (holder, key, _), original in zip(self._slots, originals, strict=True):
                 holder[key] = original
+
+    def using(self, tensors: Tensors, *arguments: Any) -> tuple[Any, Tensors]:
+        """Return the loss with those parameters and buffers, and any of them that it assigned anew."""
+        with self.holding(tensors):
+            loss = self._loss(self._member, *arguments)
+            slots = [(name, holder[key]) for holder, key, name in self._slots]
+        return loss, {name: tensor.detach() for name, tensor in slots if tensor is not tensors[name]}
 
 
 def losses_of(

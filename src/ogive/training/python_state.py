@@ -1,6 +1,9 @@
 """Reads what a member keeps in plain Python attributes. A traced or mapped step reads them once, and none is saved."""
 
 import dataclasses
+import pickle
+import random
+import sys
 from types import SimpleNamespace
 from typing import Any
 
@@ -46,6 +49,21 @@ def settings(member: Module) -> dict[str, Any]:
 def snapshot(member: Module) -> dict[str, Any]:
     """Return a copy of the attributes' settings and arrays, which later steps cannot change."""
     return pytree.tree_map(_copied, attributes(member))
+
+
+def random_states(member: Module) -> dict[str, Any]:
+    """Return the state of Python's and NumPy's generators: the shared ones, the member's, and those of its files."""
+    files = {type(layer).__module__ for layer in member.modules()} & sys.modules.keys()
+    values = {name: value for file in files for name, value in vars(sys.modules[file]).items()} | attributes(member)
+    states = {"random": random.getstate(), "numpy.random": np.random.get_state()}
+    for name, value in values.items():
+        if isinstance(value, np.random.Generator):
+            states[name] = value.bit_generator.state
+        elif isinstance(value, np.random.RandomState):
+            states[name] = value.get_state()
+        elif type(value) is random.Random:
+            states[name] = value.getstate()
+    return {name: pickle.dumps(state) for name, state in states.items()}
 
 
 def changed(before: dict[str, Any], after: dict[str, Any]) -> list[str]:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ogive.nn.recurrent import OwnKernel
-from ogive.training.members import Tensors, recurrent_layers
+from ogive.training.members import Objective, Tensors, recurrent_layers
 from ogive.training.phases import Phase
 
 Gradients = Mapping[str, Tensor | None]  # None for a weight that the loss does not reach
@@ -37,6 +37,7 @@ class Step(ABC):
 
     state: Tensors  # its first dimension is the members
     phase: Phase
+    _objective: Objective
 
     def __init__(self, network: nn.Module, differentiated: Sequence[str], bfloat16: bool) -> None:
         self._differentiated, self._bfloat16 = differentiated, bfloat16
@@ -64,7 +65,8 @@ class Step(ABC):
                 forward = self.forward(tensors | leaves, batch, phase, each)
             if forward.loss is not None:
                 wanted = [*leaves.values(), *forward.vectors]
-                gradients = torch.autograd.grad(forward.loss.sum(), wanted, allow_unused=True)
+                with self._objective.holding(tensors | leaves):  # a checkpointed layer runs again here
+                    gradients = torch.autograd.grad(forward.loss.sum(), wanted, allow_unused=True)
 
         with torch.no_grad():
             self.record(state, forward.logged, forward.loss, each)

@@ -29,9 +29,7 @@ from ogive.training.trainer.module_step import ModuleStep
 from ogive.training.trainer.readers import Item, Reader
 from ogive.training.trainer.watch import Watch
 
-# A compiled step uses one core, and saves Lightning's millisecond or two. Beyond so many operations a step, shared
-# among a few threads, plain torch is as fast.
-_MOST_OPERATIONS, _USEFUL_THREADS = 1e9, 4
+_MOST_OPERATIONS = 5e10  # in a step. Beyond that it is all matrix products, and tracing it takes much memory
 _GRADIENT_ROUNDING = 100  # a gradient that should be 0 is the rounding of sums that are so much larger than all
 
 
@@ -45,7 +43,7 @@ class _Census(DispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         result = func(*args, **kwargs)
-        self.draws |= torch.Tag.nondeterministic_seeded in func.tags
+        self.draws |= native.is_random(func)
         if count := flop_registry.get(func.overloadpacket):
             self.operations += count(*args, **kwargs, out_val=result)
         return result
@@ -92,8 +90,7 @@ class Trial:
         try:
             census = self._check_against_lightning(step)
             if runners.is_compiled(self._device):
-                threads = min(torch.get_num_threads(), _USEFUL_THREADS)
-                if census.operations > _MOST_OPERATIONS / threads and not is_forced:
+                if census.operations > _MOST_OPERATIONS and not is_forced:
                     raise Differs(f"a step takes {census.operations:.1g} operations, and so would gain little")
                 runner = self._compiled(step)
             else:

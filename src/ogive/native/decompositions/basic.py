@@ -1,42 +1,17 @@
-"""Operators written in terms of simpler ones. Ours come first, then torch's own table."""
+"""Products, reductions, normalisations and embeddings."""
 
-import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ogive.native.trace import look_up, name_of
-from ogive.system.torch_private import Operator, schema_of, torch_decomposition
-
-Function = Callable[..., Any]
-_OURS: dict[str, Function] = {}
-# Torch's table would turn these into something slower than its own kernel, or something that reads values.
-_LEFT_TO_TORCH = ("mkldnn_rnn", "scaled_dot_product", "local_scalar", "embedding_bag", "cudnn", "miopen", "fft")
+from ogive.native.decompositions.table import OURS, Function, decomposes, only_needed
+from ogive.system.torch_private import Operator, schema_of
 
 
-def decomposition(func: Operator) -> Function | None:
-    name = name_of(func)
-    if func.namespace == "prims":
-        return getattr(func, "impl_aten", None)
-    if name.startswith("foreach_"):
-        return functools.partial(_foreach, func)
-    if not schema_of(func).is_mutable and (ours := look_up(_OURS, func)):
-        return ours
-    return None if any(part in name for part in _LEFT_TO_TORCH) else torch_decomposition(func)
-
-
-def _decomposes(*names: str) -> Callable[[Function], Function]:
-    def register(function: Function) -> Function:
-        _OURS.update(dict.fromkeys(names, function))
-        return function
-
-    return register
-
-
-def _foreach(func: Operator, *args: Any, **kwargs: Any) -> Any:
+def for_each(func: Operator, *args: Any, **kwargs: Any) -> Any:
     name = schema_of(func).name.removeprefix("aten::_foreach_")
     single = torch.linalg.vector_norm if name == "norm" else getattr(Tensor, name, None)
     if name in ("addcmul_", "addcdiv_", "addcmul", "addcdiv") and len(args) == 4:
@@ -47,19 +22,19 @@ def _foreach(func: Operator, *args: Any, **kwargs: Any) -> Any:
     return None if name.endswith("_") else results
 
 
-@_decomposes("addmm", "baddbmm")
+@decomposes("addmm", "baddbmm")
 def _biased_product(bias: Tensor, left: Tensor, right: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
     product = torch.bmm(left, right) if left.ndim == 3 else torch.mm(left, right)
     product = product if alpha == 1 else product * alpha
     return torch.add(product, bias, alpha=beta) if beta else product
 
 
-@_decomposes("mv", "dot")
+@decomposes("mv", "dot")
 def _product_with_vector(left: Tensor, vector: Tensor) -> Tensor:
     return (left * vector).sum(-1)
 
 
-@_decomposes("linalg_vector_norm")
+@decomposes("linalg_vector_norm")
 def _norm(x: Tensor, order: float = 2, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
     size = x.to(dtype or x.dtype).abs()
     if order == 0:
@@ -69,7 +44,7 @@ def _norm(x: Tensor, order: float = 2, dim: Any = None, keepdim: bool = False, *
     return size.pow(order).sum(dim, keepdim).pow(1 / order)
 
 
-@_decomposes("var_mean.correction")
+@decomposes("var_mean.correction")
 def _variance_and_mean(x: Tensor, dim: Any = None, *, correction: Any = None, keepdim: bool = False) -> Any:
     mean = x.mean(dim, keepdim=True)
     count = x.numel() // max(mean.numel(), 1) - (1 if correction is None else correction)
@@ -77,8 +52,8 @@ def _variance_and_mean(x: Tensor, dim: Any = None, *, correction: Any = None, ke
     return variance, mean.view(variance.shape)
 
 
-_OURS["var.correction"] = lambda *args, **kwargs: _variance_and_mean(*args, **kwargs)[0]
-_OURS["std.correction"] = lambda *args, **kwargs: _variance_and_mean(*args, **kwargs)[0].sqrt()
+OURS["var.correction"] = lambda *args, **kwargs: _variance_and_mean(*args, **kwargs)[0]
+OURS["std.correction"] = lambda *args, **kwargs: _variance_and_mean(*args, **kwargs)[0].sqrt()
 
 
 def _extreme(pick: Function, x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
@@ -92,17 +67,25 @@ def _extreme(pick: Function, x: Tensor, dim: int | None = None, keepdim: bool = 
 
 
 for _name, _pick in (("max", torch.amax), ("min", torch.amin)):
-    _OURS[f"{_name}.dim"] = lambda x, *args, pick=_pick: _extreme(pick, x, *args) if x.ndim else NotImplemented
-    _OURS[f"arg{_name}"] = lambda *args, pick=_pick: _extreme(pick, *args)[1]
+    OURS[f"{_name}.dim"] = lambda x, *args, pick=_pick: _extreme(pick, x, *args) if x.ndim else NotImplemented
+    OURS[f"arg{_name}"] = lambda *args, pick=_pick: _extreme(pick, *args)[1]
 
 
-@_decomposes("softmax")
+@decomposes("softmax")
 def _softmax(x: Tensor, dim: int, half_to_float: bool) -> Tensor:
     weights = (x - x.amax(dim, True)).exp()
     return weights * weights.sum(dim, True).reciprocal()
 
 
-@_decomposes("softmax_backward_data")
+@decomposes("safe_softmax")
+def _attention_softmax(x: Tensor, dim: int, dtype: torch.dtype | None = None) -> Tensor:
+    """A row that is masked out whole gives zeros. Any other has a weight of 1, so the clamps leave it alone."""
+    x = x.to(dtype or x.dtype)
+    weights = (x - x.amax(dim, True).clamp(min=torch.finfo(x.dtype).min)).exp()
+    return weights * weights.sum(dim, True).clamp(min=1).reciprocal()
+
+
+@decomposes("softmax_backward_data")
 def _softmax_backward(gradient: Tensor, weights: Tensor, dim: int, dtype: torch.dtype) -> Tensor:
     return weights * (gradient - (gradient * weights).sum(dim, True))
 
@@ -116,21 +99,21 @@ def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None, shape: Sequen
     return x if bias is None else x + bias.view(shape)
 
 
-@_decomposes("native_layer_norm")
+@decomposes("native_layer_norm")
 def _layer_norm(x: Tensor, shape: list[int], weight: Tensor | None, bias: Tensor | None, eps: float) -> Any:
     variance, mean = _variance_and_mean(x, list(range(-len(shape), 0)), correction=0, keepdim=True)
     scale = (variance + eps).rsqrt()
     return _affine((x - mean) * scale, weight, bias, shape), mean, scale
 
 
-@_decomposes("native_layer_norm_backward")
+@decomposes("native_layer_norm_backward")
 def _layer_norm_backward(
     gradient: Tensor, x: Tensor, shape: list[int], mean: Tensor, scale: Tensor, weight: Any, bias: Any, needed: Any
 ) -> Any:
     normal = (x - mean) * scale
     inward = _normalise_backward(_affine(gradient, weight, None, shape), normal, scale, list(range(-len(shape), 0)))
     gradients = inward, (gradient * normal).reshape(-1, *shape).sum(0), gradient.reshape(-1, *shape).sum(0)
-    return tuple(g if wanted else None for g, wanted in zip(gradients, needed, strict=True))
+    return only_needed(gradients, needed)
 
 
 def _channels(x: Tensor) -> tuple[list[int], list[int]]:
@@ -138,7 +121,7 @@ def _channels(x: Tensor) -> tuple[list[int], list[int]]:
     return [0, *range(2, x.ndim)], [-1] + [1] * (x.ndim - 2)
 
 
-@_decomposes("native_batch_norm")
+@decomposes("native_batch_norm")
 def _batch_norm(
     x: Tensor, weight: Any, bias: Any, running_mean: Any, running_var: Any, training: bool, momentum: float, eps: float
 ) -> Any:
@@ -152,7 +135,7 @@ def _batch_norm(
     return _affine((x - mean.view(shape)) * scale.view(shape), weight, bias, shape), mean.clone(), scale
 
 
-@_decomposes("native_batch_norm_backward")
+@decomposes("native_batch_norm_backward")
 def _batch_norm_backward(gradient: Tensor, x: Tensor, weight: Any, _mean: Any, _var: Any, *saved: Any) -> Any:
     mean, scale, training, _, needed = saved
     dims, shape = _channels(x)
@@ -160,50 +143,30 @@ def _batch_norm_backward(gradient: Tensor, x: Tensor, weight: Any, _mean: Any, _
     scale = _affine(scale.view(shape), weight, None, shape)
     inward = _normalise_backward(gradient, normal, scale, dims) if training else gradient * scale
     gradients = inward, (gradient * normal).sum(dims), gradient.sum(dims)
-    return tuple(g if wanted else None for g, wanted in zip(gradients, needed, strict=True))
+    return only_needed(gradients, needed)
 
 
-@_decomposes("embedding_dense_backward")
+def _sum_of_others(x: Tensor, dim: int) -> Tensor:
+    others = [other for other in range(x.ndim) if other != dim]
+    return x.sum(others, keepdim=True) if others else x
+
+
+@decomposes("weight_norm_interface")
+def _weight_norm(direction: Tensor, length: Tensor, dim: int = 0) -> Any:
+    norm = _sum_of_others(direction.square(), dim).sqrt()
+    return direction * (length / norm), norm
+
+
+@decomposes("weight_norm_interface_backward")
+def _weight_norm_backward(gradient: Tensor, direction: Tensor, length: Tensor, norm: Tensor, dim: int) -> Any:
+    along = _sum_of_others(gradient * direction, dim) / norm
+    return (gradient - direction * (along / norm)) * (length / norm), along
+
+
+@decomposes("embedding_dense_backward")
 def _embedding_backward(gradient: Tensor, index: Tensor, rows: int, padding: int, by_frequency: bool) -> Any:
     if by_frequency:
         return NotImplemented
     if padding >= 0:
         gradient = gradient.masked_fill((index == padding).unsqueeze(-1), 0)
     return gradient.new_zeros(rows, gradient.shape[-1]).index_put_((index,), gradient, accumulate=True)
-
-
-def _taps(x: Tensor, taps: int, stride: int, padding: int, dilation: int) -> Tensor:
-    """[B, C, L] to [B * steps, taps * C]: what a convolution sees at each step."""
-    padded = torch.constant_pad_nd(x.transpose(1, 2), (0, 0, padding, padding)).contiguous()
-    seen = padded.unfold(1, dilation * (taps - 1) + 1, stride)[..., ::dilation]
-    return seen.transpose(2, 3).reshape(-1, taps * x.shape[1])
-
-
-@_decomposes("convolution")
-def _convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *layout: Any) -> Any:
-    stride, padding, dilation, transposed, _, groups = layout
-    if x.ndim != 3 or transposed or groups != 1:
-        return NotImplemented
-    seen = _taps(x, weight.shape[2], stride[0], padding[0], dilation[0])
-    result = _affine(seen.mm(weight.transpose(1, 2).flatten(1).t()), None, bias, [-1])
-    return result.view(len(x), -1, len(weight)).transpose(1, 2).contiguous()
-
-
-@_decomposes("convolution_backward")
-def _convolution_backward(gradient: Tensor, x: Tensor, weight: Tensor, _sizes: Any, *layout: Any) -> Any:
-    stride, padding, dilation, transposed, _, groups, needed = layout
-    if x.ndim != 3 or transposed or groups != 1:
-        return NotImplemented
-    (batch, channels, length), taps, steps = x.shape, weight.shape[2], gradient.shape[2]
-    flat = gradient.transpose(1, 2).reshape(-1, len(weight))
-    seen = _taps(x, taps, stride[0], padding[0], dilation[0])
-    by_tap = flat.mm(weight.transpose(1, 2).flatten(1)).view(batch, steps, taps, channels)
-    inward = x.new_zeros(batch, length + 2 * padding[0], channels)
-    for tap in range(taps):
-        inward[:, tap * dilation[0] :: stride[0]][:, :steps].add_(by_tap[:, :, tap])
-    gradients = (
-        inward[:, padding[0] : padding[0] + length].transpose(1, 2).contiguous(),
-        flat.t().mm(seen).view(-1, taps, channels).transpose(1, 2).contiguous(),
-        flat.sum(0),
-    )
-    return tuple(g if wanted else None for g, wanted in zip(gradients, needed, strict=True))
