@@ -13,12 +13,38 @@ from ogive.config import without_keys
 from ogive.config.job import Job
 from ogive.core import OgiveError
 from ogive.data import Prepared
+from ogive.native import profile
 from ogive.system import console
 from ogive.training import fit, setup
 
 _BATCH_MULTIPLES = (1, 4, 16)  # of the job's own batch size; larger batches favour a GPU
 _WARM_UP_STEPS = 4  # enough to compile, and to give a first estimate of a step's time
+_NOTABLE_SHARE = 0.15
 _NEVER = 10**9  # epochs between validations
+
+
+class Breakdown(NamedTuple):
+    """Where a compiled step's time goes."""
+
+    compiling: float  # seconds, once a run
+    products: float  # the share of the matrix products
+    operators: dict[str, float]  # the share of each that is called back in torch
+
+    def lines(self) -> list[str]:
+        called_back = sorted(self.operators.items(), key=lambda pair: -pair[1])
+        rest = 1 - self.products - sum(self.operators.values())
+        shares = [("matrix products", self.products), ("other compiled code", rest)]
+        shares += [(f"{name}, called back in torch", share) for name, share in called_back]
+        lines = [f"{share:6.0%}  {name}" for name, share in shares]
+        return [*lines, f"Compiling took {self.compiling:.1f} s. It takes less while the shapes stay the same.", self._remedy()]
+
+    def _remedy(self) -> str:
+        if sum(self.operators.values()) > _NOTABLE_SHARE:
+            costliest = max(self.operators, key=self.operators.__getitem__)
+            return f"To go faster, write {costliest} with operators that are compiled; docs/compiler.md lists them."
+        if self.products > 0.5:
+            return "Most of it is matrix products, so only narrower layers, fewer members, more cores or a GPU would help."
+        return "Most of it is arithmetic on activations. Fewer or shorter ones would help, as would ReLU and no dropout."
 
 
 class Timing(NamedTuple):
@@ -29,6 +55,7 @@ class Timing(NamedTuple):
     batch_size: int
     seconds: float | None  # for one step of all the members
     obstacle: str = ""
+    breakdown: "Breakdown | None" = None  # where the step is compiled
 
     @property
     def config_keys(self) -> str:
@@ -47,7 +74,7 @@ def timings(job: Job, batch_sizes: Sequence[int] = (), seconds: float = 0.5) -> 
             for engine in ("plain", "fused"):
                 console.note(f"Timing {device}, {engine}, batches of {size:,}")
                 try:
-                    yield Timing(device, engine, size, _seconds_per_step(job, data, size, device, engine, seconds))
+                    yield Timing(device, engine, size, **_measured(job, data, size, device, engine, seconds))
                 except (OgiveError, torch.OutOfMemoryError) as error:
                     yield Timing(device, engine, size, None, str(error).partition("\n")[0])
 
@@ -74,7 +101,7 @@ def advice(results: Sequence[Timing]) -> str:
     return "\n".join(lines)
 
 
-def _seconds_per_step(job: Job, data: Prepared, size: int, device: str, engine: Any, duration: float) -> float:
+def _measured(job: Job, data: Prepared, size: int, device: str, engine: Any, duration: float) -> dict[str, Any]:
     """Warm up with one short run, and then do longer ones until one lasts at least half of `duration`."""
     spec = data.codec.spec
     settings = job.settings(spec, None)
@@ -93,12 +120,21 @@ def _seconds_per_step(job: Job, data: Prepared, size: int, device: str, engine: 
         return stopwatch.seconds
 
     steps = _WARM_UP_STEPS
-    seconds = time_run(steps)
+    with profile.profiling() as first_run:
+        seconds = time_run(steps)
     while True:
         steps = max(steps, math.ceil(steps * duration / seconds))
-        seconds = time_run(steps)
+        with profile.profiling() as last_run:
+            seconds = time_run(steps)
         if seconds > duration / 2:
-            return seconds / steps
+            return {"seconds": seconds / steps, "breakdown": _breakdown(first_run, last_run)}
+
+
+def _breakdown(first_run: profile.Profile, last_run: profile.Profile) -> Breakdown | None:
+    if not (total := last_run.seconds[profile.RUNNING]):
+        return None
+    operators = {name: spent / total for name, spent in last_run.operators.items()}
+    return Breakdown(first_run.seconds[profile.COMPILING], last_run.seconds[profile.PRODUCTS] / total, operators)
 
 
 class _Stopwatch(lightning.Callback):

@@ -41,6 +41,8 @@ def speed(arguments: list[str]) -> None:
         rows.append([timing.device, timing.engine, timing.batch_size, *speeds])
     printing.table(["device", "engine", "batch", "microseconds/step", "examples/second"], rows)
     obstacles = dict.fromkeys(f"{timing.device}: {timing.obstacle}" for timing in results if timing.obstacle)
+    if compiled := next((timing for timing in results if timing.breakdown), None):
+        print(f"\nThe compiled step, at batches of {compiled.batch_size}:", *compiled.breakdown.lines(), sep="\n")  # type: ignore[union-attr]
     print("", *obstacles, verdict, sep="\n")
 
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from ogive.core import Rows, Spec, Windows
+from ogive.core import OgiveError, Rows, Spec, Windows
 from ogive.nn.features import Features, soft_clip
 
 
@@ -37,6 +37,36 @@ class StepFeatures(nn.Module):
         parts = [part for part in parts if part.shape[-1]]
         joined = torch.cat(parts, -1) if len(parts) > 1 else parts[0]
         return soft_clip(joined, 5.0) if self._forecasts else joined
+
+
+class AheadFeatures(nn.Module):
+    """What is known of each step ahead: `Windows` to [B, H, width].
+
+    That is its future covariates, how far ahead it lies, and the target at the same point of each latest cycle.
+    """
+
+    distance: Tensor
+    lags: Tensor
+
+    def __init__(self, spec: Spec, embedding: int = 4) -> None:
+        super().__init__()
+        if not spec.horizon:
+            raise OgiveError("this model only forecasts. Set data.horizon, or use model=lstm for a label at every step.")
+        self._start, ahead = spec.lookback + spec.gap, spec.gap + torch.arange(spec.horizon)
+        cycles = [1, *(season for season in spec.seasons if 1 < season <= spec.lookback)]
+        lags = torch.stack([spec.lookback - cycle + ahead % cycle for cycle in cycles], -1)
+        self.register_buffer("lags", lags.flatten(), persistent=False)
+        self.register_buffer("distance", torch.linspace(-1, 1, spec.horizon).unsqueeze(-1), persistent=False)
+        self.future = Features(spec.future or Spec(), embedding)
+        self.width = self.future.width + 1 + len(cycles)
+
+    def forward(self, batch: Windows) -> Tensor:
+        horizon = len(self.distance)
+        earlier = batch.target.index_select(1, self.lags).unflatten(1, (horizon, -1))
+        parts = [earlier, self.distance.expand(len(earlier), -1, -1)]
+        if self.future.width:
+            parts.append(self.future(between(batch.future, self._start, self._start + horizon)))
+        return soft_clip(torch.cat(parts, -1), 5.0)
 
 
 def default_steps(spec: Spec) -> int:

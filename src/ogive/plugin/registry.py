@@ -31,7 +31,11 @@ _RESERVED = {"model": {"name", "members"}, "head": set(), "data": {"name", "kind
 _LOOSE = "_ogive_plugin_"  # begins the module name of a loose file, which is one in a `plugins/` folder
 # The built-in plugins that the first release lacked. A user's plugin of such a name may be older, so it keeps the name
 # and ours becomes `ogive_NAME`. Their versions tell a saved model which of the two it has.
-_LATER = {"head": ("normal", "student_t", "poisson", "negbin", "bernoulli"), "model": ("prior",), "data": ()}
+_LATER = {
+    "head": ("normal", "student_t", "poisson", "negbin", "bernoulli"),
+    "model": ("prior", "ft_transformer", "patchtst", "nhits", "tft"),
+    "data": (),
+}
 _BUILT_IN_PREFIX = "ogive_"
 
 

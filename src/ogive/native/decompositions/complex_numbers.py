@@ -115,6 +115,11 @@ def _polar(size: Tensor, angle: Tensor) -> Tensor:
     return _joined(size * angle.cos(), size * angle.sin())
 
 
+def _blank_strided(z: Tensor, shape: Sequence[int], strides: Sequence[int], **options: Any) -> Tensor:
+    extent = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+    return z.new_zeros(max(extent, 0), **options).as_strided(shape, strides)
+
+
 def _waves(length: int, inputs: int, outputs: int, normalisation: int, forward: bool, like: Tensor) -> Parts:
     """The matrix [inputs, outputs] of a transform. Torch divides by `length` to the power 0, 1/2 or 1."""
     with no_dispatch_modes():
@@ -161,6 +166,8 @@ _FORMULAS: dict[str, Function] = {
     "complex": _joined,
     "polar": _polar,
     "div": _quotient,
+    "eq": lambda z, other: _size(z - other) == 0,
+    "new_empty_strided": _blank_strided,
     "abs": _size,
     "sgn": _direction,
     "angle": lambda z: torch.atan2(*_parts(z)[::-1]),
