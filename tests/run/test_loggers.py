@@ -117,3 +117,20 @@ def test_objects_that_cannot_be_used():
         quick(table(), "linear", logger="csv")
     with pytest.raises(ogive.OgiveError, match="torchrun"):
         quick(table(), "linear", "strategy=ddp", callbacks=Counter())
+
+
+def test_an_outage_gives_one_warning_and_the_run_goes_on():
+    class Unreachable(Recorder):
+        def log_metrics(self, metrics, step=None):
+            if "test/crps" not in metrics:
+                raise ConnectionError(f"no answer at step {step}")
+            super().log_metrics(metrics)
+
+        def finalize(self, status):
+            raise ConnectionError("no answer at the end")
+
+    logger, other = Unreachable(), Recorder()
+    with pytest.warns(ogive.OgiveWarning) as caught:
+        model = ogive.fit(table(), "linear", target="y", overrides=["optim.steps=20"], logger=[logger, other])
+    assert sum("no answer" in str(warning.message) for warning in caught) == 1
+    assert logger.rows[0]["test/crps"] == model.metrics["test/crps"] and len(other.rows) > 2

@@ -4,9 +4,11 @@ import math
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 from lightning.pytorch.loggers import Logger, WandbLogger
+from lightning.pytorch.utilities import rank_zero_only
 
 from ogive.config import FROM_A_FRAME, Config, without_keys
 from ogive.config.job import Job
@@ -14,9 +16,17 @@ from ogive.core import OgiveError
 from ogive.core.arguments import is_data
 from ogive.plugin import Blueprint
 from ogive.system import console, ranks
+from ogive.system.replacing import replaced
 from ogive.training import Settings
 
 _LONGEST_CAUSE = 200  # characters; a tracking server's refusal may quote the whole config
+_SENT_BY_METHOD = {
+    "log_hyperparams": "the config",
+    "log_metrics": "some metrics",
+    "after_save_checkpoint": "a checkpoint",
+    "save": "its records",
+    "finalize": "the end of the run",
+}
 
 
 class Tracking(ExitStack):
@@ -35,11 +45,12 @@ class Tracking(ExitStack):
         if not ranks.is_first():
             return
         self._loggers = list(loggers)
+        # Lightning reads its rank from SLURM_PROCID, though a task with no strategy is a run of its own.
+        self.enter_context(replaced(vars(rank_zero_only), rank=0))
         for logger in self._loggers:
             is_users_object = any(logger is given for given in users_objects)
             self.enter_context(_logger_run(logger, is_users_object))
-            with _warning_on_failure(logger, "the config"):
-                logger.log_hyperparams(config)
+            logger.log_hyperparams(config)
 
     def score(self, metrics: dict[str, Any]) -> None:
         """Send each logger the final scores."""
@@ -48,8 +59,7 @@ class Tracking(ExitStack):
         }
         scores.pop("train/loss", None)  # already logged, as the end of its curve
         for logger in self._loggers:
-            with _warning_on_failure(logger, "the scores"):
-                logger.log_metrics(scores, step=metrics["train/steps"])
+            logger.log_metrics(scores, step=metrics["train/steps"])
 
 
 @contextmanager
@@ -67,25 +77,29 @@ def _logger_run(logger: Logger, is_users_object: bool) -> Iterator[None]:
     except Exception as error:
         raise OgiveError(f"{type(logger).__name__} could not start: {error}") from error
     status = "failed"
-    try:
-        yield
-        status = "success"
-    finally:
-        with _warning_on_failure(logger, "the end of the run"):
+    forgiving = partial(_warning_on_failure, logger, set())
+    methods = {name: forgiving(what)(getattr(logger, name)) for name, what in _SENT_BY_METHOD.items()}
+    with replaced(vars(logger), **methods):  # Lightning, callbacks and the supervisor all call these
+        try:
+            yield
+            status = "success"
+        finally:
             logger.save()
             logger.finalize(status)
             if ends_wandb_run:
-                experiment.finish(exit_code=int(status == "failed"))
+                forgiving("the end of the run")(experiment.finish)(exit_code=int(status == "failed"))
 
 
 @contextmanager
-def _warning_on_failure(logger: Logger, what: str) -> Iterator[None]:
-    """Turn a logger's error into a warning, since a record that is refused must not cost the model."""
+def _warning_on_failure(logger: Logger, reported: set[type], what: str) -> Iterator[None]:
+    """Turn a logger's error into one warning of its kind, since a record that is lost must not cost the model."""
     try:
         yield
     except Exception as error:
         cause = str(error).partition("\n")[0][:_LONGEST_CAUSE]
-        console.warn(f"{type(logger).__name__} did not take {what}: {cause}")
+        if type(error) not in reported:
+            console.warn(f"{type(logger).__name__} did not take {what}, and the run goes on: {cause}")
+        reported.add(type(error))
 
 
 def _config_as_used(job: Job, blueprint: Blueprint, settings: Settings) -> Config:
