@@ -6,7 +6,7 @@ import pytest
 import torch
 from lightning.pytorch.callbacks import LambdaCallback
 from support import recorded_graphs
-from support.training import Net, assert_same, by_hand, trained
+from support.training import Net, assert_same, by_hand, members_of, trained
 from torch.optim import lr_scheduler
 
 import ogive
@@ -95,3 +95,31 @@ def test_a_plugins_own_optimiser_serves_all_members(engine):
 def test_an_optimiser_that_cannot_be_traced_is_named():
     with pytest.raises(ogive.OgiveError, match="no rule for the optimiser NAdam"):
         trained(Net, "fused", recipe={"name": "nadam"})
+
+
+class Displacing(torch.optim.SGD):
+    """Like a schedule-free optimiser, it keeps other weights in place between `train` and `eval`."""
+
+    is_training = False
+
+    def __init__(self, weights):
+        super().__init__(weights, 0.01)
+
+    @torch.no_grad()
+    def train(self, mode=True):
+        for weight in self.param_groups[0]["params"]:
+            weight += 0.5 * (mode - self.is_training)
+        self.is_training = mode
+
+    def eval(self):
+        self.train(False)
+
+    def step(self, closure):
+        assert self.is_training
+        closure()
+
+
+@pytest.mark.parametrize("val", [0, 0.2])
+def test_an_optimiser_with_modes_steps_in_one_and_gives_the_weights_of_the_other(val):
+    found = trained(Net, "auto", val=val, recipe={"build": Displacing, "average": 0})[0]
+    assert_same(found, members_of(Net))

@@ -40,6 +40,7 @@ class PlainSteps(lightning.Callback):
         self._saved_scheduler = state_dict
 
     def on_train_batch_start(self, trainer: lightning.Trainer, module: Any, batch: Any, batch_idx: int) -> None:
+        _switch_optimizers(trainer, "train")
         step_seed = hash((self._seed, self._plan.step, trainer.global_rank))
         piece = batch_idx % self._plan.accumulate
         seeding.seed(self._device, (step_seed + piece) & _SEED_MASK)
@@ -54,6 +55,19 @@ class PlainSteps(lightning.Callback):
         if self._schedule:
             self._schedule.after_step(plan.step - 1)
 
+    def on_validation_start(self, trainer: lightning.Trainer, *_: Any) -> None:
+        _switch_optimizers(trainer, "eval")
+
+    def on_train_epoch_end(self, trainer: lightning.Trainer, *_: Any) -> None:
+        _switch_optimizers(trainer, "eval")
+
     def on_validation_end(self, trainer: lightning.Trainer, *_: Any) -> None:
         if self._schedule and self._schedule.follows_validation:
             self._schedule.after_validation(float(trainer.callback_metrics["val/loss"]))
+
+
+def _switch_optimizers(trainer: lightning.Trainer, mode: str) -> None:
+    """A schedule-free optimiser steps from other weights than those to use. Its `train` and `eval` swap the two."""
+    for optimizer in trainer.optimizers:
+        if callable(switch := getattr(optimizer, mode, None)):
+            switch()
