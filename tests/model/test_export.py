@@ -164,14 +164,15 @@ class Probe(ogive.TableModule):
         x = batch.numeric
         if self.habit == "numpy":  # a trace takes the result for a constant
             x = torch.from_numpy(np.tanh(x.numpy()))
-        if self.habit == "new":  # the tracing exporter lacks it
-            x = x.asinh()
+        if self.habit == "new":  # only the newer exporter has column_stack, and it names a value after `mean`
+            x = torch.column_stack([x[:, 2:].asinh(), x.mean(1), (x[:, 0] > 0).long()])
         return self.layer(x) + torch.ones(len(x), 1)
 
 
 @pytest.mark.parametrize("habit", ["len", "new"])
-def test_a_plugin_may_use_len_and_rare_operators_and_ignore_an_input(habit, tmp_path):
+def test_a_plugin_may_use_len_and_rare_operators_and_ignore_an_input(habit, tmp_path, capfd):
     assert_exports(quick(table(), "export_probe", f"model.habit={habit}", members=1), table(11), tmp_path)
+    assert capfd.readouterr().out == ""
 
 
 def test_a_graph_that_differs_from_the_model_is_not_written(tmp_path):

@@ -2,6 +2,7 @@
 
 import base64
 import builtins
+import functools
 import importlib.util
 import io
 import json
@@ -17,6 +18,7 @@ from unittest import mock
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 import ogive
 from ogive.core import OgiveError, first_line
@@ -29,6 +31,7 @@ from ogive.model.targets import Targets
 from ogive.predict import Tensors, grid, units_of_arrays
 from ogive.runtime import distinct_levels, onnx_file, session_of
 from ogive.system import atomic, console
+from ogive.system.torch_private import no_onnx_log
 
 _OUTPUTS = ["quantiles", "mean"]
 _TRACED, _CHECKED = 3, (7, 1)  # batch sizes
@@ -101,10 +104,14 @@ def _traced(graph: ExportedGraph, arrays: Tensors, dynamo: bool) -> Any:
     *outputs, _ = graph(*given)  # this also lets a head work out its constants before the trace
     named = [*_OUTPUTS, onnx_file.PREDICTED]  # the last keeps its name, but is no output of the file
     options: dict[str, Any] = {"input_names": graph.names, "output_names": named, "opset_version": OPSET}
-    with _symbolic_len(graph):
+    with _symbolic_len(graph), _JoiningOneType():
         if dynamo:
             shapes = (tuple({0: torch.export.Dim.DYNAMIC} for _ in given),)
-            proto = torch.onnx.export(graph, given, dynamic_shapes=shapes, verbose=False, **options).model_proto  # type: ignore[union-attr]
+            from onnx_ir.passes.common import NameFixPass
+
+            program: Any = torch.onnx.export(graph, given, dynamic_shapes=shapes, verbose=False, **options)
+            NameFixPass()(program.model)  # values are named after operators, so a `mean` would clash with the output
+            proto = program.model_proto
         else:
             axes = {name: {0: "batch"} for name in graph.names + named}
             torch.onnx.export(graph, given, file := io.BytesIO(), dynamo=False, dynamic_axes=axes, **options)  # type: ignore[arg-type]
@@ -154,12 +161,29 @@ def _symbolic_len(graph: nn.Module) -> Iterator[None]:
         yield
 
 
+class _JoiningOneType(TorchFunctionMode):
+    """Casts tensors to one type before they are joined. torch does that by itself, and ONNX does not."""
+
+    _JOINS = (torch.cat, torch.concat, torch.stack, torch.hstack, torch.vstack, torch.column_stack)
+
+    def __torch_function__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
+        if func in self._JOINS and args and len(dtypes := {tensor.dtype for tensor in args[0]}) > 1:
+            common = functools.reduce(torch.promote_types, dtypes)
+            args = [tensor.to(common) for tensor in args[0]], *args[1:]
+        return func(*args, **(kwargs or {}))
+
+
 @contextmanager
 def _hushed() -> Iterator[None]:
     before = logging.root.manager.disable
     logging.disable(logging.CRITICAL)
     try:
-        with warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+        with (
+            warnings.catch_warnings(action="ignore"),
+            redirect_stdout(io.StringIO()),
+            redirect_stderr(io.StringIO()),
+            no_onnx_log(),
+        ):
             yield
     finally:
         logging.disable(before)

@@ -2,11 +2,14 @@
 
 import functools
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 from torch import _ops
 from torch.utils import _python_dispatch, _pytree
+
+from ogive.system.replacing import replaced
 
 pytree = _pytree
 Operator = _ops.OpOverload
@@ -26,6 +29,11 @@ class DispatchMode(_python_dispatch.TorchDispatchMode):
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # or the first operator would import it, which takes seconds
+
+
+def no_onnx_log() -> AbstractContextManager[None]:
+    """Keep the tracing exporter from printing its whole graph when it fails. It writes from C++, past `sys.stdout`."""
+    return replaced(vars(torch._C), _jit_onnx_log=lambda *_: None)
 
 
 def is_view(tensor: torch.Tensor) -> bool:
