@@ -171,3 +171,18 @@ def test_guard_strict_stops_a_run_before_it_trains(register, tmp_path, capsys):
     register(Stray)
     assert main(["train", "model=candidate", "guard=strict", f"out={tmp_path / 'run'}"]) == 2
     assert "torch.zeros(self.head.width)` makes a tensor on the CPU" in capsys.readouterr().err
+
+
+def test_a_model_that_needs_a_longer_window_is_told_the_key_and_gets_the_window_of_its_defaults(register):
+    class Long(ogive.SeriesModule):
+        def __init__(self, spec, head):
+            super().__init__(spec, head)
+            self.layer = nn.Conv1d(1, spec.horizon * head.width, 200)
+
+        def forward(self, batch):
+            return self.layer(batch.target.unsqueeze(1)).mean(-1).unflatten(-1, (self.spec.horizon, -1))
+
+    register(Long)
+    assert "data.lookback=21" in next(conformance.results_of("candidate")).detail
+    ogive.register("candidate", defaults={"data.lookback": 200, "data.horizon": 90})(Long)
+    assert next(conformance.results_of("candidate")).status == "ok"

@@ -29,9 +29,12 @@ from ogive.training import device_faults, fit, twin_of
 _HEADS = ("point", "quantile", "bernstein")  # of unlike widths, so that a fixed last layer shows
 _LEVELS = torch.tensor([0.01, 0.25, 0.5, 0.75, 0.99])
 # Plain SGD, since Adam would blow a rounding error in a tiny gradient up to a whole step.
-_BRIEF_RUN = ["optim=sgd", "optim.lr=0.01", "optim.schedule=constant", "trainer=cpu", "trainer.max_steps=12"]
+_PLAIN_SGD = {"name": "sgd", "lr": 0.01, "schedule": "constant"}
+_BRIEF_RUN = ["trainer=cpu", "trainer.max_steps=12"]
 _BRIEF_RUN += ["guard=off", "seed=1", "data.batch_size=16", "data.test=0", "data.val=0"]
 _ON_GENERATED_DATA = "\n    The data was generated. For columns of your own, add data.path= and data.target=."
+_USUAL_WINDOW = {"lookback": 21, "gap": 0, "horizon": 5}
+_FEWEST_STEPS = 70  # of a generated series
 # Kernels differ with the size of a batch, and so does their rounding in 32 bits.
 _RELATIVE_ROUNDING, _ABSOLUTE_ROUNDING = 1e-3, 1e-4
 
@@ -123,13 +126,17 @@ class _Suite:
         self.plugin, self._hooks = job.plugin, own_hooks(job.plugin.cls)
         self._data, self.batch = _data_and_batch(job)
         self.advice = "" if job.frame is None else _ON_GENERATED_DATA
+        if (spec := self._data.codec.spec).lookback:
+            window = f"data.lookback={spec.lookback} and data.horizon={spec.horizon}"
+            self.advice += f"\n    The windows had {window}. If the model needs others, add those keys."
 
     def _job(self, *changes: str) -> Job:
         by_key = {split(override)[1]: override for override in [*self._overrides, *_BRIEF_RUN, *changes]}
         config = load_config(list(by_key.values()))
+        config["optim"] |= _PLAIN_SGD
         if config["data"]["path"]:
             return Job(config)
-        frame, keys = _table() if config["data"]["kind"] == "table" else _series()
+        frame, keys = _table() if config["data"]["kind"] == "table" else _series(config["data"])
         config["data"] |= {key: value for key, value in keys.items() if f"data.{key}" not in by_key}
         config["data"]["path"] = FROM_A_FRAME
         return Job(config, frame)
@@ -172,6 +179,8 @@ class _Suite:
     def engines(self) -> None:
         if self._hooks:
             raise _Skipped(f"it overrides {listing(self._hooks)}, so it trains on the plain engine")
+        if any(weight.is_complex() for weight in self.build()[0].parameters()):
+            raise _Skipped("it has complex weights, so it trains on the plain engine")
         try:
             toolchain.compiler()
         except NotCompilable as reason:
@@ -263,11 +272,13 @@ def _table(rows: int = 200) -> tuple[pl.DataFrame, dict[str, Any]]:
     return pl.DataFrame(numbers | levels | {"y": target}), {"target": "y"}
 
 
-def _series(count: int = 4, steps: int = 70) -> tuple[pl.DataFrame, dict[str, Any]]:
-    """Make daily series with every kind of covariate, and their `data.` keys."""
+def _series(section: dict[str, Any], count: int = 4) -> tuple[pl.DataFrame, dict[str, Any]]:
+    """Make daily series with every kind of covariate, long enough for the `data` section's window, and their keys."""
+    window = {key: section[key] if isinstance(section[key], int) else usual for key, usual in _USUAL_WINDOW.items()}
+    steps = max(_FEWEST_STEPS, 2 * sum(window.values()))
     frame, keys = _table(count * steps)
     owner, step = np.divmod(np.arange(count * steps), steps)
     days = [date(2024, 1, 1) + timedelta(int(number)) for number in step]
     frame = frame.with_columns(id=owner, day=pl.Series(days), size=owner * 1.5, kind=np.array(list("xy"))[owner % 2])
     keys |= {"series": ["id"], "time": "day", "static": ["size", "kind"], "future": ["a", "colour"]}
-    return frame, keys | {"horizon": 5, "lookback": 21}
+    return frame, keys | window
