@@ -16,6 +16,7 @@ from ogive.training import callbacks
 from ogive.training.feed import Feed
 from ogive.training.fused import FusedEngine
 from ogive.training.large_tables import large_table_names
+from ogive.training.lightning_private import detects_anomalies
 from ogive.training.members import recurrent_layers, twin_of
 from ogive.training.optimizers import why_not_traceable
 from ogive.training.plain import PlainEngine
@@ -100,6 +101,10 @@ def _why_not_fusable(member: Module, hooks: list[str], feed: Feed, trainer: Any)
     precisions = ["32-true"] if feed.device.type == "cpu" else ["32-true", "bf16-mixed"]
     if hooks:
         return f"the plugin overrides {listing(hooks)}"
+    if any(weight.is_complex() for weight in member.parameters()):
+        return "the plugin has complex weights"
+    if detects_anomalies(trainer):
+        return "trainer.detect_anomaly needs torch's own backward pass"
     if isinstance(trainer.strategy, ParallelStrategy):
         return "strategy=ddp needs Lightning's own backward pass"
     if trainer.precision not in precisions:

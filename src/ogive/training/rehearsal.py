@@ -191,6 +191,7 @@ def agree(start: Tensor, expected: Tensor, result: Tensor, size: float = 0.0) ->
     """Tell whether a tensor has changed as expected. `size` is that of other numbers whose rounding reaches it."""
     if expected.shape != result.shape:
         return False
-    start, expected, result = (tensor.detach().double().nan_to_num(0, 0, 0) for tensor in (start, expected, result))
+    precise = torch.promote_types(expected.dtype, torch.float64)  # complex for a complex tensor
+    start, expected, result = (tensor.detach().to(precise).nan_to_num(0, 0, 0) for tensor in (start, expected, result))
     allowed = _TOLERANCE * (expected - start).norm() + _ROUNDING * (1 + size + start.norm())
     return bool((result - expected).norm() <= allowed)
