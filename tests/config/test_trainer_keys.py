@@ -1,5 +1,6 @@
 """Lightning's own keys, callbacks and loggers, which count optimiser steps on both engines."""
 
+import logging
 from pathlib import Path
 
 import polars as pl
@@ -62,3 +63,26 @@ def test_a_plugins_own_hooks_are_honoured_or_refused(capsys):
     for steps in (1, 9):
         assert train(*TINY, "model.members=1", f"trainer.max_steps={steps}", f"out=after{steps}") == 0
     assert metrics("after1")["test/crps"] == metrics("after9")["test/crps"]
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        ["optim.momentum=0.5"],
+        ["optim.eps=0.1", "optim.name=rmsprop"],
+        ["optim.betas=[0.5,0.5]", "optim._target_=torch.optim.SGD"],
+        ["optim.warmup=0.2", "optim.schedule=constant"],
+        ["trainer.log_every_n_steps=5"],
+        ["trainer.limit_test_batches=1"],
+        ["trainer.detect_anomaly=true", "engine=fused"],
+    ],
+)
+def test_a_key_that_would_have_no_effect_is_refused(keys, capsys):
+    assert train(*TINY, *keys) == 2
+    assert keys[0].partition("=")[0] in capsys.readouterr().err.splitlines()[-1]
+
+
+def test_a_profiler_reports(caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("lightning.pytorch"), "handlers", [caplog.handler])
+    assert train(*TINY, "trainer.max_steps=2", "trainer.profiler=simple") == 0
+    assert "Profiler Report" in caplog.text

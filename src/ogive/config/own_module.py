@@ -2,13 +2,11 @@
 
 from collections.abc import Sequence
 
-import yaml
-
 from ogive.config import Config, flat, without_keys
+from ogive.config.unused import usual_values
 from ogive.core import OgiveError
 from ogive.ensemble import COMPONENT_KEYS
 from ogive.plugin import registry
-from ogive.system import places
 
 LIMITS = ("trainer.max_epochs", "trainer.max_steps", "trainer.max_time")  # a resumed run may change these
 # The sections and keys that a plain LightningModule has no use for, and what takes their place.
@@ -63,7 +61,7 @@ def trimmed(config: Config, given_keys: Sequence[str]) -> Config:
             registry.discover().find("data", data["name"])  # raises an error if the plugin is just missing
         raise OgiveError(f"model={model} is a plain LightningModule, which cannot read Ogive's data. {_DATA_ADVICE}")
 
-    defaults = flat(yaml.safe_load((places.shipped("conf") / "train.yaml").read_bytes())) | {"optim.name": "adamw"}
+    defaults = usual_values()
     changed_keys = [key for key, value in flat(config).items() if value != defaults.get(key)]
     for key in (*given_keys, *changed_keys):
         if key.partition(".")[0] in _INSTEAD:

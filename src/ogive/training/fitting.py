@@ -49,6 +49,11 @@ class Training:
 def fit(members: Sequence[Module], source: Source, sampler: Sampler, settings: Settings) -> Training:
     """Train `members` in place, on the examples of `source` in the order that `sampler` gives."""
     plugin = type(members[0])
+    if "log_every_n_steps" in settings.trainer and not (own_hooks(plugin) or settings.trainer.get("callbacks")):
+        raise OgiveError(
+            "trainer.log_every_n_steps would have no effect: a run logs at each validation. "
+            "Use trainer.check_val_every_n_epoch."
+        )
     with lightning_hushed(), ExitStack() as stack:
         trainer = build_trainer(settings)
         device = trainer.strategy.root_device

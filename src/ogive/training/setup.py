@@ -12,6 +12,7 @@ import lightning
 import torch
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.callbacks import Checkpoint, ProgressBar
+from lightning.pytorch.plugins.environments import LightningEnvironment
 
 from ogive.core import OgiveError
 from ogive.core.arguments import Count, Whole
@@ -95,7 +96,7 @@ def build_trainer(settings: Settings) -> lightning.Trainer:
     }
     fixed: dict[str, Any] = {
         "max_epochs": -1,  # the plan ends the run
-        "plugins": [AtomicIO(), *given.get("plugins", [])],
+        "plugins": [AtomicIO(), *given.get("plugins", [LightningEnvironment()])],  # or it would guess a cluster
         "accumulate_grad_batches": settings.accumulate_grad_batches,
     }
     try:
@@ -120,10 +121,11 @@ def lightning_hushed() -> Iterator[None]:
     """Silence Lightning's tips and advice, which assume a `DataLoader` and an optimiser of its own."""
     logs = [logging.getLogger(f"lightning.{name}") for name in ("pytorch", "fabric")]
     logs += [logging.getLogger(f"{log.name}.utilities.rank_zero") for log in logs]
+    reports = [logging.getLogger(f"lightning.pytorch.{name}") for name in ("profilers", "callbacks.model_summary")]
     with warnings.catch_warnings(), ExitStack() as restoring:
-        for log in logs:
+        for log in logs + reports:
             restoring.callback(log.setLevel, log.level)
-            log.setLevel(logging.ERROR)
+            log.setLevel(logging.INFO if log in reports else logging.ERROR)  # a report comes only if it is asked for
         warnings.filterwarnings("ignore", module=r"lightning\.")
         warnings.filterwarnings("ignore", "RNN module weights are not part")  # the fused step's, on purpose
         yield
