@@ -18,6 +18,16 @@ _DDP = {"_target_": "lightning.pytorch.strategies.DDPStrategy", "find_unused_par
 _CPU_PROCESSES = 2  # the fewest that make a run distributed; one process already uses all the cores
 
 
+class _NodeOfItsOwn(TorchElasticEnvironment):
+    """Shows each process as a node. Lightning expects like nodes, whose processes see all of their node's GPUs."""
+
+    def local_rank(self) -> int:
+        return 0
+
+    def node_rank(self) -> int:
+        return self.global_rank()
+
+
 def is_distributed(section: Config) -> bool:
     """Tell whether the strategy runs in several processes."""
     if "_target_" in section:
@@ -66,11 +76,19 @@ def trainer_arguments(section: Config, trainer: Config) -> Config:
     if place and not shares_members:
         strategy = strategy_keys if "_target_" in strategy_keys else _DDP | strategy_keys
         names_gpus = isinstance(devices, list) and torch.cuda.is_available()
+        nodes, left_over = divmod(place.world_size, place.local_world_size)
+        sees_too_few_gpus = _uses_cuda(trainer) and torch.cuda.device_count() < place.local_world_size
+        if left_over or sees_too_few_gpus:
+            environment: TorchElasticEnvironment = _NodeOfItsOwn()
+            devices, nodes = _own_device(trainer, place), place.world_size
+        else:
+            environment = TorchElasticEnvironment()
+            devices = devices if names_gpus else place.local_world_size
         return {
             "strategy": attachments.instantiate(strategy, "strategy"),
-            "plugins": [*trainer.get("plugins", []), TorchElasticEnvironment()],
-            "devices": devices if names_gpus else place.local_world_size,
-            "num_nodes": place.world_size // place.local_world_size,
+            "plugins": [*trainer.get("plugins", []), environment],
+            "devices": devices,
+            "num_nodes": nodes,
         }
 
     arguments: Config = {"plugins": [*trainer.get("plugins", []), LightningEnvironment()]}
@@ -82,10 +100,17 @@ def trainer_arguments(section: Config, trainer: Config) -> Config:
         return arguments | {"devices": devices if _device_count(devices) else 1}
 
     # To Lightning, a rank that has a share of the members is a run of its own. Only the first writes checkpoints.
-    gpu = devices[place.local_rank] if isinstance(devices, list) else place.local_rank
     if place.rank > 0:
         arguments["callbacks"] = [callback for callback in trainer["callbacks"] if not isinstance(callback, Checkpoint)]
-    return arguments | {"devices": [gpu] if _uses_cuda(trainer) else 1, "num_nodes": 1}
+    return arguments | {"devices": _own_device(trainer, place), "num_nodes": 1}
+
+
+def _own_device(trainer: Config, place: ranks.Place) -> list[int] | int:
+    """Return Lightning's `devices` for this process alone. With `--gpus-per-task=1`, each sees its own as GPU 0."""
+    if not _uses_cuda(trainer):
+        return 1
+    gpus = trainer["devices"] if isinstance(trainer.get("devices"), list) else range(torch.cuda.device_count())
+    return [gpus[place.local_rank % len(gpus)]]
 
 
 def _checked_place(trainer: Config) -> ranks.Place:
@@ -97,8 +122,8 @@ def _checked_place(trainer: Config) -> ranks.Place:
     devices_agree = _device_count(trainer.get("devices")) in (None, place.local_world_size)
     if not devices_agree or trainer.get("num_nodes", 1) not in (1, nodes):
         raise OgiveError(
-            f"{nodes} x {place.local_world_size} processes were started, which trainer.num_nodes and trainer.devices "
-            "contradict. Leave them out."
+            f"{place.world_size} processes were started, {place.local_world_size} of them on this node, which "
+            "trainer.num_nodes and trainer.devices contradict. Leave them out."
         )
     return place
 

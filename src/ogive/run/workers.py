@@ -9,6 +9,7 @@ The parent pickles the call into a scratch folder, and each worker pickles a `Wo
 
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import threading
@@ -28,7 +29,7 @@ from ogive.system.scratch import folder as scratch_folder
 _GRACE_SECONDS = 20  # once one worker has failed, the others get this long to notice and end by themselves
 _POLL_SECONDS = 0.05  # too short for a user to notice, and long enough to cost no CPU
 _LOG_TAIL = 2000  # characters of a crashed worker's output, which hold the end of a traceback
-_LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
+_LOOPBACK = {"linux": "lo", "darwin": "lo0"}  # elsewhere, torch chooses the network interface
 # Until `serve` handles it, Ctrl-C ends a worker at once, with no traceback from the middle of its imports.
 _WORKER_CODE = (
     "import signal; signal.signal(signal.SIGINT, signal.SIG_DFL); from ogive.run.workers import serve; serve()"
@@ -57,6 +58,8 @@ def call(function: Callable[[], _Result], count: int, threads: int) -> _Result:
 
     def forward(number: int, frame: Any) -> None:
         received_signals.append(number)
+        if sys.platform == "win32" and number == signal.SIGINT:
+            return  # it cannot be sent there, and the console has given it to the workers already
         for worker in workers:
             worker.send_signal(number)
 
@@ -78,7 +81,9 @@ def call(function: Callable[[], _Result], count: int, threads: int) -> _Result:
 
 def _start(scratch: Path, place: ranks.Place, threads: int) -> _Worker:
     """Start one worker. The first rank prints as this process does, and the others print to a file."""
-    defaults = {"GLOO_SOCKET_IFNAME": _LOOPBACK, "NCCL_SOCKET_IFNAME": _LOOPBACK, "OMP_NUM_THREADS": str(threads)}
+    defaults = {"OMP_NUM_THREADS": str(threads)}
+    if loopback := _LOOPBACK.get(sys.platform):
+        defaults |= {"GLOO_SOCKET_IFNAME": loopback, "NCCL_SOCKET_IFNAME": loopback}
     python_path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
     with (scratch / f"log{place.rank}").open("wb") as log:
         return subprocess.Popen(

@@ -2,7 +2,9 @@
 
 import atexit
 import io
+import math
 import os
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout
@@ -46,7 +48,10 @@ def _from_srun() -> Place | None:
     if tasks < 2 or os.environ.get("SLURM_JOB_NAME") in ("bash", "interactive"):
         return None
     rank, local_rank, node = (int(os.environ[f"SLURM_{name}"]) for name in ("PROCID", "LOCALID", "NODEID"))
-    return Place(rank, tasks, local_rank, tasks // nodes, node)
+    layout = os.environ.get("SLURM_STEP_TASKS_PER_NODE", f"{math.ceil(tasks / nodes)}(x{nodes})")  # such as 2(x3),1
+    groups = re.findall(r"(\d+)(?:\(x(\d+)\))?", layout)
+    tasks_by_node = [int(count) for count, repeats in groups for _ in range(int(repeats or 1))]
+    return Place(rank, tasks, local_rank, tasks_by_node[node], node)
 
 
 def place() -> Place | None:
