@@ -30,7 +30,7 @@ from ogive.data import Prepared, PreparedSeries, PreparedTable, examples
 from ogive.encoding import Codec, Learner
 from ogive.ensemble import COMPONENT_KEYS
 from ogive.heads import Bernoulli, Bernstein, Discrete, NegBin, Point, Poisson
-from ogive.plugin import Blueprint, Module, Plugin, outcomes_of, registry
+from ogive.plugin import Blueprint, Module, Plugin, outcomes_of, overrides_only_loss, registry
 from ogive.scoring import checked_metrics
 from ogive.system import console, places, ranks
 from ogive.training import Settings
@@ -119,6 +119,7 @@ class Job(BaseJob):
     metrics: dict[str, Any] = field(default_factory=dict)
     callbacks: tuple[Any, ...] = ()
     loggers: tuple[Any, ...] = ()
+    loss_ignores_head: bool = False  # set once the plugin's own `loss` has been tried, and did not call the head's
 
     # Checking
 
@@ -181,6 +182,13 @@ class Job(BaseJob):
         untouched = default_section(head) | {"name": default_head(self.plugin)}
         is_default = self.config["head"] == {key: plain(value) for key, value in untouched.items()}
         return bool(self.config.get("adapt_head")) and is_default and is_general
+
+    @property
+    def counts_on_heads_loss(self) -> bool:
+        """Whether the plugin has a `loss` of its own, which is taken to call the head's and so to suit any outcome."""
+        return overrides_only_loss(self.plugin.cls) and not (
+            self.loss_ignores_head or self.config["data"].get("censored")
+        )
 
     @property
     def is_pretrained(self) -> bool:
@@ -246,7 +254,7 @@ class Job(BaseJob):
     def learner(self) -> Learner:
         """Return what the encoders need to know about the network that will learn from their output."""
         model, head, head_may_change = self.plugin, self.head, self.adapts_head
-        of_model = outcomes_of(model.cls)
+        of_model = outcomes_of(Module if self.counts_on_heads_loss else model.cls)
         outcomes = tuple(kind for kind in of_model if head_may_change or kind in head.cls.outcomes)
         if not outcomes:
             raise OgiveError(f"head={head.name} suits no outcome that model={model.name} does. Choose another.")

@@ -35,7 +35,8 @@ def pack(targets: Targets) -> tuple[str, bytes]:
         if model.unsaveable:
             raise OgiveError(f"this model predicts, but cannot be saved, copied or exported: {model.unsaveable}")
         for name, value in model.ensemble.module.state_dict().items():
-            state[_prefix(place) + name] = value.cpu().contiguous().clone()
+            real = torch.view_as_real(value.resolve_conj()) if value.is_complex() else value
+            state[_prefix(place) + name] = real.cpu().contiguous().clone()
     weights = safetensors.torch.save(state)
     first, *others = (_described(model, hashlib.sha256(weights).hexdigest()) for model in targets.values())
     whole = replace(first, siblings=list(map(to_json, others)), between=targets.correlation)
@@ -227,8 +228,11 @@ def _agree(saved: Any, now: Any) -> bool:
 
 
 def load_weights(network: torch.nn.Module, state: _State, complaint: str) -> None:
+    """Load saved weights, among which a complex one may be pairs of real numbers."""
+    complex_names = {name for name, value in network.state_dict().items() if value.is_complex()}
     try:
-        network.load_state_dict(state)
+        pairs = {name: x for name, x in state.items() if name in complex_names and not x.is_complex()}
+        network.load_state_dict(state | {name: torch.view_as_complex(x) for name, x in pairs.items()})
     except RuntimeError as error:
         raise OgiveError(f"{complaint}: {str(error).splitlines()[-1].strip()[:200]}") from error
 

@@ -7,6 +7,7 @@ from ogive.plugin.module import (
     SeriesModule,
     TableModule,
     outcomes_of,
+    overrides_only_loss,
     own_hooks,
     prediction,
     weighted_losses,

@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.nn.parameter import is_lazy
 
-from ogive.core import OgiveError, Rows, Spec, Windows
+from ogive.core import OgiveError, Rows, Spec, Windows, listing
 from ogive.core.arguments import Count, is_data, parameters, plain
 from ogive.core.remembering import arguments_of
 from ogive.heads import Hurdle
 from ogive.plugin import registry
-from ogive.plugin.module import Module
+from ogive.plugin.module import Module, loss_through_head
+from ogive.plugin.progress import at_step
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,16 @@ class Blueprint:
         except Exception:  # if the plugin is simply broken, training will say so better
             return False
 
+    def loss_calls_head(self, spec: Spec) -> bool:
+        """Whether the plugin's own `loss` hands its target to the head, which can then serve any outcome."""
+        try:
+            (member,) = replace(self, members=1).build(spec)
+            inputs, target = blank_inputs(spec, 2), _blank_target(spec, 2)
+            with torch.no_grad(), torch.random.fork_rng(devices=[]), at_step(0, 0):
+                return loss_through_head(member.train(), inputs, target, lambda raw: raw[..., 0]) is not None
+        except Exception:  # it may be written for the outputs of another head
+            return False
+
 
 def _named(built: Any) -> tuple[str, dict[str, Any]]:
     """Its registered name and its arguments. Those of a class that was registered too late may be in `hparams`."""
@@ -75,8 +87,33 @@ def build_members(build: Callable[[], Module], count: int, seed: int) -> list[Mo
             torch.default_generator.manual_seed(int(np.random.SeedSequence([seed, position, 1]).generate_state(1)[0]))
             members.append(member := build())
             with torch.no_grad():
+                _size_lazy_layers(member)
                 member.vary(position % member.variants)
     return members
+
+
+def _size_lazy_layers(member: Module) -> None:
+    """Give layers such as `nn.LazyLinear` their weights, by working out the loss once."""
+    if not _lazy_names(member):
+        return
+    modes = {layer: layer.training for layer in member.modules()}
+    with at_step(0, 0):  # in evaluation mode, so that no running statistic learns from blanks
+        member.eval().loss(blank_inputs(member.spec, 2), _blank_target(member.spec, 2))
+    for layer, was_training in modes.items():
+        layer.training = was_training
+    if names := _lazy_names(member):
+        raise OgiveError(
+            f"{type(member).__name__} has lazy weights that get no size, as its loss does not use them in evaluation "
+            f"mode: {listing(names, 3)}. Give those layers their sizes in __init__."
+        )
+
+
+def _lazy_names(member: Module) -> list[str]:
+    return [name for name, tensor in (*member.named_parameters(), *member.named_buffers()) if is_lazy(tensor)]
+
+
+def _blank_target(spec: Spec, count: int) -> torch.Tensor:
+    return torch.zeros(count, spec.horizon or spec.lookback) if spec.lookback else torch.zeros(count)
 
 
 def blank_inputs(spec: Spec, count: int) -> Rows | Windows:

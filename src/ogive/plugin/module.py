@@ -1,5 +1,6 @@
 """The LightningModules that plugins extend."""
 
+import copy
 import math
 from collections.abc import Callable
 from typing import Any, ClassVar, cast, get_args
@@ -11,8 +12,10 @@ from torch import Tensor
 from ogive.core import Batch, MarkedBatch, Spec
 from ogive.encoding import OutcomeName
 from ogive.heads import Discrete, Head, Hurdle, exposed_log_odds, log_loss
+from ogive.nn.accelerated import safe_recurrence
 from ogive.plugin import progress
 from ogive.system import console
+from ogive.system.replacing import replaced
 
 
 class Module(lightning.LightningModule):
@@ -143,8 +146,8 @@ def _marked_loss(member: Module, batch: MarkedBatch) -> Tensor:
     outcome, exposure, censored = batch.marks.unbind(-1)
     offset, has_loss = exposure.clamp(min=1e-20).log(), type(member).loss is not Module.loss
 
-    def amount(raw: Any) -> Tensor:
-        if has_loss:
+    def amount(raw: Any, by_plugin: bool = has_loss) -> Tensor:
+        if by_plugin:
             return member.loss(inputs, target, **({"censored": censored} if member.spec.censored else {}))
         return (
             head.survival_loss(raw, target, censored)
@@ -152,23 +155,50 @@ def _marked_loss(member: Module, batch: MarkedBatch) -> Tensor:
             else _plain_loss(member, raw, inputs, target)
         )
 
-    def whole(raw: Tensor) -> Tensor:
+    def whole(raw: Tensor, by_plugin: bool = has_loss) -> Tensor:
         if isinstance(head, Discrete):
             return head.loss(_linked(member, raw, inputs, offset), outcome)
         if not isinstance(head, Hurdle):
-            return amount(raw)
+            return amount(raw, by_plugin)
         is_any = (outcome > 0).to(raw.dtype)
         first = raw[..., -1] + (member.spec.hurdle or 0)
-        return log_loss(exposed_log_odds(first, exposure) if member.spec.exposure else first, is_any) + is_any * amount(
-            raw
-        )
+        log_odds = exposed_log_odds(first, exposure) if member.spec.exposure else first
+        return log_loss(log_odds, is_any) + is_any * amount(raw, by_plugin)
 
+    if overrides_only_loss(type(member)) and not member.spec.censored:
+        losses = loss_through_head(member, inputs, target, lambda raw: whole(raw, by_plugin=False))
+        if losses is not None:
+            return losses
     needs_forward = isinstance(head, Discrete | Hurdle) or not has_loss
     return _by_head(member, inputs, target, whole) if needs_forward else amount(None)
 
 
+def loss_through_head(
+    member: Module, inputs: Any, target: Tensor, outcome_loss: Callable[[Tensor], Tensor]
+) -> Tensor | None:
+    """Run the plugin's `loss`, with `outcome_loss(raw)` as the head's loss of this target. None if it asks for none."""
+    head, stand_in, was_asked = member.head, copy.copy(member.head), False
+
+    def answer(raw: Tensor, given: Tensor, *bounds: Tensor) -> Tensor:
+        nonlocal was_asked
+        if given is not target:
+            return head.censored_loss(raw, given, *bounds) if bounds else head.loss(raw, given)
+        was_asked = True
+        with replaced(vars(member), head=head):
+            return outcome_loss(raw.float())
+
+    vars(stand_in).update(loss=answer, censored_loss=answer)
+    with replaced(vars(member), head=stand_in):
+        losses = member.loss(inputs, target)
+    return losses if was_asked else None
+
+
 def weighted_losses(member: Module, batch: Batch | MarkedBatch) -> Tensor:
-    losses = _marked_loss(member, batch) if isinstance(batch, MarkedBatch) else member.loss(batch.inputs, batch.target)
+    with safe_recurrence(member, batch.target.device):
+        if isinstance(batch, MarkedBatch):
+            losses = _marked_loss(member, batch)
+        else:
+            losses = member.loss(batch.inputs, batch.target)
     if losses.shape != batch.target.shape:
         raise ValueError(
             f"{type(member).__name__}.loss must return one loss for each target, shape {list(batch.target.shape)}, "
@@ -192,10 +222,17 @@ def prediction(member: Module, inputs: Any, levels: Tensor) -> Tensor:
 
 def outcomes_of(plugin: type[Module]) -> tuple[str, ...]:
     """A plugin that has its own loss or quantiles takes the target for a real number, unless it says otherwise."""
-    overrides = any(
-        getattr(plugin, name) is not getattr(Module, name) for name in ("loss", "quantiles", "training_step")
-    )
-    return plugin.outcomes or (("real",) if overrides else get_args(OutcomeName))
+    return plugin.outcomes or (("real",) if _overridden(plugin) else get_args(OutcomeName))
+
+
+def overrides_only_loss(plugin: type[Module]) -> bool:
+    """Whether only its `loss` keeps a plugin from serving every outcome. It does not, if that calls the head's."""
+    return not plugin.outcomes and _overridden(plugin) == ["loss"]
+
+
+def _overridden(plugin: type[Module]) -> list[str]:
+    names = ("loss", "quantiles", "training_step")
+    return [name for name in names if getattr(plugin, name) is not getattr(Module, name)]
 
 
 def own_hooks(plugin: type[Module]) -> list[str]:

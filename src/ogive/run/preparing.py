@@ -92,6 +92,12 @@ def _data_and_blueprint(
     blueprint = job.blueprint(spec, better_head(job.head.cls, data) if job.adapts_head else None)
     if start and start.ensemble.members.has_lost_variants:
         blueprint = replace(blueprint, members=start.blueprint.members)
+    if job.counts_on_heads_loss and not data.codec.transform.rules.is_default and not blueprint.loss_calls_head(spec):
+        console.note(
+            f"The loss of model={blueprint.plugin} does not hand its target to head.loss, so it serves only a real "
+            "number. Its class attribute `outcomes` can list other kinds."
+        )
+        return _data_and_blueprint(replace(job, loss_ignores_head=True), start, fold)
     was_inferred = not start and job.config["data"].get("outcome") == "auto"
     if was_inferred and not data.codec.transform.rules.is_default and not blueprint.serves(spec):
         console.note(f"model={blueprint.plugin} does not follow head.width, so the target is taken as a real number.")

@@ -32,6 +32,7 @@ class Schedule:
         if plan.recipe.is_the_plugins:
             return cls._configured(members, plan)
         weights = [weight for member in members for weight in member.parameters() if weight.requires_grad]
+        fused = fused and not any(weight.is_complex() for weight in weights)
         recipe, optimizer = plan.recipe, plan.recipe.optimizer(weights, fused)
         return cls(optimizer, plan, recipe.scheduler and recipe.scheduler(optimizer), recipe.interval)
 
@@ -110,7 +111,7 @@ def _optimizer_and_scheduler(configured: Any) -> tuple[Optimizer, dict[str, Any]
         optimizers, schedulers = configured if isinstance(configured[0], list) else (configured, [])
     else:
         optimizers, schedulers = [configured], []
-    config = next(iter(schedulers), {})
+    config: Any = next(iter(schedulers), {})
     config = {"scheduler": config} if isinstance(config, LRScheduler) else dict(config)
     monitor = config.get("monitor") or (configured.get("monitor") if isinstance(configured, Mapping) else None)
     is_simple = len(optimizers) == 1 and len(schedulers) <= 1 and isinstance(optimizers[0], Optimizer)
