@@ -37,6 +37,28 @@ class Recurrent(ogive.TableModule):
 
     def forward(self, batch):
         return self.layer(batch.numeric.unsqueeze(-1))[0][:, -1]
+
+@ogive.register("stacked")
+class Stacked(ogive.TableModule):
+    def __init__(self, spec, head, width: int = 4, layers: int = 2):
+        super().__init__(spec, head)
+        self.layer = torch.nn.LSTM(spec.numeric, width, layers, dropout=0.1 * (layers > 1))
+        self.last = torch.nn.Linear(width, head.width)
+
+    def forward(self, batch):
+        return self.last(self.layer(batch.numeric.unsqueeze(0))[0][0])
+
+@ogive.register("placed")
+class Placed(ogive.TableModule):
+    def __init__(self, spec, head):
+        super().__init__(spec, head)
+        self.features = ogive.nn.Features(spec)
+        self.layer = torch.nn.Linear(self.features.width, head.width)
+
+    def forward(self, batch):
+        raw = self.layer(self.features(batch))
+        median = self.head.quantiles(raw[:1].detach(), torch.full((1,), 0.5, device=self.device))
+        return raw + 0 * median + torch.zeros(1, device=self.device)
 """
 
 
@@ -162,6 +184,24 @@ def test_the_device_and_the_guard_find_the_same_faults(train, plugins):
     assert place in seen.output
     with pytest.raises(RuntimeError, match="same device"):
         train("leaky", "engine=plain", "model.stray=true", out="stray")
+
+
+def test_a_count_model_that_uses_self_device_gets_its_report_without_float64(train, plugins, folder, tmp_path):
+    pl.read_csv(folder / "data.csv").with_columns(pl.col("y").round()).write_csv(tmp_path / "counts.csv")
+    seen = train("placed", "data.path=counts.csv", "head=poisson", "guard=off", "model.members=1", report=True)
+    assert (tmp_path / "run" / "report.html").exists()
+    assert [place for kind, _, place in seen.crossings if kind == "float64"] == []
+
+
+def test_recurrent_members_too_wide_to_be_joined_train(train, plugins):
+    keys = ["model.width=241", "model.layers=1", "model.members=17", "data.val=0", "data.test=0", "optim=sgd"]
+    assert train("stacked", *keys, "engine=plain", "trainer.max_steps=1").steps == 1
+
+
+@pytest.mark.parametrize("keys", [["engine=plain"], ["engine=fused", "trainer.precision=bf16-mixed"]])
+def test_recurrent_layers_neither_wait_for_their_dropout_nor_use_float16(train, plugins, keys):
+    seen = train("stacked", *keys)
+    assert seen.steps >= STEPS and seen.in_steps == []
 
 
 def test_any_module_keeps_its_data_on_the_device_and_never_waits_for_it(command):

@@ -13,9 +13,12 @@ from torch.utils.backend_registration import _setup_privateuseone_for_python_bac
 
 _setup_privateuseone_for_python_backend("simulated")
 DEVICE = torch.device("simulated", 0)
+torch.simulated.get_amp_supported_dtype = lambda: [torch.bfloat16]
 aten = torch.ops.aten
 
-crossings = []  # (kind, bytes, place) of each "upload", "download", "wait", and use of "float64", which MPS lacks
+# The (kind, bytes, place) of each "upload", "download" and "wait", and of each use of "float64", which MPS lacks, or of
+# "float16", which needs a gradient scaler.
+crossings = []
 operators = 0  # how many have run on the device
 
 _CPU_KERNEL = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
@@ -135,6 +138,16 @@ def _gru_cell(from_x, from_h, h, b_x=None, b_h=None):
     return torch.lerp((xn + (xr + hr).sigmoid() * hn).tanh(), h, (xz + hz).sigmoid()), from_x
 
 
+def _lstm(x, *arguments):
+    """As cuDNN does, it takes float16 under any autocast, and waits to seed its dropout."""
+    *_, dropout, is_training, _, _ = arguments
+    if torch.is_autocast_enabled(DEVICE.type):
+        _record("float16")
+    if dropout and is_training:
+        _record("wait")
+    return aten.lstm.input.decompose(x, *arguments)
+
+
 def _storage_to_host(storage):
     if storage.device.type != DEVICE.type:
         return storage
@@ -163,6 +176,7 @@ def _flatten_parameters(layer):
 torch.nn.RNNBase.flatten_parameters = _flatten_parameters
 _fallback, _kernels = torch.library.Library("_", "IMPL"), torch.library.Library("aten", "IMPL")
 _fallback.fallback(_run, "PrivateUse1")
+_fallback.fallback(torch.library.fallthrough_kernel, "AutocastPrivateUse1")
 for _op in (
     aten.empty.memory_format,
     aten.empty_strided.default,
@@ -176,6 +190,7 @@ for _name in torch._C._dispatch_get_registrations_for_dispatch_key("CompositeExp
         _kernels.impl(_name, partial(_run, getattr(getattr(aten, _packet), _overload or "default")), "PrivateUse1")
 _kernels.impl("_copy_from", _copy, "PrivateUse1")
 _kernels.impl(aten.set_.source_Storage_storage_offset, _set, "PrivateUse1")
+_kernels.impl("lstm.input", _lstm, "AutogradPrivateUse1")
 _kernels.impl("_thnn_fused_lstm_cell", _lstm_cell, "AutogradPrivateUse1")
 _kernels.impl("_thnn_fused_gru_cell", _gru_cell, "AutogradPrivateUse1")
 torch.UntypedStorage.cpu, torch.UntypedStorage.clone = _storage_to_host, _clone_storage  # there is no allocator

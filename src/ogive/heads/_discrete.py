@@ -68,8 +68,8 @@ class _Count(Discrete):
     outcomes = ("count",)
 
     def quantiles(self, raw: Tensor, levels: Tensor) -> Tensor:
-        table = _counts.tabulated(self.distribution(raw).flatten(0, -2).double())
-        return table.quantiles(levels.double()).to(raw.dtype).view(*raw.shape[:-1], -1)
+        table = _counts.tabulated(self.distribution(raw).flatten(0, -2).cpu().double())  # MPS has no float64
+        return table.quantiles(levels.cpu().double()).to(raw.dtype).to(raw.device).view(*raw.shape[:-1], -1)
 
     def mean(self, raw: Tensor) -> Tensor:
         return raw[..., 0].exp()

@@ -47,7 +47,10 @@ def _padded_embedding(rows: Tensor, table: Tensor, padding_idx: int, **options: 
 
 
 class _JoinedRecurrent(torch.autograd.Function):
-    """Runs M recurrent layers as one that is M times as wide, with block-diagonal weights: a single call to cuDNN."""
+    """Runs M recurrent layers as one that is M times as wide, with block-diagonal weights: a single call to cuDNN.
+
+    Layers that would be too wide together, or have projections, get a call each.
+    """
 
     @staticmethod
     def forward(*_: Any) -> Any:
@@ -68,10 +71,15 @@ class _JoinedRecurrent(torch.autograd.Function):
             for tensor, dim in zip(tensors, dims[-len(tensors) :], strict=True)
         )
         states, weights = states_and_weights[:state_count], states_and_weights[state_count:]
-        hidden = states[-1].shape[-1]
+        hidden, member_dims = states[-1].shape[-1], (0,) * (1 + state_count)
         has_projections = states[0].shape[-1] != hidden
         if members * hidden > _WIDEST or has_projections:
-            raise RuntimeError("these recurrent layers are too wide to be joined, or have projections")
+            by_member = []
+            for member in range(members):
+                own_states = [state[member].contiguous() for state in states]
+                own_state = own_states if state_count > 1 else own_states[0]
+                by_member.append(func(x[member], own_state, [weight[member] for weight in weights], *options))
+            return tuple(torch.stack(results) for results in zip(*by_member, strict=True)), member_dims
 
         directions = 2 if named_options.is_bidirectional else 1
         weights_per_direction = 4 if named_options.has_biases else 2
@@ -88,7 +96,6 @@ class _JoinedRecurrent(torch.autograd.Function):
         wide_output, *wide_ends = func(wide_x, wide_state, wide_weights, *options)
         output = wide_output.unflatten(-1, (directions, members, hidden)).movedim(-2, 0).flatten(-2)
         ends = [end.unflatten(-1, (members, hidden)).movedim(-2, 0) for end in wide_ends]
-        member_dims = (0,) * (1 + state_count)
         return (output, *ends), member_dims
 
 
