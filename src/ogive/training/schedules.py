@@ -32,6 +32,7 @@ class Schedule:
         if plan.recipe.is_the_plugins:
             return cls._configured(members, plan)
         weights = [weight for member in members for weight in member.parameters() if weight.requires_grad]
+        fused = fused and not any(weight.is_complex() for weight in weights)
         recipe, optimizer = plan.recipe, plan.recipe.optimizer(weights, fused)
         return cls(optimizer, plan, recipe.scheduler and recipe.scheduler(optimizer), recipe.interval)
 
