@@ -11,6 +11,7 @@ from truths import BEHIND_A_CONSTANT, LEAST_COVERAGE, LEVELS, Verdict, crps
 
 Random = np.random.Generator
 Array = np.ndarray
+_ROWS_FOR_RARE_YES = 800  # with fewer, a yes in every 100 rows could be missing altogether
 _FRESH = 3000  # rows that a model is judged on
 _FAR = 5  # times as far from the centre as any outcome or true mean, is an absurd mean
 
@@ -120,7 +121,10 @@ def _count(random: Random, signal: Array) -> _Outcome:
 
 
 def _yes_or_no(random: Random, signal: Array) -> _Outcome:
-    chance = _sigmoid(random.uniform(-2, 1) + 1.5 * signal)
+    usual = random.uniform(-2, 1)
+    if len(signal) > _FRESH + _ROWS_FOR_RARE_YES and usual < -1:
+        usual -= 3
+    chance = _sigmoid(usual + 1.5 * signal)
     return _Outcome((random.random(len(signal)) < chance).astype(int), chance, (0, 1))
 
 

@@ -74,15 +74,19 @@ def test_a_plugins_own_hooks_are_honoured_or_refused(capsys):
         ["optim.warmup=0.2", "optim.schedule=constant"],
         ["trainer.log_every_n_steps=5"],
         ["trainer.limit_test_batches=1"],
-        ["trainer.detect_anomaly=true", "engine=fused"],
     ],
 )
-def test_a_key_that_would_have_no_effect_is_refused(keys, capsys):
-    assert train(*TINY, *keys) == 2
-    assert keys[0].partition("=")[0] in capsys.readouterr().err.splitlines()[-1]
+def test_a_key_that_has_no_effect_is_named(keys, capsys):
+    assert train(*TINY, *keys, "trainer.max_steps=2") == 0
+    assert f"{keys[0].partition('=')[0]} has no effect" in capsys.readouterr().err
 
 
 def test_a_profiler_reports(caplog, monkeypatch):
     monkeypatch.setattr(logging.getLogger("lightning.pytorch"), "handlers", [caplog.handler])
     assert train(*TINY, "trainer.max_steps=2", "trainer.profiler=simple") == 0
     assert "Profiler Report" in caplog.text
+
+
+def test_looking_for_anomalies_needs_the_plain_engine(capsys):
+    assert train(*TINY, "trainer.detect_anomaly=true", "engine=fused") == 2
+    assert "trainer.detect_anomaly needs" in capsys.readouterr().err

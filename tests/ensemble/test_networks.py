@@ -49,7 +49,7 @@ def test_each_way_gives_the_weighted_average_and_none_gives_way_in_silence(plugi
 def test_a_model_predicts_the_same_through_the_compiler(made, frame, programs, monkeypatch):
     eager = made().predict(frame)
     assert not programs
-    monkeypatch.setattr(networks, "WORTH_COMPILING", {"table": 0, "series": 0})
+    monkeypatch.setattr(networks, "_WORTH_COMPILING", {"table": 0, "series": 0})
     compiled, names = made().predict(frame), ["mean", "q0.05", "q0.95"]
     assert programs
     torch.testing.assert_close(compiled[names].to_torch(), eager[names].to_torch(), rtol=1e-4, atol=1e-4)

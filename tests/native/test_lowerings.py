@@ -220,7 +220,7 @@ def test_only_unusual_operators_are_left_to_torch():
     assert results("elementwise")[2].fallbacks == ["aten._to_copy.default"]  # half precision
     for group in ("layout", "reductions", "windows", "attention_and_sorting", "spectra"):
         assert results(group)[2].fallbacks == [], group
-    assert "aten.cumprod.default" in results("fallbacks")[2].fallbacks
+    assert "aten.searchsorted.Tensor" in results("fallbacks")[2].fallbacks
 
 
 def test_vector_functions_are_accurate_and_pass_on_special_values():

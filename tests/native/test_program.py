@@ -4,6 +4,7 @@ import copy
 
 import pytest
 import torch
+import torch.nn.functional as F
 from torch import nn
 
 from ogive.native import NotCompilable, compile_step, keyed_randomness
@@ -101,6 +102,35 @@ def test_an_index_out_of_range_is_an_error(program, bad):
     each["index"][4, 2, 7] = bad
     with pytest.raises(IndexError, match="out of range"):
         program.run(own, shared, each, threads=2)
+
+
+REFUSED_BY_TORCH = {
+    "label": lambda x, at: F.cross_entropy(x, at),
+    "embedding": lambda x, at: F.embedding(at, x).sum(),
+    "gather": lambda x, at: x[:, 0].gather(0, at).sum(),
+    "one_hot": lambda x, at: (F.one_hot(at, 3) * x).sum(),
+    "chance": lambda x, at: F.binary_cross_entropy(x[:, 0].sigmoid(), at.float()),
+    "support": lambda x, at: torch.distributions.Poisson(x[:, 0].exp()).log_prob(at).sum(),
+}
+
+
+def test_a_value_that_torch_refuses_is_refused():
+    def step(own, shared, each):
+        for name, case in REFUSED_BY_TORCH.items():
+            own["total"].add_(case(shared["x"], shared[name]))
+
+    good, bad = torch.ones(20, dtype=torch.int64), torch.tensor([1] * 19 + [-1])
+    own, shared = (
+        {"total": torch.zeros(1)},
+        {"x": torch.zeros(20, 3)} | {name: good.clone() for name in REFUSED_BY_TORCH},
+    )
+    program = compile_step(step, own, shared, {})
+    program.run(own, shared, {})
+    for name, case in REFUSED_BY_TORCH.items():
+        with pytest.raises((IndexError, ValueError, RuntimeError)):
+            case(shared["x"], bad)
+        with pytest.raises((IndexError, ValueError), match="in the compiled step"):
+            program.run(own, shared | {name: bad}, {})
 
 
 def test_arguments_of_another_shape_are_refused(program):

@@ -170,8 +170,22 @@ def test_the_unit_of_an_exposure_has_no_say_and_none_gives_nothing(target, tmp_p
         assert predictor.predict(rows[:3].with_columns(years=0.0))["mean"].to_list() == [0, 0, 0]
 
 
+@pytest.mark.parametrize("seed", [3, 8])
+def test_with_a_handful_of_yeses_the_chance_is_no_worse_than_a_constant(seed):
+    random = np.random.default_rng(seed)
+    x = random.normal(size=(4200, 5))
+    chance = 1 / (1 + np.exp(5 - x[:, 0]))
+    rows = pl.DataFrame(x).with_columns(y=random.random(len(x)) < chance)
+    predicted = ogive.fit(rows[:1200], "bernstein", target="y").predict(rows[1200:])["mean"].to_numpy()
+
+    def log_loss(guess):
+        return -np.mean(chance[1200:] * np.log(guess) + (1 - chance[1200:]) * np.log1p(-guess))
+
+    assert log_loss(predicted) < 1.02 * log_loss(rows[:1200]["y"].mean())
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize(("family", "seed"), [("tables", 1), ("tables", 3), ("tables", 4), ("tables", 5)])
+@pytest.mark.parametrize(("family", "seed"), [("tables", 1), ("tables", 3), ("tables", 4), ("series", 2)])
 def test_a_slice_of_the_search_finds_no_gross_fault(family, seed, monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "scripts")
     verdict, _ = importlib.import_module("bench_truths").judged(family, seed, [])

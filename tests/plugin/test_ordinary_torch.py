@@ -99,7 +99,7 @@ def test_a_loss_that_calls_the_heads_serves_every_outcome(register, outcome, y):
     assert penalised["train/loss"] > usual["train/loss"]
 
 
-def test_optim_keys_are_refused_beside_a_plugins_own_optimiser(register):
+def test_optim_keys_get_a_warning_beside_a_plugins_own_optimiser(register):
     class Own(Line):
         def configure_optimizers(self):
             return torch.optim.SGD(self.parameters(), 0.1)
@@ -108,6 +108,6 @@ def test_optim_keys_are_refused_beside_a_plugins_own_optimiser(register):
     Path("experiment").mkdir()
     Path("experiment/fast.yaml").write_text("# @package _global_\noptim:\n  lr: 0.5\n")
     for key in ("optim.lr=0.1", "experiment=fast"):
-        with pytest.raises(ogive.OgiveError, match=r"optim\.lr would have no effect.*configure_optimizers"):
+        with pytest.warns(ogive.OgiveWarning, match=r"optim\.lr has no effect.*configure_optimizers"):
             Composer(".").compose([model, key])
     assert Composer().compose([model, "optim.steps=5", "optim.clip=0"])["optim"]["steps"] == 5

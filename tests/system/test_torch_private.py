@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import pytest
 import torch
-from torch.distributions import Distribution, Normal
+from torch.distributions import Normal
 from torch.overrides import TorchFunctionMode
 
 from ogive.system import torch_private as private
@@ -110,16 +110,19 @@ assert "torch._dynamo" not in sys.modules
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
-@pytest.mark.parametrize("validate", [False, True])
-def test_the_default_for_validating_distributions_is_read(validate):
-    before = private.distributions_validate()
-    Distribution.set_default_validate_args(validate)
-    try:
-        assert private.distributions_validate() is validate
-        if not validate:
-            Normal(0.0, -1.0)
-    finally:
-        Distribution.set_default_validate_args(before)
+def test_a_distribution_checks_its_values_by_the_operator_that_is_looked_for():
+    class Looks(private.DispatchMode):
+        found = False
+
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            self.found |= private.is_all_true(func)
+            return func(*args, **(kwargs or {}))
+
+    with Looks() as mode:
+        Normal(0.0, 1.0, validate_args=True)
+    assert mode.found
+    with pytest.raises(RuntimeError):
+        private.assert_later(torch.tensor(False))
 
 
 def test_a_schema_describes_the_overload_and_its_arguments():

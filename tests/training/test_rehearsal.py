@@ -1,14 +1,17 @@
 """Every way of running trains the network that is in the plugin's file, or declines with a reason."""
 
 import math
+import random
 import types
 
+import numpy as np
 import pytest
 import torch
 from support import recorded_graphs
 from support.slow_cases import slow
 from support.training import STEPS, Net, assert_same, by_hand, trained
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import ogive
 from ogive.system import console, torch_private
@@ -182,6 +185,38 @@ def test_or_it_declines_with_the_reason(plugin, reason, monkeypatch):
     found, training, warned = trained(plugin, "auto")
     assert (training.engine, "on the plain engine" in warned) == ("plain", True)
     assert_same(found, by_hand(plugin))
+
+
+@pytest.mark.parametrize("source", ["random", "numpy.random", "self.luck"])
+def test_a_draw_outside_torch_is_not_compiled_away_and_repeats_with_the_seed(source):
+    class SkipsALayer(Net):
+        def __init__(self, spec, head):
+            super().__init__(spec, head)
+            self.luck = np.random.default_rng(0)
+
+        def hidden(self, batch):
+            draw = {"random": random.random, "numpy.random": np.random.random, "self.luck": self.luck.random}[source]
+            return super().hidden(batch) * (1 + 1e-3 * draw() if self.training else 1)
+
+    with pytest.raises(ogive.OgiveError, match=f"draws from {source},"):
+        trained(SkipsALayer, "fused")
+    before = random.getstate()
+    one, other = (trained(SkipsALayer, "plain")[0][0].state_dict() for _ in range(2))
+    torch.testing.assert_close(one, other, rtol=0, atol=0)
+    assert random.getstate() == before
+
+
+def test_dropout_between_recurrent_layers_and_under_a_checkpoint_passes_the_rehearsal():
+    class Drops(Net):
+        def __init__(self, spec, head):
+            super().__init__(spec, head)
+            self.lstm = nn.LSTM(1, 6, 2, batch_first=True, dropout=0.4)
+            self.block = nn.Sequential(nn.Linear(6, 6), nn.Dropout(0.4), nn.Tanh(), self.middle)
+
+        def hidden(self, batch):
+            return checkpoint(self.block, self.lstm(batch.numeric.unsqueeze(-1))[0][:, -1], use_reentrant=False)
+
+    assert trained(Drops, "fused")[1].engine == "fused"
 
 
 def test_large_tables_take_one_step_together_and_equal_the_loop(monkeypatch, capsys):

@@ -190,16 +190,53 @@ def test_a_scheduler_that_changes_the_phase_is_followed():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["Muon", "RAdam", "Adagrad", "Adadelta", "Adamax"])
+@pytest.mark.parametrize("name", ["RAdam", "Adagrad", "Adadelta", "Adamax"])
 def test_torchs_other_optimisers(name):
     def optimizers(module):
         return getattr(torch.optim, name)([module.net[0].weight, module.net[2].weight], lr=0.02)
 
     theirs = fitted(lightning.Trainer, lambda: Classifier(optimizers), limit_val_batches=0)
     ours = fitted(ogive.Trainer, lambda: Classifier(optimizers), limit_val_batches=0, engine="fused")
-    # Weights move by 0.4. Muon works in bfloat16, and amplifies its rounding.
-    assert_alike(all_of(ours)["weights"], all_of(theirs)["weights"], 0.03 if name == "Muon" else 1e-4)
+    assert_alike(all_of(ours)["weights"], all_of(theirs)["weights"], 1e-4)
     assert ours.ordinary_steps <= 4
+
+
+@pytest.mark.slow
+def test_muon_moves_the_weights_alike():
+    """It works in bfloat16 and amplifies its rounding, so single weights differ."""
+
+    def weights(trainer, **arguments):
+        module = lambda: Classifier(lambda net: torch.optim.Muon([net.net[0].weight, net.net[2].weight], 0.02))  # noqa: E731
+        return nn.utils.parameters_to_vector(
+            fitted(trainer, module, limit_val_batches=0, **arguments).module.parameters()
+        )
+
+    start, theirs = weights(lightning.Trainer, max_epochs=0), weights(lightning.Trainer)
+    assert (weights(ogive.Trainer, engine="fused") - theirs).norm() < 0.1 * (theirs - start).norm()
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_a_teacher_attention_and_a_derived_weight_end_as_under_lightning():
+    class Student(Classifier):
+        def __init__(self):
+            super().__init__()
+            self.teacher, self.attention = nn.Linear(4, 6).requires_grad_(False), nn.MultiheadAttention(2, 1)
+            nn.utils.weight_norm(self.net[2])
+
+        def loss(self, batch):
+            if self.training:
+                self.teacher.weight.lerp_(self.net[0].weight.detach(), 0.1)
+            tokens = batch[0].view(-1, 2, 2)
+            mixed = self.attention(tokens, tokens, tokens, need_weights=False)[0].flatten(1)
+            return super().loss([batch[0] + self.teacher(mixed)[:, :4].detach() + mixed, batch[1]])
+
+        def on_train_end(self):
+            self.register_buffer("derived", self.net[2].weight.detach())
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0.1)
+
+    assert compared(Student, lambda: [DataLoader(dataset(), 8, shuffle=True)]).ordinary_steps <= 4
 
 
 class Noisy(Classifier):

@@ -48,8 +48,12 @@ def counts(self, loss):
 
 
 def collects(self, loss):
-    self.losses.append(loss.detach())  # here
+    self.losses.append(detached(loss))  # here
     return loss
+
+
+def detached(loss):
+    return loss.detach()
 
 
 def collects_in_a_global(self, loss):

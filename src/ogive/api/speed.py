@@ -36,15 +36,23 @@ class Breakdown(NamedTuple):
         shares = [("matrix products", self.products), ("other compiled code", rest)]
         shares += [(f"{name}, called back in torch", share) for name, share in called_back]
         lines = [f"{share:6.0%}  {name}" for name, share in shares]
-        return [*lines, f"Compiling took {self.compiling:.1f} s. It takes less while the shapes stay the same.", self._remedy()]
+        return [
+            *lines,
+            f"Compiling took {self.compiling:.1f} s. It takes less while the shapes stay the same.",
+            self._remedy(),
+        ]
 
     def _remedy(self) -> str:
         if sum(self.operators.values()) > _NOTABLE_SHARE:
             costliest = max(self.operators, key=self.operators.__getitem__)
             return f"To go faster, write {costliest} with operators that are compiled; docs/compiler.md lists them."
         if self.products > 0.5:
-            return "Most of it is matrix products, so only narrower layers, fewer members, more cores or a GPU would help."
-        return "Most of it is arithmetic on activations. Fewer or shorter ones would help, as would ReLU and no dropout."
+            return (
+                "Most of it is matrix products, so only narrower layers, fewer members, more cores or a GPU would help."
+            )
+        return (
+            "Most of it is arithmetic on activations. Fewer or shorter ones would help, as would ReLU and no dropout."
+        )
 
 
 class Timing(NamedTuple):
@@ -113,7 +121,7 @@ def _measured(job: Job, data: Prepared, size: int, device: str, engine: Any, dur
         members = job.blueprint(spec).build(spec, job.seed)
         sampler = data.sampler(len(members), members[0].variants, size)
         sampler.held_out = sampler.held_out[:, :0]  # with no held-out examples, nothing is validated
-        stopwatch = _Stopwatch(steps)
+        stopwatch = _Stopwatch()
         timed_settings = replace(settings, max_steps=steps, trainer=trainer | {"callbacks": [stopwatch]})
         with console.talkative(False):
             fit(members, data.source, sampler, timed_settings)
@@ -140,17 +148,15 @@ def _breakdown(first_run: profile.Profile, last_run: profile.Profile) -> Breakdo
 class _Stopwatch(lightning.Callback):
     """Measures from the start of the first step until the device has finished the last."""
 
-    def __init__(self, steps: int) -> None:
-        self._steps = steps
+    def __init__(self) -> None:
         self._started_at = math.nan
         self.seconds = math.nan
 
     def on_train_start(self, trainer: lightning.Trainer, module: lightning.LightningModule) -> None:
         self._started_at = _time_when_idle(module.device)
 
-    def on_train_batch_end(self, trainer: lightning.Trainer, module: lightning.LightningModule, *_: Any) -> None:
-        if trainer.is_last_batch or trainer.global_step >= self._steps:
-            self.seconds = _time_when_idle(module.device) - self._started_at
+    def on_train_epoch_end(self, trainer: lightning.Trainer, module: lightning.LightningModule) -> None:
+        self.seconds = _time_when_idle(module.device) - self._started_at
 
 
 def _time_when_idle(device: torch.device) -> float:

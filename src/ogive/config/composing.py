@@ -18,7 +18,7 @@ from ogive.config import overrides as grammar
 from ogive.config.hydra_private import ConfigLoader, search_path_of
 from ogive.config.interpolation import placed, resolvable
 from ogive.config.plugin_options import plugins_as_options
-from ogive.config.unused import refuse_unused
+from ogive.config.unused import warn_of_unused
 from ogive.core import OgiveError, suggestion
 from ogive.plugin import registry
 from ogive.system import places
@@ -155,7 +155,7 @@ def to_plain_config(composed: DictConfig, hydra: Any = None) -> Config:
         config = own_module.trimmed(config, given_keys)
     else:
         own_data.note_given(config.get("data") or {}, given_keys)
-        refuse_unused(config, given_keys, is_saved="optim" not in hydra_section.runtime.choices)
+        warn_of_unused(config, given_keys, is_saved="optim" not in hydra_section.runtime.choices)
     # All the fits of a command read the same inputs, so in these `${out}` is the command's folder and not a fit's.
     config |= placed({key: config[key] for key in ("data", "init") if key in config}, out)
     config["out"] = out

@@ -32,11 +32,6 @@ _REPLACEMENTS = {
     "fast_dev_run": "trainer.max_steps=1",
     "min_epochs": "optim.patience=0",
     "min_steps": "optim.patience=0",
-    "limit_test_batches": "data.test",
-    **dict.fromkeys(
-        ("limit_predict_batches", "inference_mode", "reload_dataloaders_every_n_epochs", "use_distributed_sampler"),
-        "your own Trainer for that",
-    ),
     "strategy": "the strategy group",
     "logger": "the logger group",
     "callbacks": "the callbacks group",

@@ -1,4 +1,4 @@
-"""Refuses a key that the user has set, and that the rest of the config would leave without effect."""
+"""Warns of a key that the user has set, and that the rest of the config would leave without effect."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -7,12 +7,18 @@ import hydra.utils
 import yaml
 
 from ogive.config import Config, flat
-from ogive.core import OgiveError
 from ogive.core.arguments import parameters
 from ogive.plugin import own_hooks, registry
-from ogive.system import places
+from ogive.system import console, places
 
 _FOR_ANY_OPTIMIZER = ("optim.steps", "optim.patience", "optim.race")
+_FOR_OTHER_LOOPS = (
+    "limit_test_batches",
+    "limit_predict_batches",
+    "inference_mode",
+    "reload_dataloaders_every_n_epochs",
+    "use_distributed_sampler",
+)
 _DETAILS = ("betas", "eps", "momentum")
 _DETAILS_BY_NAME = {"adamw": ("betas", "eps"), "adam": ("betas", "eps"), "sgd": ("momentum",)}
 
@@ -22,8 +28,8 @@ def usual_values() -> Config:
     return flat(yaml.safe_load((places.shipped("conf") / "train.yaml").read_bytes())) | {"optim.name": "adamw"}
 
 
-def refuse_unused(config: Config, given_keys: Iterable[str], is_saved: bool) -> None:
-    """Check the `optim.` keys that were typed.
+def warn_of_unused(config: Config, given_keys: Iterable[str], is_saved: bool) -> None:
+    """Check the `optim.` and `trainer.` keys that were typed.
 
     If the plugin has its own optimiser, check a preset's keys too. A config that `is_saved` by a run is let through.
     """
@@ -35,10 +41,12 @@ def refuse_unused(config: Config, given_keys: Iterable[str], is_saved: bool) -> 
     if "configure_optimizers" in hooks and not is_saved:
         usual = usual_values() | dict(plugin.defaults)
         keys += [key for key, value in values.items() if value != usual.get(key)]
-    for key in keys:
+    for key in dict.fromkeys(keys):
+        if key.removeprefix("trainer.") in _FOR_OTHER_LOOPS:
+            console.warn(f"{key} has no effect: a run has no DataLoader, and never calls Trainer.test or predict.")
         is_on = key.startswith("optim.") and values.get(key)  # 0 and null ask for nothing
         if is_on and (reason := _why_unused(key, config["optim"], hooks)):
-            raise OgiveError(f"{key} would have no effect: {reason}.")
+            console.warn(f"{key} has no effect: {reason}.")
 
 
 def _why_unused(key: str, optim: Config, hooks: list[str]) -> str | None:

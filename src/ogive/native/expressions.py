@@ -219,10 +219,10 @@ def where(condition: Expr, chosen: Operand, other: Operand) -> Expr:
     return node("where", (condition, a, b), a.dtype)
 
 
-def checked(index: Expr, size: Expr) -> Expr:
-    """An index that the compiled step wraps if negative, and refuses if out of range."""
+def checked(index: Expr, size: Expr, wrap: Expr) -> Expr:
+    """An index that the compiled step refuses if it is out of range. To a negative one it first adds `wrap`."""
     index = cast(index, INT)
-    return index if index.low >= 0 and index.high < size.low else node("checked", (index, size), INT)
+    return index if index.low >= 0 and index.high < size.low else node("checked", (index, size, wrap), INT)
 
 
 def apply(op: str, *operands: Operand) -> Expr:

@@ -47,11 +47,11 @@ INLINE unsigned lanes_reaching(Longs x, int64_t bound) {
 #endif
 }
 
-// Wraps negative indices, and tells whether any is then out of range.
-INLINE bool wrap(Longs& index, int lanes, int64_t size) {
+// Adds `shift` to negative indices, and tells whether any is then out of range.
+INLINE bool wrap(Longs& index, int lanes, int64_t size, int64_t shift) {
   const unsigned used = (1 << lanes) - 1;
   if (__builtin_expect(!(lanes_reaching(index, size) & used), 1)) return false;
-  index = index + (index >> longs(63) & longs(size));
+  index = index + (index >> longs(63) & longs(shift));
   return lanes_reaching(index, size) & used;
 }
 
@@ -101,10 +101,10 @@ INLINE Floats gather(const float* from, const Positions& at) {
 }
 
 static __attribute__((noinline, unused)) Floats load_lanes(const float* from, int64_t first, int64_t size,
-                                                           unsigned wanted, Floats x, bool& failed) {
+                                                           int64_t shift, unsigned wanted, Floats x, bool& failed) {
   for (; wanted; wanted &= wanted - 1) {
     const int lane = __builtin_ctz(wanted);
-    const int64_t at = first + lane < 0 ? first + lane + size : first + lane;
+    const int64_t at = first + lane < 0 ? first + lane + shift : first + lane;
     if (uint64_t(at) < uint64_t(size)) x[lane] = from[at];
     else failed = true;
   }
@@ -112,10 +112,10 @@ static __attribute__((noinline, unused)) Floats load_lanes(const float* from, in
 }
 
 // from[first + lane] where `wanted`, and `other` elsewhere. Only the wanted positions need be below `size`.
-INLINE Floats load_where(Mask wanted, const float* from, int64_t first, int64_t size, float other, int lanes,
-                         bool& failed) {
+INLINE Floats load_where(Mask wanted, const float* from, int64_t first, int64_t size, int64_t shift, float other,
+                         int lanes, bool& failed) {
   if (__builtin_expect(first >= 0 && first <= size - LANES, 1)) return wanted ? load(from + first) : splat(other);
-  return load_lanes(from, first, size, lane_bits(wanted) & ((1 << lanes) - 1), splat(other), failed);
+  return load_lanes(from, first, size, shift, lane_bits(wanted) & ((1 << lanes) - 1), splat(other), failed);
 }
 
 }  // namespace ogive::compiled

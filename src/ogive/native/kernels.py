@@ -132,7 +132,7 @@ class Kernel:
             if is_vector(e, self.vector):
                 name = self.vectors[e] = self._define(kind, self._vector_code(e, self.vector), lines)
                 if e.op == "checked":
-                    lines.append(f"if (wrap({name}, lanes, {self._scalar(e.args[1])})) return true;")
+                    lines.append(f"if (wrap({name}, lanes, {', '.join(map(self._scalar, e.args[1:]))})) return true;")
             else:
                 lane = _Lane(self.vector, self.names[self.vector])
                 value = "-" * (e.dtype is BOOL) + self._scalar(e, lane)
@@ -232,7 +232,7 @@ def _scalar_code(e: Expr, args: list[str]) -> str:
         case "cast" | "window":
             return args[0]
         case "checked":
-            return f"{args[0]} < 0 ? {args[0]} + {args[1]} : {args[0]}"
+            return f"{args[0]} < 0 ? {args[0]} + {args[2]} : {args[0]}"
         case "negative":
             return f"{args[0]} < 0"
         case "quotient" if e.data.bit_count() == 1:

@@ -171,26 +171,29 @@ def _indexed(memory: Memory, source: View, indices: Sequence[View | None]) -> tu
     axes = axes_of(shape)
     chosen, others = axes[first : first + rank], iter(axes[:first] + axes[first + rank :])
     return shape, [
-        memory.checked(source, dim, _broadcast(memory, tensors[dim], chosen)) if dim in tensors else next(others)
+        memory.checked(source, dim, _broadcast(memory, tensors[dim], chosen), wraps=True)
+        if dim in tensors
+        else next(others)
         for dim in range(len(source.shape))
     ]
 
 
 @_lowers("index.Tensor unsafe_index")
-def index(memory: Memory, op: Op, source: View, indices: list[View | None]) -> Expr:
+def _index(memory: Memory, op: Op, source: View, indices: list[View | None]) -> Expr:
     return memory.read(source, _indexed(memory, source, indices)[1])
 
 
 @_lowers("embedding")
 def _embedding(memory: Memory, op: Op, table: View, rows: View, *_: Any) -> Expr:
-    return index(memory, op, table, [rows])
+    *at, column = axes_of(op.out.shape)
+    return memory.read(table, [memory.checked(table, 0, memory.read(rows, at), wraps=False), column])
 
 
 def _along(memory: Memory, source: View, dim: int, positions: View, shape: Shape, whole: bool) -> list[Expr]:
     """The axes of `shape`, with one replaced by positions that vary along it alone, or along the `whole` shape."""
     axes = axes_of(shape)
     position = memory.read(positions) if whole else _broadcast(memory, positions, [axes[dim]])
-    axes[dim] = memory.checked(source, dim % len(shape), position)
+    axes[dim] = memory.checked(source, dim % len(shape), position, wraps=False)
     return axes
 
 
@@ -279,6 +282,11 @@ def _cumulative_sum(memory: Memory, op: Op, source: View, dim: int, **_: Any) ->
     sizes = f"{math.prod(shape[:dim])}, {shape[dim]}, {math.prod(shape[dim + 1 :])}"
     memory.statements.append(Code(f"cumulative_sum<{C_TYPES[op.out.dtype]}, {sizes}>(@0@, @1@);", [values], [sums]))
     return sums.element()
+
+
+@_lowers("assert_async", on_demand=False)
+def check(memory: Memory, op: Op, condition: View, *_: Any) -> None:
+    memory.statements.append(Code("if (!*@0@) return BAD_VALUE;", [memory.strided(condition)], []))
 
 
 def _sort_lines(memory: Memory, op: Op, dim: int, descending: bool, stable: bool, in_order: bool = True) -> Any:

@@ -54,15 +54,15 @@ class Memory:
         inner = [counts[dim + 1] - counts[dim] * size for dim, size in enumerate(shape)]
         return substitute(value, dict(zip(axes_of(shape), inner, strict=True)))
 
-    def checked(self, view: View, dim: int, index: Expr) -> Expr:
-        """An index into a tensor. The rows of shared data are counted when the step runs."""
-        storage = view.storage
+    def checked(self, view: View, dim: int, index: Expr, wraps: bool) -> Expr:
+        """An index into a tensor, from its end if it `wraps`. The rows of shared data are counted when the step runs."""
+        storage, size = view.storage, const(view.shape[dim])
         if storage.buffer and storage.group == "shared" and dim == 0 and storage.shape:
             row = math.prod(storage.shape[1:])
             if view.strides[0] == row and view.offset < row and view.shape[0] == storage.shape[0]:
                 count = self.row_counts.setdefault(storage.buffer.name, Buffer(1, INT, "rows", storage.buffer.name))
-                return checked(index, load(count, const(0)))
-        return checked(index, const(view.shape[dim]))
+                size = load(count, const(0))
+        return checked(index, size, size if wraps else const(0))
 
     def write(self, view: View, value: Expr, wanted: float = 0) -> None:
         """Set a tensor to a formula, of which later operators will read `wanted` elements."""
@@ -202,7 +202,8 @@ def _needed(statements: list[Statement]) -> list[Statement]:
     needed: set[Buffer] = set()
     kept: list[Statement] = []
     for statement in reversed(statements):
-        if any(buffer.group == "own" or buffer.root()[0] in needed for buffer in statement.writes):
+        is_check = not statement.writes
+        if is_check or any(buffer.group == "own" or buffer.root()[0] in needed for buffer in statement.writes):
             needed.update(buffer.root()[0] for buffer in statement.reads)
             kept.append(statement)
     return kept[::-1]

@@ -34,14 +34,14 @@ def is_vector(e: Expr, along: Expr) -> bool:
     return e.op in _VECTOR_OPS and all(a.dtype in VECTOR_TYPES for a in e.args)
 
 
-def blanked_run(e: Expr, along: Expr) -> tuple[Expr, Expr, Expr, Expr] | None:
-    """Of a load at `where(condition, consecutive run, blank)`: the condition, run, size, and value at the blank."""
+def blanked_run(e: Expr, along: Expr) -> tuple[Expr, ...] | None:
+    """Of a load at `where(condition, consecutive run, blank)`: the condition, run, size, wrap and the blank's value."""
     index = e.args[0]
     if e.op != "load" or index.op != "checked" or index.args[0].op != "where":
         return None
-    (condition, run, blank), size = index.args[0].args, index.args[1]
+    (condition, run, blank), bounds = index.args[0].args, index.args[1:]
     is_run = blank.op == "const" and stride_along(run, along) == 1
-    return (condition, run, size, load(e.data, checked(blank, size), e.dtype)) if is_run else None
+    return (condition, run, *bounds, load(e.data, checked(blank, *bounds), e.dtype)) if is_run else None
 
 
 def ordered(loop: Loop, vectorise: bool = True) -> Loop:

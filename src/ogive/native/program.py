@@ -20,7 +20,8 @@ from ogive.native.trace import Trace
 from ogive.native.tracing import Step, Tensors, tensor_at, trace_step
 
 _CallTorch = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int, ctypes.POINTER(ctypes.c_void_p))
-_BAD_INDEX = 1
+_BAD_INDEX, _BAD_VALUE = 1, 2
+_WHERE = "The plain engine would say where"
 _LEADING_DIMS = {"own": 1, "shared": 0, "each": 2}
 _LOWERING_LOCK = threading.Lock()
 _CYCLES_FOR_A_THREAD = 150_000  # of a step's shared work. With less, moving its data between cores outweighs the gain
@@ -93,7 +94,9 @@ class Program:
             error, self._errors = self._errors[0], []
             raise error
         if _BAD_INDEX in statuses:
-            raise IndexError("an index in the compiled step is out of range")
+            raise IndexError(f"an index in the compiled step, such as a label or a code, is out of range. {_WHERE}")
+        if _BAD_VALUE in statuses:
+            raise ValueError(f"a value in the compiled step is not one that its loss or distribution allows. {_WHERE}")
 
     def _team_sizes(self, members: int, threads: int) -> list[int]:
         """Members share out the threads. Those left over help, as far as a step has work for them."""

@@ -24,11 +24,11 @@ def _live_ops(trace: Trace) -> list[Op]:
     live = []
     for op in reversed(trace.ops):
         after = {key: count for view in op.targets if view.size for key, count in readers[view.storage].items()}
-        if not after:
+        lowering = lowerings.lowering(op.func)
+        if not after and lowering is not lowerings.check:
             continue
         live.append(op)
         op.wanted = sum(after.values())
-        lowering = lowerings.lowering(op.func)
         lazy = lowering in lowerings.READ_ON_DEMAND and op.out.is_whole
         assembled = lowering is lowerings.concatenate and op.wanted >= op.out.size
         fused = lazy and not assembled and len(after) == 1 and op.wanted <= op.out.size

@@ -7,7 +7,7 @@
 
 namespace ogive::compiled {
 
-enum Status { DONE, BAD_INDEX, TORCH_FAILED };
+enum Status { DONE, BAD_INDEX, BAD_VALUE, TORCH_FAILED };
 typedef int (*CallTorch)(int number, void** tensors);
 
 struct Argument {

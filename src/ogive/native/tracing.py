@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.distributions import Distribution
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 
@@ -18,8 +17,9 @@ from ogive.native.toolchain import NotCompilable
 from ogive.native.trace import Op, Storage, Trace, View, name_of, views_in
 from ogive.system.torch_private import (
     Operator,
+    assert_later,
     composite_kernel,
-    distributions_validate,
+    is_all_true,
     no_dispatch_modes,
     pytree,
     schema_of,
@@ -50,9 +50,7 @@ def trace_step(step: Step, own: Tensors, shared: Tensors, each: Tensors) -> Trac
     for group, tensors in groups.items():
         for name, tensor in tensors.items():
             tracer.trace.arguments[group, name] = tracer.adopt(tensor, group, name)
-    validated = distributions_validate()
-    try:  # The checks of distributions branch on values. A bad argument still shows, as a loss that is not a number.
-        Distribution.set_default_validate_args(False)
+    try:
         with sdpa_kernel(SDPBackend.MATH), HostReads(), tracer:
             step(*groups.values())
     except (NotCompilable, IndexError):
@@ -60,8 +58,6 @@ def trace_step(step: Step, own: Tensors, shared: Tensors, each: Tensors) -> Trac
     except Exception as error:
         reason = next(iter(str(error).splitlines()), "")
         raise NotCompilable(f"the step could not be traced ({type(error).__name__}: {reason})") from error
-    finally:
-        Distribution.set_default_validate_args(validated)
     return tracer.trace
 
 
@@ -79,6 +75,7 @@ class HostReads(TorchFunctionMode):
             if any(isinstance(leaf, Tensor) for leaf in pytree.tree_leaves(lists)):
                 raise NotCompilable("the step builds a tensor from a list of tensors; use torch.stack")
         if func is torch.nn.functional.one_hot and (levels := kwargs.get("num_classes", [*args, -1][1])) > 0:
+            assert_later(((args[0] >= 0) & (args[0] < levels)).all())
             return (args[0].unsqueeze(-1) == torch.arange(levels)).long()  # torch's own reads the largest value
         if func is torch.nn.functional.scaled_dot_product_attention:
             with sdpa_kernel(SDPBackend.MATH):  # whichever kernel the step asks for
@@ -122,6 +119,11 @@ class _Tracer(KeyedMode):
         kwargs = kwargs or {}
         if func is torch.ops.aten.lift_fresh.default:  # torch.tensor(...), which the step is free to change
             func = torch.ops.aten.clone.default
+        if is_all_true(func):  # a distribution checks its arguments. So will the compiled step, and Python goes on
+            with self:
+                assert_later(args[0].all())
+            self.describe(passed := torch.tensor(True))
+            return passed
         with self:
             if (result := in_real_numbers(func, args, kwargs)) is not NotImplemented:
                 return result
@@ -130,7 +132,8 @@ class _Tracer(KeyedMode):
         if func.is_view or torch.Tag.inplace_view in func.tags:
             self.describe(args)
             return func(*args, **kwargs)
-        if func is torch.ops.aten.equal.default and all(view.storage in self.fixed for view in self.describe(args)):
+        reads_values = torch.Tag.data_dependent_output in func.tags
+        if reads_values and all(view.storage in self.fixed for view in views_in(self.describe(args))):
             return func(*args)
         _refuse_data_dependence(func, args)
         return self.record(func, args, kwargs)

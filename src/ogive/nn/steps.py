@@ -51,7 +51,9 @@ class AheadFeatures(nn.Module):
     def __init__(self, spec: Spec, embedding: int = 4) -> None:
         super().__init__()
         if not spec.horizon:
-            raise OgiveError("this model only forecasts. Set data.horizon, or use model=lstm for a label at every step.")
+            raise OgiveError(
+                "this model only forecasts. Set data.horizon, or use model=lstm for a label at every step."
+            )
         self._start, ahead = spec.lookback + spec.gap, spec.gap + torch.arange(spec.horizon)
         cycles = [1, *(season for season in spec.seasons if 1 < season <= spec.lookback)]
         lags = torch.stack([spec.lookback - cycle + ahead % cycle for cycle in cycles], -1)

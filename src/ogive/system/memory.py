@@ -1,11 +1,12 @@
 """How much more memory this process may take."""
 
+import gc
 import math
 import os
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ogive.core import OgiveError
@@ -65,3 +66,15 @@ def _left_by_groups() -> Iterator[float]:
 def _field(file: Path, name: str) -> int:
     found = re.search(rf"(?m)^{name}\s+(\S+)", file.read_text())
     return int(found[1] if found else "")
+
+
+@contextmanager
+def no_collection() -> Iterator[None]:
+    """Pause the garbage collector, which may run anyone's finalisers at any time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()

@@ -1,13 +1,17 @@
 """Random numbers that repeat, and that leave the caller's own alone."""
 
+import random
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+import numpy as np
 import torch
 
 
 def seed(device: torch.device, number: int) -> None:
-    """The host's generator and this device's. `torch.manual_seed` would reseed every GPU."""
+    """Python's, NumPy's, and torch's for the host and this device. `torch.manual_seed` would reseed every GPU."""
+    random.seed(number)
+    np.random.seed(number % 2**32)
     torch.default_generator.manual_seed(number)
     if device.type == "cuda":
         torch.cuda.default_generators[device.index or 0].manual_seed(number)
@@ -20,8 +24,13 @@ def own_random_state(device: torch.device) -> Iterator[None]:
     """The block starts from a fixed seed, and the generators are afterwards as they were."""
     is_gpu = device.type in ("cuda", "mps")
     with torch.random.fork_rng([device.index or 0] * is_gpu, device_type=device.type if is_gpu else "cuda"):
-        seed(device, 0)
-        yield
+        of_python, of_numpy = random.getstate(), np.random.get_state()
+        try:
+            seed(device, 0)
+            yield
+        finally:
+            random.setstate(of_python)
+            np.random.set_state(of_numpy)
 
 
 def remembered(device: torch.device) -> Callable[[], None]:

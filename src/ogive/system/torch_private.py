@@ -18,6 +18,7 @@ MODULE_TO_HELPERS = ("_parse_to", "_has_compatible_shallow_copy_type")  # what a
 foreach_add_ = lambda *given: torch._foreach_add_(*given)  # noqa: E731
 foreach_lerp_ = lambda *given: torch._foreach_lerp_(*given)  # noqa: E731
 foreach_mul_ = lambda *given: torch._foreach_mul_(*given)  # noqa: E731
+assert_later = lambda condition: torch._assert_async(condition)  # noqa: E731
 has_storage = lambda tensor: torch._C._has_storage(tensor)  # noqa: E731
 no_function_modes = lambda: torch._C.DisableTorchFunction()  # noqa: E731
 no_dispatch_modes = lambda: _python_dispatch._disable_current_modes()  # noqa: E731
@@ -44,8 +45,9 @@ def storage_id(storage: torch.UntypedStorage) -> int:
     return storage._cdata
 
 
-def distributions_validate() -> bool:
-    return torch.distributions.Distribution._validate_args
+def is_all_true(operator: Operator) -> bool:
+    """Whether it is the operator by which `torch.distributions` checks values."""
+    return operator is torch.ops.aten._is_all_true.default
 
 
 def schema_of(operator: Operator) -> torch.FunctionSchema:

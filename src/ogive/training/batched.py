@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 
 _WIDEST = 4096  # hidden units of all the members together; beyond it, the zeros cost more than launches would
@@ -23,7 +24,7 @@ class _RecurrentOptions(NamedTuple):
 
 
 class Batched(TorchFunctionMode):
-    """Replaces the calls that `vmap` would get wrong or refuse: padded embeddings, LSTMs and GRUs."""
+    """Replaces the calls that `vmap` would get wrong or refuse: padded embeddings, attention, LSTMs and GRUs."""
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
@@ -31,6 +32,9 @@ class Batched(TorchFunctionMode):
         kwargs = kwargs or {}
         if func is functional.embedding and kwargs.get("padding_idx") is not None:
             return _padded_embedding(*args, **kwargs)
+        if func in (functional.scaled_dot_product_attention, functional.multi_head_attention_forward):
+            with sdpa_kernel(SDPBackend.MATH):
+                return func(*args, **kwargs)
         if func in (torch.lstm, torch.gru) and not kwargs:
             x, state, weights, *options = args
             if isinstance(options[0], bool):  # the call for a packed sequence has its weights there

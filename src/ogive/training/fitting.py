@@ -50,8 +50,8 @@ def fit(members: Sequence[Module], source: Source, sampler: Sampler, settings: S
     """Train `members` in place, on the examples of `source` in the order that `sampler` gives."""
     plugin = type(members[0])
     if "log_every_n_steps" in settings.trainer and not (own_hooks(plugin) or settings.trainer.get("callbacks")):
-        raise OgiveError(
-            "trainer.log_every_n_steps would have no effect: a run logs at each validation. "
+        console.warn(
+            "trainer.log_every_n_steps has no effect: a run logs at each validation. "
             "Use trainer.check_val_every_n_epoch."
         )
     with lightning_hushed(), ExitStack() as stack:

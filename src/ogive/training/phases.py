@@ -78,8 +78,6 @@ class Phase:
 class TracedCount:
     """Stands in for a number that follows from the counts by a formula."""
 
-    __array_ufunc__ = None  # so that NumPy's numbers leave the arithmetic to this class
-
     def __init__(self, phase: Phase, formula: Formula) -> None:
         self.phase, self.formula = phase, formula
 
@@ -108,6 +106,9 @@ class TracedCount:
             if isinstance(kwargs.get(keyword), Tensor) and func.__name__.rstrip("_") in _SCALE_THEIR_SECOND:
                 args = args[0], args[1] * kwargs.pop(keyword), *args[2:]
         return func(*args, **kwargs)
+
+    def __array_ufunc__(self, function: np.ufunc, method: str, *operands: Any) -> Any:
+        return self.combined(getattr(function, method), *operands)
 
     def __bool__(self) -> bool:
         return bool(self.combined(operator.ne, self, 0).settled())

@@ -168,7 +168,7 @@ class Rehearsal:
             optimizer.zero_grad()
             with _ConstantRandomness() if keys is None else native.keyed_randomness(keys[number, first_position]):
                 losses, _ = losses_of(twins, part(batch, positions), self.feed.plan.counts_at(step), together)
-            losses.sum().backward()
+                losses.sum().backward()  # a checkpointed layer draws again here
             if self.recipe.clip:
                 for weights in weights_by_twin:
                     nn.utils.clip_grad_norm_(weights, self.recipe.clip)

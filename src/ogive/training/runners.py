@@ -9,6 +9,7 @@ import torch
 
 from ogive import native
 from ogive.system import console
+from ogive.system.memory import no_collection
 from ogive.training.members import Tensors, part
 from ogive.training.step import Step
 
@@ -103,7 +104,8 @@ class Graphs:
                 with _refusing_to_wait():  # a wait is harmless here, whereas inside a capture it leaves debris
                     for _ in range(_WARM_UP_STEPS):
                         run(self._shared, one_step)
-                with _generator_rescued(self._device), _no_collection(), torch.cuda.graph(graph, stream=side):
+                gc.collect()  # a graph that is destroyed during a capture breaks that capture
+                with _generator_rescued(self._device), no_collection(), torch.cuda.graph(graph, stream=side):
                     run(self._shared, inputs)
         finally:
             torch.cuda.current_stream().wait_stream(side)
@@ -124,19 +126,6 @@ class Graphs:
                     graph_input.copy_(each[name][done : done + length])
                 graph.replay()
                 done += length
-
-
-@contextmanager
-def _no_collection() -> Iterator[None]:
-    """Pause the garbage collector, since a graph that it destroys during a capture breaks that capture."""
-    was_on = gc.isenabled()
-    gc.collect()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
 
 
 @contextmanager

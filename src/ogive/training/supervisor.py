@@ -19,7 +19,7 @@ from ogive.training.feed import Feed
 from ogive.training.members import Tensors, evaluating
 from ogive.training.race import FEWEST_FOLDS, Race
 from ogive.training.setup import Settings
-from ogive.training.validation import held_out_losses
+from ogive.training.validation import has_thin_folds, held_out_losses
 
 _NEVER = 2**62  # epochs between validations
 _BLOW_UP_FACTOR = 1e3  # times the first batch's typical loss at the start; no run that is learning goes so high
@@ -64,6 +64,7 @@ class Supervisor(lightning.Callback):
         folds, left_over = divmod(len(members), settings.variants)
         can_race = settings.variants > 1 and folds >= FEWEST_FOLDS and not left_over
         self.race = Race(settings.variants) if wants_race and can_race else None
+        self._variants, self._pools_folds = settings.variants, feed.validates and has_thin_folds(feed)
         self._signature: list[Any] | None = None  # the engine's, when training began
 
         self.history: list[dict[str, float]] = []
@@ -180,7 +181,8 @@ class Supervisor(lightning.Callback):
         scores = {"val/crps": trainer.strategy.broadcast(self._score(plan.final_counts))} if self._score else {}
         self._collect_logged(trainer, scores)
 
-        for position, (member, loss) in enumerate(zip(self._members, self._losses, strict=True)):
+        for position, member in enumerate(self._members):
+            loss = self._deciding_loss(position)
             if loss < self._best_losses[position]:
                 self.best[position] = {name: value.clone() for name, value in member.state_dict().items()}
                 self._best_losses[position] = loss
@@ -190,6 +192,13 @@ class Supervisor(lightning.Callback):
                 self._stalls[position] += 1
         if self.race:
             self.race.judge(self._losses, self._best_losses, plan.step / plan.main_steps, plan.recipe.patience)
+
+    def _deciding_loss(self, position: int) -> float:
+        """Return the loss that chooses a member's best step. With thin folds, that is the mean over its variant's."""
+        own = self._losses[position]
+        if not (self._pools_folds and math.isfinite(own)):
+            return own
+        return statistics.fmean(filter(math.isfinite, self._losses[position % self._variants :: self._variants]))
 
     def _update_running_members(self) -> None:
         if self.race:

@@ -15,6 +15,7 @@ from ogive.training.members_step import MembersStep
 from ogive.training.state_layout import optimizer_state
 
 _MOST_VALIDATED = 4096  # examples per member; the same ones each time, which is enough to compare its epochs
+_FEWEST_TELLING = 10  # held-out outcomes
 _LEAST_WEIGHT = 1e-30  # examples that weigh nothing get a loss of 0, not 0 / 0
 _CHECKED_MEMBERS = 2  # the second shows that compiled validation tells members apart
 _CHECKED_BATCHES = 2  # the last two: a full one, and one that may be short
@@ -37,6 +38,18 @@ def held_out_losses(
         else:
             losses.append(torch.zeros((), device=feed.device))
     return torch.stack(losses)
+
+
+def has_thin_folds(feed: Feed) -> bool:
+    """Tell whether some member holds out too little to say when it should stop.
+
+    Only outcomes other than the commonest count: a fold with no yes would reward ever surer answers of no.
+    """
+    for index in _validated_examples(feed).unique(dim=0):
+        targets = torch.cat([batch.target.flatten().cpu() for batch in feed.examples(index)])
+        if len(targets) - targets.unique(return_counts=True)[1].max() < _FEWEST_TELLING:
+            return True
+    return False
 
 
 def _validated_examples(feed: Feed) -> Tensor:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ogive.native.decompositions.table import OURS, Function, decomposes, only_needed
-from ogive.system.torch_private import Operator, schema_of
+from ogive.system.torch_private import Operator, assert_later, schema_of, torch_decomposition
 
 
 def for_each(func: Operator, *args: Any, **kwargs: Any) -> Any:
@@ -161,6 +161,14 @@ def _weight_norm(direction: Tensor, length: Tensor, dim: int = 0) -> Any:
 def _weight_norm_backward(gradient: Tensor, direction: Tensor, length: Tensor, norm: Tensor, dim: int) -> Any:
     along = _sum_of_others(gradient * direction, dim) / norm
     return (gradient - direction * (along / norm)) * (length / norm), along
+
+
+@decomposes("binary_cross_entropy")
+def _binary_cross_entropy(chance: Tensor, target: Tensor, *options: Any) -> Any:
+    """Torch's own decomposition lacks its kernel's check."""
+    assert_later(((chance >= 0) & (chance <= 1) & (target >= 0) & (target <= 1)).all())
+    unchecked = torch_decomposition(torch.ops.aten.binary_cross_entropy.default)
+    return unchecked(chance, target, *options) if unchecked else NotImplemented
 
 
 @decomposes("embedding_dense_backward")

@@ -114,7 +114,7 @@ class Fusion:
 
     def _why_so_many_kinds(self) -> str:
         if self._changes:
-            return f"{listing(map(shown, self._changes), 3)} changed again and again. A buffer may change freely"
+            return f"{listing(map(shown, self._changes), 3)} changed again and again, and each change needs compiling"
         return "the batches have too many shapes, or the step needs a count as a Python number, as math.exp does"
 
     def give_up(self, reason: str) -> None:

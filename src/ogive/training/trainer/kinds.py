@@ -118,4 +118,6 @@ class Kind:
             for name, weight in optimizer.weights.items():
                 if weight.grad is not self._gradients.get(name):
                     weight.grad = self._gradients.get(name)
+        for name, place in self.step.derived.items():
+            place.holder[place.key] = self.step.state[name][0].clone()
         self.replay([tape[: len(items)] for tape in self._tape], len(items), last_batch)

@@ -16,7 +16,7 @@ from ogive.training.phases import Phase
 from ogive.training.step import Differs, ForwardPass, Gradients, Step
 from ogive.training.trainer import logs
 from ogive.training.trainer.readers import Gatherer
-from ogive.training.trainer.watch import Place
+from ogive.training.trainer.watch import Place, derived_weights
 
 _MOST_STEPS = 512  # in a block. Lightning's cost per block vanishes, and an interrupt is still answered soon
 _MOST_TAPE_BYTES = 2**26  # for each tensor that a step logs or gives to a metric
@@ -61,6 +61,7 @@ class ModuleStep(Step):
         held/NAME            a parameter or a buffer, in the module's own memory
         moments/KEY/NAME     the optimiser's state, in its own memory
         gradients/NAME       what `.grad` would hold
+        derived/NAME         a weight that a hook of torch's computes before each pass, as pruning does
         tape/NUMBER          one tensor of the step's `calls`, with a row for each step of a block
 
     Calling it once, with no `numbers`, fills in its phase and the attributes below, and adds the tape to the state.
@@ -83,7 +84,7 @@ class ModuleStep(Step):
         self.most_steps = min(_MOST_STEPS, gatherer.most_steps)
         self._held = list(named_tensors(self.module))
         self._objective = Objective(self.module, self.loss_of)
-        self.reached = []
+        self.reached, self.derived = [], derived_weights(self.module)
         trained = [name for name, weight in optimizer.weights.items() if weight.requires_grad] if optimizer else []
         super().__init__(self.module, trained, bfloat16=trainer.precision == "bf16-mixed")
 
@@ -96,7 +97,9 @@ class ModuleStep(Step):
     def forward(self, tensors: Tensors, batch: Any, phase: Phase, each: Tensors) -> ForwardPass:
         loss, reassigned = self._objective.using(tensors, batch, phase)
         tensors_of_calls = [tensor for call in self.calls for tensor in call.tensors]
-        return ForwardPass(loss, reassigned, {f"tape/{place}": x for place, x in enumerate(tensors_of_calls)})
+        kept = {f"tape/{place}": x for place, x in enumerate(tensors_of_calls)}
+        kept |= {name: place.holder[place.key].detach() for name, place in self.derived.items()}
+        return ForwardPass(loss, reassigned, kept)
 
     def loss_of(self, module: Any, batch: Any, phase: Phase) -> Tensor | None:
         """Run the step of the module, or of a copy of it, and keep its calls."""
@@ -129,6 +132,9 @@ class ModuleStep(Step):
             yield
 
     def record(self, state: Tensors, logged: Tensors, loss: Tensor | None, each: Tensors) -> None:
+        for name in self.derived:
+            value = logged.pop(name)
+            state.setdefault(name, torch.zeros_like(value, memory_format=torch.contiguous_format)).copy_(value)
         if missing := {name: value for name, value in logged.items() if name not in state}:
             largest = max(1, *(value.nbytes for value in missing.values()))
             self.most_steps = max(1, min(self.most_steps, _MOST_TAPE_BYTES // largest))

@@ -172,7 +172,10 @@ class Trial:
             if not agree(start, value, state[name], size if is_gradient else 0):
                 role, _, tensor = name.partition("/")
                 what = {"held": tensor, "tape": "a logged value"}.get(role, f"the {role} of {tensor}")
-                raise Differs(f"after a fused step, {what} would not be what {reference} gives")
+                hint = ", as when a step changes a trained weight in place" * (
+                    role == "held" and tensor in step.reached
+                )
+                raise Differs(f"after a fused step, {what} would not be what {reference} gives{hint}")
 
     def _updated_by_torch(self, step: ModuleStep, state: Tensors) -> Tensors:
         assert self._optimizer
@@ -183,7 +186,7 @@ class Trial:
             weights[name].grad = state[f"gradients/{name}"].clone()
         optimizer.step()
         moments = TracedOptimizer(optimizer, weights, 0).moments()
-        return {f"held/{name}": weight for name, weight in weights.items()} | moments
+        return {f"held/{name}": weights[name] for name in step.reached} | moments
 
 
 def _refuse_shared_memory(tensors: Tensors) -> None:

@@ -21,6 +21,7 @@ import torch
 from torch import Tensor, nn
 from torchmetrics import Metric, MetricCollection
 
+from ogive.system.memory import no_collection
 from ogive.system.torch_private import count_hooks, gradient_hooks, version_of
 from ogive.training.step import Differs
 
@@ -79,6 +80,20 @@ def place_of_error(error: BaseException | None) -> str:
     return place
 
 
+def _is_derived(layer: nn.Module, key: str) -> bool:
+    """Pruning and the older weight and spectral norms keep a weight as a plain attribute, and compute it at each pass."""
+    return isinstance(vars(layer)[key], Tensor) and (hasattr(layer, f"{key}_orig") or hasattr(layer, f"{key}_v"))
+
+
+def derived_weights(module: nn.Module) -> dict[str, Place]:
+    return {
+        f"derived/{path}.{key}": Place(vars(layer), key)
+        for path, layer in module.named_modules()
+        for key in vars(layer)
+        if _is_derived(layer, key)
+    }
+
+
 class Premises:
     """The Python values that some lines of a module's code can read: those that go by a name in these lines."""
 
@@ -95,7 +110,7 @@ class Premises:
         instructions = [x for x in dis.get_instructions(code) if x.positions and x.positions.lineno == frame.f_lineno]
         names = {x.argval for x in instructions if x.opcode in dis.hasname}
         self._names |= names | {f"_{name}" for name in names}  # a property reads the latter
-        for name in names & frame.f_globals.keys():
+        for name in {x.argval for x in instructions if x.opname.endswith("_GLOBAL")} & frame.f_globals.keys():
             self._outside[f"{file}.{name}"] = Place(frame.f_globals, name)
         for name in {x.argval for x in instructions if x.opcode in dis.hasfree} & set(code.co_freevars):
             for cells in self._closures_of(code):
@@ -115,7 +130,8 @@ class Premises:
             attributes, is_users = vars(layer), _is_users(type(layer).__module__)
             for key in attributes.keys() - _BOOKKEEPING:
                 is_torchs_setting = not is_users and not isinstance(attributes[key], Tensor)
-                if is_torchs_setting or key in self._names or (reads_all and is_users):
+                is_read = is_torchs_setting or key in self._names or (reads_all and is_users)
+                if is_read and not _is_derived(layer, key):
                     places[f"{path}.{key}"] = Place(attributes, key, is_users)
             if is_users:  # a class's attribute serves until the layer has one of its own
                 for key in self._names & vars(type(layer)).keys() - attributes.keys():
@@ -202,13 +218,14 @@ class Watch:
         self.fault = f"it would not call the gradient hooks of {hooked[0]}" if hooked else ""
         tracer, profiler = sys.gettrace(), sys.getprofile()
         self._check(compares=False)
-        sys.settrace(self._on_line)
-        sys.setprofile(self._on_call)
-        try:
-            yield
-        finally:
-            sys.setprofile(profiler)
-            sys.settrace(tracer)
+        with no_collection():
+            sys.settrace(self._on_line)
+            sys.setprofile(self._on_call)
+            try:
+                yield
+            finally:
+                sys.setprofile(profiler)
+                sys.settrace(tracer)
         self._check()
 
     def _check(self, compares: bool = True) -> None:
@@ -237,7 +254,17 @@ class Watch:
             self._place = _place_of(frame, frame.f_lineno)
             self.premises.include(frame)
             self._check(compares=False)
+        elif event == "return" and (frame.f_code, "return") not in self._seen:
+            self._on_return(frame)
         return self._on_line
+
+    def _on_return(self, frame: types.FrameType) -> None:
+        """What changes from now on is the doing of the user's line that called this function."""
+        self._seen.add((frame.f_code, "return"))
+        self._check()
+        callers = (caller for caller, _ in traceback.walk_stack(frame.f_back) if caller.f_trace)
+        if caller := next(callers, None):
+            self._place = _place_of(caller, caller.f_lineno)
 
     def _on_call(self, frame: types.FrameType, event: str, function: Any) -> None:
         caller = frame.f_back if event == "call" else frame
