@@ -216,7 +216,7 @@ def test_custom_operators_are_called_directly_or_through_torch():
     direct, called_back = (torch.library.custom_op(f"ogive_test::{n}", doubled, mutates_args=()) for n in "ab")
     DIRECT["ogive_test::a"] = (
         "simd.h",
-        lambda args, outputs: f"for (int i = 0; i < {args[0].shape[0]}; ++i) {outputs[0]}[i] = 2 * {args[0]}[i]",
+        lambda args, outs: (f"for (int i = 0; i < {args[0].shape[0]}; ++i) {outs[0]}[i] = 2 * {args[0]}[i]", 0),
     )
     step, own, shared, each = small(lambda own, shared, each: own["x"].copy_(called_back(direct(own["x"] + 1))))
     try:

@@ -28,11 +28,12 @@ class Pointer:
         return self.code
 
 
-DIRECT: dict[str, tuple[str, Callable[[list[Any], list[Pointer]], str]]] = {}
+DIRECT: dict[str, tuple[str, Callable[[list[Any], list[Pointer]], tuple[str, float]]]] = {}
 """By an operator's name, such as "ogive::recurrent": a header of this folder, and what writes its C++ statement.
 
 The writer gets the arguments (in the schema's order, defaults filled in, a `Pointer` for each tensor) and the outputs.
-The statement must fill every output, change no input and be safe to run on several threads.
+The statement must fill every output, change no input and be safe to run on several threads. Beside it, the writer
+gives an estimate of the cycles that the statement shares among the `team`.
 """
 
 
@@ -84,8 +85,8 @@ def call_directly(memory: Memory, op: Op) -> bool:
     args = _mapped([*op.args, *op.kwargs.values()], View, lambda view: pointer(memory.strided(view, dense=True)))
     inputs = len(tensors)
     results = [memory.allocate(view.shape, view) for view in op.targets]
-    text = writer(args, [pointer(result) for result in results])
-    memory.statements.append(Code(f"{{ {text}; }}", tensors[:inputs], tensors[inputs:], header))
+    text, shared_cycles = writer(args, [pointer(result) for result in results])
+    memory.statements.append(Code(f"{{ {text}; }}", tensors[:inputs], tensors[inputs:], header, shared_cycles))
     for view, result in zip(op.targets, results, strict=True):
         if view.size:
             memory.write(view, result.element())

@@ -1,5 +1,5 @@
 // Elementwise functions. Vector forms are accurate to a few units in the last place, and pass on NaN and infinity.
-// The polynomials are those of Cephes (log, tanh), SLEEF (exp, sin) and Norbert Juffa (erf).
+// The polynomials are those of Cephes (log, tanh), SLEEF (exp, sin) and XLA (erf).
 #pragma once
 #include "indices.h"
 
@@ -170,12 +170,11 @@ INLINE Floats tanh(Floats x) {
 }
 
 INLINE Floats erf(Floats x) {
-  Floats size = abs(x) > 5.f ? splat(5.f) : abs(x);
-  Floats small = x + x * polynomial(x * x, splat(-5.96761703e-4f), 4.99119423e-3f, -2.67681349e-2f, 1.12819925e-1f,
-                                    -3.76125336e-1f, 1.28379166e-1f);
-  Floats exponent = polynomial(size, splat(-1.72853470e-5f), 3.83197126e-4f, -3.88396438e-3f, 2.42546219e-2f,
-                               -1.06777877e-1f, -6.34846687e-1f, -1.28717512e-1f);
-  return size < 0.927734375f ? small : with_sign(1 - exp(exponent * size - size), x);
+  Floats square = x * x;
+  Floats above = polynomial(square, splat(2.29050659e-4f), 3.40829101e-3f, 5.09556951e-2f, 0.185208322f, 1.12837914f);
+  Floats below = polynomial(square, splat(-1.17916030e-7f), 2.35479665e-5f, 1.01796253e-3f, 1.40704702e-2f,
+                            0.110985052f, 0.497469251f, 1.f);
+  return square >= 14.0169f ? with_sign(splat(1.f), x) : x * above / below;
 }
 
 // Which lanes of first, first + step, ... are below zero.

@@ -3,6 +3,7 @@
 #pragma once
 #include <chrono>
 #include <utility>
+#include <vector>
 
 #include "matrix.h"
 #include "simd.h"
@@ -15,7 +16,8 @@ constexpr int WIDEST = 4;  // vectors in a row of a tile; these machines have 32
 constexpr int WIDEST = 2;
 #endif
 constexpr int PANEL_VECTORS = (WIDEST == 4 ? 32768 : 16384) / sizeof(Floats);
-constexpr int64_t WORTH_SHARING = 200000;  // multiplications; some microseconds' worth
+constexpr int BAND_VECTORS = 262144 / sizeof(Floats);
+constexpr int BANDED_COLUMNS = 128;  // with fewer, a band is not read often enough to repay its copy
 
 struct Block {
   const float* a;
@@ -111,14 +113,27 @@ struct Range {
 static void product(const float* left, const Matrix& a, const float* right, const Matrix& b, float* c, int64_t c_stride,
                     Range rows, int64_t inner, Range columns, int widest, int deepest) {
   Floats panel[PANEL_VECTORS + LANES * WIDEST];
-  for (int64_t k = 0; k < inner; k += deepest) {
-    for (int64_t j = columns.first; j < columns.end; j += widest * LANES) {
-      const int depth = least(deepest, inner - k), taken = least(widest * LANES, columns.end - j);
-      const int width = (taken + LANES - 1) / LANES, last_lanes = taken - (width - 1) * LANES;
-      pack(right + k * b.row_stride + j * b.column_stride, b, depth, taken, panel);
-      const Block block = {left + rows.first * a.row_stride + k * a.column_stride, a.row_stride, a.column_stride, depth,
-                           panel, c + rows.first * c_stride + j, c_stride, last_lanes, k > 0};
-      multiply<WIDEST>(block, rows.end - rows.first, width);
+  // Every panel meets all of a's rows. Many rows go in bands, each copied to lie in the second-level cache.
+  const int64_t count = rows.end - rows.first, row_vectors = (deepest + LANES - 1) / LANES;
+  const bool has_bands = columns.end - columns.first >= BANDED_COLUMNS && count * row_vectors > BAND_VECTORS;
+  const int64_t tallest = has_bands ? (even_part(count, BAND_VECTORS / row_vectors) + 5) / 6 * 6 : count;
+  static thread_local std::vector<Floats> band;
+  if (has_bands) band.resize(std::max<size_t>(band.size(), (tallest + LANES) * row_vectors));
+  for (int64_t i = rows.first; i < rows.end; i += tallest) {
+    for (int64_t k = 0; k < inner; k += deepest) {
+      const int64_t height = least(tallest, rows.end - i), depth = least(deepest, inner - k);
+      Block block = {left + i * a.row_stride + k * a.column_stride, a.row_stride, a.column_stride, depth, panel};
+      if (has_bands) {
+        pack(block.a, a, height, depth, band.data());
+        block = {(const float*)band.data(), (depth + LANES - 1) / LANES * LANES, 1, depth, panel};
+      }
+      for (int64_t j = columns.first; j < columns.end; j += widest * LANES) {
+        const int taken = least(widest * LANES, columns.end - j), width = (taken + LANES - 1) / LANES;
+        pack(right + k * b.row_stride + j * b.column_stride, b, depth, taken, panel);
+        block.c = c + i * c_stride + j, block.c_stride = c_stride;
+        block.last_lanes = taken - (width - 1) * LANES, block.add = k > 0;
+        multiply<WIDEST>(block, height, width);
+      }
     }
   }
 }

@@ -145,6 +145,8 @@ class Kernel:
         match e.op:
             case "load" if stride_along(e.args[0], along) == 1:
                 return f"load({self._address(e.data, e.dtype, e.args[0])}, lanes)"
+            case "load" if (stride := stride_along(e.args[0], along)) is not None:
+                return f"load({self._address(e.data, e.dtype, e.args[0])}, lanes, {stride})"
             case "load" if parts := blanked_run(e, along):
                 condition, *scalars = parts
                 operands = [self._operand(condition), self._address(e.data, e.dtype, const(0))]

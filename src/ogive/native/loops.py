@@ -5,10 +5,11 @@ from dataclasses import replace
 
 from ogive.native import expressions as ex
 from ogive.native.expressions import INT, Expr, const, stride_along, terms, walk
-from ogive.native.ordering import ordered
+from ogive.native.ordering import LONGEST_ROW, ordered
 from ogive.native.statements import Loop, Store
 
 _MOST_PIECES = 48
+_STRETCH = 512  # elements
 
 
 def plan(loop: Loop) -> tuple[list[Loop], list[Loop]]:
@@ -16,7 +17,8 @@ def plan(loop: Loop) -> tuple[list[Loop], list[Loop]]:
     pieces = _split(loop, _MOST_PIECES)
     repeatable = loop.fresh and set(loop.reads).isdisjoint(loop.writes)
     quick = [_with_windows(piece) for piece in pieces] if repeatable else pieces
-    return [ordered(_merged(piece)) for piece in quick], [] if quick == pieces else [ordered(loop, vectorise=False)]
+    nests = [ordered(tile) for piece in quick for tile in _tiled(_merged(piece))]
+    return nests, [] if quick == pieces else [ordered(loop, vectorise=False)]
 
 
 def _with_axis(loop: Loop, old: Expr, value: Expr, *new: Expr) -> Loop:
@@ -46,6 +48,19 @@ def _split(loop: Loop, allowance: int) -> list[Loop]:
                 rest = replace(rest, fresh=False)
             return first + _split(rest, allowance - len(first))
     return [loop]
+
+
+def _tiled(loop: Loop) -> list[Loop]:
+    """Sum long rows a stretch at a time, so that the totals stay in the cache and the rows are read in order."""
+    kept = terms(loop.stores[0].offset)[0]
+    is_reduction = loop.combine and any(axis not in loop.stores[0].offset.axes for axis in loop.axes)
+    row = next((axis for axis in loop.axes if kept.get(axis) == 1 and axis.size > LONGEST_ROW), None)
+    if not (is_reduction and row) or all(stride_along(e.args[0], row) != 1 for e in walk(*loop.formulas) if e.op == "load"):
+        return [loop]
+    (count, rest), label = divmod(row.size, _STRETCH), row.data[0]
+    outer, inner, last = ex.axis((label, "outer"), count), ex.axis((label, "inner"), _STRETCH), ex.axis(label, rest)
+    stretches = _with_axis(loop, row, outer * _STRETCH + inner, outer, inner)
+    return [stretches, _with_axis(loop, row, last + count * _STRETCH, last)] if rest else [stretches]
 
 
 def _with_windows(loop: Loop) -> Loop:

@@ -55,7 +55,7 @@ class Memory:
         return substitute(value, dict(zip(axes_of(shape), inner, strict=True)))
 
     def checked(self, view: View, dim: int, index: Expr, wraps: bool) -> Expr:
-        """An index into a tensor, from its end if it `wraps`. The rows of shared data are counted when the step runs."""
+        """An index into a tensor, from its end if it `wraps`. Shared data's rows are counted when the step runs."""
         storage, size = view.storage, const(view.shape[dim])
         if storage.buffer and storage.group == "shared" and dim == 0 and storage.shape:
             row = math.prod(storage.shape[1:])

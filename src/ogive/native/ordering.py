@@ -11,6 +11,8 @@ from ogive.native.statements import Loop, own_cost
 LANES = 16  # for estimates and alignment; the C++ uses the machine's own number, which divides it
 _WORTH_SHARING = 15_000  # cycles; handing out a loop takes about a thousand, and its data must move between cores
 _ENOUGH_PARTS = 16
+_STRIDED_LOAD = 1.0  # cycles for each lane
+LONGEST_ROW = 1024  # of totals that are kept while rows are added to them
 VECTOR_TYPES = {FLOAT: "Floats", BOOL: "Mask", INT: "Longs"}
 _VECTOR_OPS = {*VECTOR_FUNCTIONS, "add", "sub", "mul", "div", "maximum", "minimum", "where", "and", "or", "xor", "not"}
 _VECTOR_OPS |= {"lt", "le", "eq", "ne", "axis", "sum", "checked"}
@@ -23,7 +25,8 @@ def is_vector(e: Expr, along: Expr) -> bool:
     match e.op:
         case "load":
             factors = [factor for term, factor in terms(e.args[0])[0].items() if along in term.axes]
-            return factors == [1] and (e.dtype is FLOAT or stride_along(e.args[0], along) == 1)
+            stride = stride_along(e.args[0], along)
+            return stride == 1 or (e.dtype is FLOAT and (factors == [1] or stride is not None))
         case "uniform" | "negative":
             step = stride_along(e.args[-1], along)
             return step is not None and abs(step) < 2**24 and all(along not in a.axes for a in e.args[:-1])
@@ -84,7 +87,7 @@ def _orders(loop: Loop, vector: Expr | None) -> Iterator[tuple[Expr, ...]]:
     axes = sorted(loop.axes, key=lambda axis: axis is vector)
     reduced = [axis for axis in axes if loop.combine and axis not in offset.axes]
     kept = [axis for axis in axes if axis not in reduced]
-    if vector and vector in kept and LANES < vector.size <= 1024 and math.prod(axis.size for axis in reduced) >= 12:
+    if vector and vector in kept and LANES < vector.size <= LONGEST_ROW and math.prod(axis.size for axis in reduced) >= 12:
         yield (*kept[:-1], *reduced, vector)  # whole rows are read in order, into several totals at once
         return
     yield (*kept, *reduced)
@@ -110,6 +113,8 @@ def _work(loop: Loop, vector: Expr | None) -> dict[Expr, float]:
             waiting += e.args
         elif not is_vector(e, vector):
             work[e] = min(vector.size, LANES) * (0.7 + sum(_scalar_cost(n) for n in walk(e) if vector in n.axes))
+        elif e.op == "load" and stride_along(e.args[0], vector) not in (1, None):
+            work[e] = min(vector.size, LANES) * _STRIDED_LOAD
         elif e.op in ("load", "uniform", "negative") and stride_along(e.args[-1], vector) is not None:
             work[e] = own_cost(e)
         elif e.op == "load" and (parts := blanked_run(e, vector)):

@@ -94,9 +94,10 @@ struct Layer {
   static constexpr int G = Cell::Gates * H, S = Cell::States * H, TapeStep = Kept * H * N;
   static constexpr int GateVectors = pieces(G, LANES), Padded = GateVectors * LANES;
 
-  // `tape` may be null.
-  static void forward(Index members, Index batch, Index steps, const float* x, const float* start, const float* w_x,
-                      const float* w_h, const float* b_x, const float* b_h, float* out, float* end, float* tape) {
+  // `team` and `tape` may be null.
+  static void forward(Team* team, Index members, Index batch, Index steps, const float* x, const float* start,
+                      const float* w_x, const float* w_h, const float* b_x, const float* b_h, float* out, float* end,
+                      float* tape) {
     struct Work {
       Vec x[Stretch * I * N], out[Stretch * H * N], gx[G * N], gh[G * N], state[S * N], unkept[TapeStep];
     };
@@ -112,8 +113,8 @@ struct Layer {
           const Index count = least(Stretch, steps - from), at = row * steps + from;
           to_lanes(x + at * I, steps * I, live, count * I, work.x);
           for (Index t = 0; t < count; ++t) {
-            multiply<G, N, I, false>(w_x, 1, I, work.x + t * I * N, b_x, work.gx);
-            multiply<G, N, H, false>(w_h, 1, H, work.state, b_h, work.gh);
+            multiply<G, N, I, false>(team, w_x, 1, I, work.x + t * I * N, b_x, work.gx);
+            multiply<G, N, H, false>(team, w_h, 1, H, work.state, b_h, work.gh);
             Cell::forward(work.gx, work.gh, work.state, kept);
             for (int j = 0; j < H * N; ++j) work.out[t * H * N + j] = work.state[j];
             if (tape) kept += TapeStep;
@@ -126,9 +127,10 @@ struct Layer {
   }
 
   // `dx` may be null. Weight gradients are vectorised across the gates instead, since they sum over the batch.
-  static void backward(Index members, Index batch, Index steps, const float* dout, const float* dend, const float* x,
-                       const float* start, const float* w_x, const float* w_h, const float* out, const float* tape,
-                       float* dx, float* dstart, float* dw_x, float* dw_h, float* db_x, float* db_h) {
+  static void backward(Team* team, Index members, Index batch, Index steps, const float* dout, const float* dend,
+                       const float* x, const float* start, const float* w_x, const float* w_h, const float* out,
+                       const float* tape, float* dx, float* dstart, float* dw_x, float* dw_h, float* db_x,
+                       float* db_h) {
     struct Sums {
       Vec w_x[I * GateVectors], w_h[H * GateVectors], b_x[GateVectors], b_h[GateVectors];
     };
@@ -153,19 +155,19 @@ struct Layer {
           to_lanes(dout + at * H, steps * H, live, count * H, work.dout);
           for (Index t = count - 1; t >= 0; --t) {
             Cell::backward(kept + (from + t) * TapeStep, work.dout + t * H * N, work.dstate, work.dgx, work.dgh);
-            multiply<H, N, 1, true>(w_h, H, G, dgh, nullptr, work.dstate);
-            if (dx) multiply<I, N, 1, false>(w_x, I, G, work.dgx, no_bias, work.dx + t * I * N);
+            multiply<H, N, 1, true>(team, w_h, H, G, dgh, nullptr, work.dstate);
+            if (dx) multiply<I, N, 1, false>(team, w_x, I, G, work.dgx, no_bias, work.dx + t * I * N);
 
             from_lanes(work.dgx, Padded, Block, by_sequence, Padded);
-            multiply<I, GateVectors, 1, true>(x + (at + t) * I, steps * I, live, work.by_sequence, nullptr,
+            multiply<I, GateVectors, 1, true>(team, x + (at + t) * I, steps * I, live, work.by_sequence, nullptr,
                                               work.sums.w_x);
-            multiply<1, GateVectors, 1, true>(&one, 0, live, work.by_sequence, nullptr, work.sums.b_x);
+            multiply<1, GateVectors, 1, true>(team, &one, 0, live, work.by_sequence, nullptr, work.sums.b_x);
             if constexpr (!Cell::SameGradient) {
               from_lanes(dgh, Padded, Block, by_sequence, Padded);
-              multiply<1, GateVectors, 1, true>(&one, 0, live, work.by_sequence, nullptr, work.sums.b_h);
+              multiply<1, GateVectors, 1, true>(team, &one, 0, live, work.by_sequence, nullptr, work.sums.b_h);
             }
             const bool earliest = from + t == 0;
-            multiply<H, GateVectors, 1, true>(earliest ? start + row * S : out + (at + t - 1) * H,
+            multiply<H, GateVectors, 1, true>(team, earliest ? start + row * S : out + (at + t - 1) * H,
                                               earliest ? S : steps * H, live, work.by_sequence, nullptr, work.sums.w_h);
           }
           if (dx) from_lanes(work.dx, count * I, live, dx + at * I, steps * I);

@@ -10,6 +10,7 @@ The tape holds what the backward pass needs. Only the kernel knows its layout.
 
 import ctypes
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -20,6 +21,7 @@ from ogive.native import toolchain
 from ogive.native.calls import DIRECT, Pointer
 
 _BLOCK, _KEPT = 32, 5  # as in recurrent.h
+_WIDE = 40  # hidden units, from which a step's products are worth sharing among threads
 _FORWARD, _BACKWARD = "ogive::recurrent", "ogive::recurrent_backward"
 
 torch.library.define(
@@ -54,7 +56,7 @@ def build_kernels(layer_type: str) -> list[Callable[..., None]] | str:
         library = toolchain.build(source)
     except toolchain.NotCompilable as error:
         return str(error)
-    sizes, pointers = [ctypes.c_ssize_t] * 3, {"forward": 9, "backward": 14}
+    sizes, pointers = [ctypes.c_void_p, *[ctypes.c_ssize_t] * 3], {"forward": 9, "backward": 14}
     return [ctypes.CFUNCTYPE(None, *sizes, *[ctypes.c_void_p] * n).in_dll(library, f) for f, n in pointers.items()]
 
 
@@ -69,7 +71,7 @@ def _run(backward: bool, x: Tensor, w_x: Tensor, w_h: Tensor, tensors: Sequence[
     if isinstance(kernels, str):
         raise toolchain.NotCompilable(kernels)
     dense = [None if tensor is None else tensor.contiguous() for tensor in tensors]
-    kernels[backward](*x.shape[:3], *(None if tensor is None else tensor.data_ptr() for tensor in dense))
+    kernels[backward](None, *x.shape[:3], *(None if tensor is None else tensor.data_ptr() for tensor in dense))
 
 
 @torch.library.register_fake(_FORWARD)
@@ -127,16 +129,18 @@ torch.library.register_vmap(_FORWARD, _as_more_members(torch.ops.ogive.recurrent
 torch.library.register_vmap(_BACKWARD, _as_more_members(torch.ops.ogive.recurrent_backward))
 
 
-def _statement(args: list[Any], results: list[Pointer], function: str, x_at: int, optional: int) -> str:
-    """The C++ call. Unless the last argument is set, the output at `optional` is one zero to a member."""
+def _statement(args: list[Any], results: list[Pointer], function: str, x_at: int, optional: int) -> tuple[str, float]:
+    """The C++ call and its cycles. Unless the last argument is set, the output at `optional` is one zero to a member."""
     *inputs, wanted = args
     x, _, w_x, w_h = inputs[x_at : x_at + 4]
     outputs, blank = [str(output) for output in results], ""
     if not wanted:
         blank = f"std::memset({outputs[optional]}, 0, {x.shape[0]} * sizeof(float)); "
         outputs[optional] = "nullptr"
-    arguments = ", ".join(map(str, [*x.shape[:3], *inputs, *outputs]))
-    return f"{blank}{_layer_type(w_x.shape, w_h.shape)}::{function}({arguments});"
+    arguments = ", ".join(map(str, ["&team", *x.shape[:3], *inputs, *outputs]))
+    gates, hidden = w_h.shape[1:]
+    multiplications = math.prod(x.shape[:3]) * gates * (x.shape[3] + hidden) * (hidden >= _WIDE)
+    return f"{blank}{_layer_type(w_x.shape, w_h.shape)}::{function}({arguments});", multiplications / 32
 
 
 DIRECT[_FORWARD] = "recurrent.h", functools.partial(_statement, function="forward", x_at=0, optional=2)

@@ -64,7 +64,7 @@ INLINE Vector choose(Mask condition, Vector chosen, Vector other) {
 
 INLINE Floats load(const float* from, int lanes, int64_t stride) {
   Floats x = {};
-  for (int lane = 0; lane < lanes; ++lane) x[lane] = from[lane * stride];
+  UNROLLED for (int lane = 0; lane < lanes; ++lane) x[lane] = from[lane * stride];
   return x;
 }
 
@@ -76,7 +76,7 @@ INLINE Mask load(const bool* from, int lanes, int64_t stride) {
 
 template <class Vector, class Element>
 INLINE void store(Vector x, Element* to, int lanes, int64_t stride) {
-  for (int lane = 0; lane < lanes; ++lane) to[lane * stride] = x[lane];
+  UNROLLED for (int lane = 0; lane < lanes; ++lane) to[lane * stride] = x[lane];
 }
 
 #ifdef OGIVE_AVX512

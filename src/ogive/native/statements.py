@@ -11,7 +11,7 @@ from ogive.native.trace import dense_strides
 
 # Rough cycles for one vector of each operation; the rest count as a half.
 _COSTS = {"const": 0, "axis": 0, "sum": 0, "load": 1, "checked": 1, "div": 8, "sqrt": 10, "uniform": 8, "log1p": 24}
-_COSTS |= dict.fromkeys(("exp", "expm1", "log", "sin", "cos", "sigmoid"), 12) | {"softplus": 20, "tanh": 24, "erf": 24}
+_COSTS |= dict.fromkeys(("exp", "expm1", "log", "sin", "cos", "sigmoid"), 12) | {"softplus": 20, "tanh": 24, "erf": 14}
 _COSTS |= dict.fromkeys((*SCALAR_FUNCTIONS, "pow", "fmod"), 40)
 
 

@@ -1,4 +1,4 @@
-"""Pooling, and the gradients of interpolation and padding. Torch pools one axis as two, of which the first is 1 long."""
+"""Pooling, and the gradients of interpolation and padding. Torch pools a line as an image of one row."""
 
 import functools
 import math

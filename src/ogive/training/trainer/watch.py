@@ -81,7 +81,7 @@ def place_of_error(error: BaseException | None) -> str:
 
 
 def _is_derived(layer: nn.Module, key: str) -> bool:
-    """Pruning and the older weight and spectral norms keep a weight as a plain attribute, and compute it at each pass."""
+    """Pruning and the older weight and spectral norms compute a weight at each pass, as a plain attribute."""
     return isinstance(vars(layer)[key], Tensor) and (hasattr(layer, f"{key}_orig") or hasattr(layer, f"{key}_v"))
 
 
