@@ -1,26 +1,29 @@
 """Times training steps beside a hand-written loop and other frameworks, and whole commands. See docs/speed.md.
 
-python scripts/bench_speed.py [--only presets trainer scaling commands ranks serving] [--device cuda] [--plot FILE]
+python scripts/bench_speed.py [--only presets small large trainer scaling commands ranks serving] [--device cuda]
 """
 
 import argparse
 import logging
+import os
 import statistics
 import sys
 import tempfile
 import warnings
 from collections.abc import Callable
 from pathlib import Path
+from unittest.mock import patch
 
 import lightning
 import numpy as np
 import polars as pl
 import torch
-from speed import in_jax, loops, modules, ours, peers
+from speed import architectures, in_jax, loops, modules, networks, ours, peers
 from speed.loops import Stepper
 
 import ogive
 from ogive.data import examples
+from ogive.native import profile
 
 BARE, JAX = "bare loop", "JAX with optax"
 CONTENDERS: dict[str, Callable[[str, str], Stepper | None]] = {
@@ -97,6 +100,57 @@ def plot(results: dict[str, dict[str, float]], path: Path) -> None:
         axes.spines[["top", "right"]].set_visible(False)
     axes.set_xlabel("training steps a second, as a multiple of the bare loop's")
     figure.savefig(path, dpi=110)
+
+
+def _in_turn(steppers: list[Stepper], steps: list[int], rounds: int) -> np.ndarray:
+    """The median seconds of a step of each."""
+    return np.median([[run(count) for run, count in zip(steppers, steps, strict=True)] for _ in range(rounds)], axis=0)
+
+
+def small(options: argparse.Namespace) -> None:
+    """Well-known architectures on one thread. Each is compiled from a cache that has only the shared library."""
+    print(
+        "\n| network | bare loop, µs | Ogive, µs | over the loop | matrix products | compiling, s |\n|---|" + "--:|" * 5
+    )
+    gains = []
+    with tempfile.TemporaryDirectory() as cache, patch.dict(os.environ, OGIVE_CACHE=cache):
+        ours.preset("line_fit", "cpu")(1)
+        for name in networks.SMALL:
+            steppers = [architectures.by_loop(name), architectures.by_ogive(name)]
+            with profile.profiling() as first:
+                fused = steppers[1](300)
+            bare, fused = _in_turn(steppers, [int(options.seconds / t) for t in (steppers[0](10), fused)], rounds=3)
+            gains.append(bare / fused)
+            products, compiling = (
+                first.seconds[profile.PRODUCTS] / first.seconds[profile.RUNNING],
+                first.seconds[profile.COMPILING],
+            )
+            cells = f"{1e6 * bare:,.0f} | {1e6 * fused:,.0f} | {gains[-1]:.1f} | {products:.0%} | {compiling:.1f}"
+            print(f"| {name} | {cells} |", flush=True)
+    print(f"| geometric mean | | | {statistics.geometric_mean(gains):.1f} | | |")
+
+
+def large(options: argparse.Namespace) -> None:
+    """One member at its paper's size, on all the cores."""
+    print("\n| network | bare loop, ms | `torch.compile`, ms | Ogive, ms | over the loop | over `torch.compile` |")
+    print("|---|" + "--:|" * 5)
+    torch.set_num_threads(os.cpu_count() or 1)
+    gains = []
+    for name in networks.PAPER_SIZE:
+        steppers = [
+            architectures.by_loop(name),
+            architectures.by_loop(name, compiled=True),
+            architectures.by_ogive(name),
+        ]
+        steps = max(10, int(options.seconds / steppers[0](2)))
+        bare, compiled, fused = 1000 * _in_turn(steppers, [steps, steps, 2 * steps], rounds=3)
+        gains.append([bare / fused, compiled / fused])
+        print(
+            f"| {name} | {bare:.0f} | {compiled:.0f} | {fused:.0f} | {gains[-1][0]:.2f} | {gains[-1][1]:.2f} |",
+            flush=True,
+        )
+    print("| geometric mean | | | | {:.2f} | {:.2f} |".format(*np.exp(np.log(gains).mean(0))))
+    torch.set_num_threads(1)
 
 
 def trainer(options: argparse.Namespace) -> None:
@@ -187,7 +241,7 @@ def serving(options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (presets, trainer, scaling, commands, ranks, serving)}
+    parts = {part.__name__: part for part in (presets, small, large, trainer, scaling, commands, ranks, serving)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--device", choices=["cpu", "cuda", "mps"], default="cpu")

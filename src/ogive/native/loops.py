@@ -55,7 +55,9 @@ def _tiled(loop: Loop) -> list[Loop]:
     kept = terms(loop.stores[0].offset)[0]
     is_reduction = loop.combine and any(axis not in loop.stores[0].offset.axes for axis in loop.axes)
     row = next((axis for axis in loop.axes if kept.get(axis) == 1 and axis.size > LONGEST_ROW), None)
-    if not (is_reduction and row) or all(stride_along(e.args[0], row) != 1 for e in walk(*loop.formulas) if e.op == "load"):
+    if not (is_reduction and row) or all(
+        stride_along(e.args[0], row) != 1 for e in walk(*loop.formulas) if e.op == "load"
+    ):
         return [loop]
     (count, rest), label = divmod(row.size, _STRETCH), row.data[0]
     outer, inner, last = ex.axis((label, "outer"), count), ex.axis((label, "inner"), _STRETCH), ex.axis(label, rest)

@@ -87,7 +87,12 @@ def _orders(loop: Loop, vector: Expr | None) -> Iterator[tuple[Expr, ...]]:
     axes = sorted(loop.axes, key=lambda axis: axis is vector)
     reduced = [axis for axis in axes if loop.combine and axis not in offset.axes]
     kept = [axis for axis in axes if axis not in reduced]
-    if vector and vector in kept and LANES < vector.size <= LONGEST_ROW and math.prod(axis.size for axis in reduced) >= 12:
+    if (
+        vector
+        and vector in kept
+        and LANES < vector.size <= LONGEST_ROW
+        and math.prod(axis.size for axis in reduced) >= 12
+    ):
         yield (*kept[:-1], *reduced, vector)  # whole rows are read in order, into several totals at once
         return
     yield (*kept, *reduced)
