@@ -66,8 +66,7 @@ class RowSampler(Sampler):
         count, places = len(self._rows), self._drawn[start:stop].unsqueeze(1)
         if self._is_grouped and not everything:  # a member with a longer stretch has fewer rows to learn from
             places = places % (count - self._sizes)
-        on_ring = places + self._ends
-        return self._rows[torch.where(on_ring < count, on_ring, on_ring - count)]
+        return self._rows[places + (self._ends - count)]  # a negative place counts from the end, which closes the ring
 
     def _order(self, epoch: int, everything: bool) -> Tensor:
         """Draw an epoch's places [steps, B] on the ring, counted from the end of a member's stretch."""

@@ -17,6 +17,8 @@ from ogive.scoring import regression
 
 _MOST_CELLS, _FEWEST_ROWS, _MOST_ROWS = 1_000_000, 3000, 10_000  # of the sample's terms; more change few slopes little
 _RIDGE = 0.5  # in rows. It keeps slopes finite where outcomes are separable, and shrinks those of rare levels
+_MARGIN = 0.5  # of an input's range in training, for which a line on a log scale goes on beyond it
+_UNBOUNDED = 1e30
 _PROBED = 256  # rows, on which the members show the usual shape of their predictions
 _SHARES = torch.tensor([0, 0.02, 0.05, *(step / 10 for step in range(1, 10)), 0.95, 0.98])
 # The members' held-out rows also chose their stopping steps and their weights, which flatters them by about so many
@@ -31,6 +33,7 @@ class _Line(nn.Module):
     slopes: Tensor  # [N, R]
     effects: Tensor  # [levels, R] of each level of the `indicated_columns`
     loadings: Tensor  # [R, P]
+    reach: Tensor  # [2, N] the least and the most that each number counts for
     columns: Tensor
     starts: Tensor
 
@@ -42,11 +45,12 @@ class _Line(nn.Module):
         self.register_buffer("slopes", torch.zeros(spec.numeric, predictors))
         self.register_buffer("effects", torch.zeros(int(sizes.sum()), predictors))
         self.register_buffer("loadings", torch.zeros(predictors, width))
+        self.register_buffer("reach", torch.tensor([[-_UNBOUNDED], [_UNBOUNDED]]).repeat(1, spec.numeric))
         self.register_buffer("columns", torch.tensor(columns, dtype=torch.int64), persistent=False)
         self.register_buffer("starts", sizes.cumsum(0) - sizes, persistent=False)
 
     def forward(self, rows: Rows) -> Tensor:
-        predictors = rows.numeric @ self.slopes
+        predictors = rows.numeric.maximum(self.reach[0]).minimum(self.reach[1]) @ self.slopes
         if self.effects.numel():
             predictors = predictors + self.effects[rows.categorical.index_select(1, self.columns) + self.starts].sum(1)
         return self.intercept + predictors @ self.loadings
@@ -86,6 +90,9 @@ class SparseLinear(Component):
             shape, loadings = outcome.around_lines(learned, [predictor for _, predictor in fits], usual)
             by_fold[fold.numbers] = _line(spec, torch.stack([slopes for slopes, _ in fits], 1), shape, loadings)
         line = _mean_line(spec, list(by_fold.values()))
+        if spec.outcome in ("positive", "count"):
+            for each in (line, *by_fold.values()):
+                each.reach.copy_(_reach(spec, inputs.numeric))
         return cls(line.to(members.device), {fold: each.to(members.device) for fold, each in by_fold.items()})
 
     @classmethod
@@ -115,6 +122,19 @@ class Constant(SparseLinear):
 
     kind = "constant"
     _has_slopes = False
+
+
+def _reach(spec: Spec, numbers: Tensor) -> Tensor:
+    """How far a line on a log scale follows each number, since its errors there grow exponentially.
+
+    The far end of a skewed column rests on a row or two, so the line stops at it.
+    """
+    low, high = numbers.aminmax(dim=0)
+    margin = _MARGIN * (high - low)
+    for column in spec.columns:
+        if column.straight:
+            margin[column.straight.slots] = 0
+    return torch.stack([low - margin, high + margin])
 
 
 def _sparse_fit(terms: Tensor, response: regression.Response) -> tuple[Tensor, Tensor]:
