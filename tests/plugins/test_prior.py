@@ -185,3 +185,19 @@ def test_one_absurd_covariate_and_an_absurd_horizon_are_named():
         series_model().predict(frame.with_columns(frame["price"].clone().scatter(359, 1e4)))
     with pytest.warns(ogive.OgiveWarning, match="60 steps says little of 600 ahead"):
         ogive.fit(panel(np.arange(60.0)[None]), "prior", horizon=600, **KEYS)
+
+
+@pytest.mark.parametrize(("center", "share"), [(0.0, 1.0), (-4.3, 0.2)])
+def test_an_effect_of_one_size_shrinks_with_a_series_that_has_fallen_far(center, share):
+    spec = ogive.Spec(future=ogive.Spec(numeric=1), lookback=4, horizon=2, zero=-5.0, revision=2)
+    columns = ogive.nn.Prior(spec).columns
+    torch.nn.init.ones_(columns.effects.bias[:1])
+    nothing = ogive.Rows(torch.zeros(1, 4, 0), torch.zeros(1, 4, 0, dtype=torch.int64))
+    future = ogive.Rows(torch.zeros(1, 6, 1), torch.zeros(1, 6, 0, dtype=torch.int64))
+    static = ogive.Rows(*(part[:, 0] for part in nothing))
+
+    def effect(level):
+        window = ogive.Windows(None, None, nothing, future, static, None, None, torch.tensor([level]), torch.ones(1))
+        return float(columns(window).effects.added.detach().mean())
+
+    assert effect(center) == pytest.approx(share * effect(1.0))

@@ -78,3 +78,10 @@ def test_a_change_settles_in_two_weeks_or_four_steps(step, settled, tmp_path):
     frame = pl.DataFrame({"time": times, "y": np.random.default_rng(0).normal(size=40)})
     quick(frame, "gru", steps=1, members=1, time="time", test=0, val=0).save(tmp_path)
     assert json.loads((tmp_path / "model.json").read_text())["encoding"]["breaks"] == {"settled": settled}
+
+
+def test_a_fall_is_found_in_a_series_that_swings_smoothly():
+    noise = np.exp(0.05 * np.random.default_rng(0).normal(size=(WINDOWS, len(STEPS))))
+    usual = np.exp(0.4 * np.sin(STEPS * 2 * np.pi / 52)) * noise
+    assert len(restated(usual * np.where(STEPS < 118, 1, 0.07), seasons=(), settled=4)[0]) == WINDOWS
+    assert not len(restated(usual, seasons=(), settled=4)[0])

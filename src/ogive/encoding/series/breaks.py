@@ -97,6 +97,9 @@ class Breaks:
         age = after.sum(1, keepdims=True)
         is_near = np.abs(later - age - 0.5) < self.settled // 2
         is_sudden = goes_most_of_the_way(before & is_near, after & is_near)
+        # However errors last, as in a smooth season, a leap that no wandering of such steps could make is a break.
+        leap = _mean(values, after & is_near) - _mean(values, before & is_near)
+        is_sure |= leap**2 > _STANDARD_ERRORS**2 * self.settled * 2 * variance * (1 - lasting)
         goes_on = goes_most_of_the_way(before, seen & (later <= self.settled // 2))
         is_settled = (age >= self.settled) & (count - age >= _FEWEST_STEPS)
         deviations = _ratio(np.abs(new - old), np.sqrt(variance))

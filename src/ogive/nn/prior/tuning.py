@@ -17,6 +17,7 @@ _PACE = 6.0  # how much faster than the pretrained layers the new ones learn
 _HIDDEN = 32
 _FARTHEST_ZERO = 1e3  # in a window's scales; from any farther, float32 would lose the signal
 _USUAL_HEIGHT = 10.0  # above zero, in a window's scales
+_LOW_SHARE = 0.7  # of the training targets' mean
 _LATEST = (1, 4, 16)  # steps, over which past covariates are averaged
 
 
@@ -63,6 +64,9 @@ class _Columns(nn.Module):
     def __init__(self, spec: Spec) -> None:
         super().__init__()
         self._lookback, self._first, self._horizon = spec.lookback, spec.lookback + spec.gap, spec.horizon
+        # Where all series lay well above zero, training cannot tell an effect of one size from a factor. Such an effect
+        # shrinks with a series that falls far, or it would be larger than the series itself.
+        self._zero, self._low_level = spec.zero, -_LOW_SHARE * spec.zero * (spec.revision > 1 and spec.zero < -1)
         future = spec.future or Spec()
         self.static, self.past, self.future = (Features(kind or Spec(), 4) for kind in (spec.static, spec.past, future))
         self.window = zeroed(nn.Linear(2 + self.static.width + len(_LATEST) * self.past.width, WIDE))
@@ -91,6 +95,8 @@ class _Columns(nn.Module):
         fixed, scaled, log_factor = (
             _PACE * self.effects(torch.cat([self.hidden(_PACE / 3 * future), future], -1))
         ).unbind(-1)
+        if self._low_level:
+            fixed = fixed * ((batch.center - self._zero) / self._low_level).clamp(0, 1).unsqueeze(1)
         effects = Effects(fixed / batch.scale.clamp(min=0.2).unsqueeze(1) + 0.3 * scaled, soft_clip(0.2 * log_factor))
         return Additions(effects, 2 * (-5 * _PACE * self.trust).sigmoid(), window, steps)
 
