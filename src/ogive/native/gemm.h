@@ -17,6 +17,7 @@ constexpr int WIDEST = 2;
 #endif
 constexpr int PANEL_VECTORS = (WIDEST == 4 ? 32768 : 16384) / sizeof(Floats);
 constexpr int BAND_VECTORS = 262144 / sizeof(Floats);
+constexpr int64_t WORTH_SHARING = 400000;  // multiplications; some microseconds' worth
 constexpr int BANDED_COLUMNS = 128;  // with fewer, a band is not read often enough to repay its copy
 
 struct Block {

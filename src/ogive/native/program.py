@@ -24,7 +24,7 @@ _BAD_INDEX, _BAD_VALUE = 1, 2
 _WHERE = "The plain engine would say where"
 _LEADING_DIMS = {"own": 1, "shared": 0, "each": 2}
 _LOWERING_LOCK = threading.Lock()
-_CYCLES_FOR_A_THREAD = 150_000  # of a step's shared work. With less, moving its data between cores outweighs the gain
+_CYCLES_FOR_A_THREAD = 2_000_000  # of a step's shared work. With less, moving its data between cores outweighs the gain
 
 
 def compile_step(step: Step, own: Tensors, shared: Tensors, each: Tensors) -> "Program":

@@ -20,8 +20,7 @@ from torch import Tensor
 from ogive.native import toolchain
 from ogive.native.calls import DIRECT, Pointer
 
-_BLOCK, _KEPT = 32, 5  # as in recurrent.h
-_WIDE = 40  # hidden units, from which a step's products are worth sharing among threads
+_BLOCK, _KEPT, _WIDE = 32, 5, 64  # as in recurrent.h; the block is its largest
 _FORWARD, _BACKWARD = "ogive::recurrent", "ogive::recurrent_backward"
 
 torch.library.define(

@@ -3,7 +3,6 @@
 #include <cstring>
 
 #include "simd.h"
-#include "team.h"
 
 namespace ogive::recurrent {
 using namespace compiled;
@@ -75,28 +74,23 @@ __attribute__((noinline)) void multiply_tile(const float* a, Index stride, Index
 }
 
 // out[r][c] = (Add ? out[r][c] : bias[r]) + the sum over k < depth of a[r * RowStride + k * stride] * b[k][c],
-// where b and out have `Columns` vectors to a row. `team` may be null.
+// where b and out have `Columns` vectors to a row.
 template <int Rows, int Columns, int RowStride, bool Add, int Left = 0>
-INLINE void multiply(Team* team, const float* a, Index stride, Index depth, const Vec* b, const float* bias, Vec* out) {
+INLINE void multiply(const float* a, Index stride, Index depth, const Vec* b, const float* bias,
+                                     Vec* out) {
   constexpr int C = least(Columns - Left, Accumulators > 12 ? 4 : 2);
   constexpr int R = pieces(Rows, pieces(Rows, least(Accumulators / C, 16)));
   constexpr int Whole = Rows / R * R;
-  const auto some_rows = [=](Index first, Index end) __attribute__((always_inline)) {
-    for (int c = Left; c + C <= Columns; c += C) {
-      for (Index r = first; r < least(end, Whole); r += R)
-        multiply_tile<R, C, Columns, RowStride, Add>(a + r * RowStride, stride, depth, b + c, Add ? bias : bias + r,
-                                                     out + r * Columns + c);
-      if constexpr (Whole < Rows)
-        if (end == Rows)
-          multiply_tile<Rows - Whole, C, Columns, RowStride, Add>(a + Whole * RowStride, stride, depth, b + c,
-                                                                  Add ? bias : bias + Whole, out + Whole * Columns + c);
-    }
-    return false;
-  };
-  if (team && Rows * Columns * LANES * depth >= WORTH_SHARING) in_parts(*team, Rows, R, some_rows);
-  else some_rows(0, Rows);
+  for (int c = Left; c + C <= Columns; c += C) {
+    for (int r = 0; r < Whole; r += R)
+      multiply_tile<R, C, Columns, RowStride, Add>(a + r * RowStride, stride, depth, b + c, Add ? bias : bias + r,
+                                                   out + r * Columns + c);
+    if constexpr (Whole < Rows)
+      multiply_tile<Rows - Whole, C, Columns, RowStride, Add>(a + Whole * RowStride, stride, depth, b + c,
+                                                              Add ? bias : bias + Whole, out + Whole * Columns + c);
+  }
   if constexpr (constexpr int Rest = (Columns - Left) % C; Rest > 0)
-    multiply<Rows, Columns, RowStride, Add, Columns - Rest>(team, a, stride, depth, b, bias, out);
+    multiply<Rows, Columns, RowStride, Add, Columns - Rest>(a, stride, depth, b, bias, out);
 }
 
 }  // namespace ogive::recurrent

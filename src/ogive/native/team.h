@@ -5,8 +5,6 @@
 
 namespace ogive::compiled {
 
-constexpr int64_t WORTH_SHARING = 200000;  // multiplications in a matrix product; some microseconds' worth
-
 typedef void (*Work)(const void* closure, int part, int parts);
 
 struct Team {
