@@ -93,11 +93,11 @@ def now(device: str) -> float:
 
 
 def bare_loop(preset: str, device: str, compiled: bool = False) -> Stepper:
-    """Tensors shuffled once an epoch, `zero_grad`, `backward` and the default Adam."""
+    """Tensors shuffled once an epoch, `zero_grad`, `backward` and Adam in its fastest form."""
     net = WORKLOADS[preset]().to(device)
     tensors, size = [tensor.to(device) for tensor in net.tensors], net.batch_size
-    optimizer = torch.optim.Adam(net.parameters())
-    loss, update = (torch.compile(net), torch.compile(optimizer.step)) if compiled else (net, optimizer.step)
+    optimizer = torch.optim.Adam(net.parameters(), fused=True)
+    loss = torch.compile(net) if compiled else net
 
     def batches() -> Iterator[list[Tensor]]:
         while True:
@@ -113,14 +113,14 @@ def bare_loop(preset: str, device: str, compiled: bool = False) -> Stepper:
         for batch in islice(stream, steps):
             optimizer.zero_grad()
             loss(*batch).backward()
-            update()
+            optimizer.step()
         return (now(device) - start) / steps
 
     return run
 
 
 def compiled_loop(preset: str, device: str) -> Stepper:
-    """The bare loop with the network and the optimiser's step under `torch.compile`."""
+    """The bare loop with the network under `torch.compile`."""
     return bare_loop(preset, device, compiled=True)
 
 
@@ -140,7 +140,7 @@ class _Usual(lightning.LightningModule):
         return loss
 
     def configure_optimizers(self) -> Any:
-        return torch.optim.Adam(self.parameters())
+        return torch.optim.Adam(self.parameters(), fused=True)
 
 
 def lightning_loader(preset: str, device: str) -> Stepper:

@@ -14,6 +14,7 @@ from ogive.system.console import warn
 from ogive.system.torch_private import pytree
 
 _WIDEST = 128  # hidden units; from about here torch's own kernel is as fast, and it can use several threads
+_WIDEST_FUSED_LSTM = 192  # beyond it torch's kernel is faster even inside a compiled step
 
 
 class LSTM(nn.LSTM):
@@ -60,6 +61,8 @@ def _applies(x: Tensor, state: Tensor | Sequence[Tensor], weights: Sequence[Tens
         return False
     hidden = states[0].shape[-1]
     if hidden != states[-1].shape[-1] or x.numel() == 0:  # projections
+        return False
+    if len(states) == 2 and hidden > _WIDEST_FUSED_LSTM:
         return False
     each = 4 if biased else 2
     for w_x, w_h in zip(weights[::each], weights[1::each], strict=True):

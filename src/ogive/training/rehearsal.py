@@ -29,6 +29,7 @@ _REHEARSED_STEPS = 3  # the later ones show whether what a step leaves behind is
 _RATE = 0.05  # moves the weights far beyond rounding errors, yet not so far that those errors grow
 _TOLERANCE = 0.05  # of a tensor's change. Rounding can move a value across a kink of ReLU or of the pinball loss
 _ROUNDING = 1e-6  # of a tensor's size, for one that hardly changes
+_SUMS_OVER_GRADIENTS = 100
 _CONSTANT_DRAW = 0.3  # above the usual rates of dropout, so that units stay; not 0.5, which is a normal draw of 0
 
 
@@ -145,8 +146,10 @@ class Rehearsal:
                 raise Differs(f"a step changes {names} in Python, which would run only once. A buffer would do")
         for start, twin, result in zip(starts, twins, results, strict=True):
             expected = named_tensors(twin)
+            changes = [weight.detach() - start[name] for name, weight in twin.named_parameters() if name in start]
+            size = rounding_of(changes)
             for name in start:
-                if name not in expected or not agree(start[name], expected[name], result[name]):
+                if name not in expected or not agree(start[name], expected[name], result[name], size):
                     raise Differs(f"after {_REHEARSED_STEPS} steps, its {name} is not what eager torch makes it")
 
     def _train(
@@ -187,6 +190,11 @@ def can_step_together(rehearse: Callable[[], None]) -> bool:
         console.note(f"The members take their steps one after another: {first_line(error)}.")
         return False
     return True
+
+
+def rounding_of(gradients: Sequence[Tensor]) -> float:
+    """Return the size of the sums whose rounding is all there is to a gradient that should be 0, as before a norm."""
+    return _SUMS_OVER_GRADIENTS * float(nn.utils.get_total_norm(gradients).nan_to_num())
 
 
 def agree(start: Tensor, expected: Tensor, result: Tensor, size: float = 0.0) -> bool:

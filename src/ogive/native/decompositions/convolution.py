@@ -15,6 +15,8 @@ from torch import Tensor
 
 from ogive.native.decompositions.table import decomposes, only_needed
 
+_MOST_MULTIPLICATIONS = 40_000_000  # on an image. Beyond, its windows overflow the cache, and torch's kernel is faster
+
 
 def for_each_axis(values: Sequence[int], rank: int) -> tuple[int, ...]:
     """Torch lets one number stand for all the spatial axes."""
@@ -141,8 +143,8 @@ class _Depthwise:
         return (windows * self._filters(weight).flip(self._kernel_dims)).sum([2, *self._kernel_dims])
 
 
-def _method(x: Tensor, weight: Tensor, *layout: Any) -> _Dense | _Depthwise:
-    """Return the way to convolve. For a transposed convolution, it is that of the ordinary one in reverse."""
+def _method(x: Tensor, weight: Tensor, *layout: Any) -> _Dense | _Depthwise | None:
+    """Return the way to convolve, or None for torch's. That of a transposed convolution is its reverse's."""
     *lists, transposed, extra, groups = layout
     stride, padding, dilation, extra = (for_each_axis(values, x.ndim - 2) for values in (*lists, extra))
     size, kernel = x.shape[2:], weight.shape[2:]
@@ -152,6 +154,8 @@ def _method(x: Tensor, weight: Tensor, *layout: Any) -> _Dense | _Depthwise:
         ends = [(length - 1) * step + overhang + more + 1 for length, step, overhang, more in axes], size
     else:
         ends = size, [(length - overhang - 1) // step + 1 for length, step, overhang, _ in axes]  # type: ignore[assignment]
+    if len(kernel) > 1 and len(x) * math.prod(ends[1]) * weight.numel() > _MOST_MULTIPLICATIONS:
+        return None
     is_depthwise = weight.shape[1] == 1 and groups > 1
     return (_Depthwise if is_depthwise else _Dense)(Sliding(*ends, kernel, stride, padding, dilation), groups)
 
@@ -159,6 +163,8 @@ def _method(x: Tensor, weight: Tensor, *layout: Any) -> _Dense | _Depthwise:
 @decomposes("convolution")
 def _convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *layout: Any) -> Any:
     method, transposed = _method(x, weight, *layout), layout[3]
+    if not method:
+        return NotImplemented
     result = method.input_gradient(x, weight) if transposed else method.output(x, weight)
     return (result if bias is None else result + bias.view(-1, *[1] * (x.ndim - 2))).contiguous()
 
@@ -166,6 +172,8 @@ def _convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *layout: Any) -
 @decomposes("convolution_backward")
 def _convolution_backward(gradient: Tensor, x: Tensor, weight: Tensor, _sizes: Any, *layout: Any) -> Any:
     method, transposed, needed = _method(x, weight, *layout[:-1]), layout[3], layout[-1]
+    if not method:
+        return NotImplemented
     if transposed:
         inward, of_weight = method.output(gradient, weight), method.weight_gradient(gradient, x)
     else:

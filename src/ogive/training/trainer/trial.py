@@ -21,7 +21,7 @@ from ogive.training.members import Tensors, named_tensors, part, pin_recurrent_w
 from ogive.training.muon import make_steady
 from ogive.training.optimizers import TracedOptimizer, rates_of
 from ogive.training.phases import Counts, Phase
-from ogive.training.rehearsal import agree
+from ogive.training.rehearsal import agree, rounding_of
 from ogive.training.step import Differs
 from ogive.training.trainer import logs
 from ogive.training.trainer.kinds import Kind, live_tensors, step_inputs
@@ -30,7 +30,6 @@ from ogive.training.trainer.readers import Item, Reader
 from ogive.training.trainer.watch import Watch
 
 _MOST_OPERATIONS = 5e10  # in a step. Beyond that it is all matrix products, and tracing it takes much memory
-_GRADIENT_ROUNDING = 100  # a gradient that should be 0 is the rounding of sums that are so much larger than all
 
 
 class _Census(DispatchMode):
@@ -163,7 +162,7 @@ class Trial:
         what torch's own optimiser makes of this state's gradients.
         """
         gradients = [value for name, value in expected.items() if name.startswith("gradients/")]
-        size = _GRADIENT_ROUNDING * float(torch.nn.utils.get_total_norm(gradients).nan_to_num())
+        size = rounding_of(gradients)
         if self._optimizer:
             expected = expected | self._updated_by_torch(step, state)
         for name, value in expected.items():
