@@ -78,7 +78,7 @@ __attribute__((noinline)) void multiply_tile(const float* a, Index stride, Index
 template <int Rows, int Columns, int RowStride, bool Add, int Left = 0>
 INLINE void multiply(const float* a, Index stride, Index depth, const Vec* b, const float* bias,
                                      Vec* out) {
-  constexpr int C = least(Columns - Left, Accumulators > 12 ? 4 : 2);
+  constexpr int C = least(Columns - Left, Rows == 1 ? 8 : Accumulators > 12 ? 4 : 2);  // enough sums to hide latency
   constexpr int R = pieces(Rows, pieces(Rows, least(Accumulators / C, 16)));
   constexpr int Whole = Rows / R * R;
   for (int c = Left; c + C <= Columns; c += C) {
