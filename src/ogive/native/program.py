@@ -51,10 +51,13 @@ def compile_step(step: Step, own: Tensors, shared: Tensors, each: Tensors) -> "P
 
 
 class Program:
-    """A compiled step. `source` is its C++, and `fallbacks` names the operators that it leaves to torch."""
+    """A compiled step. `source` is its C++, and `fallbacks` names the operators that it leaves to torch.
+
+    `cycles` is an estimate of the time that its large loops and products take.
+    """
 
     def __init__(self, trace: Trace, memory: Memory, cpp: CppFile, library: ctypes.CDLL, support: Support) -> None:
-        self.source = cpp.text
+        self.source, self.cycles = cpp.text, cpp.shared_cycles
         called = [call for number, call in enumerate(memory.fallbacks) if f"call_torch({number}," in cpp.text]
         self.fallbacks = sorted({str(call.op.func) for call in called})
         self._calls: list[Fallback] = memory.fallbacks

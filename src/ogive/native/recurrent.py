@@ -129,7 +129,7 @@ torch.library.register_vmap(_BACKWARD, _as_more_members(torch.ops.ogive.recurren
 
 
 def _statement(args: list[Any], results: list[Pointer], function: str, x_at: int, optional: int) -> tuple[str, float]:
-    """The C++ call and its cycles. Unless the last argument is set, the output at `optional` is one zero to a member."""
+    """The C++ call and its cycles. Unless the last argument is set, the output at `optional` is a zero to a member."""
     *inputs, wanted = args
     x, _, w_x, w_h = inputs[x_at : x_at + 4]
     outputs, blank = [str(output) for output in results], ""

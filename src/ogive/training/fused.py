@@ -58,6 +58,8 @@ class FusedEngine(Engine):
         self._steps = step.in_phases()
         self._runners = self._rehearsed_runners(first_block, rehearsal, resumed)
 
+        if self._is_compiled and (most_steps := self._runners[0].most_steps) < feed.block_length:
+            feed.pauses.append(most_steps)
         pin_recurrent_weights(members)
         step.layout.bind(members, self._state)
         self._python_settings = [python_state.settings(member) for member in members]

@@ -1,6 +1,7 @@
 """Three ways to run a block of steps: native code on the CPU, a captured graph on CUDA, and uncompiled anywhere."""
 
 import gc
+import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -15,6 +16,7 @@ from ogive.training.step import Step
 
 _GRAPH_STEPS = 16  # steps in one replay; enough to hide the launch, few enough to capture quickly
 _WARM_UP_STEPS = 2  # after the first; torch and cuDNN must have set everything up before a capture
+_CYCLES_IN_A_BLOCK = 1e10  # a few seconds, since an interrupt is answered only between blocks
 _PER_MEMBER = ("index", "key")  # the inputs that have a dimension of members
 
 Runner = Callable[[Tensors, Tensors], None]
@@ -32,6 +34,7 @@ class Native:
     def __init__(self, step: Step, shared: Tensors, each: Tensors) -> None:
         self._state = step.state
         self._program = native.compile_step(step, step.state, shared, _repeated_for_members(each))
+        self.most_steps = math.ceil(_CYCLES_IN_A_BLOCK / (1 + self._program.cycles * each["key"].shape[1]))
 
     def __call__(
         self, shared: Tensors, each: Tensors, state: Tensors | None = None, only: Sequence[int] | None = None

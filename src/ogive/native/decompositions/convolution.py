@@ -101,7 +101,8 @@ class _Dense:
         by_tap = by_tap.view(*leading, *sliding.steps, *sliding.kernel, -1)
         padded = gradient.new_zeros(*leading, *sliding.padded_size, weight.shape[1])
         for tap in itertools.product(*map(range, sliding.kernel)):
-            padded[:, :, *sliding.seen_by(tap)].add_(by_tap[..., *tap, :])
+            of_tap: tuple[Any, ...] = (..., *tap, slice(None))
+            padded[:, :, *sliding.seen_by(tap)].add_(by_tap[of_tap])
         return padded[:, :, *sliding.unpadded].movedim((0, -1), (1, 2)).flatten(1, 2)
 
 

@@ -5,6 +5,7 @@ its Python run again: in eager torch, which must agree with Lightning, and then 
 """
 
 import copy
+import math
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -29,7 +30,9 @@ from ogive.training.trainer.module_step import ModuleStep
 from ogive.training.trainer.readers import Item, Reader
 from ogive.training.trainer.watch import Watch
 
-_MOST_OPERATIONS = 5e10  # in a step. Beyond that it is all matrix products, and tracing it takes much memory
+# In a block, so that an interrupt is answered within a second or so. A single step that has more is all matrix
+# products, and would take much memory to trace.
+_MOST_OPERATIONS = 5e10
 
 
 class _Census(DispatchMode):
@@ -92,6 +95,7 @@ class Trial:
                 if census.operations > _MOST_OPERATIONS and not is_forced:
                     raise Differs(f"a step takes {census.operations:.1g} operations, and so would gain little")
                 runner = self._compiled(step)
+                step.most_steps = min(step.most_steps, math.ceil(_MOST_OPERATIONS / max(census.operations, 1)))
             else:
                 runner = self._on_accelerator(step)
         finally:
