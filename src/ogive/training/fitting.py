@@ -172,7 +172,7 @@ def _connect(
     if is_plugin and not has_its_optimizer and module.automatic_optimization and recipe.clip:
         trainer.gradient_clip_val = recipe.clip
 
-    feed.pauses = [steps for steps in map(steps_between_saves, trainer.callbacks) if steps]
+    feed.pauses += [steps for steps in map(steps_between_saves, trainer.callbacks) if steps]
     trainer.callbacks[:0] = ours  # first, so that the user's see up-to-date counts and losses
     if not feed.validates:
         trainer.limit_val_batches = 0
