@@ -143,6 +143,7 @@ GROUPS = {
         "linear": lambda x, y: F.interpolate(x[None], 31, mode="linear") + F.interpolate(y[None], scale_factor=1.64),
         "bilinear": lambda x, y: F.interpolate(image(x), (5, 7), mode="bilinear", align_corners=True),
         "bicubic": lambda x, y: F.interpolate(image(x), scale_factor=2, mode="bicubic"),
+        "exact": lambda x, y: F.interpolate(image(x), (4, 9), mode="nearest-exact"),
         "padding": lambda x, y: sum(F.pad(x, (3, 2), mode) for mode in ("replicate", "reflect", "circular")),
     },
     "attention_and_sorting": {

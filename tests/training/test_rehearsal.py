@@ -102,6 +102,11 @@ class Unlike(Net):
         return super().hidden(batch) * self.gain
 
 
+class Reenters(Net):
+    def hidden(self, batch):
+        return checkpoint(self.middle, self.first(batch.numeric), use_reentrant=True).tanh()
+
+
 class Decays(Net):
     def loss(self, batch, target):
         return super().loss(batch, target) * math.exp(-self.global_step / 9)
@@ -150,6 +155,7 @@ NOT_FUSABLE = {
     Hooked: "gradient hooks of middle.weight",
     Counts: "changes self.calls in Python",
     SwitchesLate: "self.state.gain, self.act.negative_slope in Python",
+    Reenters: "use_reentrant",
     Unlike: "is not what eager torch makes it",
     Decays: "global_step or current_epoch as a Python number",
 }
@@ -204,6 +210,28 @@ def test_a_draw_outside_torch_is_not_compiled_away_and_repeats_with_the_seed(sou
     one, other = (trained(SkipsALayer, "plain")[0][0].state_dict() for _ in range(2))
     torch.testing.assert_close(one, other, rtol=0, atol=0)
     assert random.getstate() == before
+
+
+def test_so_is_a_draw_from_a_new_generator():
+    class Fresh(Net):
+        def hidden(self, batch):
+            return super().hidden(batch) * (np.random.default_rng().random() < 0.9999)
+
+    with pytest.raises(ogive.OgiveError, match="default_rng"):
+        trained(Fresh, "fused")
+
+
+def test_weights_that_are_viewed_as_complex_numbers_fuse_wherever_they_lie():
+    class Filters(Net):
+        def __init__(self, spec, head):
+            super().__init__(spec, head)
+            self.odd, self.gains = nn.Parameter(torch.ones(3)), nn.Parameter(torch.randn(4, 2))
+
+        def hidden(self, batch):
+            spectrum = torch.fft.rfft(super().hidden(batch)) * torch.view_as_complex(self.gains)
+            return torch.fft.irfft(spectrum) * self.odd.mean()
+
+    assert_same(trained(Filters, "fused", val=0.2)[0], trained(Filters, "plain", val=0.2)[0])
 
 
 def test_dropout_between_recurrent_layers_and_under_a_checkpoint_passes_the_rehearsal():

@@ -1,5 +1,6 @@
 """`ogive.Trainer` gives what `lightning.Trainer` gives."""
 
+import cProfile
 import random
 
 import lightning
@@ -237,6 +238,21 @@ def test_a_teacher_attention_and_a_derived_weight_end_as_under_lightning():
             return torch.optim.SGD(self.parameters(), 0.1)
 
     assert compared(Student, lambda: [DataLoader(dataset(), 8, shuffle=True)]).ordinary_steps <= 4
+
+
+def test_recurrent_dropout_and_a_comprehension_fuse_even_under_a_profiler():
+    class Recurrent(Classifier):
+        def __init__(self):
+            super().__init__()
+            self.lstm = nn.LSTM(1, 4, 2, batch_first=True, dropout=0.2)
+
+        def loss(self, batch):
+            x = nn.functional.dropout(self.lstm(batch[0].unsqueeze(-1))[0], 0.2)
+            x = sum([x[:, step] for step in range(4)])
+            return super().loss([x, batch[1]])
+
+    with cProfile.Profile():
+        assert fitted(ogive.Trainer, Recurrent, engine="fused", limit_val_batches=0).ordinary_steps <= 4
 
 
 class Noisy(Classifier):

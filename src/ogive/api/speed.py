@@ -45,7 +45,7 @@ class Breakdown(NamedTuple):
     def _remedy(self) -> str:
         if sum(self.operators.values()) > _NOTABLE_SHARE:
             costliest = max(self.operators, key=self.operators.__getitem__)
-            return f"To go faster, write {costliest} with operators that are compiled; docs/compiler.md lists them."
+            return f"To go faster, write {costliest} with operators that the manual's compiler page lists as compiled."
         if self.products > 0.5:
             return (
                 "Most of it is matrix products, so only narrower layers, fewer members, more cores or a GPU would help."

@@ -86,7 +86,7 @@ class MembersStep(Step):
         self._objective = Objective(self.member)
         self._tables = tables_of(self.member, large_table_names(members[0], probe) if plan.recipe.is_ours else [])
         pin_recurrent_weights([self.member])
-        self.layout = StateLayout(members[0], list(self._tables))
+        self.layout = StateLayout(members[0], list(self._tables), probe)
         self.state = self.layout.initial_state(members)
         super().__init__(self.member, list(self.layout.joined_shapes), bfloat16)
         self.schedule = None if plan.recipe.is_ours else Schedule.of([self.member], plan)
@@ -155,7 +155,7 @@ class MembersStep(Step):
         """Run one member's loss; or, given a leading dimension of members, all of theirs by `vmap`."""
         if each["index"].dim() > 1:
             return self._forward_together(tensors, batch, phase, each["index"].shape)
-        with self._recurrent_kernel():
+        with self.recurrent_kernel():
             return self._forward_one(tensors, batch, phase)
 
     def _forward_one(
@@ -215,8 +215,8 @@ class MembersStep(Step):
         unreached = {
             name: tensors[name].clone() for name, x in gradients.items() if x is None and tensors[name].numel()
         }
-        pieces = [_or_zeros(gradient, like=tensors[name]) for name, gradient in gradients.items()]
-        gradient = torch.cat([piece.reshape(*members_shape, -1) for piece in pieces if piece.numel()], -1)
+        pieces = {name: _or_zeros(gradient, like=tensors[name]) for name, gradient in gradients.items()}
+        gradient = self.layout.joined(pieces, members_shape)
         table_gradients = self._table_gradients(state, lookups, members_shape)
 
         clipping: Tensor | float = 1.0
@@ -259,7 +259,7 @@ class MembersStep(Step):
         batch = self._source.holding(shared).gather(each["index"])
         trailing_ones = [1] * (batch.weight.dim() - 1)
         weight = batch.weight * each["counts"].view(-1, *trailing_ones)
-        with self._recurrent_kernel():
+        with self.recurrent_kernel():
             loss, _ = self._objective.using(self.layout.named_views(state), batch._replace(weight=weight))
         state["loss"].add_(torch.stack([loss, weight.mean()]))
 

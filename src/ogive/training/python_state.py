@@ -4,6 +4,8 @@ import dataclasses
 import pickle
 import random
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import Any
 
@@ -13,6 +15,7 @@ from torch import Tensor, nn
 
 from ogive.core import Spec
 from ogive.plugin import Module
+from ogive.system.replacing import replaced
 from ogive.system.torch_private import pytree
 
 # The attributes that torch, Lightning and Ogive's base class keep for themselves.
@@ -49,6 +52,20 @@ def settings(member: Module) -> dict[str, Any]:
 def snapshot(member: Module) -> dict[str, Any]:
     """Return a copy of the attributes' settings and arrays, which later steps cannot change."""
     return pytree.tree_map(_copied, attributes(member))
+
+
+@contextmanager
+def new_generators() -> Iterator[list[str]]:
+    """Note it if the block makes a NumPy generator with no seed, which has no earlier state to compare."""
+    made, make = [], np.random.default_rng
+
+    def noted(seed: Any = None) -> np.random.Generator:
+        if seed is None:
+            made.append("a new numpy.random.default_rng()")
+        return make(seed)
+
+    with replaced(vars(np.random), default_rng=noted):
+        yield made
 
 
 def random_states(member: Module) -> dict[str, Any]:

@@ -135,10 +135,11 @@ class Rehearsal:
         starts = [{name: value.detach().clone() for name, value in named_tensors(twin).items()} for twin in twins]
         for position, twin in enumerate(twins):
             settings, random_states = python_state.settings(twin), python_state.random_states(twin)
-            after_first, *_, after_last = self._train(
-                [twin], steps, first_position=position, keys=keys, is_traced=is_traced
-            )
-            if drawn_from := python_state.changed(random_states, python_state.random_states(twin)):
+            with python_state.new_generators() as made:
+                after_first, *_, after_last = self._train(
+                    [twin], steps, first_position=position, keys=keys, is_traced=is_traced
+                )
+            if drawn_from := made + python_state.changed(random_states, python_state.random_states(twin)):
                 raise Differs(f"a step draws from {drawn_from[0]}, which would happen only once. torch.rand would do")
             # A cache that the first step fills is no change.
             if changed := python_state.changed(after_last, after_first) + python_state.changed(settings, after_last):

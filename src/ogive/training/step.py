@@ -41,7 +41,7 @@ class Step(ABC):
 
     def __init__(self, network: nn.Module, differentiated: Sequence[str], bfloat16: bool) -> None:
         self._differentiated, self._bfloat16 = differentiated, bfloat16
-        self._recurrent_kernel: Any = OwnKernel if recurrent_layers([network]) else nullcontext
+        self.recurrent_kernel: Any = OwnKernel if recurrent_layers([network]) else nullcontext
 
     def with_state(self, state: Tensors) -> Self:
         """Return the same step with other tensors as its state."""

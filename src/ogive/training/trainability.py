@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from ogive.core import Batch, OgiveError, listing
@@ -36,8 +35,9 @@ def refuse_untrainable(member: Module, batch: Batch) -> None:
     weights = {name: weight for name, weight in twin.named_parameters() if weight.requires_grad}
     if not (weights and loss.requires_grad):
         return
-    gradients = torch.autograd.grad(loss, list(weights.values()), allow_unused=True)
-    reached = {name: gradient for name, gradient in zip(weights, gradients, strict=True) if gradient is not None}
+    twin.zero_grad()
+    loss.backward()  # `torch.autograd.grad` would refuse a reentrant checkpoint
+    reached = {name: weight.grad for name, weight in weights.items() if weight.grad is not None}
     if broken := [name for name, gradient in reached.items() if not gradient.to_dense().isfinite().all()]:
         raise OgiveError(
             f"the gradient of {listing(broken, 3)} in {plugin} is not finite before any training. {_ADVICE}"

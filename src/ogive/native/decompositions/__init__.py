@@ -9,7 +9,16 @@ from ogive.native.trace import look_up, name_of
 from ogive.system.torch_private import Operator, schema_of, torch_decomposition
 
 # Torch's table would turn these into something slower than its own kernel, or something that reads values.
-_LEFT_TO_TORCH = ("mkldnn_rnn", "scaled_dot_product", "local_scalar", "embedding_bag", "cudnn", "miopen", "fft")
+_LEFT_TO_TORCH = (
+    "mkldnn_rnn",
+    "scaled_dot_product",
+    "local_scalar",
+    "embedding_bag",
+    "cudnn",
+    "miopen",
+    "fft",
+    "cumprod",
+)
 
 
 def decomposition(func: Operator) -> Function | None:

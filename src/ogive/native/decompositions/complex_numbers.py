@@ -93,11 +93,11 @@ def _quotient(x: Any, y: Any, rounding_mode: None = None) -> Tensor:
 
 
 def _in_place(name: str, z: Tensor, *args: Any, **kwargs: Any) -> Any:
-    if name not in ("copy", "zero", "add", "sub", "mul", "div") or z.is_conj():
+    if name not in ("copy", "fill", "zero", "add", "sub", "mul", "div") or z.is_conj():
         return NotImplemented
-    result = 0 if name == "zero" else args[0] if name == "copy" else getattr(z, name)(*args, **kwargs)
+    result = 0 if name == "zero" else args[0] if name in ("copy", "fill") else getattr(z, name)(*args, **kwargs)
     for target, value in zip(_parts(z), _parts(result), strict=True):
-        target.copy_(value) if isinstance(value, Tensor) else target.zero_()
+        target[...] = 0 if value is None else value
     return z
 
 
@@ -168,6 +168,7 @@ _FORMULAS: dict[str, Function] = {
     "div": _quotient,
     "eq": lambda z, other: _size(z - other) == 0,
     "new_empty_strided": _blank_strided,
+    "reciprocal": lambda z: _quotient(1.0, z),
     "abs": _size,
     "sgn": _direction,
     "angle": lambda z: torch.atan2(*_parts(z)[::-1]),

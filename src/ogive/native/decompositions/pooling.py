@@ -14,7 +14,8 @@ from ogive.native.decompositions.table import OURS, decomposes, is_matrix_cheap,
 from ogive.system.torch_private import no_dispatch_modes
 
 _WINDOW = [-2, -1]
-_INTERPOLATIONS = ("nearest1d", "nearest2d", "linear1d", "bilinear2d", "bicubic2d")
+_INTERPOLATIONS = [f"upsample_{mode}" for mode in ("nearest1d", "nearest2d", "linear1d", "bilinear2d", "bicubic2d")]
+_INTERPOLATIONS += ["_upsample_nearest_exact1d", "_upsample_nearest_exact2d"]
 
 
 def _sliding(x: Tensor, steps: Sequence[int], kernel: Any, stride: Any, padding: Any, dilation: Any) -> Sliding:
@@ -100,5 +101,5 @@ def _interpolation_backward(forward: Any, gradient: Tensor, steps: list[int], sh
 
 
 for _name in _INTERPOLATIONS:
-    _forward = getattr(torch.ops.aten, f"upsample_{_name}").default
-    OURS[f"upsample_{_name}_backward"] = functools.partial(_interpolation_backward, _forward)
+    _forward = getattr(torch.ops.aten, _name).default
+    OURS[f"{_name.lstrip('_')}_backward"] = functools.partial(_interpolation_backward, _forward)

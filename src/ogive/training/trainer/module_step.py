@@ -108,7 +108,7 @@ class ModuleStep(Step):
         with (
             self._standing_in(module, phase),
             logs.recording(module, passes_on=False) as self.calls,
-            self._recurrent_kernel(),
+            self.recurrent_kernel(),
             torch.set_grad_enabled(bool(self.optimizer)),
         ):
             output = (module.training_step if self.optimizer else module.validation_step)(batch, *arguments)

@@ -7,6 +7,7 @@ its Python run again: in eager torch, which must agree with Lightning, and then 
 import copy
 import math
 from collections.abc import Callable, Collection
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ from torch.utils.flop_counter import flop_registry
 
 from ogive import native
 from ogive.system import seeding
+from ogive.system.replacing import replaced
 from ogive.system.torch_private import DispatchMode
 from ogive.training import runners
 from ogive.training.guard import device_faults
@@ -109,7 +111,8 @@ class Trial:
         """Return the state after the step, as it is written, on copies of the tensors from before."""
         state = {name: value.clone() for name, value in self._before.items()}
         inputs = {name: value[0].to(self._device) for name, value in each.items()}
-        step(state, self._reader.shared, inputs | {"index": inputs["index"][0]})
+        with replaced(vars(step), recurrent_kernel=nullcontext):  # torch's own, whose layout decides what dropout draws
+            step(state, self._reader.shared, inputs | {"index": inputs["index"][0]})
         return state
 
     def _check_against_lightning(self, step: ModuleStep) -> _Census:

@@ -1,6 +1,7 @@
 """Finds the Python values that a step reads, and any that it changes. A fused step runs its Python only once."""
 
 import builtins
+import cProfile
 import dataclasses
 import datetime
 import dis
@@ -112,7 +113,10 @@ class Premises:
         self._names |= names | {f"_{name}" for name in names}  # a property reads the latter
         for name in {x.argval for x in instructions if x.opname.endswith("_GLOBAL")} & frame.f_globals.keys():
             self._outside[f"{file}.{name}"] = Place(frame.f_globals, name)
-        for name in {x.argval for x in instructions if x.opcode in dis.hasfree} & set(code.co_freevars):
+        # A comprehension reads its function's locals through a closure too, but those do not outlast the step.
+        callers = [caller for caller, _ in traceback.walk_stack(frame) if caller.f_trace]
+        lasting = set(code.co_freevars).difference(*(caller.f_code.co_cellvars for caller in callers))
+        for name in {x.argval for x in instructions if x.opcode in dis.hasfree} & lasting:
             for cells in self._closures_of(code):
                 self._outside[f"{name}@{id(cells[name])}"] = Place(cells, name)
 
@@ -224,7 +228,10 @@ class Watch:
             try:
                 yield
             finally:
-                sys.setprofile(profiler)
+                if isinstance(profiler, cProfile.Profile):  # which is no function
+                    profiler.enable()
+                else:
+                    sys.setprofile(profiler)
                 sys.settrace(tracer)
         self._check()
 
