@@ -96,7 +96,7 @@ def register(monkeypatch):
     return ogive.register("candidate")
 
 
-BUILT_IN = [*TABLE_MODELS, *SERIES_MODELS, "prior"]
+BUILT_IN = [*TABLE_MODELS, *SERIES_MODELS, "prior", "ft_transformer", "nhits", "patchtst", "tft"]
 
 
 @pytest.mark.parametrize(
