@@ -104,7 +104,7 @@ BUILT_IN = [*TABLE_MODELS, *SERIES_MODELS, "prior", "ft_transformer", "nhits", "
 )
 def test_every_built_in_model_passes(model):
     others = [result.status for result in ogive.check(model) if result.status != "ok"]
-    assert others == ["skipped"] * (model == "prior")  # it gives no labels
+    assert others == ["skipped"] * (model in ("prior", "nhits", "patchtst", "tft"))  # they give no labels
 
 
 def test_the_list_of_built_in_models_is_whole():
