@@ -54,6 +54,14 @@ def test_a_ranked_column_is_one_input_to_explanations_and_importance():
     assert model.importance(rows)["column"].to_list() == ["sum", "b"]
 
 
+def test_a_value_in_other_units_counts_as_the_edge_of_training_and_a_near_one_extrapolates():
+    x = np.linspace(10, 30, 200)
+    model = quick(pl.DataFrame({"x": x, "y": 2 * x}), "linear", test=0)
+    with pytest.warns(ogive.OgiveWarning, match="outside the training range"):
+        edge, near, typo = model.encode(pl.DataFrame({"x": [30.0, 90.0, 25_000.0]}))["numeric"][:, 0]
+    assert typo == edge and near == pytest.approx(7 * edge)
+
+
 def test_a_straight_effect_of_a_skewed_column_goes_on_beyond_its_range():
     rows = skewed_table(1000, 0).with_columns(y=2 * pl.col("sum") + pl.col("b") - 50)
     model = quick(rows, "bernstein", test=0, members=3)

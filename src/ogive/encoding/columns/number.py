@@ -27,6 +27,7 @@ class Number(Column):
     scale: Positive
     indicator: bool
     seen: Seen | None = None  # its usual values are scaled
+    holds_absurd: bool = False  # whether a value that is absurdly far out counts as the nearest of training
 
     read_as: ClassVar[Kind] = "number"
     declarable: ClassVar[bool] = True
@@ -44,7 +45,7 @@ class Number(Column):
         center, scale = center_and_scale(present) if candidate.scale else (0.0, 1.0)
         usual = scaled(usual_values(present), center, scale).tolist()
         seen = Seen(len(present), has_blanks, usual, low=float(present.min()), high=float(present.max()))
-        return cls(candidate.name, center, scale, has_blanks, seen)
+        return cls(candidate.name, center, scale, has_blanks, seen, holds_absurd=bool(candidate.scale))
 
     @property
     def flags_blanks(self) -> bool:
@@ -54,8 +55,11 @@ class Number(Column):
         return ["value"]
 
     def encode(self, table: Table) -> Encoded:
-        values = numbers(table, self.name_in(table))
-        return Encoded([scaled(values, self.center, self.scale)], np.isnan(values), values)
+        held = values = numbers(table, self.name_in(table))
+        if self.holds_absurd and self.seen:
+            nearest = values.clip(self.seen.low, self.seen.high)
+            held = np.where(np.abs(values - nearest) > _ABSURD * (self.seen.high - self.seen.low), nearest, values)
+        return Encoded([scaled(held, self.center, self.scale)], np.isnan(values), values)
 
     def warn(self, encoded: Encoded, is_time: bool) -> None:
         if not self.seen:
