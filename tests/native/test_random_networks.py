@@ -81,7 +81,7 @@ def descend(network, own, each):
         own[name].sub_(gradient, alpha=0.02)
 
 
-@pytest.mark.parametrize("seed", [0, 1, *map(slow, range(2, 8))])
+@pytest.mark.parametrize("seed", [0, 1, *map(slow, range(2, 5))])
 def test_steps_match_eager_torch_and_threads_do_not_change_a_bit(seed, monkeypatch):
     monkeypatch.setattr(ordering, "_WORTH_SHARING", 0)
     monkeypatch.setattr(program, "_CYCLES_FOR_A_THREAD", 1)

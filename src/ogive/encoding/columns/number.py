@@ -45,7 +45,9 @@ class Number(Column):
         center, scale = center_and_scale(present) if candidate.scale else (0.0, 1.0)
         usual = scaled(usual_values(present), center, scale).tolist()
         seen = Seen(len(present), has_blanks, usual, low=float(present.min()), high=float(present.max()))
-        return cls(candidate.name, center, scale, has_blanks, seen, holds_absurd=bool(candidate.scale))
+        return cls(
+            candidate.name, center, scale, has_blanks, seen, holds_absurd=bool(candidate.span and candidate.scale)
+        )
 
     @property
     def flags_blanks(self) -> bool:
