@@ -15,7 +15,18 @@ from ogive.data.tasks import Fan, Task, task_of
 from ogive.encoding import Arrays, Codec, Examples
 
 # The codec's fields that the first saved format lacked, and those of its fields whose keys are the user's names.
-_ADDED_SINCE = {"transform", "seen", "masks_wild", "peers", "clock", "fill", "filled_too", "holidays", "days"}
+_ADDED_SINCE = {
+    "holds_absurd",
+    "transform",
+    "seen",
+    "masks_wild",
+    "peers",
+    "clock",
+    "fill",
+    "filled_too",
+    "holidays",
+    "days",
+}
 _ADDED_SINCE |= {"counted", "pattern"}
 _KEYED_BY_USER = ("habits", "hours", "left_out")
 _DIGEST_LENGTH = 16  # hexadecimal digits
