@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -6,6 +7,19 @@ import torch
 
 os.environ.setdefault("OGIVE_CACHE", str(Path(__file__).parents[1] / ".ogive_cache"))
 torch.set_num_threads(1)  # tests run side by side, on networks too small to gain from more
+
+
+@pytest.fixture(autouse=True)
+def forget_passing_plugins():
+    """Keep a plugin that one test or example registers on the fly from clashing with another test's of that name."""
+    from ogive.plugin import registry
+
+    before = set(registry._defined)
+    yield
+    for key in set(registry._defined) - before:
+        cls = registry._defined[key].cls
+        if getattr(sys.modules.get(cls.__module__), cls.__name__, None) is not cls:
+            del registry._defined[key]
 
 
 def pytest_addoption(parser):
