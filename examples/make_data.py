@@ -81,3 +81,53 @@ def sales(days: int) -> pl.DataFrame:
 
 
 sales(366).write_csv("sales.csv")
+
+
+def motor(count: int) -> pl.DataFrame:
+    """Motor policies. Claims rise with the bonus-malus level and the power, and are commonest among the young."""
+    age, level = random.integers(18, 85, count), (50 + random.gamma(1, 18, count)).round().clip(50, 200)
+    power, area = random.integers(4, 16, count), random.choice(["city", "town", "country"], count)
+    years = random.uniform(0.1, 1, count).round(2)
+    rate = 0.07 * (level / 50) ** 1.6 * (power / 6) ** 0.3 * (1 + 8 / (age - 12)) * np.where(area == "city", 1.4, 1)
+    columns = {"age": age, "bonus_malus": level, "power": power, "area": area, "years": years}
+    return pl.DataFrame(columns | {"claims": random.poisson(rate * years)})
+
+
+motor(20_000).write_csv("motor.csv")
+motor(20_000).write_csv("motor_next_year.csv")
+
+
+def ensemble(days: int) -> pl.DataFrame:
+    """Twenty forecasts of the temperature, for each station, day and lead time. They are biased and too alike."""
+    day, station, lead = (axis.ravel() for axis in np.mgrid[:days, :4, 1:4])
+    expected = 9 - 8 * np.cos(2 * np.pi * day / 365) + random.normal(0, 3, len(day))
+    doubt = (0.5 + 0.4 * lead) * random.lognormal(0, 0.35, len(day))
+    bias = np.array([0.2, -1.5, 2.2, 0.8])[station]
+    members = (expected + bias)[:, None] + 0.5 * doubt[:, None] * random.normal(size=(len(day), 20))
+    keys = {
+        "day": np.datetime64("2022-01-01") + day,
+        "station": np.array(["airport", "harbour", "summit", "valley"])[station],
+        "lead": 24 * lead,
+        "observed": random.normal(expected, doubt).round(1),
+    }
+    return pl.DataFrame(keys | {f"m{number}": values.round(1) for number, values in enumerate(members.T, 1)})
+
+
+ensemble(730).write_csv("ensemble.csv")
+
+
+def tickets(count: int) -> pl.DataFrame:
+    """Messages to a help desk, and the team that dealt with each."""
+    phrases = {
+        "billing": ["charged twice", "wrong invoice", "refund missing", "card declined"],
+        "delivery": ["parcel late", "wrong address", "box damaged", "tracking missing"],
+        "repairs": ["screen broken", "will not start", "battery damaged", "strange noise"],
+    }
+    meant = random.choice(list(phrases), count, p=[0.5, 0.35, 0.15])
+    openings, endings = ["Hello,", "Urgent:", "Again:", "Help,", ""], ["since Monday", "please call", "thanks", "today"]
+    subjects = [f"{random.choice(openings)} {random.choice(phrases[x])} {random.choice(endings)}" for x in meant]
+    team = np.where(random.random(count) < 0.1, random.choice(list(phrases), count), meant)
+    return pl.DataFrame({"subject": subjects, "days_since_order": random.integers(60, size=count), "team": team})
+
+
+tickets(1000).write_csv("tickets.csv")

@@ -10,6 +10,7 @@ import ogive
 @ogive.register("bernstein", defaults=ogive.nn.TABLE_DEFAULTS)
 class BernsteinNet(ogive.TableModule):
     variants = ogive.nn.TableNet.variants
+    keeps_monotone = True
 
     def __init__(
         self,
@@ -21,7 +22,7 @@ class BernsteinNet(ogive.TableModule):
         periodic: int = 4,
     ) -> None:
         super().__init__(spec, head)
-        self.net = ogive.nn.TableNet(spec, head.width, hidden, dropout, embedding, periodic)
+        self.net = ogive.nn.TableNet(spec, head.width, hidden, dropout, embedding, periodic, head.locations)
 
     def vary(self, variant: int) -> None:
         self.net.vary(variant)

@@ -15,6 +15,7 @@ DEFAULTS = ogive.nn.TABLE_DEFAULTS | {
 @ogive.register("embed_mlp", defaults=DEFAULTS)
 class EmbedMLP(ogive.TableModule):
     variants = ogive.nn.TableNet.variants
+    keeps_monotone = True
 
     def __init__(
         self,
@@ -26,7 +27,7 @@ class EmbedMLP(ogive.TableModule):
         periodic: int = 4,
     ) -> None:
         super().__init__(spec, head)
-        self.net = ogive.nn.TableNet(spec, head.width, hidden, dropout, embedding, periodic)
+        self.net = ogive.nn.TableNet(spec, head.width, hidden, dropout, embedding, periodic, head.locations)
 
     def vary(self, variant: int) -> None:
         self.net.vary(variant)

@@ -9,6 +9,7 @@ DEFAULTS = {
     "floor": True,
     "model.members": 5,
     "data.unknown": 10,
+    "data.text": None,
     "optim.lr": 0.004,
     "optim.weight_decay": 0.05,
     "optim.betas": [0.9, 0.95],
@@ -29,9 +30,10 @@ class FTTransformer(ogive.TableModule):
         dropout: float = 0.0,
     ) -> None:
         super().__init__(spec, head)
-        self.width, columns = width, spec.numeric + len(spec.levels)
         self.slopes = nn.Parameter(torch.randn(spec.numeric, width) / width**0.5)
         self.embeddings = ogive.nn.Embeddings(spec, width)
+        self.width, self.categories = width, self.embeddings.width // width
+        columns = spec.numeric + self.categories
         self.mix = nn.Linear(columns, _MOST_TOKENS, bias=False) if columns > _MOST_TOKENS else nn.Identity()
         # One more token gathers what the others know, and the prediction is read from it.
         self.identities = nn.Parameter(torch.randn(1 + min(columns, _MOST_TOKENS), width) / width**0.5)
@@ -45,7 +47,7 @@ class FTTransformer(ogive.TableModule):
 
     def forward(self, batch: ogive.Rows) -> Tensor:
         numbers = ogive.nn.soft_clip(batch.numeric).unsqueeze(-1) * self.slopes
-        categories = self.embeddings(batch.categorical).unflatten(-1, (len(self.spec.levels), self.width))
+        categories = self.embeddings(batch.categorical).unflatten(-1, (self.categories, self.width))
         tokens = self.mix(torch.cat([numbers, categories], 1).mT).mT  # [B, tokens, width]
         tokens = nn.functional.pad(tokens, (0, 0, 1, 0)) + self.identities
         return self.last(self.layers(tokens)[:, 0])

@@ -4,8 +4,10 @@ from torch import Tensor, nn
 
 import ogive
 
+DEFAULTS = {"head": "point", "model.members": 5, "data.text": None, "optim.lr": 0.02, "optim.weight_decay": 0.0}
 
-@ogive.register("linear", defaults={"head": "point", "model.members": 5, "optim.lr": 0.02, "optim.weight_decay": 0.0})
+
+@ogive.register("linear", defaults=DEFAULTS)
 class Linear(ogive.TableModule):
     """`start` is every weight's first value; by default they are small and random."""
 

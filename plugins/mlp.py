@@ -8,7 +8,7 @@ from torch import Tensor, nn
 import ogive
 
 
-@ogive.register("mlp", defaults={"model.members": 5})
+@ogive.register("mlp", defaults={"model.members": 5, "data.text": None})
 class MLP(ogive.TableModule):
     def __init__(
         self, spec: ogive.Spec, head: ogive.Head, hidden: Sequence[int] = (128, 64), dropout: float = 0.0

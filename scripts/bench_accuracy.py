@@ -6,17 +6,16 @@ python scripts/bench_accuracy.py --generated [--rows 10000] [--seed 0]
 
 import argparse
 import json
-import os
 import statistics
-import time
 import warnings
 from pathlib import Path
 from typing import Any
 
+import arena
 import known_truths
 import numpy as np
 import polars as pl
-from measures import LEVELS, NAMES, forecast, measure
+from measures import LEVELS, NAMES, cpu_seconds, forecast, measure
 
 import ogive
 from ogive.plugin import registry
@@ -61,9 +60,9 @@ def generated(name: str, options: argparse.Namespace) -> None:
             continue
         train, _, _, keys = known_truths.draw(truth, options.rows, 2 * options.seed)
         test, outcome, mean, _ = known_truths.draw(truth, 50_000, 2 * options.seed + 1)
-        start = _cpu_seconds()
+        start = cpu_seconds()
         model = ogive.fit(train, name, target="y", test=0, overrides=[f"seed={options.seed}", *options.set], **keys)
-        seconds, predicted = _cpu_seconds() - start, model.distribution(test)
+        seconds, predicted = cpu_seconds() - start, model.distribution(test)
         below, up_to = predicted.cdf(np.nextafter(outcome, -np.inf)), predicted.cdf(outcome)
         covered = np.abs(below + np.random.default_rng(0).random(len(below)) * (up_to - below) - 0.5) <= 0.45
         ours = predicted.mean()
@@ -83,9 +82,9 @@ def generated(name: str, options: argparse.Namespace) -> None:
 def run(folder: Path, task: dict[str, Any], name: str, overrides: list[str]) -> dict[str, Any]:
     train, test = (pl.read_parquet(folder / f"{part}.parquet") for part in ("train", "test"))
     keys = task["data"]
-    start = _cpu_seconds()
+    start = cpu_seconds()
     model = ogive.fit(train, model=name, test=0, overrides=overrides, **keys)
-    seconds = _cpu_seconds() - start
+    seconds = cpu_seconds() - start
     best = min(peer["score"] for peer in task["peers"].values())
     if task["kind"] in ("binary", "count"):
         score, coverage = log_score(model, test, task), model.evaluate(test)["coverage90"]
@@ -108,9 +107,9 @@ def published(folder: Path, task: dict[str, Any], name: str, overrides: list[str
     rows = pl.read_parquet(folder / "data.parquet").sort(ids)
     window = task["windows"] - 1 - ((pl.len() - 1 - pl.int_range(pl.len(), dtype=pl.Int64)) // keys["horizon"])
     window = rows.select(window.over(keys["series"])).to_series()
-    start = _cpu_seconds()
+    start = cpu_seconds()
     model = ogive.fit(rows.filter(window < 0), model=name, test=0, overrides=overrides, **keys)
-    seconds, sums = _cpu_seconds() - start, []
+    seconds, sums = cpu_seconds() - start, []
     for number in range(task["windows"]):
         known = rows.with_columns(pl.when(window < number).then(target)).filter(window <= number)
         forecasts = model.predict(known, tenths.tolist()).cast({key: rows.schema[key] for key in ids})
@@ -145,12 +144,6 @@ def leaderboard(tasks: dict[Path, dict[str, Any]], name: str, overrides: list[st
     )
 
 
-def _cpu_seconds() -> float:
-    """Of all threads, and of the compiler."""
-    times = os.times()
-    return time.process_time() + times.children_user + times.children_system
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("tasks", type=Path, nargs="?", help="a folder with one folder for each task")
@@ -179,6 +172,8 @@ def main() -> None:
         chosen = {
             at: task for at, task in tasks.items() if (task.get("kind", "series") == "series") == (kind == "series")
         }
+        if listed := {folder: chosen.pop(folder) for folder in list(chosen) if "tabarena" in chosen[folder]}:
+            arena.score(listed, name, options.set)
         if listed := {folder: chosen.pop(folder) for folder in list(chosen) if "published" in chosen[folder]}:
             leaderboard(listed, name, options.set)
         if not chosen:

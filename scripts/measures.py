@@ -1,5 +1,7 @@
 """How the benchmarks forecast and score. It keeps to the public API, so it serves any release."""
 
+import os
+import time
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,12 @@ import ogive
 
 LEVELS = np.arange(1, 20) / 20
 NAMES = [f"q{level}" for level in LEVELS]
+
+
+def cpu_seconds() -> float:
+    """Of all threads, and of the compiler."""
+    times = os.times()
+    return time.process_time() + times.children_user + times.children_system
 
 
 def forecast(model: ogive.Model, train: pl.DataFrame, test: pl.DataFrame, keys: dict[str, Any]) -> pl.DataFrame:

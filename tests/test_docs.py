@@ -38,13 +38,14 @@ def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("plugins").mkdir()
     runpy.run_path(str(ROOT / "examples" / "make_data.py"))
+    names = {"__name__": "__main__"}  # a page's examples carry on from each other
     for example in examples(page):
         if isinstance(example, list):
             assert main(example) == 0, example
         elif example.startswith("# plugins/"):
             Path(example.split()[1]).write_text(example, encoding="utf-8")
         else:
-            exec(compile(example, str(page), "exec"), {"__name__": "__main__"})
+            exec(compile(example, str(page), "exec"), names)
 
 
 def test_the_preset_in_the_manual_composes(tmp_path, capsys):

@@ -15,6 +15,10 @@ features: null
 drop: []
 categorical: []
 numeric: []
+text: []
+ensemble: []
+increasing: []
+decreasing: []
 lower: null
 upper: null
 test: null

@@ -15,7 +15,7 @@ from ogive.data import SeriesDataModule, TableDataModule, own_data_hooks
 from ogive.ensemble import Members, TrainedRun
 from ogive.heads import Hurdle
 from ogive.model import Fitted, Model, Targets, store
-from ogive.plugin import Blueprint, Module
+from ogive.plugin import Blueprint, Module, promises_monotone
 from ogive.run.finishing import finish
 from ogive.scoring import checked_metrics
 from ogive.system import console
@@ -76,6 +76,10 @@ def _check(member: Any, spec: Spec) -> None:
             f"the head {type(head).__name__} does not suit a {spec.outcome} outcome. "
             f'Train with another, or give the DataModule outcome="{head.outcomes[0]}".'
         )
+    if spec.monotone and not (promises_monotone(type(member)) and head.locations):
+        raise OgiveError(f"{type(member).__name__} and its head cannot promise `increasing` or `decreasing`.")
+    if spec.shares and head.width != len(spec.shares):
+        raise OgiveError(f"there are {len(spec.shares)} classes. Train with the head Multinomial(spec.shares).")
     if spec.hurdle is not None and head is member.head and not head.own_units:
         raise OgiveError('this outcome has zeros, which the head cannot predict. Train with outcome="real", lower=0.')
 

@@ -121,28 +121,21 @@ class OgiveRegressor(RegressorMixin, _Estimator):
 
 
 class OgiveClassifier(ClassifierMixin, _Estimator):
-    """For two classes, with calibrated chances. Its parameters are those of `OgiveRegressor`."""
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = False
-        return tags
+    """For two or more classes, with calibrated chances. Its parameters are those of `OgiveRegressor`."""
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         y = self._target(y, None)
-        if (kind := type_of_target(y, input_name="y", raise_unknown=True)) != "binary":
-            start = "Only binary classification is supported" if kind == "multiclass" else f"Unknown label type: {kind}"
-            raise OgiveError(f"{start}. y must have two classes; for a number, use OgiveRegressor.")
+        if (kind := type_of_target(y, input_name="y", raise_unknown=True)) not in ("binary", "multiclass"):
+            raise OgiveError(f"Unknown label type: {kind}. y must hold classes; for a number, use OgiveRegressor.")
         self.classes_, codes = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
-            raise OgiveError("y must have two classes, but has only one class.")
-        return self._fit(X, codes, sample_weight, outcome="binary")
+            raise OgiveError("y must have two or more classes, but has only one class.")
+        return self._fit(X, codes, sample_weight, outcome="binary" if len(self.classes_) == 2 else "classes")
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Predict the chance of each of `classes_`, as [rows, 2]."""
+        """Predict the chance of each of `classes_`, as [rows, classes]."""
         check_is_fitted(self, "model_")
-        chance = self.model_.distribution(self._frame(X)).mean()
-        return np.column_stack([1 - chance, chance])
+        return self.model_.distribution(self._frame(X)).probabilities()
 
     def predict(self, X: Any) -> np.ndarray:
         likelier = self.predict_proba(X).argmax(1)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 SCORES = ("crps", "rmse", "mae", "coverage90", "log_loss", "brier", "auc", "mase", "wql")  # in the order shown
-_YES_OR_NO_SCORES = ("log_loss", "brier", "auc")  # the others say no more about a yes or no
+_SCORES_OF_CHANCES = ("log_loss", "brier", "auc")  # the others say no more about a yes or no, or about classes
 # Four significant digits are shown. A number with more whole digits is written out, as far as a float holds them all.
 _WRITTEN_OUT_FROM, _WRITTEN_OUT_BELOW = 1e4, 1e15
 
@@ -45,7 +45,7 @@ def setting(value: Any, exact: bool = False) -> str:
 def scores_beside_baseline(metrics: dict[str, Any]) -> None:
     """Print one target's test scores beside the baseline's, and beside the user's own forecast's if there is one."""
     if "test/crps" not in metrics:
-        rows = [[key, metrics[key]] for key in ("val/crps", "train/loss") if key in metrics]
+        rows = [[key, metrics[key]] for key in ("val/crps", "ensemble/crps", "train/loss") if key in metrics]
         table(["no test rows", "model"], rows)
         return
     rivals = ["baseline", "compare"] if "compare/mae" in metrics else ["baseline"]
@@ -53,6 +53,8 @@ def scores_beside_baseline(metrics: dict[str, Any]) -> None:
     for score in _shown_scores(metrics):
         rows.append([score, *(metrics.get(f"{prefix}/{score}") for prefix in ("test", *rivals))])
     table(["test score", "model", *rivals], rows)
+    if "ensemble/crps" in metrics:
+        print(f"crps of the raw ensemble: {_cell(metrics['ensemble/crps'])}")
     _print_difference(metrics, "baseline", "crps")
     _print_difference(metrics, "compare", "mae")
     if metrics["test/crps"] > metrics["baseline/crps"]:
@@ -62,7 +64,7 @@ def scores_beside_baseline(metrics: dict[str, Any]) -> None:
 def _shown_scores(metrics: dict[str, Any]) -> list[str]:
     """List the main built-in scores that were taken, and then the user's own metrics."""
     taken = [key.removeprefix("test/") for key in metrics if key.startswith("test/")]
-    built_in = _YES_OR_NO_SCORES if "auc" in taken else [score for score in SCORES if score in taken]
+    built_in = [score for score in (_SCORES_OF_CHANCES if "brier" in taken else SCORES) if score in taken]
     further = [score for score in taken if score not in (*SCORES, "pinball") and not score.startswith("crps_step")]
     return [*built_in, *further]
 

@@ -21,7 +21,9 @@ With no data.path, a bundled example is used.
 
   model=    tables: embed_mlp, bernstein, vae, linear, mlp; series: lstm, gru, tcn, dense; or your plugin
   head=     point, quantile, bernstein, normal, student_t, poisson, negbin, bernoulli
-  data.outcome=  auto, real, positive, count, binary   optim=     adamw, adam, sgd
+  data.outcome=  auto, real, positive, count, binary, classes
+  data.text=[title]   data.increasing=[size]   data.decreasing=[price]   data.ensemble=[m1,m2]
+  optim=    adamw, adam, sgd
   trainer=  auto, cpu, gpu                        strategy=  single, members, ddp
   engine=   auto, fused, plain                    logger=    csv, tensorboard, mlflow, wandb, none
   out=DIR   resume=DIR   init=DIR   seed=N   model.members=N   experiment=NAME   search=optuna
@@ -56,7 +58,7 @@ _BACKTEST = """
   folds=5               in place of those, and for tables too: refit and score on folds, in time order if any
 """
 _EVALUATE = """
-  by=region             a row of scores for each level of a column, or of [several,columns]
+  by=region             a row of scores for each level or bin of a column, or of [several,columns]
   output=FILE           write the scores there too"""
 
 COMMANDS = {
@@ -71,6 +73,12 @@ COMMANDS = {
         "use", "run=DIR input=FILE output=FILE", "Give each input's part in each predicted mean.", _ORIGIN + _READING
     ),
     "evaluate": Command("use", "run=DIR input=FILE", "Score a model on labelled data.", _EVALUATE + _READING),
+    "effects": Command(
+        "use",
+        "run=DIR input=FILE column=NAME [output=FILE]",
+        "Give the average prediction at each value of one input.",
+        _READING,
+    ),
     "backtest": Command(
         "backtest", "[train's keys] start=TIME | folds=N", "Score forecasts from past origins, or folds.", _BACKTEST
     ),

@@ -1,4 +1,4 @@
-"""The commands that use what is there: `predict`, `explain`, `evaluate`, `export` and `plugins`."""
+"""The commands that use what is there: `predict`, `explain`, `evaluate`, `effects`, `export` and `plugins`."""
 
 import json
 import os
@@ -137,6 +137,19 @@ def evaluate(arguments: list[str]) -> None:
         print(json.dumps(scores, indent=1))
     else:
         printing.table(scores.columns, scores.rows())
+
+
+def effects(arguments: list[str]) -> None:
+    given = keys(arguments, ["run", "input", "column"], ["output", "target", "device", *_READING])
+    if "output" in given:
+        _check_output(given)
+    targets, table = _opened(given, "`ogive effects`")
+    from ogive import model
+
+    frame = model.effects(targets.sole("effects"), table, given["column"])
+    if "output" in given:
+        files.write(frame, given["output"])
+    printing.table(frame.columns, frame.rows())
 
 
 def plugins(arguments: list[str]) -> None:

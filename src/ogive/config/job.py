@@ -29,8 +29,8 @@ from ogive.core.arguments import Count, checked, converted, parameters, plain
 from ogive.data import Prepared, PreparedSeries, PreparedTable, examples
 from ogive.encoding import Codec, Learner
 from ogive.ensemble import COMPONENT_KEYS
-from ogive.heads import Bernoulli, Bernstein, Discrete, NegBin, Point, Poisson
-from ogive.plugin import Blueprint, Module, Plugin, outcomes_of, overrides_only_loss, registry
+from ogive.heads import Bernoulli, Bernstein, Discrete, Multinomial, NegBin, Point, Poisson
+from ogive.plugin import Blueprint, Module, Plugin, outcomes_of, overrides_only_loss, promises_monotone, registry
 from ogive.scoring import checked_metrics
 from ogive.system import console, places, ranks
 from ogive.training import Settings
@@ -155,6 +155,12 @@ class Job(BaseJob):
             console.warn(f"model={model.name} brings its own loss and quantiles, and may ignore the head.")
 
     def _check_data(self) -> None:
+        is_monotone = self.config["data"].get("increasing") or self.config["data"].get("decreasing")
+        if is_monotone and not promises_monotone(self.plugin.cls):
+            raise OgiveError(
+                f"model={self.plugin.name} cannot promise data.increasing or data.decreasing. "
+                "Use model=bernstein or model=embed_mlp, on a table."
+            )
         if len(data_keys.of_each_target(self.config["data"])) > 1 and self.config.get("init"):
             raise OgiveError("init is for one target at a time. Give one data.target.")
 
@@ -231,10 +237,17 @@ class Job(BaseJob):
         if other_head:
             head_section = {"name": catalog.built_in_name("head", other_head)}
         model, head = self.plugin, catalog.find("head", head_section["name"])
+        if spec and spec.shares and issubclass(head.cls, Multinomial):
+            head_section = head_section | {"shares": list(spec.shares)}
         members = converted(model_section.get("members", 1), Count, "model.members")
         model_arguments = checked_arguments(model, without_keys(model_section, "name", "members"))
         head_arguments = checked_arguments(head, without_keys(head_section, "name"))
-        head.cls(**head_arguments)  # a head checks the rest as it is built
+        built_head = head.cls(**head_arguments)  # a head checks the rest as it is built
+        if spec and spec.monotone and not built_head.locations:
+            raise OgiveError(
+                f"head={head.name} cannot promise data.increasing or data.decreasing"
+                + (", as classes have no order." if spec.shares else ". Leave out head=.")
+            )
         return Blueprint(model.name, model_arguments, head.name, head_arguments, members)
 
     def _with_computed_defaults(self, name: str, spec: Spec | None) -> Config:

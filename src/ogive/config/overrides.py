@@ -27,6 +27,7 @@ _TEXT_KEYS = (
     | _data_keys("date_format", "decimal", "separator", "encoding", "sheet")
 )
 _LIST_KEYS = _data_keys("features", "drop", "categorical", "numeric", "static", "past", "future", "na_values")
+_LIST_KEYS |= _data_keys("text", "ensemble", "increasing", "decreasing")
 _TEXT_OR_LIST_KEYS = _data_keys("time", "target", "exposure", "censored")
 _NEVER_SWEPT = {"out"} | _data_keys("decimal", "separator", "date_format")  # a comma in these is part of the value
 # Keys under these need no +, since they are checked against the signature of the class that takes them.

@@ -1,5 +1,6 @@
 """The shape of the encoded data, and where each column lies in it."""
 
+import itertools
 from dataclasses import InitVar, dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +19,8 @@ class ColumnSpec:
     outputs: tuple[str, ...]  # what each of its slots holds, such as ("value", "blank")
     group: str = ""  # the field of `Windows` that holds those `Rows`; empty where the batch is itself `Rows`
     straight: "ColumnSpec | None" = None  # for a ranked number: its value itself, which lies after all the columns
+    direction: int = 0  # 1 if predictions must never fall as it rises, and -1 if they must never rise
+    is_bag: bool = False  # whether its slots hold tokens of one vocabulary in no order, with 0 for none, as a text's do
 
     @property
     def parts(self) -> "tuple[ColumnSpec, ...]":
@@ -69,7 +72,7 @@ class Spec:
     gap: int = 0
     horizon: int = 0
     seasons: tuple[int, ...] = ()  # the lengths in steps of the series' cycles, shortest first
-    outcome: str = "real"  # or positive, count or binary
+    outcome: str = "real"  # or positive, count, binary or classes
     link: tuple[float, float] = (0.0, 1.0)  # intercept and slope from a first output to a log-odds or a log-rate
     hurdle: float | None = None  # where zeros have a chance of their own: the usual log-odds of a value above zero
     exposure: bool = False  # whether there is one; `hurdle` is then the logarithm of a rate
@@ -77,10 +80,30 @@ class Spec:
     zero: float = 0.0  # for forecasts: where a target of 0 lies, measured as `Windows.center` is
     calendar: int = 0  # how many of the numeric columns, the last ones, are made from the time
     revision: int = 1  # of the arithmetic of forecasts. New models have 2, and a saved one keeps its own
+    shares: tuple[float, ...] = ()  # of each class among the training rows
     columns: _UnsavedColumns = ()  # neither saved nor compared, since it follows from the saved encoders
 
     def __post_init__(self, columns: tuple[ColumnSpec, ...]) -> None:  # type: ignore[override]
         object.__setattr__(self, "columns", tuple(columns))
+
+    @property
+    def monotone(self) -> list[ColumnSpec]:
+        """The columns of `data.increasing` and `data.decreasing`."""
+        return [column for column in self.columns if column.direction]
+
+    @property
+    def bags(self) -> list[ColumnSpec]:
+        """The columns of free text."""
+        return [column for column in self.columns if column.is_bag and not column.group]
+
+    @property
+    def code_starts(self) -> tuple[int, ...]:
+        """Where each categorical slot's codes begin in one table of them all, and lastly that table's length.
+
+        The slots of a bag share their codes.
+        """
+        followed = {slot for bag in self.bags for slot in range(bag.start, bag.stop - 1)}
+        return 0, *itertools.accumulate(0 if slot in followed else size for slot, size in enumerate(self.levels))
 
     def column(self, name: str) -> ColumnSpec:
         """Find an input column by its name in the training data.

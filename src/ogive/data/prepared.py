@@ -27,7 +27,7 @@ _ADDED_SINCE = {
     "holidays",
     "days",
 }
-_ADDED_SINCE |= {"counted", "pattern"}
+_ADDED_SINCE |= {"counted", "pattern", "direction"}
 _KEYED_BY_USER = ("habits", "hours", "left_out")
 _DIGEST_LENGTH = 16  # hexadecimal digits
 
@@ -39,6 +39,7 @@ class Prepared(ABC):
     task: Task
     source: Source  # on the host
     test: Examples | None
+    raw_ensemble: Examples | None = None  # the rows on which the columns of `data.ensemble` are scored, if any
     independent: int  # how many rows, groups or steps there are to learn from
     outcomes_digest: str  # of all the outcomes, however they are split
     summary: str  # one line on how much data there is, and how it was split

@@ -55,6 +55,8 @@ def fit_codec(
     table, time = panel.table, panel.time if options.time else None
 
     transform = infer(table, target, options, learner, task.forecasts)
+    if transform.classes:
+        raise OgiveError(f'column "{target}" holds classes, which only a table model predicts, such as bernstein.')
     if task.forecasts:  # its windows are clamped at the bound, with no hurdle
         transform = replace(transform, floor=0.0, kind="real" if transform.floor < 0 else transform.kind)
     taken = {"target": target, "time": time, "weight": weight}

@@ -92,6 +92,12 @@ class SharedFolds(Sampler):
         return by_member[:, : self.members].contiguous()
 
 
+def with_lone_rows_twice(rows: Tensor, classes: Tensor) -> Tensor:
+    """Repeat the only row of a class half way round the ring, so that the member which holds it out still has it."""
+    lone = (classes.bincount()[classes] == 1).nonzero()[:, 0].numpy()
+    return torch.from_numpy(np.insert(rows.numpy(), (lone + len(rows) // 2) % len(rows), rows.numpy()[lone]))
+
+
 def _whole_groups(ends: Tensor, size: int, edges: Tensor) -> tuple[Tensor, Tensor]:
     """Move stretches of `size` rows to the nearest `edges` between groups, and give their new ends and sizes."""
 

@@ -28,6 +28,7 @@ from ogive.encoding import (
     hiding_rates,
     infer,
     inherited,
+    looks_like_text,
     observe,
     scored_rows,
     straight_span,
@@ -86,13 +87,18 @@ class PreparedTable(Prepared):
         self._unread_group = None if may_be_input else self._group
         taken = [self._target, self._weight, transform.exposure, transform.censored, self._unread_group]
         self._inputs = options.inputs(table, taken)
+        self._directions = options.directions(table)
+        self._check_inputs(codec)
 
-        self.rows, test, self._group_edges = self._split(table, labelled, observed.values)
+        classes = observed.values if transform.classes else None
+        self.rows, test, self._group_edges = self._split(table, labelled, observed.values, classes)
         self.independent = len(self.rows) if self._group_edges is None else len(self._group_edges) - 1
         if self.independent < _FEWEST_ROWS:
             raise OgiveError(f"{table.name} leaves one group to train on, and none to validate on. Add groups.")
         training, test = mapped.kept(np.sort(self.rows)), mapped.kept(np.sort(test))
 
+        if classes is not None and not codec:
+            _warn_of_unlearned(self._target, transform.classes, classes[training])
         if codec:
             self.codec = replace(codec, transform=transform.allowing(observed.values[training]))
         else:
@@ -105,17 +111,33 @@ class PreparedTable(Prepared):
         if codec is None:
             warn_of_leaks(self.codec, arrays, observed.values, training)
         self.source = source_of(self.codec, arrays | self._hiding(arrays["categorical"], training))
-        self.test = self.codec.scored(arrays, test, observed, row_weights) if len(test) else None
+        self.test = self.codec.scored(table, arrays, test, observed, row_weights) if len(test) else None
         if options.test_path is not None:
             self.test = self.codec.to_score(options.read(options.test_path, table.habits()))
+        if self._roles["ensemble"]:  # it has learned nothing, so with no test rows it is scored on the others
+            self.raw_ensemble = self.test or self.codec.scored(table, arrays, training, observed, row_weights)
         self.summary = self._summary(table)
 
+    def _check_inputs(self, start: TableCodec | None) -> None:
+        for name in [*self._roles["text"], *self._roles["ensemble"], *self._directions]:
+            if name not in self._inputs:
+                raise OgiveError(
+                    f'column "{name}" is listed as text, in the ensemble or as monotone, but it is not an input. '
+                    "Check data.target, data.features and data.drop."
+                )
+        if start:
+            had = {column.name: column.direction for column in start.spec.monotone}
+            if any(
+                had.get(name) != way for name, way in self._directions.items() if name not in start.encoder.left_out
+            ):
+                raise OgiveError("data.increasing and data.decreasing cannot change with init=. Train a new model.")
+
     def _declared(self) -> list[str]:
-        """List the columns that the user has declared to be categorical or numeric."""
-        return self._roles["categorical"] + self._roles["numeric"]
+        """List the columns that the user has declared to be of some kind."""
+        return [name for names in self._roles.values() for name in names]
 
     def _split(
-        self, table: files.Table, labelled: np.ndarray, truth: np.ndarray
+        self, table: files.Table, labelled: np.ndarray, truth: np.ndarray, classes: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray, Tensor | None]:
         """Give the training rows, the test rows, and if rows form groups, where those begin and end among the first.
 
@@ -133,7 +155,8 @@ class PreparedTable(Prepared):
         test_share = _DEFAULT_TEST_SHARE if options.test is None else options.test
         if options.test_path is not None:
             test_share = 0.0
-        training, test = TableTask.split(usable, times, test_share, self._split_seed, self._fold, group_of)
+        strata = None if classes is None or options.other_targets else classes[usable].astype(np.int64)
+        training, test = TableTask.split(usable, times, test_share, self._split_seed, self._fold, group_of, strata)
         training, test = mapped.kept(training), mapped.kept(test)
         if len(labelled) < len(usable):
             training, test = (mapped.kept(rows[np.isin(rows, labelled)]) for rows in (training, test))
@@ -187,20 +210,25 @@ class PreparedTable(Prepared):
         training = table if len(rows) == table.height else table.take(rows)
         is_clock = time in self._inputs and time not in self._declared()
         ordinary = [name for name in self._inputs if not (is_clock and name == time)]
-        encoder = Encoder.fit(training, ordinary, scale=scale, span=span, **self._roles)
+        roles = dict(self._roles)
+        if self._options.text is None:
+            undeclared = [name for name in ordinary if name not in self._declared()]
+            roles["text"] = [name for name in undeclared if looks_like_text(training.column(name))]
+        encoder = Encoder.fit(training, ordinary, scale=scale, span=span, **roles)
         if time and is_clock:
             encoder = replace(encoder, columns=[*encoder.columns, clock(training, time, truth[rows], scale)])
         if self._unread_group:
             reason = {self._unread_group: "it is data.group, and new groups are unknown"}
             encoder = replace(encoder, left_out=encoder.left_out | reason)
-        return encoder
+        return encoder.with_directions(self._directions)
 
     def _hiding(self, codes: np.ndarray, training: np.ndarray) -> Arrays:
         """Give the rate at which training hides each level, which follows its count among the `training` rows."""
         levels, unknown = self.task.spec.levels, self._options.unknown
         if not (unknown and levels):
             return {}
-        starts, counts = np.cumsum([0, *levels[:-1]]), np.zeros(sum(levels), np.int64)
+        *firsts, total = self.task.spec.code_starts
+        starts, counts = np.array(firsts), np.zeros(total, np.int64)
         for rows in np.array_split(training, 1 + len(training) * len(levels) // _CODES_AT_ONCE):  # one pass, if on disk
             counts += np.bincount((codes[rows] + starts).ravel(), minlength=len(counts))
         return {"hiding": hiding_rates(counts, unknown), "starts": starts}
@@ -213,6 +241,8 @@ class PreparedTable(Prepared):
 
     def _sampler(self, members: int, batch_size: int | None) -> splits.RowSampler:
         rows, batch_size = torch.from_numpy(self.rows), batch_size or self._options.batch_size
+        if self.codec.transform.classes and self._group_edges is None:
+            rows = splits.with_lone_rows_twice(rows, self.source.tensors["marks"][rows, 0].long())
         return splits.RowSampler(rows, members, self._options.val, batch_size, self._seed, self._group_edges)
 
     def baseline_examples(self, outputs: int) -> Tensor:
@@ -224,6 +254,11 @@ class PreparedTable(Prepared):
         by_median = np.argsort(quantiles[:, 0, quantiles.shape[-1] // 2])
         rows = by_median[((np.arange(count) + 0.5) * len(quantiles) / count).astype(int)]
         return [Fan("Predicted distributions", np.arange(1, count + 1), observed[rows, 0], quantiles[rows, 0])]
+
+
+def _warn_of_unlearned(target: str, names: Sequence[str], learned: np.ndarray) -> None:
+    if absent := [name for code, name in enumerate(names) if not (learned == code).any()]:
+        console.warn(f'column "{target}": no training row is of the class {listing(absent)}, so it is never predicted.')
 
 
 def _with_other_targets(table: files.Table, rows: np.ndarray, others: Sequence[str]) -> np.ndarray:

@@ -1,7 +1,8 @@
 """Frames to arrays: roles, encoders, calendars and the scaling of windows. It needs no torch."""
 
+from ogive.encoding.classes import named_classes
 from ogive.encoding.codec import Codec, Examples
-from ogive.encoding.columns import USUAL, Category, clock, numbers, straight_span
+from ogive.encoding.columns import USUAL, Category, Column, clock, looks_like_text, numbers, straight_span
 from ogive.encoding.encoder import Arrays, Encoder, hiding_rates, resolve
 from ogive.encoding.leaks import warn_of_leaks
 from ogive.encoding.observing import Learner, infer, inherited, is_in_words, observe, spans_magnitudes

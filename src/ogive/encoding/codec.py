@@ -29,6 +29,7 @@ class Examples:
     exposure: np.ndarray | None = None  # [rows]
     rows: np.ndarray | None = None  # [rows] of the table, counted from 0
     step: np.ndarray | None = None  # [rows] steps ahead, from 1
+    ensemble_crps: np.ndarray | None = None  # [rows] that of the columns of `data.ensemble`, as they are
     naive_error: np.ndarray | None = None  # [rows] the seasonal naive forecast's mean error in the history, for MASE
 
 
@@ -63,6 +64,7 @@ class Codec(ABC):
             hurdle=transform.hurdle,
             exposure=bool(transform.exposure),
             censored=bool(transform.censored),
+            shares=transform.shares,
         )
 
     def _target_roles(self, weight: str | None) -> dict[str, str]:

@@ -1,6 +1,6 @@
 """Fits a group of input columns, and lays their outputs side by side in arrays."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -59,6 +59,21 @@ class Encoder:
                 report_done(count)
         return cls(columns, left_out)
 
+    def with_directions(self, directions: Mapping[str, int]) -> "Encoder":
+        """Mark those columns as monotone. A value far out then counts as it is, or the effect would jump back."""
+        columns: list[Column] = []
+        for column in self.columns:
+            if not (name := next((name for name in column.sources if name in directions), None)):
+                columns.append(column)
+            elif isinstance(column, Number):
+                columns.append(replace(column, direction=directions[name], holds_absurd=False))  # type: ignore[arg-type]
+            else:
+                raise OgiveError(
+                    f'column "{name}" is {column.role}, and only a number can be in data.increasing or '
+                    "data.decreasing. Write its levels as numbers in their order, or leave it out of that key."
+                )
+        return replace(self, columns=columns)
+
     @property
     def categories(self) -> list[Category]:
         return [column for column in self.columns if isinstance(column, Category)]
@@ -71,7 +86,8 @@ class Encoder:
         def next_place(column: Column, outputs: Sequence[str]) -> ColumnSpec:
             start = filled[column.array]
             filled[column.array] += len(outputs)
-            return ColumnSpec(column.name, column.role, column.array, start, tuple(outputs))
+            kind = {"direction": column.direction if isinstance(column, Number) else 0, "is_bag": column.is_bag}
+            return ColumnSpec(column.name, column.role, column.array, start, tuple(outputs), **kind)  # type: ignore[arg-type]
 
         layout = [next_place(column, column.output_names) for column in self.columns]
         return [

@@ -21,7 +21,7 @@ def warn_of_leaks(codec: TableCodec, arrays: Arrays, outcomes: np.ndarray, rows:
     rows = _sample(outcomes, rows)
     target, numeric, categorical = outcomes[rows], arrays["numeric"][rows], arrays["categorical"][rows]
     for column, place in zip(encoder.columns, encoder.layout, strict=True):
-        if column.name == codec.time:  # a split in time gives honest scores for any trend
+        if column.name == codec.time or not column.has_values:  # a split in time gives honest scores for any trend
             continue
         if place.array == "categorical":
             readings = [_outcome_of_level(categorical[:, place.start], target)]

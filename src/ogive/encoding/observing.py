@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from ogive.core import OgiveError
+from ogive.encoding.classes import class_codes, class_names
 from ogive.encoding.columns import numbers, refuse
 from ogive.encoding.options import DataOptions
 from ogive.encoding.outcome_rules import RULES, OutcomeName
@@ -54,9 +55,10 @@ def infer(table: Table, target: str, options: DataOptions, learner: Learner, for
     """The kind that is asked for; else the first that fits the values, of those that the learner suits."""
     exposure = options.exposure and table.require(options.exposure, "data.exposure")
     censored = options.censored and table.require(options.censored, "data.censored")
-    labels, floor = _labels(table, target, options.outcome), 0.0
-    kinds: list[OutcomeName] = ["binary"] if options.outcome == "auto" else [options.outcome]
-    if options.outcome == "auto" and not labels:
+    outcome = "classes" if options.outcome == "auto" and _are_classes(table, target) else options.outcome
+    labels, floor = _labels(table, target, outcome), 0.0
+    kinds: list[OutcomeName] = ["binary"] if outcome == "auto" else [outcome]
+    if outcome == "auto" and not labels:
         values = numbers(table, target)
         if censored and forecasts:  # the zeros of days out of stock say nothing of the kind
             values = np.where((values == 0) & (_censoring(table, censored) == 1), np.nan, values)
@@ -64,6 +66,11 @@ def infer(table: Table, target: str, options: DataOptions, learner: Learner, for
         if "real" not in learner.kinds and not set(kinds) & set(learner.kinds):
             kinds = [learner.kinds[0]]  # type: ignore[list-item]  # and `observe` shows the row that does not fit
     kind = next((kind for kind in kinds if kind in learner.kinds), None)
+    if kind is None and outcome == "classes":
+        raise OgiveError(
+            f'column "{target}" holds classes, which {learner.name} cannot predict. Use a table model such as '
+            "bernstein, with its usual head."
+        )
     if kind is None:
         raise OgiveError(
             f'{learner.name} does not suit the {kinds[0]} outcome in column "{target}"; it suits '
@@ -72,10 +79,22 @@ def infer(table: Table, target: str, options: DataOptions, learner: Learner, for
     rules = RULES[kind]
     if rules.is_labelled and (exposure or censored):
         key = "exposure" if exposure else "censored"
-        raise OgiveError(f'data.{key} has no meaning for the yes/no column "{target}". Leave it out.')
+        what = "classes in" if kind == "classes" else "yes/no"
+        raise OgiveError(f'data.{key} has no meaning for the {what} column "{target}". Leave it out.')
+    if kind == "classes":
+        return Transform(kind, classes=class_names(table, target))
     if rules.may_span_magnitudes and options.lower is not None and not exposure:
         floor = options.lower if options.lower < 0 or (numbers(table, target) == options.lower).any() else 0.0
     return Transform(kind, exposure, censored, labels, floor)
+
+
+def _are_classes(table: Table, name: str) -> bool:
+    """Whether a column holds three or more words. A few strays among numbers, or among yes and no, are mistakes."""
+    if not is_in_words(table, name) or table.column(name).dtype.is_temporal():
+        return False
+    words = _words(table, name).drop_nulls()
+    is_yes_or_no = words.is_in(_YES | _NO).sum() >= (1 - _TYPING_ERRORS) * len(words)
+    return words.n_unique() > 2 and not is_yes_or_no and words.cast(pl.Float64, strict=False).count() < len(words) / 2
 
 
 def _fitting(values: np.ndarray, options: DataOptions, forecasts: bool) -> list[OutcomeName]:
@@ -142,7 +161,7 @@ def _is_no(word: str) -> bool:
 
 def _labels(table: Table, name: str, outcome: OutcomeName | Literal["auto"]) -> tuple[str, str] | None:
     """The two commonest values, as no and yes, if the target is a yes/no in other terms than 0 and 1."""
-    if outcome != "auto" and not RULES[outcome].is_labelled:
+    if outcome not in ("auto", "binary"):
         return None
     try:
         values = numbers(table, name)
@@ -225,6 +244,8 @@ def observe(
 def _values(
     table: Table, name: str, transform: Transform, bounds: tuple[float | None, float | None], strict: bool
 ) -> np.ndarray:
+    if transform.classes:
+        return class_codes(table, name, transform.classes)
     if transform.rules.is_labelled:
         no, yes = transform.labels or ("0", "1")
         noes, yeses = frozenset([no.lower()]), frozenset([yes.lower()])

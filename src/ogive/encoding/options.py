@@ -38,6 +38,10 @@ class DataOptions:
     drop: Sequence[str] = ()
     categorical: Sequence[str] = ()
     numeric: Sequence[str] = ()
+    text: Sequence[str] | None = ()
+    ensemble: Sequence[str] = ()
+    increasing: Sequence[str] = ()
+    decreasing: Sequence[str] = ()
     lower: float | None = None
     upper: float | None = None
     test: Share | None = None
@@ -77,9 +81,15 @@ class DataOptions:
     def declared_roles(self, table: Table) -> dict[str, Any]:
         """Find the columns that the user listed under each role."""
         roles = [kind.role for kind in KINDS if kind.declarable]
-        listed = {role: resolve(table, getattr(self, role), f"data.{role}") for role in roles}
+        listed = {role: resolve(table, getattr(self, role) or (), f"data.{role}") for role in roles}
         refuse_two_roles((role, name) for role in roles for name in listed[role])
         return listed
+
+    def directions(self, table: Table) -> dict[str, int]:
+        """Give each monotone column 1 if it is increasing, and -1 if it is decreasing."""
+        rising, falling = (resolve(table, getattr(self, key), f"data.{key}") for key in ("increasing", "decreasing"))
+        refuse_two_roles([*(("increasing", name) for name in rising), *(("decreasing", name) for name in falling)])
+        return dict.fromkeys(rising, 1) | dict.fromkeys(falling, -1)
 
     def inputs(self, table: Table, taken: Collection[str | None]) -> list[str]:
         """List the input columns: `features`, or else all, less `drop` and those `taken` for another purpose."""

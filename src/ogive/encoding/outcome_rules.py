@@ -5,7 +5,7 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-OutcomeName = Literal["real", "positive", "count", "binary"]
+OutcomeName = Literal["real", "positive", "count", "binary", "classes"]
 Bounds = tuple[float | None, float | None]
 
 _FORECAST_LOG_ODDS_SLOPE = 4.0  # of the log-odds against the chance, at one half
@@ -98,7 +98,13 @@ class BinaryRules(OutcomeRules):
         return [f'the chance of "{yes}" against "{no}"']
 
 
-RULES = {rules.name: rules for rules in (OutcomeRules(), PositiveRules(), CountRules(), BinaryRules())}
+class ClassRules(OutcomeRules):
+    name = "classes"
+    is_default = False
+    is_whole = is_labelled = True
+
+
+RULES = {rules.name: rules for rules in (OutcomeRules(), PositiveRules(), CountRules(), BinaryRules(), ClassRules())}
 
 
 def _smoothed_rate(values: np.ndarray, exposure: np.ndarray) -> float:

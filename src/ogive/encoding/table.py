@@ -10,6 +10,7 @@ import numpy as np
 from ogive.core import OgiveError, Spec
 from ogive.core.arguments import Whole
 from ogive.encoding.codec import Codec, Examples
+from ogive.encoding.columns import Forecasts
 from ogive.encoding.encoder import Arrays, Encoder
 from ogive.encoding.observing import observe
 from ogive.encoding.options import Reading, weights
@@ -71,12 +72,14 @@ class TableCodec(Codec):
         rows = scored_rows(self.target, observed, weight)
         if not len(rows):
             raise OgiveError(f'{table.name} has no row with a value of "{self.target}" to score.')
-        return self.scored(self.encode(table, observed, weight), rows, observed, weight)
+        return self.scored(table, self.encode(table, observed, weight), rows, observed, weight)
 
-    @staticmethod
-    def scored(arrays: Arrays, rows: np.ndarray, observed: Observed, weight: np.ndarray | None) -> Examples:
+    def scored(
+        self, table: Table, arrays: Arrays, rows: np.ndarray, observed: Observed, weight: np.ndarray | None
+    ) -> Examples:
         """Make examples of those `rows` of a table that is already encoded."""
         outcomes = observed[rows].map(mapped.kept)
+        ensemble = next((column for column in self.encoder.columns if isinstance(column, Forecasts)), None)
         return Examples(
             arrays=arrays,
             index=rows,
@@ -85,6 +88,7 @@ class TableCodec(Codec):
             censored=outcomes.censored,
             exposure=outcomes.exposure,
             rows=rows,
+            ensemble_crps=ensemble and ensemble.crps(table.take(rows), outcomes.values),
         )
 
     def encoders(self) -> dict[str, Encoder]:

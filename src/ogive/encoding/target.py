@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ogive.core import listing
 from ogive.core.arguments import Positive
 from ogive.encoding.columns import center_and_scale, scaled
 from ogive.encoding.outcome_rules import RULES, Bounds, OutcomeName, OutcomeRules
@@ -69,6 +70,12 @@ class Transform:
     hurdle: float | None = None  # see `Spec`
     link: tuple[float, float] = (0.0, 1.0)
     seen_bounds: Bounds = (None, None)  # that predictions keep to. Unlike the user's, they refuse no outcome
+    classes: tuple[str, ...] = ()  # their names. An outcome is its class's place among them
+    shares: tuple[Positive, ...] = ()  # of each class in training
+
+    def __post_init__(self) -> None:
+        if (self.kind == "classes") != bool(self.classes) or len(self.shares) not in (0, len(self.classes)):
+            raise ValueError("the classes do not match the outcome")
 
     @property
     def rules(self) -> OutcomeRules:
@@ -80,6 +87,8 @@ class Transform:
         return self.rules.is_default and not (self.exposure or self.censored)
 
     def __str__(self) -> str:
+        if self.classes:
+            return f"classes, one of {listing(self.classes)}"
         zeros_at = None if self.hurdle is None else self.floor
         details = self.rules.details(self.labels, self.offset is not None, zeros_at)
         return ", ".join([self.kind, *details, *filter(None, [self.bounds_in_words])])
@@ -94,6 +103,9 @@ class Transform:
 
     def fitted(self, observed: Observed, forecasts: bool, scaled: bool) -> "Transform":
         """This transform, fitted to the training rows. Without `scaled`, there is neither a logarithm nor a hurdle."""
+        if self.classes:
+            counts = np.bincount(observed.values.astype(np.int64), minlength=len(self.classes)) + 0.5
+            return replace(self, shares=tuple((counts / counts.sum()).tolist()))
         values = observed.values - self.floor
         exposure = np.ones(len(values)) if observed.exposure is None else observed.exposure
         result, is_any = replace(self, link=self.rules.link(values, exposure, forecasts)), values > 0

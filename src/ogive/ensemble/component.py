@@ -139,18 +139,19 @@ class Component(ABC):
 
 def out_of_fold(component: Component, outcome: Outcome, folds: Sequence[Fold], source: Source) -> HeldOut:
     """Each fold's examples, as the part of the component that has not seen them predicts them."""
-    predicted = [predictions(component.without(fold), component.device, source, fold.index) for fold in folds]
+    predicted = [predictions(component.without(fold), outcome, source, fold.index) for fold in folds]
     return outcome.held_out(torch.cat(predicted), source, torch.cat([fold.index for fold in folds]))
 
 
 @torch.no_grad()
-def predictions(predict: Callable[[Any], Tensor], device: torch.device, source: Source, index: Tensor) -> Tensor:
-    """[examples, ..., P] on the host, for stored examples, from a function that runs on `device`."""
-    outputs_each = source.gather(index[:1]).target.numel()
+def predictions(component: Component, outcome: Outcome, source: Source, index: Tensor) -> Tensor:
+    """[examples, ..., P] on the host, for stored examples."""
+    outputs_each, device = source.gather(index[:1]).target.numel(), component.device
     parts = []
     for part in index.split(examples_at_once(source, outputs_each)):
         with own_random_state(device):  # a head may draw its quantiles
-            parts.append(grid.in_order(predict(gather_to(source, part, device).inputs)).cpu())
+            predicted = component(gather_to(source, part, device).inputs)
+        parts.append(grid.in_order(predicted, len(outcome.parameters)).cpu())
     return torch.cat(parts)
 
 

@@ -78,6 +78,6 @@ class Ensemble:
             if predicted.isnan().any():
                 network = type(self.members.networks[0]).__name__
                 raise OgiveError(f"the network {network} gave NaN for some of these rows.")
-            return grid.in_order(predicted)
+            return grid.in_order(predicted, len(self.calibration.link.intercepts))
 
         return predict

@@ -82,13 +82,15 @@ class SparseLinear(Component):
         with torch.no_grad():
             usual = members(Rows(*(part[:_PROBED].to(members.device) for part in inputs))).cpu()
 
+        signs = {1 + part.start: column.direction for column in spec.monotone for part in column.parts}
         by_fold = {}
         for fold in run.folds:
             is_learned = ~torch.isin(index, fold.held_out)
             learned = {name: values[is_learned] for name, values in outcomes.items()}
-            fits = [_sparse_fit(terms[is_learned], response) for response in outcome.responses(learned)]
-            shape, loadings = outcome.around_lines(learned, [predictor for _, predictor in fits], usual)
-            by_fold[fold.numbers] = _line(spec, torch.stack([slopes for slopes, _ in fits], 1), shape, loadings)
+            fits = [_sparse_fit(terms[is_learned], response, signs) for response in outcome.responses(learned)]
+            slopes = torch.cat(fits, 1)
+            shape, loadings = outcome.around_lines(learned, list((terms[is_learned] @ slopes).T), usual)
+            by_fold[fold.numbers] = _line(spec, slopes, shape, loadings)
         line = _mean_line(spec, list(by_fold.values()))
         if spec.outcome in ("positive", "count"):
             for each in (line, *by_fold.values()):
@@ -137,17 +139,24 @@ def _reach(spec: Spec, numbers: Tensor) -> Tensor:
     return torch.stack([low - margin, high + margin])
 
 
-def _sparse_fit(terms: Tensor, response: regression.Response) -> tuple[Tensor, Tensor]:
-    """The slopes [terms], of which most are 0, and the linear predictor of each row."""
+def _sparse_fit(terms: Tensor, response: regression.Response, signs: dict[int, int]) -> Tensor:
+    """The slopes [terms, predictors], of which most are 0. A term that goes against its sign in `signs` is left out."""
     chosen = regression.chosen_terms(terms, response)
-    ridge = torch.full((len(chosen),), _RIDGE, dtype=torch.float64)
+    while True:
+        fitted = _ridged_slopes(terms[:, chosen], response).view(len(chosen), -1)
+        allowed = [term for term, slope in zip(chosen, fitted, strict=True) if signs.get(term, 0) * slope[0] >= 0]
+        if allowed == chosen:
+            return fitted.new_zeros(terms.shape[1], fitted.shape[1]).index_copy(0, torch.tensor(chosen), fitted)
+        chosen = allowed
+
+
+def _ridged_slopes(terms: Tensor, response: regression.Response) -> Tensor:
+    ridge = torch.full((terms.shape[1],), _RIDGE, dtype=torch.float64)
     if response.link is regression.IDENTITY:  # then little noise calls for little shrinking
-        plain = regression.slopes_of(terms[:, chosen], response, 1e-6 * ridge)
-        ridge *= (response.values - terms[:, chosen] @ plain).square().mean().clamp(1e-6, 1)
+        plain = regression.slopes_of(terms, response, 1e-6 * ridge)
+        ridge *= (response.values - terms @ plain).square().mean().clamp(1e-6, 1)
     ridge[0] = 1e-6  # the intercept is free
-    slopes = torch.zeros(terms.shape[1], dtype=torch.float64)
-    slopes[chosen] = regression.slopes_of(terms[:, chosen], response, ridge)
-    return slopes, terms @ slopes
+    return regression.slopes_of(terms, response, ridge)
 
 
 def _line(spec: Spec, slopes: Tensor, shape: Tensor, loadings: Tensor) -> _Line:

@@ -54,7 +54,7 @@ def uncalibrated(components: Sequence[Component], outcome: Outcome, data: Prepar
     members = components[0]
 
     def calibration_on(index: Tensor) -> Calibration:
-        predicted = predictions(members, members.device, data.source, index)
+        predicted = predictions(members, outcome, data.source, index)
         return outcome.calibration(outcome.held_out(predicted, data.source, index), False, len(index))
 
     seen = sampler.first_examples(max(1, _most_examples(data, _MOST_OUTPUTS) // sampler.batch_size))

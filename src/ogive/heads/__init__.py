@@ -4,7 +4,20 @@ from ogive.heads._base import Head
 from ogive.heads._counts import count_below, log_mass, tabulated
 from ogive.heads._discrete import NEVER, Bernoulli, Discrete, Hurdle, NegBin, Poisson, exposed_log_odds, log_loss
 from ogive.heads._location_scale import Normal, StudentT
+from ogive.heads._multinomial import Multinomial
 from ogive.heads._point import Point
-from ogive.heads._rising import Bernstein, Quantile
+from ogive.heads._rising import Anchored, Bernstein, Quantile
 
-__all__ = ["Bernoulli", "Bernstein", "Head", "NegBin", "Normal", "Point", "Poisson", "Quantile", "StudentT"]
+__all__ = [
+    "Anchored",
+    "Bernoulli",
+    "Bernstein",
+    "Head",
+    "Multinomial",
+    "NegBin",
+    "Normal",
+    "Point",
+    "Poisson",
+    "Quantile",
+    "StudentT",
+]

@@ -16,7 +16,8 @@ class Head(nn.Module, ABC):
     """Reads `raw` [..., width], the network's output, as a distribution of the scaled target."""
 
     width: int
-    outcomes: ClassVar[tuple[str, ...]] = ("real",)  # those of real, positive, count and binary that it suits
+    locations: tuple[int, ...] = ()  # the outputs in which the mean and every quantile rise; monotone columns need one
+    outcomes: ClassVar[tuple[str, ...]] = ("real",)  # those of real, positive, count, binary and classes that it suits
     own_units: ClassVar[bool] = False  # whether it wants the target as it is, and not scaled
 
     def __init_subclass__(cls) -> None:

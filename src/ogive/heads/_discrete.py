@@ -47,6 +47,7 @@ class Bernoulli(Discrete):
     """The chance of yes."""
 
     width = 1
+    locations = (0,)
     outcomes = ("binary",)
 
     def distribution(self, raw: Tensor) -> Tensor:
@@ -65,6 +66,7 @@ class Bernoulli(Discrete):
 class _Count(Discrete):
     """Its distribution is the three numbers of `_counts.log_mass`."""
 
+    locations = (0,)
     outcomes = ("count",)
 
     def quantiles(self, raw: Tensor, levels: Tensor) -> Tensor:
@@ -110,6 +112,7 @@ class Hurdle(Head):
     def __init__(self, amount: Head) -> None:
         super().__init__()
         self.amount, self.width = amount, amount.width + 1
+        self.locations = amount.locations and (*amount.locations, amount.width)
 
     def loss(self, raw: Tensor, target: Tensor) -> Tensor:
         return self.amount.loss(raw[..., :-1], target)

@@ -21,6 +21,7 @@ class _LocationScale(Head):
     """raw[..., 0] is the centre, and softplus of raw[..., 1] the scale."""
 
     width = 2
+    locations = (0,)
     outcomes = CONTINUOUS
     _standard: Tensor
 

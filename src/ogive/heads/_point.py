@@ -13,6 +13,7 @@ class Point(Head):
     """One number, by squared, absolute or Huber loss. Its spread comes from out-of-fold residuals."""
 
     width = 1
+    locations = (0,)
     outcomes = CONTINUOUS
 
     def __init__(self, loss: Literal["squared", "absolute", "huber"] = "squared", delta: Positive = 1.0) -> None:

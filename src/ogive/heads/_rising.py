@@ -16,12 +16,14 @@ from ogive.core.arguments import Count, checked
 from ogive.heads._base import CONTINUOUS, Head, survival_loss
 
 Degree = Annotated[int, Interval(ge=1, le=60)]
+_ANCHORS = (-5.0, -2.0, 0.0, 2.0, 5.0)  # logits of levels. Beyond them a lift is flat, so the tails keep their slopes
 
 
 class _Rising(Head):
     """raw[..., 0] is the median; softplus of each other output weights one curve. Trained by pinball loss."""
 
     outcomes = CONTINUOUS
+    locations: tuple[int, ...] = (0,)
     _levels: Tensor
     _shares: Tensor
     _basis: Tensor
@@ -40,8 +42,7 @@ class _Rising(Head):
     def _centred(self, levels: Tensor) -> Tensor:
         return self._curves(levels) - self._curves(levels.new_full((1,), 0.5))
 
-    @staticmethod
-    def _mix(raw: Tensor, basis: Tensor) -> Tensor:
+    def _mix(self, raw: Tensor, basis: Tensor) -> Tensor:
         return raw[..., :1] + functional.softplus(raw[..., 1:]) @ basis.to(raw.dtype)
 
     def _pinball(self, quantiles: Tensor, target: Tensor) -> Tensor:
@@ -101,6 +102,29 @@ class Bernstein(_Rising):
         areas = [2.5 / degree * (degree + 1 - j) / (degree + 1) for j in range(1, degree + 1)]
         means = raw.new_tensor(areas + [-0.4, 0.4] * self._tails).unsqueeze(-1)
         return self._mix(raw, means - self._curves(raw.new_full((1,), 0.5))).squeeze(-1)
+
+
+class Anchored(Bernstein):
+    """A Bernstein head with five more outputs, each of which lifts the quantiles near one level.
+
+    All quantiles rise in each of them. So a monotone column can change the spread and the shape through them, which
+    it could not do through a weight that moves two quantiles apart. It takes the arguments of `Bernstein`.
+    """
+
+    locations = tuple(range(1 + len(_ANCHORS)))
+
+    def _centred(self, levels: Tensor) -> Tensor:
+        logits = levels.log() - (1 - levels).log()
+        passed = [((logits - start) / (end - start)).clamp(0, 1) for start, end in itertools.pairwise(_ANCHORS)]
+        nearness = torch.stack([torch.ones_like(logits), *passed]) - torch.stack([*passed, torch.zeros_like(logits)])
+        return torch.cat([nearness, super()._centred(levels)])
+
+    def _mix(self, raw: Tensor, basis: Tensor) -> Tensor:
+        lifts, weights = raw[..., 1 : len(self.locations)], functional.softplus(raw[..., len(self.locations) :])
+        return raw[..., :1] + torch.cat([lifts, weights], -1) @ basis.to(raw.dtype)
+
+    def mean(self, raw: Tensor) -> Tensor:
+        return Head.mean(self, raw)
 
 
 class Quantile(_Rising):

@@ -1,6 +1,7 @@
 """The fitted model, what can be asked of it, its saved form and its export."""
 
 from ogive.model import insight, store
+from ogive.model.effects import effect_at, effects
 from ogive.model.explaining import explained
 from ogive.model.fitted import Fitted
 from ogive.model.from_origins import Service, score_from_origins

@@ -27,7 +27,10 @@ _MOST_OF_A_CYCLE = 0.75  # must be observed, or a moving average would still hol
 
 
 def explained(query: Query, seed: int = 0) -> pl.DataFrame:
-    """Give a column of parts for each input. What is left is `base`, or for a forecast `history`."""
+    """Give a column of parts for each input. What is left is `base`, or for a forecast `history`.
+
+    For classes, what is explained is the chance of the likeliest one.
+    """
     return query.side_by_side([_parts(model, examples, seed) for model, examples in query])
 
 
@@ -40,7 +43,9 @@ def _parts(fitted: Fitted, examples: Examples, seed: int) -> pl.DataFrame:
     source, encoders = source_of(codec, examples.arrays), codec.encoders()
     cells_each = driver.outputs_per_example(codec)
     predict = fitted.ensemble.predictor(len(examples.index) * cells_each * USUAL * (count + 1))
-    turns = _turns(count, seed)
+    turns, classes = _turns(count, seed), codec.transform.classes
+    predicted = fitted.summarised(examples, Columns(()))
+    summary = predicted.drop("class", strict=False).to_numpy()  # the mean, or else each class's chance
 
     def parts_of(chosen: np.ndarray) -> np.ndarray:
         """Give each input's part [outputs, inputs] in those examples."""
@@ -52,13 +57,17 @@ def _parts(fitted: Fitted, examples: Examples, seed: int) -> pl.DataFrame:
         means = []
         for state in _walk(inputs, covariates, stand_ins, acyclic, torch.from_numpy(turns)[draw]):
             values = fitted.outcome.restored(predict(state), units)
-            means.append(fitted.outcome.form(values.flatten(0, -2)).mean().view(USUAL, -1, *values.shape[1:-1]))
+            if classes:  # a table's index counts its rows
+                mean = values.gather(1, torch.from_numpy(summary[index.numpy()].argmax(1, keepdims=True)))
+            else:
+                mean = fitted.outcome.form(values.flatten(0, -2)).mean()
+            means.append(mean.view(USUAL, -1, *values.shape[1:-1]))
         by_turn = torch.stack(means, -1).diff()  # [USUAL, B, ..., turns]
         by_input = [changes[..., turn] for changes, turn in zip(by_turn, turns, strict=True)]
         # A last column holds the mean before any turn, so that there is a column even with no input.
         return torch.cat([torch.stack(by_input).mean(0), means[0].mean(0).unsqueeze(-1)], -1).flatten(0, -2).numpy()
 
-    mean = fitted.summarised(examples, Columns(()))["mean"].to_numpy()
+    mean = summary.max(1)
     parts, start = np.zeros((len(mean), count)), np.zeros(len(mean))
     for rows, values in driver.in_chunks(parts_of, examples, max(1, _CELLS_AT_ONCE // cells_each)):
         parts[rows], start[rows] = values[:, :-1], values[:, -1]
@@ -71,7 +80,8 @@ def _parts(fitted: Fitted, examples: Examples, seed: int) -> pl.DataFrame:
     if not spec.horizon and any(column.seen is None for encoder in encoders.values() for column in encoder.columns):
         console.warn("this model was saved without its columns' usual values, so parts are measured from their means.")
 
-    general = {"history" if spec.horizon else "base": mean - parts.sum(1)}
+    general: dict[str, Any] = {"class": predicted["class"]} if classes else {}
+    general["history" if spec.horizon else "base"] = mean - parts.sum(1)
     if has_calendar:
         general["calendar"] = parts[:, -1]
     by_column = pl.DataFrame({column.name: parts[:, place] for place, column in enumerate(covariates)})

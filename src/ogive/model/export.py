@@ -33,7 +33,6 @@ from ogive.runtime import distinct_levels, onnx_file, session_of
 from ogive.system import atomic, console
 from ogive.system.torch_private import no_onnx_log
 
-_OUTPUTS = ["quantiles", "mean"]
 _TRACED, _CHECKED = 3, (7, 1)  # batch sizes
 _ROOM = 1e-3  # for the two runtimes' rounding, as a share of the predictions' spread
 
@@ -102,7 +101,7 @@ def _traced(graph: ExportedGraph, arrays: Tensors, dynamo: bool) -> Any:
 
     given = tuple(arrays.values())
     *outputs, _ = graph(*given)  # this also lets a head work out its constants before the trace
-    named = [*_OUTPUTS, onnx_file.PREDICTED]  # the last keeps its name, but is no output of the file
+    named = [*graph.outputs, onnx_file.PREDICTED]  # the last keeps its name, but is no output of the file
     options: dict[str, Any] = {"input_names": graph.names, "output_names": named, "opset_version": OPSET}
     with _symbolic_len(graph), _JoiningOneType():
         if dynamo:
@@ -124,7 +123,7 @@ def _traced(graph: ExportedGraph, arrays: Tensors, dynamo: bool) -> Any:
     # The exporter drops an input that the network ignores, but a caller should not have to know which.
     del proto.graph.input[:], proto.graph.output[:]
     proto.graph.input.extend(map(declared, arrays, given))
-    proto.graph.output.extend(map(declared, _OUTPUTS, outputs))
+    proto.graph.output.extend(map(declared, graph.outputs, outputs))
     return proto
 
 
@@ -135,11 +134,11 @@ def _verify(content: bytes, graph: ExportedGraph, codec: Codec) -> None:
     least_share = 0.9 if codec.transform.rules.is_whole else 1  # rounding can tip a rare quantile over a step
     for count in _CHECKED:
         arrays = _samples(codec, count)
-        results = session.run(_OUTPUTS, {name: values.numpy() for name, values in arrays.items()})
-        quantiles, mean, _ = (values.numpy() for values in graph(*arrays.values()))
+        results = session.run(graph.outputs, {name: values.numpy() for name, values in arrays.items()})
+        *expected, _ = (values.numpy() for values in graph(*arrays.values()))
         unit = units_of_arrays(codec, arrays).restore(torch.tensor([0.0, 1.0]).expand(count, 2)).diff().abs().max()
-        spread = max(spread, float(np.ptp(quantiles)), float(unit))
-        for theirs, ours in zip(results, (quantiles, mean), strict=True):
+        spread = max(spread, float(np.ptp(expected[0])), float(unit))
+        for theirs, ours in zip(results, expected, strict=True):
             is_close = theirs.shape == ours.shape and np.isclose(theirs, ours, relative_room, _ROOM * spread)
             if np.mean(is_close) < least_share:
                 raise ValueError(f"ONNX Runtime's results for a batch of {count} differ from the model's")

@@ -10,13 +10,13 @@ import torch
 
 from ogive.encoding import Codec, Examples
 from ogive.ensemble import Ensemble
-from ogive.outcomes import Outcome, TorchBackend, outcome_of
+from ogive.outcomes import FormReader, Outcome, TorchBackend, outcome_of
 from ogive.plugin import Blueprint
 from ogive.predict import Dependence, Form
 from ogive.runtime import Columns, beside, driver
-from ogive.scoring import Chunks, Judgement, judge
+from ogive.scoring import Chunks, Judgement, judge, raw_ensemble_scores
 
-BY_ROW = ("truth", "weight", "censored", "exposure", "step", "naive_error")  # the fields of `Examples` that are scored
+BY_ROW = ("truth", "weight", "censored", "exposure", "step", "naive_error", "ensemble_crps")  # scored fields
 
 
 @dataclass(frozen=True)
@@ -68,8 +68,11 @@ class Fitted:
             rows = group.to_numpy().astype(np.int64)
             fields = {name: column[rows] for name in BY_ROW if (column := getattr(examples, name)) is not None}
             chunk = np.arange(len(rows)), self.outcome.form(values[rows])
-            scores = judge([chunk], replace(examples, **fields)).scores
-            results.append({"rows": len(rows)} | {name: x for name, x in scores.items() if "crps_step" not in name})
+            judged = judge([chunk], some := replace(examples, **fields))
+            scores = {name: score for name, score in judged.scores.items() if "crps_step" not in name}
+            observed, predicted = (np.average(x, weights=judged.weight) for x in (judged.truth, judged.predicted))
+            means = {"observed": observed, "predicted": predicted}
+            results.append({"rows": len(rows)} | scores | raw_ensemble_scores(some) | means)
         keys = pl.DataFrame([column.alias(name) for column, name in zip(groups, levels.columns, strict=False)])
         return beside(keys, pl.DataFrame(results, infer_schema_length=None))
 
@@ -77,8 +80,4 @@ class Fitted:
 @torch.inference_mode()
 def summed_up(form: Form, columns: Columns) -> np.ndarray:
     """Give the values [names, rows] of those columns, for distributions that are already made."""
-    return columns.read(
-        form.mean().numpy(),
-        lambda levels: form.quantiles(torch.from_numpy(levels)).numpy(),
-        lambda points: form.cdf(torch.from_numpy(points)).numpy(),
-    )
+    return columns.read(form.values.numpy(), FormReader(lambda _: form))

@@ -36,7 +36,7 @@ def score_from_origins(services: Sequence[Service], table: Table, compare: str |
     by_row: dict[str, Any] = {name: rows[name].to_numpy(writable=True) for name in BY_ROW if name in rows}
     outcomes = Examples(arrays={}, index=np.empty(0), **by_row)
     baseline = judge(_chunks(services, table, _seasonal_chunks), outcomes)
-    judged, results = scored(_chunks(services, table, Fitted.chunks), outcomes, baseline, columns)
+    judged, results = scored(_chunks(services, table, Fitted.chunks), outcomes, baseline, columns, codec)
     rows = rows.with_columns(*results)
 
     metrics = {f"test/{name}": score for name, score in judged.scores.items()}

@@ -31,9 +31,10 @@ def sample_arrays(codec: Codec, count: int) -> Tensors:
 
 
 class ExportedGraph(nn.Module):
-    """Takes the arrays in the order of `names`, and gives the quantiles at `levels`, the mean, and what is `predicted`.
+    """Takes the arrays in the order of `names`, and gives the `outputs` and then what is `predicted`.
 
-    It runs the very code that the torch back end does.
+    The outputs are the quantiles at `levels` and the mean, or else the chances of classes. It runs the very code that
+    the torch back end does.
     """
 
     levels: Tensor
@@ -44,13 +45,16 @@ class ExportedGraph(nn.Module):
         self._steps = [driver.outputs_per_example(model.codec)] if model.codec.kind == "series" else []
         self.weights = model.ensemble.module  # so that the exporter finds them
         self.names = input_names(model.codec.spec)
+        self.outputs = ["probabilities"] if model.codec.transform.classes else ["quantiles", "mean"]
         self.register_buffer("levels", torch.tensor(levels, dtype=torch.float64))
         self.eval()
 
-    def forward(self, *given: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def forward(self, *given: Tensor) -> tuple[Tensor, ...]:
         inputs = inputs_of_arrays(self._codec, self._with_safe_codes(dict(zip(self.names, given, strict=True))))
-        predicted = grid.in_order(self._ensemble(inputs)).double()
+        predicted = grid.in_order(self._ensemble(inputs), len(self.outcome.parameters)).double()
         form = self.outcome.form(self.restored(predicted, *given))
+        if self._codec.transform.classes:
+            return form.values, predicted
         quantiles = form.quantiles(self.levels).reshape(-1, *self._steps, self.levels.shape[0])
         return quantiles, form.mean().reshape(-1, *self._steps), predicted
 

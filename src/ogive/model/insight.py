@@ -36,7 +36,7 @@ def shuffled_columns(codec: Codec) -> list[ColumnSpec]:
 def levels_of(codec: Codec) -> dict[ColumnSpec, Sequence[str]]:
     """Give each categorical input its levels, in the order of their codes from 1."""
     levels = {column.name: column.levels for encoder in codec.encoders().values() for column in encoder.categories}
-    return {column: levels[column.name] for column in codec.spec.columns if column.array == "categorical"}
+    return {column: levels[column.name] for column in codec.spec.columns if column.name in levels}
 
 
 def _swapped(column: ColumnSpec, inputs: Any, donors: Any) -> Any:

@@ -13,6 +13,7 @@ from ogive.core import OgiveError, suggestion
 from ogive.core.arguments import Count, Whole, converted, plain
 from ogive.drawing import Plot
 from ogive.model import insight, saving, store
+from ogive.model.effects import effects
 from ogive.model.explaining import explained
 from ogive.model.export import export
 from ogive.model.plotting import plot
@@ -99,6 +100,11 @@ class Model:
         """Scores on labelled data: a dict, or with `by`, a frame with a row for each level of those columns."""
         scores = self._targets.evaluation(self._codec.read(frame), by)
         return scores if isinstance(scores, dict) else files.like(scores, frame)
+
+    def effects(self, frame: Any, column: str) -> Any:
+        """The average prediction of the frame's rows, as `column` takes each of its levels or some of its values."""
+        fitted = self._targets.sole("effects")
+        return files.like(effects(fitted, self._codec.read(frame), str(column)), frame)
 
     def importance(self, frame: Any, *, sample: int = 10_000, repeats: int = 3, seed: int = 0) -> Any:
         """Permutation importance on labelled data: `column`, `importance` and `std_error`, the largest first.

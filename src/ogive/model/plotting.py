@@ -48,6 +48,8 @@ def _of_rows(part: Fitted, table: Table, examples: Examples) -> tuple[Chart, str
         examples = part.codec.to_score(table)
     if is_labelled and part.outcome.presentation.is_chance:
         return _reliability(part, examples)
+    if part.codec.transform.classes:
+        raise OgiveError(f'a plot of classes needs their outcomes, and {table.name} has no "{part.codec.target}".')
 
     count = len(examples.index)
     rows = np.sort(np.random.default_rng(0).permutation(count)[:_MOST_ROWS])
@@ -69,10 +71,12 @@ def _of_rows(part: Fitted, table: Table, examples: Examples) -> tuple[Chart, str
 
 def _reliability(part: Fitted, examples: Examples) -> tuple[Chart, str]:
     tenths = trust.groups_of(part.judge(examples), 10)
-    chart = Chart((0, 1), (0, 1), "predicted chance", "share of yes", "xy", width=_WIDTH)
+    chart = Chart(
+        (0, 1), (0, 1), "predicted chance", f"share of {part.outcome.presentation.chance_of}", "xy", width=_WIDTH
+    )
     chart.line([0, 1], [0, 1], "ideal")
     chart.dots([tenth.predicted for tenth in tenths], [tenth.observed for tenth in tenths], "point")
-    return chart, "For yes or no, each point is a tenth of the rows. They should lie along the dashed line."
+    return chart, "Each point is a tenth of the rows. They should lie along the dashed line."
 
 
 def _over_time(query: Query, by: Sequence[str] | None, wanted: Sequence[Any] | None) -> Plot:

@@ -82,9 +82,11 @@ def outcome_rows(examples: Examples) -> pl.DataFrame:
     return rows
 
 
-def scored(chunks: Chunks, examples: Examples, baseline: Judgement, columns: Columns) -> tuple[Judgement, pl.DataFrame]:
+def scored(
+    chunks: Chunks, examples: Examples, baseline: Judgement, columns: Columns, codec: Codec
+) -> tuple[Judgement, pl.DataFrame]:
     """Score the predictions and sum them up in one pass. The frame has the outcomes, the errors and the summary."""
-    columns = Columns([*columns.levels, *FAN_LEVELS])
+    columns = Columns([*columns.levels, *FAN_LEVELS]).of(codec)
     values = np.empty((len(columns.names), len(baseline.truth)))
 
     def summarised() -> Iterator[tuple[np.ndarray, Form]]:

@@ -36,7 +36,7 @@ def stages_of(graph: ExportedGraph, traced: Tensors, checked: Tensors | None) ->
 
 def _stages(graph: ExportedGraph, arrays: Tensors) -> dict[str, _Stage]:
     """Each function, with arguments whose sizes all follow that of the batch."""
-    outcome, (_, _, predicted) = graph.outcome, graph(*arrays.values())
+    outcome, (*_, predicted) = graph.outcome, graph(*arrays.values())
     values = graph.restored(predicted, *arrays.values())
     rows, count = predicted.flatten(0, -2), len(predicted)
     random = torch.Generator().manual_seed(count)
@@ -48,6 +48,10 @@ def _stages(graph: ExportedGraph, arrays: Tensors) -> dict[str, _Stage]:
     stages: dict[str, _Stage] = {
         "restored": (graph.restored, {"predicted": predicted} | arrays),
         "pooled": (outcome.pooled, {"predicted": draws}),
+    }
+    if outcome.transform.classes:  # their values are their chances, which is all that there is to ask
+        return stages
+    stages |= {
         "mean": (lambda given: outcome.form(given).mean(), {"values": values}),
         "quantiles": (lambda given, at: outcome.form(given).quantiles(at), {"values": values, "levels": levels}),
         "cdf": (lambda given, at: outcome.form(given).cdf(at), {"values": values, "points": points}),

@@ -9,10 +9,13 @@ import polars as pl
 
 from ogive.core import OgiveError, suggestion
 from ogive.core.arguments import converted
-from ogive.encoding import SeriesExamples
+from ogive.encoding import Examples, SeriesExamples
 from ogive.files import Table
 from ogive.model.fitted import Fitted
 from ogive.runtime import beside
+from ogive.scoring import raw_ensemble_scores
+
+_MOST_VALUES, _BINS = 31, 10  # a number with more values than a month has days is put into so many bins
 
 
 class Targets(Mapping[str, Fitted]):
@@ -69,14 +72,42 @@ class Targets(Mapping[str, Fitted]):
         names = list(dict.fromkeys(table.require(name, "by") for name in converted(by, Sequence[str], "by")))
         if names:
             return stacked({target: _scores_by(model, table, names) for target, model in self.items()})
-        return by_target({target: model.judge(model.codec.to_score(table)).scores for target, model in self.items()})
+        return by_target({target: _scores(model, model.codec.to_score(table)) for target, model in self.items()})
+
+
+def _scores(model: Fitted, examples: Examples) -> dict[str, float]:
+    return model.judge(examples).scores | raw_ensemble_scores(examples)
 
 
 def _scores_by(model: Fitted, table: Table, names: Sequence[str]) -> pl.DataFrame:
     examples = model.codec.to_score(table)
     scored_table = examples.history.table if isinstance(examples, SeriesExamples) else table
     scored_rows = scored_table.take(np.asarray(examples.rows)).original()
-    return model.scores_by(examples, pl.DataFrame([scored_rows.get_column(name) for name in names]))
+    keys, levels = model.data_keys, []
+    codes = [
+        *keys.get("categorical", ()),
+        *keys.get("static", ()),
+        *getattr(model.codec, "series", ()),
+        keys.get("group"),
+    ]
+    for column in map(scored_rows.get_column, names):
+        is_measured = column.dtype.is_numeric() and column.name not in map(table.find, filter(None, codes))
+        levels.append(_binned(column) if is_measured and column.n_unique() > _MOST_VALUES else column)
+    scores = model.scores_by(examples, pl.DataFrame(levels))
+    return scores.cast({scores.columns[at]: pl.String for at, level in enumerate(levels) if level.dtype == pl.Enum})
+
+
+def _binned(numbers: pl.Series) -> pl.Series:
+    """Put numbers into about ten bins of equal size, named like "18 to 24". Equal numbers share a bin."""
+    values = numbers.cast(pl.Float64).fill_nan(None)
+    bins = (values.rank("min").cast(pl.Int64) - 1) * _BINS // values.count()
+    ends = pl.DataFrame({"bin": bins, "value": values}).drop_nulls().group_by("bin")
+    rows = ends.agg(low=pl.min("value"), high=pl.max("value")).sort("bin").rows()
+    for digits in range(5, 18):  # as few as tell the bins apart
+        names = {at: f"{low:.{digits}g} to {high:.{digits}g}" for at, low, high in rows}
+        if len(set(names.values())) == len(names):
+            break
+    return bins.replace_strict(names, return_dtype=pl.Enum(list(names.values()))).alias(numbers.name)
 
 
 def stacked(frames: dict[str, pl.DataFrame]) -> pl.DataFrame:

@@ -1,31 +1,46 @@
 """Layers that turn encoded columns into one vector. They take any leading dimensions, and any number of columns."""
 
-import itertools
-
 import torch
 from torch import Tensor, nn
 
 from ogive.core import Rows, Spec
 
+_TOKEN_PACE = 1.0
+
 
 class Embeddings(nn.Module):
-    """One lookup for all categorical columns: codes [..., C] to vectors [..., C * size]."""
+    """One lookup for all categorical columns: codes [..., C] to vectors [..., width].
+
+    Each column gets `size` numbers. Those of a text are the sum of its tokens' vectors, and come last.
+    """
 
     offsets: Tensor
+    singles: Tensor
 
     def __init__(self, spec: Spec, size: int = 8) -> None:
         super().__init__()
-        self.width = len(spec.levels) * size
-        *starts, total = 0, *itertools.accumulate(spec.levels)  # of each column's rows in the one table
+        self._bags = spec.bags
+        in_bags = {slot for bag in self._bags for slot in range(bag.start, bag.stop)}
+        singles = [slot for slot in range(len(spec.levels)) if slot not in in_bags]
+        self.width = (len(singles) + len(self._bags)) * size
+        *starts, total = spec.code_starts
+        self.register_buffer("singles", torch.tensor(singles, dtype=torch.int64), persistent=False)
         self.register_buffer("offsets", torch.tensor(starts, dtype=torch.int64), persistent=False)
         self.table = nn.Embedding(total, size) if self.width else None
         if self.table is not None:
             nn.init.normal_(self.table.weight, std=0.1)
+            for bag in self._bags:  # a token that is seldom seen should add no noise
+                nn.init.zeros_(self.table.weight[starts[bag.start] : starts[bag.start] + spec.levels[bag.start]])
 
     def forward(self, codes: Tensor) -> Tensor:
         if self.table is None:
             return torch.zeros((*codes.shape[:-1], 0), device=codes.device)
-        return self.table(codes + self.offsets).flatten(-2)
+        vectors = self.table(codes + self.offsets)
+        if not self._bags:
+            return vectors.flatten(-2)
+        tokens = vectors * (codes > 0).unsqueeze(-1)
+        sums = [tokens[..., bag.slots, :].sum(-2) * (_TOKEN_PACE / bag.width**0.5) for bag in self._bags]
+        return torch.cat([vectors.index_select(-2, self.singles).flatten(-2), *sums] if len(self.singles) else sums, -1)
 
 
 class Features(nn.Module):

@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from ogive.core import Rows, Spec
 from ogive.nn.features import Embeddings, soft_clip
+from ogive.nn.monotone import MonotonePath
 from ogive.nn.renamed import formerly
 
 _WAVES = 16
@@ -37,6 +38,8 @@ class TableNet(nn.Module):
     The network sees each number softly clipped, and as `periodic` learned mixes of cosines (Gorishniy and others
     2022), with a learned scale on every input (Holzmüller and others 2024). The linear path sees the numbers
     unclipped, so it extrapolates. `vary` makes it a middling, a smooth or a rough one of `variants`.
+
+    Monotone columns take a path of their own, which reaches only the outputs at `locations`: the head's.
     """
 
     variants = len(_VARIANTS)
@@ -52,6 +55,7 @@ class TableNet(nn.Module):
         dropout: float = 0.0,
         embedding: int = 8,
         periodic: int = 4,
+        locations: Sequence[int] = (0,),
     ) -> None:
         super().__init__()
         self.embeddings = Embeddings(spec, embedding)
@@ -67,6 +71,7 @@ class TableNet(nn.Module):
         self.dropout = nn.Dropout(dropout)
         self.output = nn.Linear(widths[-1], outputs)
         self.linear = nn.Parameter(torch.zeros(spec.numeric, outputs))
+        self.monotone = MonotonePath(spec, widths[-1], outputs, locations) if spec.monotone else None
         formerly(self, hyperparameters="knobs", frequency_offsets="detuning", input_scales="gates", linear="line")
         self._is_exponentiated = spec.outcome == "count" or (spec.outcome == "positive" and spec.hurdle is None)
         if self._is_exponentiated:
@@ -86,7 +91,8 @@ class TableNet(nn.Module):
 
     def forward(self, rows: Rows) -> Tensor:
         periodic_weight, gain, sharpness = self.hyperparameters.unbind()
-        numbers = soft_clip(rows.numeric)
+        free = self.monotone.without_monotone(rows.numeric) if self.monotone else rows.numeric
+        numbers = soft_clip(free)
         parts = [numbers, self.embeddings(rows.categorical)]
         if self.mix.numel():
             embedded = numbers[:, : len(self.mix)].t().unsqueeze(-1)
@@ -97,8 +103,10 @@ class TableNet(nn.Module):
             hidden = functional.linear(hidden, layer.weight * gain, layer.bias)  # type: ignore[arg-type, operator]
             hidden = self.dropout(hidden * torch.sigmoid(hidden * sharpness))
         if self._is_exponentiated:  # an effect that the linear path takes goes on where the network's would level off
-            return self.output(hidden) + rows.numeric.clamp(-_REACH, _REACH) @ (self.linear * self.linear_pace)
-        return self.output(hidden) + rows.numeric @ self.linear
+            outputs = self.output(hidden) + free.clamp(-_REACH, _REACH) @ (self.linear * self.linear_pace)
+        else:
+            outputs = self.output(hidden) + free @ self.linear
+        return outputs + self.monotone(rows.numeric, hidden) if self.monotone else outputs
 
 
 def _embedded_numbers(spec: Spec) -> int:
@@ -122,6 +130,7 @@ TABLE_DEFAULTS = {
     "floor": True,
     "model.members": _members,
     "data.unknown": 10,
+    "data.text": None,
     "optim.lr": 0.008,
     "optim.weight_decay": 0.05,
     "optim.betas": [0.9, 0.95],

@@ -1,6 +1,6 @@
 """The prediction driver's back end for torch."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Protocol
 
 import numpy as np
@@ -30,10 +30,30 @@ class Reader(Protocol):
     def resembling(self, outcomes: Tensor, weights: Tensor) -> Tensor: ...
 
 
-class TorchBackend:
+class FormReader:
+    """Reads a prediction's values, given a function that makes their form."""
+
+    def __init__(self, form: Callable[[Tensor], Form]) -> None:
+        self._form_of = form
+
+    def mean(self, values: np.ndarray) -> np.ndarray:
+        return self._form(values).mean().numpy()
+
+    def quantiles(self, values: np.ndarray, levels: np.ndarray) -> np.ndarray:
+        return self._form(values).quantiles(torch.from_numpy(levels)).numpy()
+
+    def cdf(self, values: np.ndarray, points: np.ndarray) -> np.ndarray:
+        return self._form(values).cdf(torch.from_numpy(points)).numpy()
+
+    def _form(self, values: np.ndarray) -> Form:
+        return self._form_of(torch.from_numpy(values))
+
+
+class TorchBackend(FormReader):
     """Runs `predict`, which is an ensemble, eager or compiled, or a baseline. The outcome reads what it gives."""
 
     def __init__(self, outcome: Reader, predict: Predictor) -> None:
+        super().__init__(outcome.form)
         self._outcome, self._predict = outcome, predict
         self.codec = outcome.codec
         small_outputs = max(1, _OUTPUTS_AT_ONCE // driver.outputs_per_example(self.codec))
@@ -57,18 +77,6 @@ class TorchBackend:
 
     def resembling(self, outcomes: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return self._outcome.resembling(torch.from_numpy(outcomes), torch.from_numpy(weights)).numpy()
-
-    def mean(self, values: np.ndarray) -> np.ndarray:
-        return self._form(values).mean().numpy()
-
-    def quantiles(self, values: np.ndarray, levels: np.ndarray) -> np.ndarray:
-        return self._form(values).quantiles(torch.from_numpy(levels)).numpy()
-
-    def cdf(self, values: np.ndarray, points: np.ndarray) -> np.ndarray:
-        return self._form(values).cdf(torch.from_numpy(points)).numpy()
-
-    def _form(self, values: np.ndarray) -> Form:
-        return self._outcome.form(torch.from_numpy(values))
 
 
 def _tensors(arrays: Arrays) -> Tensors:

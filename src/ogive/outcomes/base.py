@@ -34,6 +34,7 @@ class Presentation:
     scores: tuple[str, ...] | None = None  # that a report shows, if not all
     baseline: str | None = None  # in words, if it is not the task's own
     is_chance: bool = False  # then the mean says all, and there are no intervals to draw or to check
+    chance_of: str = "yes"  # what that chance is of: of yes, or of the likeliest class being right
     leading_plot: Literal["scatter", "reliability"] = "scatter"
     further_plots: tuple[Literal["reliability", "rootogram"], ...] = ()
     checks_total: bool = False  # whether the predictions should add up to the outcomes
@@ -97,7 +98,7 @@ class Outcome(ABC):
         `lines` are the fitted predictors of the `responses`, and `usual` some of the members' predictions [n, P].
         """
 
-    def facts(self) -> dict[str, str]:
+    def facts(self) -> dict[str, Any]:
         """What `metrics.json` says of the outcome."""
         bounds = self.transform.bounds_in_words
         return {"outcome": self.transform.kind} | ({"outcome/bounds": bounds} if bounds else {})

@@ -4,9 +4,11 @@ from torch import Tensor
 
 from ogive.data import Prepared
 from ogive.encoding import Codec
-from ogive.heads import Discrete, Head, Point
+from ogive.heads import Bernstein, Discrete, Head, Point
 from ogive.outcomes.base import Outcome
+from ogive.outcomes.classes import ClassOutcome
 from ogive.outcomes.discrete import BinaryOutcome, CountOutcome
+from ogive.outcomes.monotone import MONOTONE
 from ogive.outcomes.real import PositiveOutcome, RealOutcome, RoundedCountOutcome
 from ogive.scoring import Baselines
 
@@ -15,6 +17,7 @@ _BY_QUANTILES: dict[str, type[Outcome]] = {
     "positive": PositiveOutcome,
     "count": RoundedCountOutcome,
     "binary": BinaryOutcome,
+    "classes": ClassOutcome,
 }
 _BY_LIKELIHOOD = _BY_QUANTILES | {"count": CountOutcome}
 
@@ -26,19 +29,21 @@ _LEAST_DISPERSION = 0.9  # the variance over the mean; no Poisson or negative bi
 
 def outcome_of(codec: Codec, head: Head) -> Outcome:
     """The class that reads what this head predicts of the codec's target."""
-    return (_BY_LIKELIHOOD if isinstance(head, Discrete) else _BY_QUANTILES)[codec.transform.kind](codec)
+    kind = (_BY_LIKELIHOOD if isinstance(head, Discrete) else _BY_QUANTILES)[codec.transform.kind]
+    return (MONOTONE[kind] if codec.spec.monotone else kind)(codec)
 
 
 def better_head(usual: type[Head], data: Prepared) -> str | None:
     """The name of the head that the outcome asks for in place of the model's `usual` one, if any."""
-    transform = data.codec.transform
-    if transform.kind == "binary":
-        return "bernoulli"
+    transform, bernstein = data.codec.transform, "anchored" if data.codec.spec.monotone else "bernstein"
+    if transform.rules.is_labelled:
+        return "multinomial" if transform.classes else "bernoulli"
     if transform.kind not in usual.outcomes or (transform.censored and usual is Point):
-        return "bernstein"
-    if transform.kind == "count" and not (transform.censored or issubclass(usual, Discrete)):
-        return "negbin" if _suits_negative_binomial(data) else None
-    return None
+        return bernstein
+    may_be_likelihood = transform.kind == "count" and not (transform.censored or issubclass(usual, Discrete))
+    if may_be_likelihood and _suits_negative_binomial(data):
+        return "negbin"
+    return bernstein if data.codec.spec.monotone and usual is Bernstein else None
 
 
 def _suits_negative_binomial(data: Prepared) -> bool:

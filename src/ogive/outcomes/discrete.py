@@ -30,7 +30,7 @@ OF_COUNTS = Presentation(
 )
 
 
-class _LikelihoodOutcome(Outcome):
+class LikelihoodOutcome(Outcome):
     """Components' log-odds or log-rates are averaged, and corrected by a slope and an intercept."""
 
     has_quantiles = False
@@ -61,7 +61,7 @@ class _LikelihoodOutcome(Outcome):
         return usual.mean(0) * (1 - loadings[0]), loadings
 
 
-class BinaryOutcome(_LikelihoodOutcome):
+class BinaryOutcome(LikelihoodOutcome):
     """Yes or no. Its value is the chance of yes."""
 
     parameters = ("log_odds",)
@@ -94,12 +94,12 @@ class BinaryOutcome(_LikelihoodOutcome):
     def responses(self, outcomes: dict[str, Tensor]) -> list[Response]:
         return [Response(outcomes["amount"], outcomes["weight"], LOGIT)]
 
-    def facts(self) -> dict[str, str]:
+    def facts(self) -> dict[str, Any]:
         _, yes = self.transform.labels or ("0", "1")
         return super().facts() | {"outcome/yes": yes}
 
 
-class CountOutcome(_LikelihoodOutcome):
+class CountOutcome(LikelihoodOutcome):
     """A negative binomial, with a further chance of zero. In its values, the exposure has made the rate a mean."""
 
     parameters = ("log_rate", "log_dispersion", "log_odds_of_zero")

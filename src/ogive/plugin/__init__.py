@@ -10,6 +10,7 @@ from ogive.plugin.module import (
     overrides_only_loss,
     own_hooks,
     prediction,
+    promises_monotone,
     weighted_losses,
 )
 from ogive.plugin.progress import at_step

@@ -26,6 +26,7 @@ class Module(lightning.LightningModule):
 
     kind: ClassVar[str]
     variants: int = 1  # see `vary`
+    keeps_monotone: ClassVar[bool] = False  # whether `forward` honours `spec.monotone`; see `promises_monotone`
     exportable: ClassVar[bool] = True
     outcomes: ClassVar[tuple[str, ...]] = ()  # that it serves; see `outcomes_of`
     own_link: ClassVar[bool] = (
@@ -223,6 +224,14 @@ def prediction(member: Module, inputs: Any, levels: Tensor) -> Tensor:
 def outcomes_of(plugin: type[Module]) -> tuple[str, ...]:
     """A plugin that has its own loss or quantiles takes the target for a real number, unless it says otherwise."""
     return plugin.outcomes or (("real",) if _overridden(plugin) else get_args(OutcomeName))
+
+
+def promises_monotone(plugin: type[Module]) -> bool:
+    """Whether a plugin keeps monotone columns so. A subclass that predicts in its own way must promise anew."""
+    for ancestor in plugin.__mro__:
+        if vars(ancestor).keys() & {"keeps_monotone", "forward", "quantiles"}:
+            return vars(ancestor).get("keeps_monotone") is True
+    return False
 
 
 def overrides_only_loss(plugin: type[Module]) -> bool:

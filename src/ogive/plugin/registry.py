@@ -32,7 +32,7 @@ _LOOSE = "_ogive_plugin_"  # begins the module name of a loose file, which is on
 # The built-in plugins that the first release lacked. A user's plugin of such a name may be older, so it keeps the name
 # and ours becomes `ogive_NAME`. Their versions tell a saved model which of the two it has.
 _LATER = {
-    "head": ("normal", "student_t", "poisson", "negbin", "bernoulli"),
+    "head": ("normal", "student_t", "poisson", "negbin", "bernoulli", "multinomial", "anchored"),
     "model": ("prior", "ft_transformer", "patchtst", "nhits", "tft"),
     "data": (),
 }

@@ -7,6 +7,6 @@ from ogive.predict.copula import Copula
 from ogive.predict.dependence import Dependence, NormalScores
 from ogive.predict.distribution import Distribution
 from ogive.predict.familiar import Familiar, doubted
-from ogive.predict.forms import Counts, Draws, Form, Knots, Rounded, WithZeros, YesNo
+from ogive.predict.forms import Classes, Counts, Draws, Form, Knots, Rounded, SteadilyRounded, WithZeros, YesNo
 from ogive.predict.held_out import HeldOut
 from ogive.predict.local import Local

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Annotated, Any, Literal
 
 import torch
@@ -9,6 +10,7 @@ from pydantic import GetPydanticSchema
 from pydantic_core import core_schema
 from torch import Tensor
 
+from ogive.core.arguments import NonNegative
 from ogive.predict import grid
 from ogive.predict.familiar import Familiar
 from ogive.predict.held_out import HeldOut
@@ -32,6 +34,7 @@ _FEWEST_FORECASTS = 4  # that are counted there, which keeps the margin below 75
 
 _SLOPE_DEVIATION, _INTERCEPT_DEVIATION = 0.25, 0.5  # what a link's correction is expected to be, before any evidence
 _FADING = 0.5  # of the distance beyond what was seen; below 1, so that a higher prediction stays higher
+_FARTHEST_LOGIT = 100.0  # at which a quantile is read; only knots that are all but flat would ask for more
 
 
 def _matrix_schema(_: Any, handler: Any) -> Any:
@@ -66,22 +69,12 @@ class LinkCorrection:
         """The correction of `parameters` [n, P] with the least summed `loss`, pulled towards none."""
         rows, count = parameters.shape
         center = parameters[:, 0].mean()
-        unit = max(rows, 1) ** -0.5  # about a standard error, which makes the search's steps the right size
-        unknowns = torch.zeros(1 + count, dtype=torch.float64, requires_grad=True)
-        search = torch.optim.LBFGS([unknowns], max_iter=25, tolerance_change=1e-3, line_search_fn="strong_wolfe")
 
-        def objective() -> Tensor:
-            search.zero_grad()
-            tilt, shifts = unit * unknowns[0], unit * unknowns[1:]
+        def corrected_loss(tilt: Tensor, shifts: Tensor) -> Tensor:
             tilted = torch.nn.functional.pad(tilt * (parameters[:, :1] - center), (0, count - 1))
-            penalty = (tilt / _SLOPE_DEVIATION) ** 2 + (shifts / _INTERCEPT_DEVIATION).square().sum()
-            total = loss(parameters + shifts + tilted) + penalty / 2
-            total.backward()
-            return total.detach()
+            return loss(parameters + shifts + tilted)
 
-        with torch.enable_grad():
-            search.step(objective)
-        tilt, first_shift, *other_shifts = (unit * unknowns.detach()).nan_to_num(0, 0, 0).tolist()
+        tilt, first_shift, *other_shifts = _best_tilt_and_shifts(corrected_loss, rows, count)
         tilt = max(tilt, -1.0)  # a slope below 0 would turn the predictions upside down
         low, high = parameters[:, 0].aminmax()
         return cls(1 + tilt, [first_shift - tilt * float(center), *other_shifts], (float(low), float(high)))
@@ -92,6 +85,25 @@ class LinkCorrection:
         correction = (self.slope - 1) * nearest_seen + self.intercepts[0]
         faded = correction.sign() * (correction.abs() - _FADING * (first - nearest_seen).abs()).clamp(min=0)
         return torch.cat([first + faded, others + others.new_tensor(self.intercepts[1:])], -1)
+
+
+def _best_tilt_and_shifts(loss: Callable[[Tensor, Tensor], Tensor], rows: int, count: int) -> list[float]:
+    """The change of slope and the `count` intercepts with the least loss, summed over `rows` and pulled towards 0."""
+    unit = max(rows, 1) ** -0.5  # about a standard error, which makes the search's steps the right size
+    unknowns = torch.zeros(1 + count, dtype=torch.float64, requires_grad=True)
+    search = torch.optim.LBFGS([unknowns], max_iter=25, tolerance_change=1e-3, line_search_fn="strong_wolfe")
+
+    def objective() -> Tensor:
+        search.zero_grad()
+        tilt, shifts = unit * unknowns[0], unit * unknowns[1:]
+        penalty = (tilt / _SLOPE_DEVIATION) ** 2 + (shifts / _INTERCEPT_DEVIATION).square().sum()
+        total = loss(tilt, shifts) + penalty / 2
+        total.backward()
+        return total.detach()
+
+    with torch.enable_grad():
+        search.step(objective)
+    return (unit * unknowns.detach()).nan_to_num(0, 0, 0).tolist()
 
 
 @dataclass(frozen=True)
@@ -126,6 +138,8 @@ class Calibration:
     link: LinkCorrection = LinkCorrection()
     limits: Limits | None = None
     familiar: Familiar | None = None  # the ensemble applies it, as it needs the inputs
+    sharpness: NonNegative = 1.0  # the factor on the log-chances of classes: 1 over their temperature
+    logits: Sequence[float] | None = None  # of the level at which each quantile is read, in place of its own
 
     @classmethod
     def none(cls) -> "Calibration":
@@ -147,6 +161,27 @@ class Calibration:
         sizes = sizes.clamp(min=1e-30)
         shape = grid.of_sample(residuals / sizes, weight).float()
         return replace(identity, offsets=sizes.unsqueeze(1) * shape)
+
+    @classmethod
+    def of_classes(cls, log_chances: Tensor, loss: Callable[[Tensor], Tensor]) -> "Calibration":
+        """The sharpness and the intercepts that give `log_chances` [n, classes] the least summed `loss`."""
+        center = log_chances.mean(0)  # so that a change of sharpness leaves the classes' shares much as they were
+        tilt, *shifts = _best_tilt_and_shifts(
+            lambda tilt, shifts: loss(log_chances + tilt * (log_chances - center) + shifts), *log_chances.shape
+        )
+        tilt = max(tilt, -1.0)
+        intercepts = (torch.tensor(shifts) - tilt * center).tolist()
+        return replace(cls.none(), link=LinkCorrection(1.0, intercepts), sharpness=1 + tilt)
+
+    def as_levels(self, typical: Tensor) -> "Calibration":
+        """The change of levels that does to the `typical` knots [K] what this calibration does."""
+        stretched = self._of_knots(typical.unsqueeze(0))[0]
+        logits = grid.logits_at(typical.double(), stretched.double()).clamp(-_FARTHEST_LOGIT, _FARTHEST_LOGIT)
+        return replace(self.none(), link=self.link, logits=logits.tolist())
+
+    @cached_property
+    def _reading(self) -> Tensor | None:
+        return None if self.logits is None else grid.reading_at(torch.tensor(self.logits, dtype=torch.float64))
 
     def widened(self, weight: Tensor, pretrained: float = 0) -> "Calibration":
         """For forecasts, whose held-out `weight` [E, H] is from a few stretches of time that say little about the next.
@@ -178,11 +213,14 @@ class Calibration:
         if not count:
             return self._of_knots(predicted)
         if predicted.shape[-1] == count:
-            return self.limits.of_parameters(self.link(predicted)) if self.limits else self.link(predicted)
+            linked = self.link(self.sharpness * predicted)
+            return self.limits.of_parameters(linked) if self.limits else linked
         return torch.cat([self._of_knots(predicted[..., :-count]), self.link(predicted[..., -count:])], -1)
 
     def _of_knots(self, knots: Tensor) -> Tensor:
         below, above, offsets = (part.to(knots.device) for part in (self.below, self.above, self.offsets))
+        if self._reading is not None:
+            knots = knots @ self._reading.to(knots)
         median = _median(knots)
         distances = knots - median
         lower_bend, upper_bend = distances[..., _BEND : _BEND + 1], distances[..., -_BEND - 1 : -_BEND]
@@ -202,6 +240,8 @@ class Calibration:
         """Raises a `ValueError` unless this suits a model with that horizon and that many parameters."""
         if len(self.link.intercepts) != parameters:
             raise ValueError("the calibration does not match the outcome")
+        if self._reading is not None and self._reading.shape[1] != len(grid.LEVELS):
+            raise ValueError("the calibration has the wrong number of levels")
         for part, width in ((self.below, 2), (self.above, 2), (self.offsets, len(grid.LEVELS))):
             if part.shape not in ((1, width), (horizon, width)) or not part.isfinite().all():
                 raise ValueError("the calibration has the wrong shape or is not finite")

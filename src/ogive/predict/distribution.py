@@ -10,9 +10,10 @@ from torch import Tensor
 
 from ogive.core import OgiveError, Spec, suggestion
 from ogive.core.arguments import Count, Whole, converted
+from ogive.encoding import named_classes
 from ogive.predict.copula import Copula
 from ogive.predict.dependence import Dependence
-from ogive.predict.forms import Form, Knots
+from ogive.predict.forms import Classes, Form, Knots, YesNo
 
 
 class Distribution:
@@ -45,7 +46,39 @@ class Distribution:
             )
         return self.joint({target: self._forms[target]}, self._copula.of_target(list(self._forms).index(target)))
 
-    def _each(self, work: Callable[[Form], Tensor]) -> np.ndarray:
+    def _of_classes(self) -> Classes | None:
+        """The form, if it is of classes. Those cannot share an array with other targets."""
+        target, form = next(
+            ((name, form) for name, form in self._forms.items() if isinstance(form, Classes)), ("", None)
+        )
+        if form and len(self._forms) > 1:
+            raise OgiveError(f'"{target}" is of classes, so ask for one target at a time, as distribution["{target}"].')
+        return form
+
+    def _named(self, draws: np.ndarray) -> np.ndarray:
+        classes = self._of_classes()
+        return named_classes(draws.ravel(), classes.names).to_numpy().reshape(draws.shape) if classes else draws
+
+    @property
+    def classes(self) -> list[Any]:
+        """The names of the classes, in the order of `probabilities`. It is empty for other outcomes."""
+        classes = self._of_classes()
+        return self._named(np.arange(len(classes.names))).tolist() if classes else []
+
+    def probabilities(self) -> np.ndarray:
+        """[rows, classes] the chance of each of `classes`; or for yes or no, those of no and of yes."""
+        form, *others = self._forms.values()
+        if others or not isinstance(form, Classes | YesNo):
+            raise OgiveError("probabilities is for one target that is classes, or yes or no. For a number, use cdf.")
+        return (
+            torch.cat([1 - form.values, form.values], 1) if isinstance(form, YesNo) else form.values.clone()
+        ).numpy()
+
+    def _each(self, work: Callable[[Form], Tensor], needs_order: bool = True) -> np.ndarray:
+        if self._of_classes() and needs_order:
+            raise OgiveError(
+                "classes have no order, so they have no mean, quantile or cdf. Use probabilities or sample."
+            )
         return torch.stack([work(form) for form in self._forms.values()], -1).squeeze(-1).numpy()
 
     def mean(self) -> np.ndarray:
@@ -71,7 +104,11 @@ class Distribution:
     def sample(self, n: int = 1, seed: int | None = None) -> np.ndarray:
         """[rows, n] independent draws. To add up steps, series or targets, use `paths`."""
         random = np.random.default_rng(seed)
-        return self._each(lambda form: form.quantiles(torch.from_numpy(random.random((len(self), n))).clamp(min=1e-17)))
+
+        def draws(form: Form) -> Tensor:
+            return form.quantiles(torch.from_numpy(random.random((len(self), n))).clamp(min=1e-17))
+
+        return self._named(self._each(draws, needs_order=False))
 
     def paths(self, n: int = 1, seed: int | None = None) -> np.ndarray:
         """[rows, n] joint draws: each of the n is one future for all the rows, in which errors go together."""
@@ -85,7 +122,7 @@ class Distribution:
             rows = slice(start * copula.steps, (start + size) * copula.steps)
             for place, form in enumerate(self._forms.values()):
                 drawn[rows, :, place] = form.of_rows(rows).drawn(scores[place]).numpy()
-        return drawn if len(self._forms) > 1 else drawn[..., 0]
+        return self._named(drawn if len(self._forms) > 1 else drawn[..., 0])
 
 
 def _valid_levels(levels: Any) -> Tensor:

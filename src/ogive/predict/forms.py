@@ -19,6 +19,7 @@ _ROWS_AT_ONCE = 2048  # of tabulated counts
 _DRAWS_AT_ONCE = 60_000  # which stay in the processor's cache
 _NO_EXPOSURE = -600  # a logarithm of the mean that only an exposure of 0 gives
 _EVEN_LEVELS = (torch.arange(256, dtype=torch.float64) + 0.5) / 256
+_ANGLES = (torch.arange(512, dtype=torch.float64) + 0.5) * math.pi / 512  # of Chebyshev's nodes, which reach the tails
 
 
 class Form(ABC):
@@ -127,6 +128,13 @@ class Rounded(Knots):
 
     def log_loss(self, truth: Tensor) -> Tensor:
         return _log_loss_of_mass(self, truth)
+
+
+class SteadilyRounded(Rounded):
+    """Its mean is an average of whole quantiles, and so never falls unless one of those does."""
+
+    def mean(self) -> Tensor:
+        return self.quantiles((1 - _ANGLES.cos()) / 2) @ (_ANGLES.sin() / _ANGLES.sin().sum())
 
 
 @dataclass(frozen=True)
@@ -242,6 +250,36 @@ class YesNo(Form):
 
     def log_loss(self, truth: Tensor) -> Tensor:
         return -torch.where(truth > 0, self.mean(), 1 - self.mean()).clamp(min=1e-15).log()
+
+
+@dataclass(frozen=True)
+class Classes(Form):
+    """The chances [n, classes] of unordered classes. An outcome is its class's place, so quantiles serve for draws."""
+
+    values: Tensor
+    names: tuple[str, ...]
+
+    def quantiles(self, levels: Tensor) -> Tensor:
+        passed = self.values.cumsum(1)[:, :-1].contiguous()
+        return torch.searchsorted(passed, levels.expand(len(passed), -1).contiguous()).double()
+
+    def cdf(self, points: Tensor) -> Tensor:
+        places = (points.floor() + 1).clamp(0, len(self.names)).long()
+        return torch.nn.functional.pad(self.values.cumsum(1), (1, 0)).gather(1, places)
+
+    def mean(self) -> Tensor:
+        """The chance of the likeliest class, which is the mean of whether that class is right."""
+        return self.values.amax(1)
+
+    def _chance_of(self, truth: Tensor) -> Tensor:
+        return self.values.gather(1, truth.long().unsqueeze(1))[:, 0]
+
+    def crps(self, truth: Tensor) -> Tensor:
+        """The Brier score, summed over the classes."""
+        return self.values.square().sum(1) - 2 * self._chance_of(truth) + 1
+
+    def log_loss(self, truth: Tensor) -> Tensor:
+        return -self._chance_of(truth).log()
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,20 @@ def interpolate(knots: Tensor, levels: Tensor) -> Tensor:
     return torch.where(way <= 1, torch.minimum(values, high), values)  # rounding must not carry it past the next knot
 
 
+def reading_at(logits: Tensor) -> Tensor:
+    """The matrix [K, k] that takes knots to their quantiles at the levels with those `logits` [k]."""
+    left = count_below(_LOGITS[1:-1], logits)
+    way, picks = (logits - _LOGITS[left]) / (_LOGITS[left + 1] - _LOGITS[left]), torch.eye(len(LEVELS))
+    return (picks[:, left] * (1 - way) + picks[:, left + 1] * way).float()
+
+
+def logits_at(knots: Tensor, values: Tensor) -> Tensor:
+    """The logits [k] of the levels at which one row of rising `knots` [K] passes `values` [k]."""
+    left = (torch.searchsorted(knots, values) - 1).clamp(0, len(LEVELS) - 2)
+    way = (values - knots[left]) / (knots[left + 1] - knots[left]).clamp(min=1e-12)
+    return _LOGITS[left] + way * (_LOGITS[left + 1] - _LOGITS[left])
+
+
 def at_scores(knots: Tensor, scores: Tensor) -> Tensor:
     """As `interpolate`, at normal scores [n, k] within 8 of 0. Their places come from a table, which is far quicker."""
     places = _places().index_select(0, scores.mul(_FINE).add_(8 * _FINE).int().flatten()).view_as(scores)
@@ -99,11 +113,11 @@ def of_samples(samples: Tensor, weights: Tensor) -> Tensor:
     return low + (high - low) * ((LEVELS - start) / (end - start).clamp(min=1e-300)).clamp(0, 1)
 
 
-def in_order(predicted: Tensor) -> Tensor:
-    """A prediction [..., P] with its quantiles sorted. Our heads' quantiles never cross, but a plugin's own may."""
-    knots, parameters = predicted[..., : len(LEVELS)], predicted[..., len(LEVELS) :]
-    if knots.shape[-1] < len(LEVELS):  # a likelihood has no quantiles
+def in_order(predicted: Tensor, parameter_count: int) -> Tensor:
+    """A prediction [..., P] with its quantiles sorted, since those of a plugin's own or of `Anchored` may cross."""
+    if predicted.shape[-1] == parameter_count:  # a likelihood has no quantiles
         return predicted
+    knots, parameters = predicted[..., : len(LEVELS)], predicted[..., len(LEVELS) :]
     is_exporting = torch.jit.is_tracing() or torch.compiler.is_exporting()
     if is_exporting or (knots.diff() < 0).any():
         return torch.cat([knots.sort(-1).values, parameters], -1)

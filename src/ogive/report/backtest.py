@@ -33,7 +33,8 @@ def backtest_page(targets: Sequence[ScoredRows], description: str, warnings: Seq
 
 def _section(rows: ScoredRows, description: str, warnings: Sequence[str]) -> str:
     error_figures = [_error_figure(rows, grouping) for grouping in _AXIS_LABELS if grouping in rows.groupings]
-    coverage_figure = _coverage_figure(rows, "step" if "step" in rows.groupings else "fold")
+    has_intervals = "test/coverage90" in rows.metrics
+    coverage_figure = _coverage_figure(rows, "step" if "step" in rows.groupings else "fold") if has_intervals else ""
     parts = [
         f"<h1>Backtest of {name_of(rows.target)}</h1>",
         f'<p class="soft">{text(description, _LONGEST_DESCRIPTION)}</p>',

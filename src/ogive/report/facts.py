@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+import polars as pl
 
 from ogive.data import Fan, Task
 from ogive.outcomes import Presentation
@@ -28,6 +29,13 @@ class Frequencies(NamedTuple):
     ends: np.ndarray  # the last count of each bin
     observed: np.ndarray  # the share of the rows in it
     predicted: np.ndarray
+
+
+class Confusion(NamedTuple):
+    """How often each class is taken for each other."""
+
+    classes: Sequence[str]
+    counts: np.ndarray  # [observed, predicted]
 
 
 class Importance(NamedTuple):
@@ -69,5 +77,7 @@ class Facts:
     frequencies: Frequencies | None = None  # for a count
     fans: list[Fan] = field(default_factory=list)
     importance: list[Importance] = field(default_factory=list)  # largest first
+    effects: list[pl.DataFrame] = field(default_factory=list)  # as `Model.effects` gives them
+    confusion: Confusion | None = None
     maps: list[EmbeddingMap] = field(default_factory=list)
     notes: dict[str, str] = field(default_factory=dict)  # on the "importance" or "maps": what is left out, and why

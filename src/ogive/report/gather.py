@@ -14,9 +14,9 @@ from ogive.encoding import Examples
 from ogive.ensemble import TrainedRun
 from ogive.model import Fitted, Trial, insight
 from ogive.predict import Distribution, Form
-from ogive.report.facts import EmbeddingMap, Facts, Frequencies, Importance, JudgedOn, Outcomes
+from ogive.report.facts import Confusion, EmbeddingMap, Facts, Frequencies, Importance, JudgedOn, Outcomes
 from ogive.report.page import page
-from ogive.report.trials import importance_of, training_examples, trials_of
+from ogive.report.trials import effects_of, importance_of, training_examples, trials_of
 from ogive.scoring import Judgement, judge, trust
 from ogive.system import atomic, console
 from ogive.training import Training
@@ -56,10 +56,12 @@ def gather(model: Fitted, run: TrainedRun, training: Training, warnings: list[st
         task=data.task,
         summary=data.summary,
         judged_on=judged_on,
-        scores=_under("test/", model.metrics) if judged_on == "test" else judged.scores,
+        scores=_under("test/", model.metrics) if judged_on == "test" else judged.scores | _under("val/", model.metrics),
         baseline=_under("baseline/", model.metrics),
         history=training.history,
-        outcomes=_outcomes(predicted, torch.from_numpy(judged.truth), torch.from_numpy(judged.weight), censored),
+        outcomes=_outcomes(
+            predicted, torch.from_numpy(np.asarray(sample.truth)), torch.from_numpy(judged.weight), censored
+        ),
         presentation=presentation,
         meaning=str(codec.transform),
         fifths=trust.groups_of(judged, 5),
@@ -68,7 +70,9 @@ def gather(model: Fitted, run: TrainedRun, training: Training, warnings: list[st
         roles=codec.roles(),
         warnings=list(warnings),
         settings=_settings(model, training, sampler),
-        fans=_fans(model, data, trials, values),
+        fans=[] if codec.transform.classes else _fans(model, data, trials, values),
+        effects=effects_of(model, trials[0], importance),
+        confusion=None if judged.confusion is None else Confusion(codec.transform.classes, judged.confusion),
         importance=importance,
         maps=maps,
         notes={"importance": importance_note, "maps": maps_note},
@@ -107,7 +111,7 @@ def _outcomes(predicted: Form, truth: Tensor, weight: Tensor, censored: Tensor |
     """Place each outcome in its prediction. One that spans several levels gets a random one of them."""
     below, up_to = (levels.numpy() for levels in predicted.levels_of(truth, censored))
     pit = below + np.random.default_rng(0).random(len(truth)) * (up_to - below)
-    return Outcomes(truth.numpy(), Distribution(predicted).quantile(0.5), pit, weight.numpy())
+    return Outcomes(truth.numpy(), predicted.quantiles(torch.tensor([0.5]).double())[:, 0].numpy(), pit, weight.numpy())
 
 
 def _frequencies(predicted: Form, judged: Judgement) -> Frequencies:

@@ -14,6 +14,7 @@ SCORES = {
     "log_loss": ("Log loss", "of the chance given to what happened"),
     "brier": ("Brier", "squared error of the chance"),
     "auc": ("AUC", "how often a yes ranks above a no"),
+    "accuracy": ("Accuracy", "how often the likeliest class is right"),
 }
 _UNFOLDED, _UNFOLDED_WARNINGS = 15, 5  # rows of a long table, and warnings, that show without a click
 

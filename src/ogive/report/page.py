@@ -8,6 +8,7 @@ from ogive.report.facts import Facts
 from ogive.report.markup import SCORES, cards, document, figure, name_of, notices, table_of
 
 _NO_CHANGE = 5e-4  # a smaller one would be printed as 0.0%
+_MOST_CLASSES = 15  # of a confusion table
 _DATA = {"test": "test data", "validation": "validation data", "training": "training data"}
 _CAVEATS = {
     "validation": "No test data was set aside, so this page uses the validation data, predicted by weights that were "
@@ -20,7 +21,7 @@ _CAVEATS = {
 
 def page(facts: Facts) -> str:
     """Write the whole page as HTML."""
-    sections = (_opening, _calibration, _predictions, _importance, _maps, _columns, _settings)
+    sections = (_opening, _calibration, _confusion, _predictions, _importance, _effects, _maps, _columns, _settings)
     body = "\n".join(section(facts) for section in sections)
     return document(f"{facts.target}: Ogive report", body)
 
@@ -45,7 +46,10 @@ def _opening(facts: Facts) -> str:
 
 def _reliability(facts: Facts) -> str:
     caption = "Each point is a tenth of the rows, in order of their predictions. They should lie along the dashed line."
-    return figure("Reliability", plots.reliability(facts.tenths, facts.presentation.is_chance), caption)
+    if facts.confusion:
+        caption += " A row's prediction is the chance of its likeliest class."
+    chart = plots.reliability(facts.tenths, facts.presentation.is_chance, facts.presentation.chance_of)
+    return figure("Reliability", chart, caption)
 
 
 def _verdict(facts: Facts) -> str:
@@ -134,6 +138,31 @@ def _calibration(facts: Facts) -> str:
     return f"<h2>Can the intervals be believed?</h2>{sample}{cards(figures)}"
 
 
+def _confusion(facts: Facts) -> str:
+    if not facts.confusion:
+        return ""
+    names, counts = facts.confusion
+    shown = np.sort(np.argsort(-counts.sum(1), kind="stable")[:_MOST_CLASSES])
+    rows = [[name_of(names[row]), *(f"{count:,}" for count in counts[row, shown])] for row in shown]
+    about = f"The confusion table of {counts.sum():,} rows. Each line is an observed class, "
+    about += "and each column a predicted one."
+    if len(shown) < len(names):
+        about += f" These are the commonest {len(shown)} of {len(names):,} classes."
+    table = table_of("scores confusion", ["", *(name_of(names[column]) for column in shown)], rows)
+    return f'<h2>Which classes are mistaken for which?</h2><p class="soft">{about}</p>{figure("", table)}'
+
+
+def _effects(facts: Facts) -> str:
+    if not facts.effects:
+        return ""
+    about = (
+        "The average prediction when every row is given one value of a column, and keeps its others. "
+        "<code>model.effects(frame, column)</code> gives the numbers, for any column."
+    )
+    figures = [figure(name_of(frame.columns[0]), plots.effect(frame)) for frame in facts.effects]
+    return f'<h2>What effect does each have?</h2><p class="soft">{about}</p>{cards(figures)}'
+
+
 def _by_step(scores: dict[str, float]) -> dict[int, float]:
     return {int(key.removeprefix("crps_step")): score for key, score in scores.items() if key.startswith("crps_step")}
 
@@ -171,7 +200,7 @@ def _importance(facts: Facts) -> str:
             "It shows what the model leans on, not what causes the outcome; correlated columns share the credit. "
         )
         if facts.presentation.is_chance:
-            about += "For yes or no, the CRPS is the Brier score. "
+            about += "For chances, the CRPS is the Brier score. "
         table = figure("", table_of("bars", ["Column", "", "Rise in CRPS"], rows))
     return f'<h2>Which columns matter?</h2><p class="soft">{about}{_note(facts, "importance")}</p>{table}'
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
 from ogive.data import Fan
 from ogive.drawing import CHARACTER, WIDTH, Chart, cut, number, span
@@ -18,6 +19,7 @@ _MAP_ASPECT, _MAP_MARGIN = 0.72, 1.12  # a map's height over its width; the room
 _LONGEST_NAME = 16  # characters of a level on a map
 _NAME_OFFSET, _NAME_DROP = 5, 4  # pixels from a dot to its name, and down to that name's baseline
 _DOT_CLEARANCE, _NAME_CLEARANCE, _SIDE_CLEARANCE = 6, 11, 2  # pixels that a name keeps from dots and other names
+_CURVE_STYLES = ("model", "other", "observed")
 _NOMINAL = np.array([0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99])
 
 
@@ -71,11 +73,11 @@ def coverage_by_fifth(fifths: Sequence[Group]) -> str:
     return chart.svg("Coverage by fifth")
 
 
-def reliability(groups: Sequence[Group], is_chance: bool) -> str:
+def reliability(groups: Sequence[Group], is_chance: bool, event: str = "yes") -> str:
     predicted = np.array([group.predicted for group in groups])
     observed = np.array([group.observed for group in groups])
     limits = span([0], predicted, observed)
-    labels = ("predicted chance", "share of yes") if is_chance else ("predicted mean", "observed mean")
+    labels = ("predicted chance", f"share of {event}") if is_chance else ("predicted mean", "observed mean")
     is_in_percent = is_chance and limits[1] > 0.05  # smaller chances would all round to the same few percent
     chart = Chart(limits, limits, *labels, percent="xy" if is_in_percent else "")
     chart.line(limits, limits, "ideal")
@@ -83,6 +85,28 @@ def reliability(groups: Sequence[Group], is_chance: bool) -> str:
     tips = [f"{number(group.predicted)} predicted, {number(group.observed)} observed" for group in groups]
     chart.dots(predicted, observed, "point", tips)
     return chart.svg("Reliability")
+
+
+def effect(frame: pl.DataFrame) -> str:
+    """Draw the average prediction at each of a column's values: a line for a number, and points for levels."""
+    values, curves = frame.to_series(0), frame[:, 1:]
+    if curves.width > 1:  # the classes whose chances change most
+        curves = curves[sorted(curves.columns, key=lambda name: -np.ptp(curves[name].to_numpy()))[: len(_CURVE_STYLES)]]
+    is_number, label = values.dtype.is_numeric(), "average chance" if curves.width > 1 else "average prediction"
+    x = values.to_numpy() if is_number else np.arange(len(values))
+    room = (WIDTH - 60) / len(values) / CHARACTER
+    names = None if is_number else {float(at): cut(name, int(room)) for at, name in enumerate(values) if room >= 3}
+    limits = span(x) if is_number else (-0.5, len(values) - 0.5)
+    chart = Chart(limits, span(curves.to_numpy(), margin=0.15), cut(values.name, 40), label, x_ticks=names)
+    for curve, style in zip(curves, _CURVE_STYLES, strict=False):
+        if is_number:
+            chart.line(x, curve.to_numpy(), style)
+        shown = map(number, values) if is_number else values
+        chart.dots(x, curve.to_numpy(), style, [f"{at}: {number(mean)}" for at, mean in zip(shown, curve, strict=True)])
+        if curves.width > 1:
+            left, height = chart.place(x[:1], curve[:1])[0]
+            chart.write(left, height - _DOT_CLEARANCE, cut(curve.name.removeprefix("p_"), _LONGEST_NAME))
+    return chart.svg(f"Effect of {values.name}")
 
 
 def rootogram(frequencies: Frequencies) -> str:

@@ -4,11 +4,13 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+import polars as pl
 from torch import Tensor, nn
 
-from ogive.data import Prepared, Sampler, Task
+from ogive.data import Prepared, Sampler, TableTask, Task
+from ogive.encoding import USUAL, TableCodec
 from ogive.ensemble import Ensemble, Fold
-from ogive.model import Fitted, Trial, insight
+from ogive.model import Fitted, Trial, effect_at, insight
 from ogive.report.facts import Importance
 
 _MOST_OUTCOMES = 10_000  # more would not change a plot
@@ -17,6 +19,7 @@ _WORK_PER_OUTPUT = 10_000  # that one member's quantiles cost beside its network
 _MOST_STEPS_READ = 96  # that a network reads one by one, by default
 _FEWEST_SHUFFLED, _MOST_SHUFFLED = 24, 2000  # examples; importance from fewer is noise, and more add little
 _MOST_OVERRUN = 10  # times the budget, that the fewest examples may cost before importance is left out
+_MOST_EFFECTS, _MOST_AVERAGED = 6, 100  # columns whose effect is drawn, and rows that it is averaged over
 _AMPLE_SHUFFLED, _MOST_REPEATS = 500, 5  # fewer examples than the first are shuffled again, to steady the result
 
 
@@ -61,6 +64,19 @@ def importance_of(trials: list[Trial], task: Task) -> tuple[list[Importance], st
     used = sum(min(len(trial.index), per_trial) for trial in trials)
     rows = [Importance(*row) for row in insight.importance(trials, per_trial, repeats)]
     return rows, f"From {used:,} {task.wording.examples}."
+
+
+def effects_of(model: Fitted, trial: Trial, importance: list[Importance]) -> list[pl.DataFrame]:
+    """Give the effects of a table's most important columns, over a few of the trial's rows."""
+    if not isinstance(model.codec, TableCodec):
+        return []
+    columns = {column.name: column for column in model.codec.encoder.columns if len(column.typical_values()) > 1}
+    main = [columns[row.column] for row in importance if row.column in columns and row.importance > 0][:_MOST_EFFECTS]
+    affordable = _WORK / _work(model.ensemble, TableTask(model.codec.spec)) / (_MOST_EFFECTS * USUAL)
+    rows = trial.index[: int(np.clip(affordable, _FEWEST_SHUFFLED, _MOST_AVERAGED))]
+    stored = trial.source.tensors
+    arrays = {name: stored[name][rows].numpy() for name in ("numeric", "categorical", "marks") if name in stored}
+    return [effect_at(model, arrays, column, pl.Series(column.name, column.typical_values())) for column in main]
 
 
 def _work(ensemble: Ensemble, task: Task) -> float:

@@ -7,7 +7,7 @@ import numpy as np
 from ogive.data import Prepared, task_of
 from ogive.encoding import SeriesCodec
 from ogive.model import Fitted
-from ogive.scoring import Judgement, judge, own_scores, trust, uncensored_weights
+from ogive.scoring import Judgement, judge, own_scores, raw_ensemble_scores, trust, uncensored_weights
 from ogive.system import console
 
 _UNSEEN = 0.05  # the share of outcomes beyond the last one seen, from which an interval's end is a guess
@@ -26,7 +26,8 @@ def assess(model: Fitted, data: Prepared, validation: Judgement | None) -> dict[
         metrics |= {f"baseline/{name}": score for name, score in baseline.scores.items()}
         trust.warn_if_beaten(codec.target, test, baseline, worth)
     if validation:
-        metrics["val/crps"] = validation.scores["crps"]
+        metrics |= {f"val/{name}": score for name, score in validation.scores.items()}
+    metrics |= raw_ensemble_scores(data.raw_ensemble)
 
     _warn_of_faults(model, test, validation, worth)
     is_grouped = worth < 1 and not data.task.is_series

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from ogive.data import Prepared
-from ogive.encoding import Examples
+from ogive.encoding import Codec, Examples, named_classes
 from ogive.model import Fitted, stacked
 from ogive.runtime import Columns, beside
 
@@ -15,15 +15,16 @@ def predictions(model: Fitted, data: Prepared) -> pl.DataFrame:
     """Predict the test rows, and put them beside their outcomes."""
     if data.test is None:
         return pl.DataFrame()
-    return beside_outcomes(data.test, data.codec.target, model.summarised(data.test, Columns()))
+    return beside_outcomes(data.test, data.codec, model.summarised(data.test, Columns()))
 
 
-def beside_outcomes(test: Examples, target: str, predicted: pl.DataFrame) -> pl.DataFrame:
+def beside_outcomes(test: Examples, codec: Codec, predicted: pl.DataFrame) -> pl.DataFrame:
     """Put before the predictions the columns that say which row each is, and then the outcomes.
 
     Series have their id, time and step ahead. A table's rows have their number, from 1.
     """
-    outcomes = pl.DataFrame({target: np.asarray(test.truth)})
+    truth, classes = np.asarray(test.truth), codec.transform.classes
+    outcomes = pl.DataFrame({codec.target: named_classes(truth, classes) if classes else truth})
     if test.keys is None:
         outcomes = beside(outcomes, pl.DataFrame({"row": test.index + 1}))
     elif test.step is not None:

@@ -8,7 +8,7 @@ from typing import Any
 from ogive import files
 from ogive.config.job import Job
 from ogive.ensemble import Members, stacked_and_calibrated
-from ogive.model import Targets, store
+from ogive.model import Fitted, Targets, store
 from ogive.outcomes import outcome_of
 from ogive.plugin import registry
 from ogive.report import write_report
@@ -40,6 +40,7 @@ def run(job: Job, fold: tuple[int, int] | None = None) -> Targets | None:
                 training.counts, training.dropped, training.before_refit, training.steps, settings
             )
             model = finish(trained, job.column_keys(), job.calibrate, user_metrics, _facts(training))
+            _explain_members(prepared, training, model)
 
         targets = Targets.of_one(model)
         if out := job.out:
@@ -84,6 +85,21 @@ def _held_out_crps(prepared: Preparation, trained_for: tuple[int, int]) -> float
     _, held_out = stacked_and_calibrated([Members.fit(so_far)], outcome, data, so_far.folds, False, _WATCHED_OUTPUTS)
     judgement = outcome.judgement(held_out)
     return judgement.scores["crps"] if judgement else math.nan
+
+
+def _explain_members(prepared: Preparation, training: Training, model: Fitted) -> None:
+    """Say why the model has fewer members than were trained, if it has."""
+    trained, kept = len(prepared.networks), model.blueprint.members
+    behind = len(training.dropped or ()) * trained // prepared.variants
+    reasons = {
+        "fell too far behind on the validation rows to go on training": behind,
+        "added nothing to the others' predictions of the validation rows": trained - kept - behind,
+    }
+    if kept < trained:
+        told = " and ".join(f"{count} {reason}" for reason, count in reasons.items() if count)
+        console.note(
+            f"The model keeps {kept} of the {trained} members, which come in {prepared.variants} variants: {told}."
+        )
 
 
 def _facts(training: Training) -> dict[str, Any]:

@@ -1,16 +1,28 @@
 """The columns of a prediction: the mean, some quantiles and the chances of passing some values, beside their keys."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Protocol
 
 import numpy as np
 import polars as pl
 
 from ogive.core import OgiveError
 from ogive.core.arguments import converted
+from ogive.encoding import Codec, named_classes
 
-_Reader = Callable[[np.ndarray], np.ndarray]
+
+class Reader(Protocol):
+    """Reads predictions, each of which is a row of P `values`, as distributions. All results are float64."""
+
+    def mean(self, values: np.ndarray) -> np.ndarray:
+        """[rows] each distribution's mean."""
+
+    def quantiles(self, values: np.ndarray, levels: np.ndarray) -> np.ndarray:
+        """[rows, k] each distribution's quantiles at `levels` [k]."""
+
+    def cdf(self, values: np.ndarray, points: np.ndarray) -> np.ndarray:
+        """[rows, k] the chance of an outcome up to each of `points` [rows, k]."""
 
 
 def distinct_levels(quantiles: Any) -> list[float]:
@@ -43,18 +55,40 @@ class Columns:
         for side, limits in (("above", above), ("below", below)):
             self.names += [f"p_{side}_{repr(limit).removesuffix('.0')}" for limit in limits]
 
-    def read(self, mean: np.ndarray, quantiles: _Reader, cdf: _Reader) -> np.ndarray:
-        """Give the values [names, rows] from distributions' means, `quantiles` of levels [k] and `cdf` of [rows, k]."""
-        parts = [mean[:, None]]
-        if self.levels:
-            parts.append(quantiles(np.array(self.levels)))
+    def of(self, codec: Codec) -> "Columns":
+        """Give the columns that a prediction of that codec's target has."""
+        if not codec.transform.classes:
+            return self
         if self.points:
-            chances = cdf(np.tile(self.points, (len(mean), 1)))
+            raise OgiveError(f'the classes of "{codec.target}" have no order, so leave out above and below.')
+        return _ClassColumns(codec.transform.classes)
+
+    def read(self, values: np.ndarray, reader: Reader) -> np.ndarray:
+        """Give the numbers [names, rows] of the predictions whose `values` are [rows, P]."""
+        parts = [reader.mean(values)[:, None]]
+        if self.levels:
+            parts.append(reader.quantiles(values, np.array(self.levels)))
+        if self.points:
+            chances = reader.cdf(values, np.tile(self.points, (len(values), 1)))
             parts.append(np.where(self._is_above, 1 - chances, chances))
         return np.concatenate(parts, 1).T
 
     def frame(self, values: np.ndarray) -> pl.DataFrame:
         return pl.DataFrame([pl.Series(name, column) for name, column in zip(self.names, values, strict=True)])
+
+
+class _ClassColumns(Columns):
+    """The likeliest class, and the chance of each."""
+
+    def __init__(self, classes: tuple[str, ...]) -> None:
+        super().__init__(())
+        self._classes, self.names = classes, ["class", *(f"p_{name}" for name in classes)]
+
+    def read(self, values: np.ndarray, reader: Reader) -> np.ndarray:
+        return np.vstack([values.argmax(1), values.T])
+
+    def frame(self, values: np.ndarray) -> pl.DataFrame:
+        return super().frame(values).with_columns(named_classes(values[0], self._classes))
 
 
 def beside(inputs: pl.DataFrame | None, predictions: pl.DataFrame) -> pl.DataFrame:

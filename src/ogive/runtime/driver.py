@@ -4,7 +4,6 @@ A prediction is a row of P `values`, which only the back end knows how to read.
 """
 
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -12,14 +11,14 @@ import polars as pl
 
 from ogive.encoding import USUAL, Arrays, Codec, Examples, SeriesExamples
 from ogive.runtime.arrays import gatherer
-from ogive.runtime.columns import Columns
+from ogive.runtime.columns import Columns, Reader
 from ogive.system import console
 
 _NEWCOMERS_AT_ONCE = 2048
 ValueChunks = Iterator[tuple[np.ndarray, np.ndarray]]  # positions among the output rows, and their values [rows, P]
 
 
-class Backend(Protocol):
+class Backend(Reader, Protocol):
     """Runs one target's model on arrays: in eager torch, compiled, or in ONNX Runtime. All results are float64."""
 
     codec: Codec
@@ -37,22 +36,13 @@ class Backend(Protocol):
     def resembling(self, outcomes: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """[n, P] values whose distributions are like weighted samples [n, S] of outcomes."""
 
-    def mean(self, values: np.ndarray) -> np.ndarray:
-        """[rows] each distribution's mean."""
-
-    def quantiles(self, values: np.ndarray, levels: np.ndarray) -> np.ndarray:
-        """[rows, k] each distribution's quantiles at `levels` [k]."""
-
-    def cdf(self, values: np.ndarray, points: np.ndarray) -> np.ndarray:
-        """[rows, k] the chance of an outcome up to each of `points` [rows, k]."""
-
 
 def summarised(backend: Backend, examples: Examples, columns: Columns) -> pl.DataFrame:
     """Those columns, for each of the examples' output rows."""
+    columns = columns.of(backend.codec)
     results = np.empty((len(columns.names), output_count(backend.codec, examples)))
     for rows, values in value_chunks(backend, examples):
-        quantiles, cdf = partial(backend.quantiles, values), partial(backend.cdf, values)
-        results[:, rows] = columns.read(backend.mean(values), quantiles, cdf)
+        results[:, rows] = columns.read(values, backend)
     return columns.frame(results)
 
 

@@ -10,7 +10,7 @@ from ogive.core import MarkedBatch
 from ogive.data import Prepared
 from ogive.predict import grid
 from ogive.scoring.censoring import uncensored_weights
-from ogive.scoring.regression import ANY_EVENT, LOG, LOGIT, Link, Response, gram, slopes_of
+from ogive.scoring.regression import ANY_EVENT, LOG, LOGIT, SOFTMAX, Link, Response, gram, slopes_of
 
 Predictor = Callable[[Any], Tensor]
 _MOST_ROWS = 20_000  # that the baselines are fitted on; more would not change so few slopes
@@ -62,6 +62,14 @@ class Baselines:
     def poisson(self) -> Predictor:
         """Predict a count's log-rate [..., 1]."""
         return self._regression(self._outcome, LOG)
+
+    def multinomial(self) -> Predictor:
+        """Predict the log-chances [..., classes], up to a constant."""
+        is_class = self._outcome.unsqueeze(1) == torch.arange(len(self._spec.shares))
+        slopes = slopes_of(
+            self._terms, Response(is_class.double(), self._weight, SOFTMAX), torch.ones_like(self._ridge)
+        )
+        return lambda inputs: self._regressors(inputs) @ slopes
 
     def dispersion(self) -> float:
         """Give a count's variance about a linear fit, over its mean, raised by as much as chance allows.

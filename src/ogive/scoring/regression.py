@@ -10,6 +10,8 @@ from torch import Tensor
 _MOST_NEWTON_STEPS, _NEWTON_TOLERANCE = 30, 1e-3  # the second is a step's RMS change in the linear predictor
 _LARGEST_LOG_RATE = 30  # keeps an early step from overflowing
 _MOST_CHOSEN = 30  # terms; a signal that needs more is the networks' to find
+_CLASSES_THAT_CHOOSE = 6
+_LEAST_CLASS_RIDGE = 0.01  # keeps the intercept of a class with no rows finite
 _ROWS_PER_TERM = 4  # at the least
 _DISTINCT = 1e-4  # the share of a term's variance that must be its own, or it only repeats those that were chosen
 
@@ -27,6 +29,7 @@ LOG = Link(lambda log_rate: log_rate.clamp(max=_LARGEST_LOG_RATE).exp(), lambda 
 ANY_EVENT = Link(  # the chance of at least one event of a Poisson process
     lambda log_rate: 1 - (-log_rate.exp()).exp(), lambda chance: (chance - 1) * (1 - chance + 1e-12).log().clamp(max=0)
 )
+SOFTMAX = Link(lambda logits: logits.softmax(-1), LOGIT.slope_at)  # its response has a column for each class
 
 
 class Response(NamedTuple):
@@ -48,6 +51,8 @@ def slopes_of(terms: Tensor, response: Response, ridge: Tensor) -> Tensor:
     values, weight, link, offset = response
     if link is IDENTITY:
         return torch.linalg.solve(gram(terms, weight, ridge), terms.T @ (weight * values))
+    if link is SOFTMAX:
+        return _slopes_of_classes(terms, response, ridge)
     slopes = torch.zeros(terms.shape[1], dtype=torch.float64)
     exposure = (torch.zeros_like(values) + offset).exp()
     slopes[0] = ((weight @ values + 0.5) / (weight @ exposure + exposure.mean())).log()  # the overall rate
@@ -62,6 +67,27 @@ def slopes_of(terms: Tensor, response: Response, ridge: Tensor) -> Tensor:
     return slopes
 
 
+def _slopes_of_classes(terms: Tensor, response: Response, ridge: Tensor) -> Tensor:
+    """The slopes [terms, classes], by L-BFGS on terms that are made uncorrelated. Newton's steps would be too large."""
+    is_class, weight = response.values, response.weight
+    shares = weight @ is_class + 0.5
+    start = torch.zeros(terms.shape[1], len(shares), dtype=torch.float64)
+    start[0] = (shares / shares.sum()).log()
+    ridge = ridge.clamp(min=_LEAST_CLASS_RIDGE)
+    whitening = torch.linalg.cholesky(gram(terms, weight / len(shares), ridge)).inverse().T
+    unknowns = torch.zeros_like(start)
+    search = torch.optim.LBFGS([unknowns], max_iter=40, tolerance_change=0.01, line_search_fn="strong_wolfe")
+
+    def objective() -> Tensor:
+        changes = whitening @ unknowns
+        log_chances, pull = (start[0] + terms @ changes).log_softmax(1), ridge.unsqueeze(1) * changes
+        unknowns.grad = whitening.T @ (terms.T @ (weight.unsqueeze(1) * (log_chances.exp() - is_class)) + pull)
+        return (pull * changes).sum() / 2 - weight @ (log_chances * is_class).sum(1)
+
+    search.step(objective)
+    return start + whitening @ unknowns
+
+
 def chosen_terms(terms: Tensor, response: Response) -> list[int]:
     """The constant, and the terms that forward selection finds to matter beyond chance.
 
@@ -70,6 +96,11 @@ def chosen_terms(terms: Tensor, response: Response) -> list[int]:
     constant's fit, which makes each test a score test.
     """
     values, weight, link, offset = response
+    if link is SOFTMAX:  # the terms that tell any of the commonest classes from the rest
+        commonest = values.sum(0).argsort(descending=True, stable=True)[:_CLASSES_THAT_CHOOSE]
+        return sorted(
+            {term for at in commonest for term in chosen_terms(terms, Response(values[:, at], weight, LOGIT))}
+        )
     mean = link.mean_of(slopes_of(terms[:, :1], response, torch.full((1,), 1e-6)) + offset)
     variance = link.slope_at(mean).clamp(min=1e-12)
     root_weight = (weight * variance).sqrt()

@@ -1,5 +1,6 @@
 """The standard set of scores, gathered a chunk at a time."""
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterable
@@ -10,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ogive.encoding import Examples
-from ogive.predict import Form, Knots, YesNo, grid
+from ogive.predict import Classes, Form, Knots, YesNo, grid
 from ogive.scoring import metrics
 from ogive.scoring.censoring import scorable
 from ogive.system import mapped
@@ -31,14 +32,42 @@ class Judgement(NamedTuple):
     weight: np.ndarray
     exposure: np.ndarray | None
     errors: np.ndarray | None = None  # [2, rows] the CRPS, and the median's absolute error
+    confusion: np.ndarray | None = None  # [classes, classes] the rows of each class, by the class that was predicted
 
 
 def judge(chunks: Chunks, examples: Examples) -> Judgement:
     """Score predictions against the outcomes of labelled examples."""
+    first = next(chunks := iter(chunks))
+    chunks = itertools.chain([first], chunks)
+    if isinstance(first[1], Classes):
+        return _judgement_of_classes(chunks, examples, len(first[1].names))
     tally = _Tally(examples)
     for rows, form in chunks:
         tally.add(rows, form)
     return tally.judgement()
+
+
+def _judgement_of_classes(chunks: Chunks, examples: Examples, count: int) -> Judgement:
+    """Groups of rows are judged by the likeliest class, as a yes or no: it has its chance, and is right or not."""
+    truth = np.asarray(examples.truth)
+    weight = np.ones(len(truth)) if examples.weight is None else examples.weight
+    likeliest, chance, brier, log_loss = by_row = mapped.zeros((4, len(truth)))
+    for rows, form in chunks:
+        outcomes = _take(truth, rows)
+        by_row[:, rows] = np.array([form.values.argmax(1), form.mean(), form.crps(outcomes), form.log_loss(outcomes)])
+    is_right = (likeliest == truth).astype(np.float64)
+    errors = {"crps": brier, "log_loss": log_loss, "brier": brier, "accuracy": is_right}
+    scores = {name: float(np.average(error, weights=weight)) for name, error in errors.items()}
+    confusion = np.bincount((truth * count + likeliest).astype(np.int64), minlength=count**2).reshape(count, count)
+    return Judgement(scores, is_right, chance, is_right, weight, None, np.stack([brier, 1 - is_right]), confusion)
+
+
+def raw_ensemble_scores(examples: Examples | None) -> dict[str, float]:
+    """Give the CRPS of the columns of `data.ensemble` as they are, over the rows that have any."""
+    if examples is None or examples.ensemble_crps is None or not (has := ~np.isnan(examples.ensemble_crps)).any():
+        return {}
+    weight = None if examples.weight is None else examples.weight[has]
+    return {"ensemble/crps": float(np.average(examples.ensemble_crps[has], weights=weight))}
 
 
 class _Tally:

@@ -3,6 +3,8 @@
 `independent`, throughout, is the share of the rows that count as separate evidence.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -65,7 +67,8 @@ def warn_of_bias(target: str, judged: Judgement, data: str, independent: float) 
 def warn_of_miscalibration(target: str, judged: Judgement, data: str, independent: float, advice: str) -> bool:
     """Warn if intervals or chances are off, overall or else in some fifth of the rows. Return whether they are."""
     is_binary = "brier" in judged.scores
-    faults_in = _chance_faults if is_binary else _coverage_faults
+    chance_faults = partial(_chance_faults, event="yes" if judged.confusion is None else "right")
+    faults_in: Callable[..., list[str]] = chance_faults if is_binary else _coverage_faults
     faults = faults_in(dict(zip([""], groups_of(judged, 1), strict=False)), independent)
     if not faults:
         faults = faults_in(_fifths(judged, judged.predicted, "predictions"), independent)
@@ -92,9 +95,9 @@ def _coverage_faults(groups: dict[str, Group], independent: float) -> list[str]:
     ]
 
 
-def _chance_faults(groups: dict[str, Group], independent: float) -> list[str]:
+def _chance_faults(groups: dict[str, Group], independent: float, event: str) -> list[str]:
     return [
-        f"{group.observed:.0%} are yes{place}, against a predicted {group.predicted:.0%}"
+        f"{group.observed:.0%} are {event}{place}, against a predicted {group.predicted:.0%}"
         for place, group in groups.items()
         if _is_off(group.observed, group.predicted, group.rows * independent)
     ]
@@ -116,9 +119,7 @@ def warn_if_beaten(target: str, judged: Judgement, baseline: Judgement, independ
         ("crps", _TOLERATED_RATIO, "Try more optim.steps, another model, or more data."),
         ("rmse", _TOLERATED_RMSE_RATIO, "Some means are far off. Trust the quantiles more than the mean."),
     ):
-        ours, theirs = (
-            judgement.scores.get(score, np.inf) for judgement in (judged, baseline)
-        )  # left out if not finite
+        ours, theirs = (each.scores.get(score, np.inf) for each in (judged, baseline))  # left out if not finite
         if ours > theirs * (ratio + chance) + _ROUNDING * variation:
             console.warn(
                 f'the baseline predicts "{target}" better than this model on the test data: its {score.upper()} is '

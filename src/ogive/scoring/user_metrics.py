@@ -13,7 +13,7 @@ from torchmetrics import Metric, MetricCollection
 from ogive.core import OgiveError
 from ogive.core.arguments import parameters
 from ogive.encoding import Examples
-from ogive.predict import Form, YesNo
+from ogive.predict import Classes, Form, YesNo
 from ogive.scoring.censoring import uncensored_weights
 from ogive.system import console
 
@@ -75,18 +75,20 @@ def _columns(examples: Examples) -> dict[str, np.ndarray]:
 
 
 def _computed(metric: Metric, forms: list[Form], columns: dict[str, Tensor]) -> Any:
-    """Run a copy of the metric on the predicted means, or on the quantiles at its `levels` if it has any."""
+    """Run a copy of the metric on the predicted means or chances, or on the quantiles at its `levels` if it has any."""
     metric = copy.deepcopy(metric).cpu()
     for part in metric.modules():
         if isinstance(part, Metric):
             part.set_dtype(torch.float64).reset()
             part.distributed_available_fn = lambda: False  # one rank scores, and must not wait for the others
-    if (levels := getattr(metric, "levels", None)) is None:
+    if isinstance(forms[0], Classes):
+        predicted = torch.cat([form.values for form in forms])
+    elif (levels := getattr(metric, "levels", None)) is None:
         predicted = torch.cat([form.mean() for form in forms])
     else:
         predicted = torch.cat([form.quantiles(torch.as_tensor(levels, dtype=torch.float64)) for form in forms])
     is_counted, accepted = columns["weight"] > 0, parameters(metric.update)
-    truth = columns["truth"].long() if isinstance(forms[0], YesNo) else columns["truth"]
+    truth = columns["truth"].long() if isinstance(forms[0], YesNo | Classes) else columns["truth"]
     extras = {name: columns[name][is_counted] for name in ("weight", "scale") if name in columns and name in accepted}
     metric.update(predicted[is_counted], truth[is_counted], **extras)
     return metric.compute()

@@ -68,8 +68,11 @@ class Task(ABC):
 
 def indicated_columns(spec: Spec) -> list[int]:
     """List the categorical columns that are small enough for a regression to have a term for each level."""
-    by_size = np.argsort(spec.levels, kind="stable")
-    return by_size[np.cumsum(np.array(spec.levels)[by_size]) <= _MOST_INDICATORS].tolist()
+    sizes = np.array(spec.levels, np.int64)
+    for bag in spec.bags:
+        sizes[bag.slots] = _MOST_INDICATORS + 1
+    by_size = np.argsort(sizes, kind="stable")
+    return by_size[np.cumsum(sizes[by_size]) <= _MOST_INDICATORS].tolist()
 
 
 def linear_terms(rows: Rows, spec: Spec | None, *, constant: bool) -> Tensor:

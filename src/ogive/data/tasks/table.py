@@ -31,18 +31,19 @@ class TableTask(Task):
         seed: int,
         fold: tuple[int, int] | None = None,
         groups: np.ndarray | None = None,
+        classes: np.ndarray | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
         """Give the training rows and the test rows, shuffled or in time order.
 
         Rows of one time, or of one of `groups`, are never parted. `fold` = (k, n) asks for the k-th of n backtest
         folds: equal random parts, or with `times`, consecutive stretches of the later half of the rows, each
-        predicted from all that came before.
+        predicted from all that came before. Shuffled rows are stratified by their `classes`.
         """
         count, random = len(rows), np.random.default_rng(seed)
         start, stop = _test_range(count, test_share, fold, is_timed=times is not None)
         keys = times if groups is None else _group_ranks(groups, times, random)
         if keys is None:
-            rows = random.permutation(rows)
+            rows = random.permutation(rows) if classes is None else rows[_stratified(classes, random)]
         else:
             order = np.argsort(keys, kind="stable")
             rows = rows[order]
@@ -65,6 +66,19 @@ def _test_range(count: int, share: float, fold: tuple[int, int] | None, is_timed
     if is_timed:
         return round((0.5 + 0.5 * number / folds) * count), round((0.5 + 0.5 * (number + 1) / folds) * count)
     return count * number // folds, count * (number + 1) // folds
+
+
+def _stratified(classes: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Shuffle rows so that each class's are evenly spaced. Any stretch then has its share of each class.
+
+    A class of one row comes first, so that the row is not set aside for testing.
+    """
+    order = random.permutation(len(classes))
+    order = order[np.argsort(classes[order], kind="stable")]
+    counts, of_row = np.bincount(classes), classes[order]
+    rank_in_class = np.arange(len(order)) - (counts.cumsum() - counts)[of_row]
+    offsets = random.random(len(counts)) * (counts > 1)
+    return order[np.argsort((rank_in_class + offsets[of_row]) / counts[of_row], kind="stable")]
 
 
 def _group_ranks(groups: np.ndarray, times: np.ndarray | None, random: np.random.Generator) -> np.ndarray:

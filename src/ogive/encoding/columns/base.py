@@ -73,6 +73,7 @@ class Column(ABC):
     read_as: ClassVar[Kind]  # how the cells are parsed
     declarable: ClassVar[bool] = False  # whether a `data.` key named like its role lists columns of this kind
     array: ClassVar[Literal["numeric", "categorical"]] = "numeric"  # the field of `Rows` that its outputs go to
+    is_bag: ClassVar[bool] = False  # as in `ColumnSpec`
 
     @classmethod
     @abstractmethod
@@ -121,6 +122,15 @@ class Column(ABC):
     def sources(self) -> list[str]:
         """The columns of the table that it reads. A kind that reads several takes them all when it is fitted."""
         return [self.name]
+
+    @property
+    def has_values(self) -> bool:
+        """Whether it is one column of numbers, levels or times, whose effect can be drawn."""
+        return self.sources == [self.name] and not self.is_bag
+
+    def typical_values(self) -> list[Any]:
+        """Give some of training's values as a file would hold them, in rising order, if it knows any."""
+        return []
 
     @property
     def flags_blanks(self) -> bool:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 import polars as pl
@@ -76,6 +76,9 @@ class Category(Column):
 
     def describe(self) -> str:
         return f"categorical, {len(self.levels):,} levels"
+
+    def typical_values(self) -> list[Any]:
+        return [self.levels[int(code) - 1] for code in sorted(set(self.seen.usual))] if self.seen else []
 
     def encode(self, table: Table) -> Encoded:
         name = self.name_in(table)

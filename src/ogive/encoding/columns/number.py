@@ -1,7 +1,7 @@
 """A column of numbers."""
 
 from dataclasses import dataclass, field
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from ogive.system import console
 _FAR = 0.25  # chance seldom goes further
 FAR_IN_TIME = 1.5  # `data.time` is expected to leave its range, but not by more than this
 _ABSURD = 20  # one such value is enough for a warning, since it is probably in other units
+_DIRECTIONS = {1: ", increasing", 0: "", -1: ", decreasing"}
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Number(Column):
     indicator: bool
     seen: Seen | None = None  # its usual values are scaled
     holds_absurd: bool = False  # whether a value that is absurdly far out counts as the nearest of training
+    direction: Literal[-1, 0, 1] = 0  # as in `ColumnSpec`
 
     read_as: ClassVar[Kind] = "number"
     declarable: ClassVar[bool] = True
@@ -55,6 +57,12 @@ class Number(Column):
 
     def value_names(self) -> list[str]:
         return ["value"]
+
+    def typical_values(self) -> list[Any]:
+        return (np.unique(self.seen.usual) * self.scale + self.center).tolist() if self.seen else []
+
+    def describe(self) -> str:
+        return self.role + _DIRECTIONS[self.direction]
 
     def encode(self, table: Table) -> Encoded:
         held = values = numbers(table, self.name_in(table))

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from statistics import NormalDist
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from annotated_types import MinLen
@@ -95,7 +95,10 @@ class Ranked(Number):
         return scaled(values, self.center, self.scale).clip(-reach, reach)
 
     def describe(self) -> str:
-        return "numeric, by rank"
+        return "numeric, by rank" + super().describe().removeprefix(self.role)
+
+    def typical_values(self) -> list[Any]:
+        return sorted(set(self.seen.usual)) if self.seen else []
 
 
 def _present(values: np.ndarray) -> np.ndarray:

@@ -38,6 +38,9 @@ class SeriesOptions(DataOptions):
         super().__post_init__()
         if self.group:
             raise OgiveError("data.group is for tables. Series are split in time; name each with data.series.")
+        for key in ("text", "ensemble", "increasing", "decreasing"):
+            if getattr(self, key):
+                raise OgiveError(f"data.{key} is for tables. Leave it out, or choose a table model, such as bernstein.")
         if self.time is not None and not isinstance(self.time, str) and len(self.time) < 2:  # a list of one, or of none
             object.__setattr__(self, "time", next(iter(self.time), None))
         self._check_time()

@@ -49,7 +49,9 @@ class ByFolds(Splitter):
                 if data.test is not None:
                     rows = _scored_fold(targets_of(model[target]).first, data, number, columns)
                     scored_folds[target].append(rows)
-                    frames[target] = folds.beside_outcomes(data.test, target, rows.frame[columns.names])
+                    frames[target] = folds.beside_outcomes(
+                        data.test, data.codec, rows.frame[columns.of(data.codec).names]
+                    )
             tested = folds.of_all_targets(frames)
             if tested.height:
                 predictions.append(beside(tested, pl.DataFrame({"fold": [number] * tested.height})))
@@ -70,7 +72,7 @@ class ByFolds(Splitter):
 def _scored_fold(model: Fitted, data: Prepared, number: int, columns: Columns) -> ScoredRows:
     """Predict and score the test rows of `data`, which is prepared as it was for the model's run."""
     test = cast(Examples, data.test)
-    judged, results = scored(model.chunks(test), test, model.outcome.baseline(data, test), columns)
+    judged, results = scored(model.chunks(test), test, model.outcome.baseline(data, test), columns, model.codec)
     recorded = model.metrics.get("test/crps")
     if recorded and abs(judged.scores["crps"] - recorded) > _ROUNDING * recorded:
         console.warn(
