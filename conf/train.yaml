@@ -22,6 +22,8 @@ calibrate: true
 adapt_head: true
 prior: false
 floor: false
+boosted_trees: false
+kernel_ridge: false
 
 optim:
   lr: 0.003

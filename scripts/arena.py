@@ -26,7 +26,27 @@ def error_of(model: ogive.Model, test: pl.DataFrame, task: dict[str, Any]) -> fl
     return log_loss(outcome.cast(pl.String), predicted.select(f"p_{level}" for level in levels), labels=levels)
 
 
-def score(tasks: dict[Path, dict[str, Any]], name: str, overrides: list[str]) -> list[dict[str, Any]]:
+def draw(tasks: list[dict[str, Any]], ours: list[dict[str, float]], path: Path) -> None:
+    """Plot each method's error against its time to fit, for all those that are published on every task."""
+    import matplotlib.pyplot as plt
+
+    everywhere = set.intersection(*(set(task["published"]) for task in tasks))
+    methods = {name: [task["published"][name] for task in tasks] for name in sorted(everywhere)} | {"Ogive": ours}
+    _, axes = plt.subplots(figsize=(7, 4.2), layout="constrained")
+    for name, results in methods.items():
+        pairs = zip(results, methods["catboost_tuned"], strict=True)
+        ratio = statistics.geometric_mean(result["error"] / peer["error"] for result, peer in pairs)
+        seconds = statistics.median(result["train_seconds"] for result in results)
+        axes.plot(seconds, ratio, "o", color="#c9711c" if name == "Ogive" else "#1f66b0")
+        axes.annotate(name, (seconds, ratio), (5, 2), textcoords="offset points", fontsize=8)
+    axes.set(xscale="log", yscale="log", xlabel="median time to fit, in seconds", ylabel="error over tuned CatBoost's")
+    axes.yaxis.set_major_formatter("{x:.1f}")
+    axes.yaxis.set_minor_formatter("{x:.1f}")
+    axes.margins(x=0.15)
+    plt.savefig(path, dpi=110)
+
+
+def score(tasks: dict[Path, dict[str, Any]], name: str, overrides: list[str], plot: Path | None) -> None:
     """Print a row for each task as it ends, and then the means."""
     print(f"\n| `{name}` | error | {' | '.join(PEERS)} | over catboost_tuned | CPU s |\n|---|{'--:|' * 8}")
     results = []
@@ -50,4 +70,5 @@ def score(tasks: dict[Path, dict[str, Any]], name: str, overrides: list[str]) ->
         f"{max(ratios('catboost')):.3f} of catboost, in a median of "
         f"{statistics.median(result['train_seconds'] for result in results):.1f} CPU s"
     )
-    return results
+    if plot:
+        draw(list(tasks.values()), results, plot)

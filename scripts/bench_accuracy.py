@@ -150,6 +150,7 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", default=["bernstein", "dense"], help="each runs the tasks of its kind")
     parser.add_argument("--only", nargs="+", help="task names")
     parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", help="overrides, for experiments")
+    parser.add_argument("--plot", type=Path, help="for TabArena's tasks: a picture of error against time to fit")
     parser.add_argument("--generated", action="store_true", help="tables with a known truth, in place of TASKS")
     parser.add_argument("--rows", type=int, default=10_000, help="to train on, for --generated")
     parser.add_argument("--seed", type=int, default=0, help="for --generated")
@@ -173,7 +174,7 @@ def main() -> None:
             at: task for at, task in tasks.items() if (task.get("kind", "series") == "series") == (kind == "series")
         }
         if listed := {folder: chosen.pop(folder) for folder in list(chosen) if "tabarena" in chosen[folder]}:
-            arena.score(listed, name, options.set)
+            arena.score(listed, name, options.set, options.plot)
         if listed := {folder: chosen.pop(folder) for folder in list(chosen) if "published" in chosen[folder]}:
             leaderboard(listed, name, options.set)
         if not chosen:

@@ -1,4 +1,4 @@
-"""Scores `bernstein` on generated tables of shapes that suit trees, beside LightGBM, and monotone fits beside free ones.
+"""Scores `bernstein` on generated tables that suit trees, beside LightGBM, and monotone fits beside free ones.
 
 python scripts/bench_structures.py [--rows 5000] [--seeds 10 11] [--only steps]
 """
@@ -73,8 +73,10 @@ def lightgbm_rmse(train: pl.DataFrame, test: pl.DataFrame) -> float:
 
     settings = {"objective": "l2", "learning_rate": 0.05, "verbose": -1, "num_threads": 1}
     rows = lightgbm.Dataset(train.drop("y").to_numpy(), train["y"].to_numpy())
-    stopping = [lightgbm.early_stopping(50, verbose=False)]
-    folds = lightgbm.cv(settings, rows, 2000, nfold=_FOLDS, stratified=False, callbacks=stopping, return_cvbooster=True)
+    stopping: Any = [lightgbm.early_stopping(50, verbose=False)]
+    folds: Any = lightgbm.cv(
+        settings, rows, 2000, nfold=_FOLDS, stratified=False, callbacks=stopping, return_cvbooster=True
+    )
     predicted = np.mean(folds["cvbooster"].predict(test.drop("y").to_numpy()), 0)
     return float(np.sqrt(np.mean((predicted - test["y"].to_numpy()) ** 2)))
 

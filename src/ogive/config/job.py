@@ -230,12 +230,12 @@ class Job(BaseJob):
         }
         return replace(self, config=self.config | sections)
 
-    def blueprint(self, spec: Spec | None = None, other_head: str | None = None) -> Blueprint:
+    def blueprint(self, spec: Spec | None = None, other_head: Config | None = None) -> Blueprint:
         """Return the checked arguments of the model and the head, or of the built-in `other_head` in its place."""
         model_section, head_section = self._with_computed_defaults("model", spec), self.config["head"]
         catalog = registry.discover()
         if other_head:
-            head_section = {"name": catalog.built_in_name("head", other_head)}
+            head_section = other_head | {"name": catalog.built_in_name("head", other_head["name"])}
         model, head = self.plugin, catalog.find("head", head_section["name"])
         if spec and spec.shares and issubclass(head.cls, Multinomial):
             head_section = head_section | {"shares": list(spec.shares)}

@@ -88,7 +88,7 @@ class TableCodec(Codec):
             censored=outcomes.censored,
             exposure=outcomes.exposure,
             rows=rows,
-            ensemble_crps=ensemble and ensemble.crps(table.take(rows), outcomes.values),
+            ensemble_crps=ensemble.crps(table.take(rows), outcomes.values) if ensemble else None,
         )
 
     def encoders(self) -> dict[str, Encoder]:

@@ -89,8 +89,8 @@ class SparseLinear(Component):
             learned = {name: values[is_learned] for name, values in outcomes.items()}
             fits = [_sparse_fit(terms[is_learned], response, signs) for response in outcome.responses(learned)]
             slopes = torch.cat(fits, 1)
-            shape, loadings = outcome.around_lines(learned, list((terms[is_learned] @ slopes).T), usual)
-            by_fold[fold.numbers] = _line(spec, slopes, shape, loadings)
+            shape = outcome.around_lines(learned, list((terms[is_learned] @ slopes).T), usual)
+            by_fold[fold.numbers] = _line(spec, slopes, shape, outcome.loadings)
         line = _mean_line(spec, list(by_fold.values()))
         if spec.outcome in ("positive", "count"):
             for each in (line, *by_fold.values()):

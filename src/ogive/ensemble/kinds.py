@@ -4,10 +4,12 @@ from collections.abc import Sequence
 
 from ogive.ensemble.component import Component, TrainedRun
 from ogive.ensemble.floor import Constant, SparseLinear
+from ogive.ensemble.kernel import Kernel
 from ogive.ensemble.members import Members
 from ogive.ensemble.prior import TunedPrior
+from ogive.ensemble.trees import Trees
 
-KINDS: list[type[Component]] = [Members, TunedPrior, SparseLinear, Constant]
+KINDS: list[type[Component]] = [Members, TunedPrior, Trees, Kernel, SparseLinear, Constant]
 COMPONENT_KEYS = tuple(dict.fromkeys(kind.key for kind in KINDS if kind.key))
 
 

@@ -36,7 +36,8 @@ def stacked_and_calibrated(
     weights = [1.0]
     for component in components[1:]:
         component, theirs = component.weighted(outcome, folds, data.source)
-        share = component.share(outcome.contest(held_out, [held_out.predicted, theirs.predicted]), examples)
+        at_most = component.mixed_in(held_out.predicted, theirs.predicted, 1.0)
+        share = component.share(outcome.contest(held_out, [held_out.predicted, at_most]), examples)
         if share:
             held_out = held_out.with_predictions(component.mixed_in(held_out.predicted, theirs.predicted, share))
             weighted.append(component)

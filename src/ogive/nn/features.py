@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from ogive.core import Rows, Spec
 
-_TOKEN_PACE = 1.0
+_TOKEN_PACE = 0.5  # over the root of a text's slots, is how fast its tokens learn; many of them move at once
 
 
 class Embeddings(nn.Module):

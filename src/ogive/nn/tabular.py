@@ -114,20 +114,27 @@ def _embedded_numbers(spec: Spec) -> int:
     return spec.numeric - sum(column.straight is not None for column in spec.columns)
 
 
+def _categories(spec: Spec) -> float:
+    """How many categorical columns cost as much as these. A text's token costs about a quarter of one."""
+    return len(spec.levels) - 0.75 * sum(bag.width for bag in spec.bags)
+
+
 def _members(spec: Spec) -> int:
     """Ten folds of each variant where they are cheap and matter most, else five."""
-    return len(_VARIANTS) * (10 if spec.examples < 3000 and _embedded_numbers(spec) + len(spec.levels) <= 100 else 5)
+    return len(_VARIANTS) * (10 if spec.examples < 3000 and _embedded_numbers(spec) + _categories(spec) <= 100 else 5)
 
 
 def _steps(spec: Spec) -> int:
     """More for more rows, up to a bound on the work that wide tables reach first."""
-    work = (1 + _embedded_numbers(spec) / 25 + len(spec.levels) / 60) * (2 if spec.examples >= 100_000 else 1)
+    work = (1 + _embedded_numbers(spec) / 25 + _categories(spec) / 60) * (2 if spec.examples >= 100_000 else 1)
     return int(max(1000, min(max(2500, 40 * math.sqrt(spec.examples)), 36_000 / work)))
 
 
 TABLE_DEFAULTS = {
     "head": "bernstein",
     "floor": True,
+    "boosted_trees": True,
+    "kernel_ridge": True,
     "model.members": _members,
     "data.unknown": 10,
     "data.text": None,

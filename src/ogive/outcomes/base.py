@@ -91,9 +91,22 @@ class Outcome(ABC):
     def responses(self, outcomes: dict[str, Tensor]) -> list[Response]:
         """What a linear model must fit of a table's `outcomes_of`, as float64. Each gives it one linear predictor."""
 
+    @property
     @abstractmethod
-    def around_lines(self, outcomes: dict[str, Tensor], lines: list[Tensor], usual: Tensor) -> tuple[Tensor, Tensor]:
-        """The `shape` [P] and `loadings` [R, P] that make `shape + lines @ loadings` a prediction.
+    def loadings(self) -> Tensor:
+        """[R, P] how far each linear predictor of the `responses` moves each number of a prediction."""
+
+    @property
+    def readings(self) -> Tensor:
+        """[P, R] the way back, from a prediction to its linear predictors. That of quantiles is their mean."""
+        readings = self.loadings.T.clone()
+        if self.has_quantiles:
+            readings[: len(grid.LEVELS), 0] = grid.MEAN_WEIGHTS
+        return readings
+
+    @abstractmethod
+    def around_lines(self, outcomes: dict[str, Tensor], lines: list[Tensor], usual: Tensor) -> Tensor:
+        """The `shape` [P] that makes `shape + lines @ loadings` a prediction.
 
         `lines` are the fitted predictors of the `responses`, and `usual` some of the members' predictions [n, P].
         """

@@ -63,8 +63,9 @@ class ClassOutcome(LikelihoodOutcome):
     def responses(self, outcomes: dict[str, Tensor]) -> list[regression.Response]:
         return [regression.Response(self._indicators(outcomes["amount"]), outcomes["weight"], regression.SOFTMAX)]
 
-    def around_lines(self, outcomes: dict[str, Tensor], lines: list[Tensor], usual: Tensor) -> tuple[Tensor, Tensor]:
-        return torch.zeros(self.width), torch.eye(self.width)
+    @property
+    def loadings(self) -> Tensor:
+        return torch.eye(self.width)
 
     def facts(self) -> dict[str, Any]:
         return super().facts() | {"outcome/classes": list(self.transform.classes)}

@@ -55,10 +55,13 @@ class LikelihoodOutcome(Outcome):
             link = LinkCorrection.fit(parameters, lambda corrected: self._summed_loss(corrected, held_out) / repeats)
         return replace(Calibration.none(), link=link)
 
-    def around_lines(self, outcomes: dict[str, Tensor], lines: list[Tensor], usual: Tensor) -> tuple[Tensor, Tensor]:
-        """The line is the first parameter. Any others are as the members usually have them."""
-        loadings = torch.eye(1, self.width)
-        return usual.mean(0) * (1 - loadings[0]), loadings
+    @property
+    def loadings(self) -> Tensor:
+        return torch.eye(1, self.width)
+
+    def around_lines(self, outcomes: dict[str, Tensor], lines: list[Tensor], usual: Tensor) -> Tensor:
+        """Any parameters that no line gives are as the members usually have them."""
+        return usual.mean(0) * (1 - self.loadings.sum(0))
 
 
 class BinaryOutcome(LikelihoodOutcome):

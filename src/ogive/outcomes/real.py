@@ -136,16 +136,16 @@ class RealOutcome(Outcome):
             weight = torch.from_numpy(masses) + 1e-9 * weight
         return [Response(target, weight)]
 
-    def around_lines(self, outcomes: dict[str, Tensor], lines: list[Tensor], usual: Tensor) -> tuple[Tensor, Tensor]:
+    @property
+    def loadings(self) -> Tensor:
+        return torch.block_diag(torch.ones(1, len(grid.LEVELS)), torch.eye(len(self.parameters)))
+
+    def around_lines(self, outcomes: dict[str, Tensor], lines: list[Tensor], usual: Tensor) -> Tensor:
         """The residuals' quantiles lie about the first line, unless the members predict only points."""
-        response, loadings = self.responses(outcomes)[0], torch.zeros(len(lines), self.width)
-        shape = torch.zeros(self.width, dtype=torch.float64)
+        response, shape = self.responses(outcomes)[0], torch.zeros(self.width, dtype=torch.float64)
         if has_spread(self.quantiles_of(usual)) and response.weight.any():
             self.quantiles_of(shape).copy_(grid.of_sample(response.values - lines[0], response.weight))
-        self.quantiles_of(loadings[0]).fill_(1)
-        for name, loading in zip(self.parameters, loadings[1:], strict=True):
-            self.parameter(name, loading).fill_(1)
-        return shape, loadings
+        return shape
 
     def baselines(self, data: Prepared, test: Examples) -> Iterator[Chunks]:
         """For a table, the target's own quantiles and a linear fit; for series, the seasonal naive forecast."""

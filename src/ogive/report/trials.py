@@ -8,7 +8,7 @@ import polars as pl
 from torch import Tensor, nn
 
 from ogive.data import Prepared, Sampler, TableTask, Task
-from ogive.encoding import USUAL, TableCodec
+from ogive.encoding import USUAL, Arrays, TableCodec
 from ogive.ensemble import Ensemble, Fold
 from ogive.model import Fitted, Trial, effect_at, insight
 from ogive.report.facts import Importance
@@ -75,7 +75,9 @@ def effects_of(model: Fitted, trial: Trial, importance: list[Importance]) -> lis
     affordable = _WORK / _work(model.ensemble, TableTask(model.codec.spec)) / (_MOST_EFFECTS * USUAL)
     rows = trial.index[: int(np.clip(affordable, _FEWEST_SHUFFLED, _MOST_AVERAGED))]
     stored = trial.source.tensors
-    arrays = {name: stored[name][rows].numpy() for name in ("numeric", "categorical", "marks") if name in stored}
+    arrays: Arrays = {
+        name: stored[name][rows].numpy() for name in ("numeric", "categorical", "marks") if name in stored
+    }
     return [effect_at(model, arrays, column, pl.Series(column.name, column.typical_values())) for column in main]
 
 

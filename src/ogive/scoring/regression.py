@@ -40,6 +40,10 @@ class Response(NamedTuple):
     link: Link = IDENTITY
     offset: Tensor | float = 0.0  # on the linear predictor: the logarithm of an exposure
 
+    def of_rows(self, rows: Tensor) -> "Response":
+        offset = self.offset[rows] if isinstance(self.offset, Tensor) else self.offset
+        return Response(self.values[rows], self.weight[rows], self.link, offset)
+
 
 def gram(terms: Tensor, weight: Tensor, ridge: Tensor) -> Tensor:
     """The matrix of a weighted ridge regression's normal equations."""
@@ -65,6 +69,12 @@ def slopes_of(terms: Tensor, response: Response, ridge: Tensor) -> Tensor:
         if size < _NEWTON_TOLERANCE:
             break
     return slopes
+
+
+def constant_of(response: Response) -> Tensor:
+    """The linear predictor [outputs] that fits best with no terms."""
+    ones = torch.ones(len(response.weight), 1, dtype=torch.float64)
+    return slopes_of(ones, response, torch.full((1,), 1e-6)).view(-1)
 
 
 def _slopes_of_classes(terms: Tensor, response: Response, ridge: Tensor) -> Tensor:
@@ -101,7 +111,7 @@ def chosen_terms(terms: Tensor, response: Response) -> list[int]:
         return sorted(
             {term for at in commonest for term in chosen_terms(terms, Response(values[:, at], weight, LOGIT))}
         )
-    mean = link.mean_of(slopes_of(terms[:, :1], response, torch.full((1,), 1e-6)) + offset)
+    mean = link.mean_of(constant_of(response) + offset)
     variance = link.slope_at(mean).clamp(min=1e-12)
     root_weight = (weight * variance).sqrt()
     residual = root_weight * (values - mean) / variance
