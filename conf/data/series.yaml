@@ -21,3 +21,5 @@ calendar: learned
 fill: null
 ended: null
 holidays: null
+events: null
+adapt: true

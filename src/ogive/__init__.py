@@ -15,10 +15,10 @@ if TYPE_CHECKING:
     from ogive.api.estimators import OgiveRegressor as OgiveRegressor  # not in __all__: scikit-learn may be missing
     from ogive.api.fitting import backtest, fit
     from ogive.api.loading import load
+    from ogive.api.model import Model
     from ogive.core import Batch, OgiveError, OgiveWarning, Rows, Spec, Windows
     from ogive.data import SeriesDataModule, TableDataModule
     from ogive.heads import Head
-    from ogive.model import Model
     from ogive.plugin import SeriesModule, TableModule, register
     from ogive.predict import Distribution
     from ogive.training import Trainer
@@ -58,10 +58,10 @@ _NAMES_BY_MODULE = {
     "api.estimators": ("OgiveClassifier", "OgiveRegressor"),
     "api.fitting": ("backtest", "fit"),
     "api.loading": ("load",),
+    "api.model": ("Model",),
     "core": ("Batch", "OgiveError", "OgiveWarning", "Rows", "Spec", "Windows"),
     "data": ("SeriesDataModule", "TableDataModule"),
     "heads": ("Head",),
-    "model": ("Model",),
     "plugin": ("SeriesModule", "TableModule", "register"),
     "predict": ("Distribution",),
     "training": ("Trainer",),

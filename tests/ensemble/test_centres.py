@@ -9,9 +9,9 @@ from sklearn.kernel_ridge import KernelRidge
 from support.small_models import quick
 
 import ogive
+from ogive.api.model import targets_of
 from ogive.ensemble import boosting, kernel
 from ogive.ensemble.centres import CentreModule
-from ogive.model import targets_of
 from ogive.scoring.regression import Response
 
 

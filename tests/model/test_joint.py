@@ -16,7 +16,7 @@ from support.small_models import SERIES_KEYS, quick, series, series_model, table
 import ogive
 from ogive.core import Spec
 from ogive.ensemble.dependence import normal_scores
-from ogive.predict import Copula, Dependence, NormalScores, copula
+from ogive.runtime import Copula, Dependence, NormalScores, copula
 
 KEYS = {"time": "t", "series": "shop", "horizon": 4, "lookback": 16}
 

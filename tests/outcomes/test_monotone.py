@@ -9,7 +9,7 @@ import torch
 from support.small_models import quick, table
 
 import ogive
-from ogive.model import targets_of
+from ogive.api.model import targets_of
 
 LEVELS = [0.0001, 0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99, 0.9999]
 OUTCOMES = {  # from a signal to a target, and the keys that it needs

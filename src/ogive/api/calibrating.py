@@ -8,13 +8,14 @@ from typing import Any
 
 import torch
 
+from ogive.api.model import Model
 from ogive.config.data_keys import column_keys
 from ogive.core import OgiveError, Spec, listing
 from ogive.core.arguments import plain
 from ogive.data import SeriesDataModule, TableDataModule, own_data_hooks
 from ogive.ensemble import Members, TrainedRun
 from ogive.heads import Hurdle
-from ogive.model import Fitted, Model, Targets, store
+from ogive.model import Fitted, Targets, store
 from ogive.plugin import Blueprint, Module, promises_monotone
 from ogive.run.finishing import finish
 from ogive.scoring import checked_metrics

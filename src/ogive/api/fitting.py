@@ -12,6 +12,7 @@ from annotated_types import Ge
 from lightning.pytorch import Callback
 from lightning.pytorch.loggers import Logger
 
+from ogive.api.model import Model
 from ogive.config import FROM_A_FRAME, Config, attachments, own_data, own_module
 from ogive.config.job import TOP_KEYS, Job
 from ogive.config.loading import load_config
@@ -19,7 +20,6 @@ from ogive.config.overrides import value_of
 from ogive.config.request import parse
 from ogive.core import OgiveError
 from ogive.core.arguments import converted, plain
-from ogive.model import Model
 from ogive.run import backtesting, command, folder
 from ogive.run.launch import launch
 from ogive.runtime import Columns
@@ -63,7 +63,8 @@ def fit(
         model = ogive.fit("houses.csv", target="price", overrides=["optim.steps=500"])
     """
     with _ending_on_sigterm():
-        return launch(_job(data, model, overrides, out, init, resume, calibrate, callbacks, logger, metrics, **keys))
+        job = _job(data, model, overrides, out, init, resume, calibrate, callbacks, logger, metrics, **keys)
+        return Model(launch(job))
 
 
 def backtest(
@@ -221,7 +222,7 @@ def _set_source(config: Config, data: Any) -> Any:
 def _set_data_keys(config: Config, keys: dict[str, Any]) -> None:
     section = config["data"]
     for key, value in keys.items():
-        is_a_source = key in ("test_path", "labels")
+        is_a_source = key in ("test_path", "labels", "events")
         if config.get("resume") and not is_a_source and section.get(key) not in (value, [value]):
             raise OgiveError(f"resume carries a run on as it was planned, so data.{key} cannot change.")
         section[key] = value

@@ -3,8 +3,9 @@
 import os
 from typing import Any
 
+from ogive.api.model import Model
 from ogive.core import OgiveError
-from ogive.model import Model, Targets, store
+from ogive.model import Targets, store
 from ogive.system import places
 
 _Path = str | os.PathLike[str]

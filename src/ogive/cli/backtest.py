@@ -1,9 +1,8 @@
 """`ogive backtest`: reads the keys, runs the backtest and prints its scores."""
 
-from pathlib import Path
 from typing import Any
 
-from ogive.cli import printing
+from ogive.cli import printing, service
 from ogive.cli.keys import levels
 from ogive.config import overrides as grammar
 from ogive.config.job import Job
@@ -16,6 +15,10 @@ from ogive.system import places, ranks
 
 
 def backtest(arguments: list[str]) -> int:
+    if any(argument.startswith("run=") for argument in arguments):
+        if ranks.is_first():
+            service.check(arguments)
+        return 0
     request = command.recalled(parse(arguments))
     if not is_backtest(request):
         request = request._replace(overrides=[*request.overrides, f"folds={backtesting.DEFAULT_FOLDS}"])
@@ -43,11 +46,11 @@ def run_backtest(request: Request) -> int:
 
     out = places.named(ranks.agreed(request.value("resume") or job.config.get("out") or fresh_name("backtest")))
     with command.claimed(out, request):
-        metrics = backtesting.backtest(splitter, columns, out).metrics
+        result = backtesting.backtest(splitter, columns, out)
     if ranks.is_first():
         print_scores = _print_folds if folds else _print_schedule
-        print_scores(metrics)
-        _print_files(out)
+        print_scores(result.metrics)
+        printing.backtest_files(result.alerts.height, out)
     return 0
 
 
@@ -89,9 +92,3 @@ def _print_folds(metrics: dict[str, Any]) -> None:
     numbers = range(1, metrics["folds"] + 1)
     rows = [[str(number), *(metrics[f"fold{number}/{key}"] for key in columns)] for number in numbers]
     printing.table(["fold", *columns], [*rows, ["mean", *(metrics[key] for key in columns)]])
-
-
-def _print_files(out: Path) -> None:
-    print(f"\nScores:      {out / 'metrics.json'}")
-    print(f"Predictions: {out / 'predictions.csv'}")
-    print(f"Report:      {out / 'report.html'}")

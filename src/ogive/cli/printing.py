@@ -1,5 +1,6 @@
 """The tables that commands print."""
 
+import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -48,7 +49,7 @@ def scores_beside_baseline(metrics: dict[str, Any]) -> None:
         rows = [[key, metrics[key]] for key in ("val/crps", "ensemble/crps", "train/loss") if key in metrics]
         table(["no test rows", "model"], rows)
         return
-    rivals = ["baseline", "compare"] if "compare/mae" in metrics else ["baseline"]
+    rivals = [rival for rival in ("baseline", "compare") if f"{rival}/crps" in metrics]
     rows = []
     for score in _shown_scores(metrics):
         rows.append([score, *(metrics.get(f"{prefix}/{score}") for prefix in ("test", *rivals))])
@@ -57,7 +58,7 @@ def scores_beside_baseline(metrics: dict[str, Any]) -> None:
         print(f"crps of the raw ensemble: {_cell(metrics['ensemble/crps'])}")
     _print_difference(metrics, "baseline", "crps")
     _print_difference(metrics, "compare", "mae")
-    if metrics["test/crps"] > metrics["baseline/crps"]:
+    if metrics["test/crps"] > metrics.get("baseline/crps", math.inf):
         print("The model does not beat the baseline.")
 
 
@@ -88,6 +89,20 @@ def each_target(metrics: dict[str, Any], show: Callable[[dict[str, Any]], None])
         print(target)
         infix = f"/{target}/"  # as in test/price/crps
         show({key.replace(infix, "/", 1): value for key, value in metrics.items() if infix in key})
+
+
+def update_summary(metrics: dict[str, Any]) -> None:
+    """Print what an update learned from, and how the model did on those rows before it had."""
+    print(f"Learned from {metrics['update/rows']:,} new rows in {metrics['train/seconds']:.1f} s.\n")
+    table(["on rows not yet learned", "model"], [[x, metrics[f"val/{x}"]] for x in SCORES if f"val/{x}" in metrics])
+
+
+def backtest_files(alerts: int, out: Path) -> None:
+    """Print how many alerts a backtest has, and where its files are."""
+    print(f"\nAlerts:      {alerts:,}, in {out / 'alerts.csv'}" if alerts else "\nAlerts:      none")
+    print(f"Scores:      {out / 'metrics.json'}")
+    print(f"Predictions: {out / 'predictions.csv'}")
+    print(f"Report:      {out / 'report.html'}")
 
 
 def _print_training(metrics: dict[str, Any]) -> None:

@@ -44,10 +44,11 @@ _PREDICT = """
   total=true            for a forecast: the sum over the horizon
   by=[region]           the sum over the series that agree in those columns; by=[] sums all
   paths=100 seed=0      add that many joint draws, as path1, path2, ...
-  plot=FILE             draw them too, as .svg or .html; series=[a,b] chooses which
+  plot=FILE             draw them too, as .svg or .html; series=[a,b] chooses which, and steps=60 how much history
   escape=false          do not guard text that a spreadsheet would run as a formula"""
 _ORIGIN = """
-  origin=TIME           forecast every series from this, the last known time"""
+  origin=TIME           forecast every series from this, the last known time
+  events=FILE           later dates of the model's events"""
 _BACKTEST = """
   start=TIME            for forecasts: the first origin. The model is trained on what was known then
   every=24              steps between origins, or a span such as 1d; by default, the horizon
@@ -56,7 +57,14 @@ _BACKTEST = """
   quantiles=[0.05,0.5,0.95]
 
   folds=5               in place of those, and for tables too: refit and score on folds, in time order if any
+
+  run=DIR input=FILE    in place of train's keys: check a saved model on the rows since its training, with no refit.
+                        It takes out=, events= and the keys above but refit and folds
 """
+_UPDATE = """
+  input=FILE            the history with its new rows; for a table, the new rows alone will do
+  out=DIR               a new folder for the updated model
+  events=FILE           later dates of the model's events"""
 _EVALUATE = """
   by=region             a row of scores for each level or bin of a column, or of [several,columns]
   output=FILE           write the scores there too"""
@@ -81,6 +89,9 @@ COMMANDS = {
     ),
     "backtest": Command(
         "backtest", "[train's keys] start=TIME | folds=N", "Score forecasts from past origins, or folds.", _BACKTEST
+    ),
+    "update": Command(
+        "service", "run=DIR input=FILE out=DIR", "Carry a model on with the rows since its fit.", _UPDATE + _READING
     ),
     "export": Command(
         "use", "run=DIR output=FILE.onnx [quantiles=[0.05,0.5,0.95]]", "Write one file that predicts without torch."

@@ -13,7 +13,6 @@ from ogive.cli import printing
 from ogive.cli.keys import flag, keys, levels, numbers, whole
 from ogive.config import overrides as grammar
 from ogive.core import OgiveError
-from ogive.encoding import Codec
 from ogive.runtime import Columns, beside
 from ogive.system import places
 from ogive.system.importing import importing
@@ -21,12 +20,12 @@ from ogive.system.importing import importing
 if TYPE_CHECKING:
     from ogive.model import Targets
 
-_READING = [field.name for field in fields(files.ReadOptions)]
-_ASKING = ["origin", "target", "seed", "escape", "device", *_READING]
+READING = [field.name for field in fields(files.ReadOptions)]
+_ASKING = ["origin", "events", "target", "seed", "escape", "device", *READING]
 
 
-def _reading(given: dict[str, str]) -> dict[str, Any]:
-    options: dict[str, Any] = {key: given[key] for key in _READING if key in given}
+def reading(given: dict[str, str]) -> dict[str, Any]:
+    options: dict[str, Any] = {key: given[key] for key in READING if key in given}
     if "na_values" in options:
         options["na_values"] = grammar.items(options["na_values"])
     if "header_row" in options:
@@ -37,11 +36,11 @@ def _reading(given: dict[str, str]) -> dict[str, Any]:
 
 
 def _opened(given: dict[str, str], purpose: str) -> tuple["Targets", files.Table]:
-    options, model = _reading(given), _model(given, purpose)
+    options, model = reading(given), opened_model(given, purpose)
     return model, model.first.codec.read(given["input"], **options)
 
 
-def _model(given: dict[str, str], purpose: str) -> "Targets":
+def opened_model(given: dict[str, str], purpose: str) -> "Targets":
     if places.is_exported(run := places.named(given["run"])):
         raise runtime.refusal(purpose, run)
     if not places.is_checkpoint(run):
@@ -67,7 +66,7 @@ def predict(arguments: list[str]) -> None:
     given = keys(
         arguments,
         ["run", "input", "output"],
-        [*_ASKING, "quantiles", "above", "below", "total", "by", "paths", "plot", "series"],
+        [*_ASKING, "quantiles", "above", "below", "total", "by", "paths", "plot", "series", "steps"],
     )
     escape, total = flag(given, "escape", True), flag(given, "total", False)
     paths, seed = whole(given, "paths"), whole(given, "seed")
@@ -78,55 +77,57 @@ def predict(arguments: list[str]) -> None:
         from ogive.drawing import Plot
 
         Plot.checked(places.named(given["plot"]))
-    elif series:
-        raise OgiveError("series= chooses what to draw, so add plot=FILE.")
-    beyond = {"total=": total, "by=": by is not None, "paths=": paths, "plot=": "plot" in given}
-    beyond["device="] = given.get("device", "cpu") != "cpu"
+    elif series or "steps" in given:
+        raise OgiveError(f"{'series' if series else 'steps'}= chooses what to draw, so add plot=FILE.")
+    steps = whole(given, "steps") if "steps" in given else None
+    beyond = {"plot=": "plot" in given, "device=": given.get("device", "cpu") != "cpu"}
     purpose = next((key for key, is_asked in beyond.items() if is_asked), "")
     if places.is_exported(places.named(given["run"])) and not purpose:
-        pieces = iter([_served(given, columns.levels if "quantiles" in given else None, *limits)])
+        query, exported_levels = _served(given)
+        columns = columns if "quantiles" in given else Columns(exported_levels, *limits)
     else:
-        opened = _opened(given, purpose)
-        from ogive.model import Query, Totals, plot, streaming
+        query = _query(given, purpose)
+    if total or by is not None:
+        pieces = iter([runtime.Totals(query, total, by).frame(columns, paths, seed)])
+    else:
+        pieces = runtime.in_pieces(query, columns, paths, seed)
+    if "plot" in given:
+        from ogive.model import plot
 
-        query = Query(*opened, given.get("origin"))
-        if total or by is not None:
-            pieces = iter([Totals(query, total, by).frame(columns, paths, seed)])
-        else:
-            pieces = streaming.in_pieces(query, columns, paths, seed)
-        picture = plot(query, by, series) if "plot" in given else None
+        picture = plot(query, by, series, steps)
     print(f"Wrote {files.write_pieces(pieces, output, escape=escape):,} rows to {output}")
     if picture:
         picture.save(given["plot"])
         print(f"Wrote {given['plot']}")
 
 
-def _served(given: dict[str, str], wanted: list[float] | None, above: list[float], below: list[float]) -> pl.DataFrame:
+def _query(given: dict[str, str], purpose: str) -> runtime.Query:
+    model, table = _opened(given, purpose)
+    return model.query(table, given.get("origin"), given.get("events"))
+
+
+def _served(given: dict[str, str]) -> tuple[runtime.Query, list[float]]:
+    """Put the input before an exported model. Also give the levels that it was exported with."""
     with importing():
-        options, model = _reading(given), runtime.load(given["run"])
+        options, model = reading(given), runtime.load(given["run"])
     model = model[given["target"]] if "target" in given else model
     table = model.codec.read(given["input"], **options)
-    columns = Columns(model.quantiles if wanted is None else wanted, above, below)
-    return _beside_input(model.codec, table, model.predictions(table, columns, given.get("origin")))
+    return runtime.query_of(model, table, given.get("origin"), given.get("events")), model.quantiles
 
 
 def explain(arguments: list[str]) -> None:
     given = keys(arguments, ["run", "input", "output"], _ASKING)
     escape, seed, output = flag(given, "escape", True), whole(given, "seed"), _check_output(given)
-    model, table = _opened(given, "`ogive explain`")
-    from ogive.model import Query, explained
+    query = _query(given, "`ogive explain`")
+    from ogive.model import explained
 
-    parts = _beside_input(model.first.codec, table, explained(Query(model, table, given.get("origin")), seed))
+    parts = beside(query.table.original() if query.follows_rows else None, explained(query, seed))
     files.write(parts, output, escape=escape)
     print(f"Wrote {parts.height:,} rows to {output}")
 
 
-def _beside_input(codec: Codec, table: files.Table, results: pl.DataFrame) -> pl.DataFrame:
-    return beside(table.original(), results) if codec.kind == "table" else results
-
-
 def evaluate(arguments: list[str]) -> None:
-    given = keys(arguments, ["run", "input"], ["by", "output", "target", "device", *_READING])
+    given = keys(arguments, ["run", "input"], ["by", "output", "target", "device", *READING])
     if "output" in given:
         _check_output(given)
     model, table = _opened(given, "`ogive evaluate`")
@@ -140,7 +141,7 @@ def evaluate(arguments: list[str]) -> None:
 
 
 def effects(arguments: list[str]) -> None:
-    given = keys(arguments, ["run", "input", "column"], ["output", "target", "device", *_READING])
+    given = keys(arguments, ["run", "input", "column"], ["output", "target", "device", *READING])
     if "output" in given:
         _check_output(given)
     targets, table = _opened(given, "`ogive effects`")
@@ -169,8 +170,8 @@ def plugins(arguments: list[str]) -> None:
 
 def export(arguments: list[str]) -> None:
     given = keys(arguments, ["run", "output"], ["quantiles", "target"])
-    targets = _model(given, "`ogive export`")
-    from ogive.model import Model
+    targets = opened_model(given, "`ogive export`")
+    from ogive import model
 
-    Model(targets).export(given["output"], levels(given))
+    model.export(targets, places.named(given["output"]), levels(given))
     print(f"Wrote {given['output']}")

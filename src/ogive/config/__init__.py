@@ -14,7 +14,7 @@ FROM_A_FRAME = MISSING  # data.path in the config of a run that was given a fram
 
 # What the configs of earlier formats meant, which had none of these keys. A run that began then carries on so.
 FORMAT_2_DEFAULTS: Config = {"floor": False, "boosted_trees": False, "kernel_ridge": False}
-FORMAT_2_DEFAULTS |= {"data.ranks": False, "data.seed": None}
+FORMAT_2_DEFAULTS |= {"data.ranks": False, "data.seed": None, "data.events": None, "data.adapt": False}
 FORMAT_2_DEFAULTS |= {f"data.{key}": [] for key in ("text", "ensemble", "increasing", "decreasing")}
 FORMAT_1_DEFAULTS: Config = FORMAT_2_DEFAULTS | {
     "calibrate": "overall",

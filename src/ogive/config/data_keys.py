@@ -7,10 +7,10 @@ from ogive.core import OgiveError
 from ogive.core.arguments import checked
 from ogive.encoding import DataOptions, SeriesOptions
 
-_SERIES_ONLY = {"series", "horizon", "lookback", "frequency", "fill", "holidays"}
+_SERIES_ONLY = {"series", "horizon", "lookback", "frequency", "fill", "holidays", "events"}
 # These say how one run read, split and batched its file, and so do not pass to a run that starts from its model.
 _NOT_INHERITED = {
-    *("separator", "encoding", "sheet", "header_row", "labels", "until"),
+    *("separator", "encoding", "sheet", "header_row", "labels", "events", "until"),
     *("test", "test_path", "val", "seed", "copies", "batch_size", "device_memory_mb"),
     *("outcome", "other_targets"),
 }

@@ -22,6 +22,7 @@ _FREE_ON_RESUME = (
     "data.path",
     "data.test_path",
     "data.labels",
+    "data.events",
     "data.device_memory_mb",
 )
 

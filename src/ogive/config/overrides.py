@@ -11,7 +11,7 @@ from ogive.config import map_texts
 from ogive.core import OgiveError
 
 OUT_MARK = "<ogive:out>"  # stands for `${out}` until a job has its folder
-PATH_KEYS = {"data.path", "data.test_path", "data.labels", "out", "resume", "init"}
+PATH_KEYS = {"data.path", "data.test_path", "data.labels", "data.events", "out", "resume", "init"}
 
 
 def _data_keys(*names: str) -> set[str]:

@@ -6,6 +6,7 @@ from ogive.data.panel import PreparedSeries, TooShort
 from ogive.data.prepared import Prepared, digest, source_of
 from ogive.data.series.windows import ForecastSource, SequenceSource
 from ogive.data.source import Sampler, Source, gather_to
+from ogive.data.splits import RowSampler, SharedFolds
 from ogive.data.table import PreparedTable
 from ogive.data.tasks import (
     Fan,

@@ -94,6 +94,7 @@ class PreparedSeries(Prepared):
         if not codec.wide and len(options.series) != len(codec.series):
             ids = listing(codec.series) or "no column"
             console.warn(f"data.series is ignored: with init, series are named as in that model, by {ids}.")
+        codec = codec.with_events(options.events)
         codec = replace(codec, masks_wild=task.forecasts and options.wild == "mask", ended=options.ended or codec.ended)
         history = codec.history(self._reader.read(source, options.labels), weighted=True)
         cuts = self._cut(task, history, codec.time is not None)

@@ -27,7 +27,7 @@ _ADDED_SINCE = {
     "holidays",
     "days",
 }
-_ADDED_SINCE |= {"counted", "pattern", "direction"}
+_ADDED_SINCE |= {"counted", "pattern", "direction", "events", "learned"}
 _KEYED_BY_USER = ("habits", "hours", "left_out")
 _DIGEST_LENGTH = 16  # hexadecimal digits
 

@@ -89,6 +89,8 @@ def fit_codec(
     _check_target(history.values[is_learned], target, table)
     transform, scaling, window_scale = _scaling(task, history, is_learned, transform, options, learner)
     fitted_covariates = covariates.Covariates.fit(history, training_rows, covariate_names, options)
+    is_amount = window_scale and history.values[is_learned].min() >= 0  # for any other target, a factor means nothing
+    transform = replace(transform, has_events=bool(fitted_covariates.events and is_amount))
 
     codec = SeriesCodec(
         target=target,

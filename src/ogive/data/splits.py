@@ -27,6 +27,7 @@ class RowSampler(Sampler):
     training rows start where its stretch ends, so one permutation serves every member. An epoch's last batch
     is filled up from its first, which keeps every step the same shape and as steady as the others. Given the
     `edges` between groups of rows, each stretch moves to the nearest ones, and is thinned or repeated to one length.
+    With `among`, the stretches lie within so many of the last rows.
     """
 
     def __init__(
@@ -37,6 +38,7 @@ class RowSampler(Sampler):
         batch_size: int | None,
         seed: int,
         edges: Tensor | None = None,
+        among: int | None = None,
     ) -> None:
         count = len(rows)
         if val is None:
@@ -47,7 +49,12 @@ class RowSampler(Sampler):
         self.steps_per_epoch = math.ceil((count - held) / self.batch_size)
 
         # [M, 1] where each member's stretch ends, and how long it is
-        self._ends = torch.linspace(count, held, members, dtype=torch.float64).round().long().unsqueeze(1)
+        self._ends = (
+            torch.linspace(count, count - (among or count) + held, members, dtype=torch.float64)
+            .round()
+            .long()
+            .unsqueeze(1)
+        )
         self._sizes = torch.full_like(self._ends, held)
         if edges is not None and held:
             self._ends, self._sizes = _whole_groups(self._ends, held, edges)

@@ -18,6 +18,7 @@ from ogive.encoding import (
     Arrays,
     DataOptions,
     Encoder,
+    Learned,
     Learner,
     Observed,
     Reading,
@@ -110,6 +111,7 @@ class PreparedTable(Prepared):
         arrays.pop("unfamiliar", None)
         if codec is None:
             warn_of_leaks(self.codec, arrays, observed.values, training)
+        self.codec = replace(self.codec, learned=Learned.of(table, arrays, training, self._time))
         self.source = source_of(self.codec, arrays | self._hiding(arrays["categorical"], training))
         self.test = self.codec.scored(table, arrays, test, observed, row_weights) if len(test) else None
         if options.test_path is not None:

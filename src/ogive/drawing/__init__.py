@@ -3,4 +3,4 @@
 from ogive.drawing.chart import CHARACTER, WIDTH, Chart, span
 from ogive.drawing.plot import STYLE, Plot
 from ogive.drawing.text import beside, cut, number, text
-from ogive.drawing.timeline import FAN_LEVELS, timeline
+from ogive.drawing.timeline import FAN_LEVELS, mark, timeline

@@ -101,6 +101,11 @@ class Chart:
         ends = zip(self.place(x, low), self.place(x, high), strict=True)
         self._path("".join(f"M{a:.1f} {b:.1f}V{top:.1f}" for (a, b), (_, top) in ends), f"line {style}")
 
+    def rules(self, x: Sequence[float], style: str) -> None:
+        """Upright lines from the bottom to the top."""
+        if len(x):
+            self.bars(x, [self._y[0]] * len(x), [self._y[1]] * len(x), style)
+
     def dots(self, x: Any, y: Any, style: str, tips: Sequence[str] = ()) -> None:
         is_finite = np.isfinite(y)
         points = self.place(np.asarray(x)[is_finite], np.asarray(y)[is_finite])

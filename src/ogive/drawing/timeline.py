@@ -3,9 +3,11 @@
 import numpy as np
 import polars as pl
 
-from ogive.drawing.chart import Chart, span
+from ogive.drawing.chart import CHARACTER, Chart, span
+from ogive.drawing.text import cut
 
 FAN_LEVELS = (0.05, 0.25, 0.5, 0.75, 0.95)
+_NAME_LINES, _LONGEST_NAME = 3, 20
 _UNITS = {"1s": "%H:%M:%S", "15s": "%H:%M:%S"} | dict.fromkeys(["1m", "5m", "15m", "30m", "1h", "3h"], "%H:%M")
 _UNITS |= dict.fromkeys(["6h", "12h"], "%d %b %H:%M") | dict.fromkeys(["1d", "2d", "1w", "2w"], "%d %b")
 _UNITS |= dict.fromkeys(["1mo", "2mo", "3mo", "6mo"], "%b %Y") | {
@@ -27,6 +29,19 @@ def timeline(times: pl.Series, observed: np.ndarray, quantiles: np.ndarray, labe
             chart.fan(run, quantiles[run])
     chart.line(steps, observed, "observed")
     return chart
+
+
+def mark(chart: Chart, names: dict[int, str]) -> None:
+    """Draw a dashed line at each of those steps. The latest have the first claim to a place for their name."""
+    chart.rules(list(names), "ideal")
+    free_until = [float(chart.width)] * _NAME_LINES  # how far to the right each line of names is still empty
+    for step, name in sorted(names.items(), reverse=True):
+        label = cut(name, _LONGEST_NAME)
+        width = CHARACTER * len(label)
+        left = min(chart.place([step], [0])[0, 0] + 3, chart.width - width)
+        if (line := next((at for at, end in enumerate(free_until) if left + width <= end), None)) is not None:
+            free_until[line] = left - CHARACTER
+            chart.write(left, 34 + 12 * line, label)
 
 
 def _ticks(times: pl.Series) -> dict[float, str]:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 import polars as pl
 
-from ogive.core import Spec
+from ogive.core import OgiveError, Spec
 from ogive.encoding.encoder import Arrays, Encoder
 from ogive.encoding.target import TargetScale, Transform
 from ogive.files import Table
@@ -62,7 +62,7 @@ class Codec(ABC):
             outcome=transform.kind,
             link=transform.link,
             hurdle=transform.hurdle,
-            exposure=bool(transform.exposure),
+            exposure=transform.is_exposed,
             censored=bool(transform.censored),
             shares=transform.shares,
         )
@@ -82,6 +82,16 @@ class Codec(ABC):
     @abstractmethod
     def read(self, source: Any, **options: Any) -> Table:
         """Read new data as the training data was read; `options` overrule the saved `ReadOptions`."""
+
+    def with_events(self, source: Any) -> "Codec":
+        """Add the dates of a table of events, if there is one."""
+        if source is not None:
+            raise OgiveError("events= adds dates to those of data.events, and this model was trained without that key.")
+        return self
+
+    @abstractmethod
+    def extended(self, table: Table) -> "Codec":
+        """Give codes to the new levels that a table has in the categorical columns."""
 
     @abstractmethod
     def to_predict(self, table: Table, origin: Any = None, others: Sequence[str] = ()) -> Examples:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ogive.core import ColumnSpec, OgiveError, Spec
-from ogive.encoding.columns import USUAL, Category, Column, Number, SavedColumn, classify, scaled
+from ogive.encoding.columns import USUAL, Category, Column, Number, Relative, SavedColumn, classify, scaled
 from ogive.encoding.matrix import Matrix
 from ogive.files import Table
 from ogive.system import console
@@ -74,6 +74,10 @@ class Encoder:
                 )
         return replace(self, columns=columns)
 
+    def extended(self, table: Table) -> "Encoder":
+        """Give codes to the new levels of a table's categories."""
+        return replace(self, columns=[x.extended(table) if isinstance(x, Category) else x for x in self.columns])
+
     @property
     def categories(self) -> list[Category]:
         return [column for column in self.columns if isinstance(column, Category)]
@@ -111,12 +115,19 @@ class Encoder:
         )
 
     def encode(
-        self, table: Table, warn: bool = True, time: str | None = None, gappy: bool = False, zeros: Zeros = np.zeros
+        self,
+        table: Table,
+        warn: bool = True,
+        time: str | None = None,
+        gappy: bool = False,
+        zeros: Zeros = np.zeros,
+        recent: np.ndarray | None = None,
     ) -> Arrays:
         """Encode every row, as the arrays `numeric` and `categorical`. `time` names the column of `data.time`.
 
         With `warn`, anything that training did not see is reported. Blanks that it never saw are then also flagged
-        in `unfamiliar` [rows, columns], unless the table is `gappy` by its nature.
+        in `unfamiliar` [rows, columns], unless the table is `gappy` by its nature. With `recent` rows, only their
+        values are reported, so that an old one is not reported at every forecast.
         """
         for column in self.columns:  # a missing column is reported before any fault in another
             for name in column.sources:
@@ -131,7 +142,7 @@ class Encoder:
                 matrices[place.array][place.straight.start] = encoded.straight
             if not warn:
                 continue
-            column.warn(encoded, is_time=column.name == time)
+            column.warn(encoded if recent is None else column.encode(table.take(recent)), is_time=column.name == time)
             if not (gappy or column.expects_blanks) and np.count_nonzero(encoded.blank):
                 _warn_of_blanks(table, column.name, encoded.blank)
                 if column.seen:  # which has the usual values that will stand in
@@ -156,7 +167,9 @@ class Encoder:
         """Give the lowest and the highest value that training saw in each slot of `numeric`, where a column knows."""
         ranges = [(-_OPEN_RANGE, _OPEN_RANGE)] * self.spec.numeric
         for column, place in zip(self.columns, self.layout, strict=True):
-            if type(column) is Number and column.seen and column.seen.low < column.seen.high:
+            if isinstance(column, Relative):
+                ranges[place.start] = column.departures
+            elif type(column) is Number and column.seen and column.seen.low < column.seen.high:
                 low, high = scaled(np.array([column.seen.low, column.seen.high]), column.center, column.scale).tolist()
                 ranges[place.start] = low, high
         return ranges

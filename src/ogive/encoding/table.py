@@ -12,6 +12,7 @@ from ogive.core.arguments import Whole
 from ogive.encoding.codec import Codec, Examples
 from ogive.encoding.columns import Forecasts
 from ogive.encoding.encoder import Arrays, Encoder
+from ogive.encoding.learned import Learned
 from ogive.encoding.observing import observe
 from ogive.encoding.options import Reading, weights
 from ogive.encoding.target import Observed, TargetScale, Transform
@@ -37,6 +38,7 @@ class TableCodec(Codec):
     reading: Reading
     examples: Whole
     transform: Transform = field(default_factory=Transform)
+    learned: Learned | None = None  # None in models of earlier formats
 
     @cached_property
     def spec(self) -> Spec:
@@ -48,6 +50,9 @@ class TableCodec(Codec):
 
     def read(self, source: Any, **options: Any) -> Table:
         return self.reading.read(source, **options)
+
+    def extended(self, table: Table) -> "TableCodec":
+        return replace(self, encoder=self.encoder.extended(table))
 
     def encode(self, table: Table, observed: Observed, weight: np.ndarray | None = None, warn: bool = True) -> Arrays:
         """Make the arrays from which batches are gathered, on disk if they are too large for memory."""

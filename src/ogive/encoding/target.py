@@ -72,6 +72,7 @@ class Transform:
     seen_bounds: Bounds = (None, None)  # that predictions keep to. Unlike the user's, they refuse no outcome
     classes: tuple[str, ...] = ()  # their names. An outcome is its class's place among them
     shares: tuple[Positive, ...] = ()  # of each class in training
+    has_events: bool = False  # whether the factor of a series' events multiplies its exposure, which is otherwise 1
 
     def __post_init__(self) -> None:
         if (self.kind == "classes") != bool(self.classes) or len(self.shares) not in (0, len(self.classes)):
@@ -82,9 +83,13 @@ class Transform:
         return RULES[self.kind]
 
     @property
+    def is_exposed(self) -> bool:
+        return bool(self.exposure or self.has_events)
+
+    @property
     def is_plain(self) -> bool:
         """Whether the scaled target says all that there is to know of an outcome."""
-        return self.rules.is_default and not (self.exposure or self.censored)
+        return self.rules.is_default and not (self.is_exposed or self.censored)
 
     def __str__(self) -> str:
         if self.classes:
@@ -159,7 +164,7 @@ class Transform:
     def restored(self, learned: Any, exposure: Any) -> Any:
         """The inverse of `learned`, for tensors."""
         amounts = learned if self.offset is None else learned.clamp(max=_LARGEST_LOG).exp() - self.offset
-        amounts = amounts * self.factor(exposure) if self.exposure else amounts
+        amounts = amounts * self.factor(exposure) if self.is_exposed else amounts
         return amounts + self.floor if self.floor else amounts
 
     def scaling(self, observed: Observed) -> TargetScale:
@@ -169,7 +174,7 @@ class Transform:
 
     def bounds(self, lower: float | None, upper: float | None) -> tuple[float | None, float | None]:
         """The target's bounds on the learned scale, where the network should know of them."""
-        if self.rules.is_labelled or (self.exposure and (lower or upper is not None)):
+        if self.rules.is_labelled or (self.is_exposed and (lower or upper is not None)):
             return None, None
         if (offset := self.offset) is None:
             return 0.0 if lower is None and self.rules.is_amount else lower, upper

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import torch
@@ -55,7 +56,7 @@ class CentreLearner(Component):
     module_type: ClassVar[type[CentreModule]]
     module: CentreModule
 
-    def __init__(self, module: CentreModule, settings: dict[str, int], by_fold: dict[Any, CentreModule]) -> None:
+    def __init__(self, module: CentreModule, settings: dict[str, Any], by_fold: dict[Any, CentreModule]) -> None:
         self.module, self._settings, self._by_fold = module, settings, by_fold
 
     @classmethod
@@ -94,11 +95,13 @@ class CentreLearner(Component):
             module.load_state_dict(state | {"loadings": outcome.loadings, "readings": outcome.readings})
             module.to(run.networks[0].device)
         by_fold = {fold.numbers: module for fold, module in zip(run.folds, modules, strict=False)}
-        return cls(modules[-1], shape | {"size": cls._size_of(states[-1])}, by_fold)
+        return cls(modules[-1], shape | {"size": cls._size_of(states[-1]), "levels": list(spec.levels)}, by_fold)
 
     @classmethod
     def untrained(cls, blueprint: Blueprint, spec: Spec, settings: dict[str, Any]) -> Self:
-        return cls(cls.module_type(spec, **settings), settings, {})
+        shape = dict(settings)
+        spec = replace(spec, levels=tuple(shape.pop("levels")))  # an update may have added some since
+        return cls(cls.module_type(spec, **shape), settings, {})
 
     def settings(self) -> dict[str, Any]:
         return self._settings

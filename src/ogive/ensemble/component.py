@@ -144,8 +144,8 @@ def out_of_fold(component: Component, outcome: Outcome, folds: Sequence[Fold], s
 
 
 @torch.no_grad()
-def predictions(component: Component, outcome: Outcome, source: Source, index: Tensor) -> Tensor:
-    """[examples, ..., P] on the host, for stored examples."""
+def predictions(component: Any, outcome: Outcome, source: Source, index: Tensor) -> Tensor:
+    """[examples, ..., P] on the host, for stored examples, from a component or a whole ensemble."""
     outputs_each, device = source.gather(index[:1]).target.numel(), component.device
     parts = []
     for part in index.split(examples_at_once(source, outputs_each)):

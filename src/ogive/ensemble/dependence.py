@@ -9,11 +9,12 @@ import torch
 from torch import Tensor
 
 from ogive.data import Prepared, PreparedSeries
-from ogive.encoding import covariates
+from ogive.encoding import static
 from ogive.ensemble.component import Fold, examples_at_once
 from ogive.ensemble.ensemble import Ensemble
 from ogive.outcomes import Outcome
-from ogive.predict import Dependence, HeldOut, NormalScores
+from ogive.predict import HeldOut
+from ogive.runtime import Dependence, NormalScores
 
 _MOST_STEPS = 1_200_000  # that the held-out forecasts read, which bounds their time
 _STEPS_OF_A_ROW = 100  # a table's row counts for as many
@@ -85,7 +86,7 @@ def _groupings(data: PreparedSeries) -> dict[str, np.ndarray]:
     table, panel = data.history.table, data.history.panel
     groupings: dict[str, np.ndarray] = {}
     for name in data.codec.grouping() if panel.count > 2 else ():
-        levels = covariates.groups(table, panel, name)
+        levels = static.groups(table, panel, name)
         is_new = not any(_group_alike(levels, other) for other in groupings.values())
         if 0 < levels.max() < _FINEST_GROUPING * panel.count and is_new and len(groupings) < _MOST_GROUPS:
             groupings[name] = levels

@@ -1,6 +1,7 @@
 """A constant and a sparse linear fit, as components. With them in the mix, a model is seldom behind either."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import torch
@@ -35,11 +36,12 @@ class _Line(nn.Module):
     loadings: Tensor  # [R, P]
     reach: Tensor  # [2, N] the least and the most that each number counts for
     columns: Tensor
+    sizes: Tensor
     starts: Tensor
 
     def __init__(self, spec: Spec, width: int, predictors: int) -> None:
         super().__init__()
-        columns = indicated_columns(spec)
+        self.levels, columns = spec.levels, indicated_columns(spec)
         sizes = torch.tensor([spec.levels[column] for column in columns], dtype=torch.int64)
         self.register_buffer("intercept", torch.zeros(width))
         self.register_buffer("slopes", torch.zeros(spec.numeric, predictors))
@@ -47,12 +49,14 @@ class _Line(nn.Module):
         self.register_buffer("loadings", torch.zeros(predictors, width))
         self.register_buffer("reach", torch.tensor([[-_UNBOUNDED], [_UNBOUNDED]]).repeat(1, spec.numeric))
         self.register_buffer("columns", torch.tensor(columns, dtype=torch.int64), persistent=False)
+        self.register_buffer("sizes", sizes, persistent=False)
         self.register_buffer("starts", sizes.cumsum(0) - sizes, persistent=False)
 
     def forward(self, rows: Rows) -> Tensor:
         predictors = rows.numeric.maximum(self.reach[0]).minimum(self.reach[1]) @ self.slopes
         if self.effects.numel():
-            predictors = predictors + self.effects[rows.categorical.index_select(1, self.columns) + self.starts].sum(1)
+            codes = rows.categorical.index_select(1, self.columns)
+            predictors = predictors + self.effects[codes * (codes < self.sizes).long() + self.starts].sum(1)
         return self.intercept + predictors @ self.loadings
 
 
@@ -99,11 +103,12 @@ class SparseLinear(Component):
 
     @classmethod
     def untrained(cls, blueprint: Blueprint, spec: Spec, settings: dict[str, Any]) -> Self:
+        spec = replace(spec, levels=tuple(settings.get("levels", spec.levels)))  # an update may have added some since
         return cls(_Line(spec, settings["width"], settings["predictors"]))
 
     def settings(self) -> dict[str, Any]:
         predictors, width = self.module.loadings.shape
-        return {"width": width, "predictors": predictors}
+        return {"width": width, "predictors": predictors, "levels": list(self.module.levels)}
 
     def __call__(self, inputs: Any) -> Tensor:
         return self.module(inputs)

@@ -16,7 +16,7 @@ from ogive.files._delimited import read_delimited
 from ogive.files._options import ReadOptions
 from ogive.files._raw import RawTable
 from ogive.files._table import Table
-from ogive.system import places
+from ogive.system import forking, places
 
 _DEFAULTS = ReadOptions()
 
@@ -28,6 +28,7 @@ def read(source: Any, options: ReadOptions = _DEFAULTS, habits: Mapping[str, str
     """
     if isinstance(source, Table):
         return source
+    forking.refuse_if_stuck()
     return Table(_open(source, options), options, habits or {})
 
 

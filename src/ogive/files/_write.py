@@ -10,7 +10,6 @@ from queue import Full, Queue
 from typing import Any
 
 import polars as pl
-from polars.io.plugins import register_io_source
 
 from ogive.core import OgiveError
 from ogive.files._text import as_text
@@ -79,6 +78,8 @@ def _write_parquet(pieces: Iterator[pl.DataFrame], stream: Any) -> None:
     def arriving(*_: object) -> Iterator[pl.DataFrame]:
         while (piece := waiting.get()) is not None:
             yield piece
+
+    from polars.io.plugins import register_io_source  # Polars calls it unstable, so nothing else must depend on it
 
     source = register_io_source(arriving, schema=early[0].schema)
     with ThreadPoolExecutor(1) as other:

@@ -15,10 +15,9 @@ from torch import Tensor
 
 from ogive.core import ColumnSpec, Spec, Windows
 from ogive.data import source_of
-from ogive.encoding import USUAL, Codec, Encoder, Examples
+from ogive.encoding import USUAL, Codec, Encoder, Examples, SeriesExamples
 from ogive.model.fitted import Fitted
-from ogive.model.query import Query
-from ogive.runtime import Columns, beside, driver
+from ogive.runtime import Columns, Query, beside, driver
 from ogive.system import console
 from ogive.system.torch_private import pytree
 
@@ -26,7 +25,7 @@ _CELLS_AT_ONCE = 512  # outputs, each of which is predicted for every stand-in
 _MOST_OF_A_CYCLE = 0.75  # must be observed, or a moving average would still hold some of the cycle
 
 
-def explained(query: Query, seed: int = 0) -> pl.DataFrame:
+def explained(query: Query[Fitted], seed: int = 0) -> pl.DataFrame:
     """Give a column of parts for each input. What is left is `base`, or for a forecast `history`.
 
     For classes, what is explained is the chance of the likeliest one.
@@ -68,6 +67,7 @@ def _parts(fitted: Fitted, examples: Examples, seed: int) -> pl.DataFrame:
         return torch.cat([torch.stack(by_input).mean(0), means[0].mean(0).unsqueeze(-1)], -1).flatten(0, -2).numpy()
 
     mean = summary.max(1)
+    by_event, factors = _event_parts(codec, examples, mean)
     parts, start = np.zeros((len(mean), count)), np.zeros(len(mean))
     for rows, values in driver.in_chunks(parts_of, examples, max(1, _CELLS_AT_ONCE // cells_each)):
         parts[rows], start[rows] = values[:, :-1], values[:, -1]
@@ -81,13 +81,28 @@ def _parts(fitted: Fitted, examples: Examples, seed: int) -> pl.DataFrame:
         console.warn("this model was saved without its columns' usual values, so parts are measured from their means.")
 
     general: dict[str, Any] = {"class": predicted["class"]} if classes else {}
-    general["history" if spec.horizon else "base"] = mean - parts.sum(1)
+    parts /= factors[:, None]  # what an event adds to the other parts is the event's
+    general["history" if spec.horizon else "base"] = mean / factors - parts.sum(1)
     if has_calendar:
         general["calendar"] = parts[:, -1]
     by_column = pl.DataFrame({column.name: parts[:, place] for place, column in enumerate(covariates)})
+    if by_event:
+        by_column = beside(by_column, pl.DataFrame(by_event))
     whole = beside(by_column, pl.DataFrame(general))  # which renames an input that is called "base", say
     input_parts = [column for column in whole if column.name not in general]
     return pl.DataFrame([*(whole[name] for name in general), *input_parts])
+
+
+def _event_parts(codec: Codec, examples: Examples, mean: np.ndarray) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """Give each event's part, and the factor of them all. Events that overlap share by their logarithms."""
+    if not (isinstance(examples, SeriesExamples) and examples.events and codec.transform.has_events):
+        return {}, np.ones(len(mean))
+    panel, events = examples.history.panel, examples.events
+    logs = {event: values[examples.positions] for event, values in events.logs(panel).items()}
+    total, factors = sum(logs.values(), np.zeros(len(mean))), events.factors(panel)[examples.positions]
+    per_log = np.divide(mean - mean / factors, total, out=mean.copy(), where=np.abs(total) > 1e-9)
+    idle = {each.event: np.zeros(len(mean)) for each in events.occasions if not each.is_holiday}
+    return idle | {event: per_log * values for event, values in logs.items()}, factors
 
 
 def _inputs(codec: Codec) -> tuple[list[ColumnSpec], list[ColumnSpec]]:

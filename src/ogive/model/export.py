@@ -51,16 +51,17 @@ def export(targets: Targets, path: Path, quantiles: Sequence[float]) -> None:
     if not (is_checked := bool(importlib.util.find_spec("onnxruntime"))):
         console.warn("ONNX Runtime is not installed, so the exported file is not checked against the model.")
     first, *others = targets.values()
-    siblings = [base64.b64encode(_file(other, levels, is_checked, [])).decode() for other in others]
-    atomic.write(path, _file(first, levels, is_checked, siblings))
+    siblings = [base64.b64encode(_file(other, levels, is_checked, {})).decode() for other in others]
+    of_others = {"ogive.siblings": json.dumps(siblings), "ogive.between": json.dumps(targets.correlation)}
+    atomic.write(path, _file(first, levels, is_checked, of_others if others else {}))
 
 
-def _file(fitted: Fitted, levels: list[float], is_checked: bool, siblings: list[str]) -> bytes:
-    """The file of one target, with the files of any `siblings` inside."""
+def _file(fitted: Fitted, levels: list[float], is_checked: bool, of_others: dict[str, str]) -> bytes:
+    """The file of one target, with the metadata `of_others` inside."""
     description, weights = store.pack(Targets.of_one(fitted))
     graph, codec = ExportedGraph(store.unpack(description, weights).first, levels), fitted.codec  # a copy, on the CPU
     metadata = {"ogive.version": ogive.__version__, "ogive.quantiles": json.dumps(levels), "ogive.model": description}
-    metadata |= {"ogive.siblings": json.dumps(siblings)} if siblings else {}
+    metadata |= of_others
     faults, arrays = [], _samples(codec, _TRACED)
     for dynamo in (False, True):  # tracing takes a tenth of the time, but knows fewer operators
         try:

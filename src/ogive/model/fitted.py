@@ -10,10 +10,10 @@ import torch
 
 from ogive.encoding import Codec, Examples
 from ogive.ensemble import Ensemble
-from ogive.outcomes import FormReader, Outcome, TorchBackend, outcome_of
+from ogive.outcomes import Outcome, TorchBackend, outcome_of
 from ogive.plugin import Blueprint
-from ogive.predict import Dependence, Form
-from ogive.runtime import Columns, beside, driver
+from ogive.predict import Form, FormReader
+from ogive.runtime import Columns, Dependence, beside, driver
 from ogive.scoring import Chunks, Judgement, judge, raw_ensemble_scores
 
 BY_ROW = ("truth", "weight", "censored", "exposure", "step", "naive_error", "ensemble_crps")  # scored fields
@@ -43,13 +43,6 @@ class Fitted:
         """Positions among the examples' output rows, with their distributions, a chunk at a time."""
         return self.backend(examples).forms(examples)
 
-    def form(self, examples: Examples, outputs: int | None = None) -> Form:
-        """The distributions of all the examples' output rows. `outputs` is as in `backend`."""
-        values = np.empty((driver.output_count(self.codec, examples), self.outcome.width))
-        for rows, chunk in driver.value_chunks(self.backend(examples, outputs), examples):
-            values[rows] = chunk
-        return self.outcome.form(torch.from_numpy(values))
-
     def summarised(self, examples: Examples, columns: Columns) -> pl.DataFrame:
         """Those columns, for each of the examples' output rows."""
         return driver.summarised(self.backend(examples), examples, columns)
@@ -60,7 +53,7 @@ class Fitted:
 
     def scores_by(self, examples: Examples, levels: pl.DataFrame) -> pl.DataFrame:
         """The scores of each combination of `levels`, which has a row for each output row."""
-        values = self.form(examples).values
+        values = torch.from_numpy(driver.values(self.backend(examples), examples))
         numbered = pl.DataFrame({str(number): column for number, column in enumerate(levels)}).with_row_index("rows")
         groups = numbered.group_by(pl.exclude("rows")).all().sort(pl.exclude("rows"), nulls_last=True)
         results = []
@@ -80,4 +73,4 @@ class Fitted:
 @torch.inference_mode()
 def summed_up(form: Form, columns: Columns) -> np.ndarray:
     """Give the values [names, rows] of those columns, for distributions that are already made."""
-    return columns.read(form.values.numpy(), FormReader(lambda _: form))
+    return columns.read(form.values.numpy(), FormReader(form.with_values))

@@ -8,8 +8,8 @@ from annotated_types import Interval, MinLen
 
 from ogive.core.arguments import Count
 from ogive.plugin import Blueprint
-from ogive.predict import Calibration, Dependence
-from ogive.runtime import FORMAT
+from ogive.predict import Calibration
+from ogive.runtime import FORMAT, Dependence
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,7 @@ def score_from_origins(services: Sequence[Service], table: Table, compare: str |
     overlap = _overlap(forecasts)
     differences = _differences(forecasts, overlap)
     _warn_if_untrusted(codec, judged, baseline, overlap)
-    return replace(forecasts, metrics=metrics | differences)
+    return replace(forecasts, metrics=metrics | differences).of_series(services[0].model.dependence)
 
 
 def _pieces(services: Sequence[Service], table: Table) -> Iterator[tuple[Fitted, SeriesExamples, np.ndarray]]:
@@ -151,8 +151,6 @@ def _differences(forecasts: ScoredRows, overlap: float) -> dict[str, float]:
         mean, low, high = difference(gap[has_both], weight[has_both], origin[has_both], overlap)
         metrics |= {f"{key}_difference": mean, f"{key}_difference_low": low, f"{key}_difference_high": high}
     metrics = {key: value for key, value in metrics.items() if math.isfinite(value)}
-    if "baseline/crps_difference_low" not in metrics:
-        console.warn("the origins span under two horizons, too little for an interval on a difference. Start earlier.")
     return metrics
 
 

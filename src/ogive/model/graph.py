@@ -24,7 +24,7 @@ def sample_arrays(codec: Codec, count: int) -> Tensors:
         if group.levels:
             codes = torch.randint(2**31, (count, *steps, len(group.levels)), generator=random)
             arrays[f"{prefix}categorical"] = codes % torch.tensor(group.levels)
-    if codec.transform.exposure:
+    if codec.transform.is_exposed:
         steps = (spec.horizon or spec.lookback,) if spec.lookback else ()
         arrays["exposure"] = torch.rand(count, *steps, generator=random) + 0.5
     return {name: arrays[name] for name in input_names(spec)}

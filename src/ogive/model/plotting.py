@@ -9,13 +9,11 @@ import polars as pl
 
 from ogive.core import OgiveError, suggestion
 from ogive.data import series_task_of, task_of
-from ogive.drawing import FAN_LEVELS, Chart, Plot, span, timeline
+from ogive.drawing import FAN_LEVELS, Chart, Plot, mark, span, timeline
 from ogive.encoding import Examples, SeriesCodec, SeriesExamples
 from ogive.files import Table
 from ogive.model.fitted import Fitted
-from ogive.model.query import Query
-from ogive.model.totals import Totals
-from ogive.runtime import Columns
+from ogive.runtime import Columns, Query, Totals
 from ogive.scoring import trust
 
 _MOST_CHARTS, _MOST_ROWS, _MOST_STEPS = 6, 300, 1000  # more would not be legible
@@ -24,12 +22,16 @@ _FAN = Columns(FAN_LEVELS)
 FAN_KEY = "The black line is observed. The blue one is the median, within the 50% and 90% intervals."
 
 
-def plot(query: Query, by: Sequence[str] | None = None, series: Sequence[Any] | None = None) -> Plot:
-    """Draw each target's predictions. For series, `by` sums over groups, and `series` names those to draw."""
-    if task_of(query.targets.first.codec.spec).is_series:
-        return _over_time(query, by, series)
-    if by is not None or series is not None:
-        raise OgiveError("by and series choose what to draw of time series, and this model is of a table.")
+def plot(
+    query: Query[Fitted], by: Sequence[str] | None = None, series: Sequence[Any] | None = None, steps: int | None = None
+) -> Plot:
+    """Draw each target's predictions. For series, `by` sums over groups, `series` names those to draw,
+    and `steps` is the length of the history.
+    """
+    if task_of(query.first.codec.spec).is_series:
+        return _over_time(query, by, series, steps)
+    if (by, series, steps) != (None, None, None):
+        raise OgiveError("by, series and steps choose what to draw of time series, and this model is of a table.")
     charts, notes = [], []
     for part, examples in query:
         chart, note = _of_rows(part, query.table, examples)
@@ -79,11 +81,11 @@ def _reliability(part: Fitted, examples: Examples) -> tuple[Chart, str]:
     return chart, "Each point is a tenth of the rows. They should lie along the dashed line."
 
 
-def _over_time(query: Query, by: Sequence[str] | None, wanted: Sequence[Any] | None) -> Plot:
+def _over_time(query: Query[Fitted], by: Sequence[str] | None, wanted: Sequence[Any] | None, steps: int | None) -> Plot:
     charts, notes = [], [FAN_KEY]
     totals = None if by is None else Totals(query, False, by)
-    sums = [None] * len(query.targets) if totals is None else _fans_by_target(totals, len(query.targets))
-    most = max(_MOST_CHARTS // len(query.targets), 2)
+    sums = [None] * len(query.models) if totals is None else _fans_by_target(totals, len(query.models))
+    most = max(_MOST_CHARTS // len(query.models), 2)
     for (part, examples), summed in zip(query, sums, strict=True):
         timelines = _Timelines(part, cast(SeriesExamples, examples), query.table, totals, summed)
         names = timelines.names
@@ -92,7 +94,7 @@ def _over_time(query: Query, by: Sequence[str] | None, wanted: Sequence[Any] | N
             notes.append(
                 f"{len(chosen)} of {len(names):,} series, from the largest to the smallest. Choose others with series=."
             )
-        charts += [timelines.titled_chart(group) for group in chosen]
+        charts += [timelines.titled_chart(group, steps) for group in chosen]
     return Plot(charts, list(dict.fromkeys(notes)))
 
 
@@ -130,12 +132,13 @@ class _Timelines:
         by_series = np.bincount(panel.owner, np.nan_to_num(np.abs(self._whole.recorded)), panel.count)
         return np.bincount(self._group_of, by_series[self._series_in_whole])
 
-    def titled_chart(self, group: int) -> tuple[str, Chart]:
-        """Draw a group's predictions, with as much of its history as the task asks for."""
+    def titled_chart(self, group: int, steps: int | None) -> tuple[str, Chart]:
+        """Draw a group's predictions after so many steps of its history, or else as many as the task asks for."""
         task, stride, panel = series_task_of(self._codec.spec), self._codec.frequency.stride, self._whole.panel
         rows = np.flatnonzero(self._examples.owner == self._first_series[group])
         predicted_ticks, members = self._examples.ticks[rows], self._series_in_whole[self._group_of == group]
-        first_tick = predicted_ticks.min() - task.history_drawn(_MOST_STEPS) * stride
+        drawn = task.history_drawn(_MOST_STEPS) if steps is None else min(steps, panel.size) + self._codec.gap
+        first_tick = predicted_ticks.min() - drawn * stride
         ticks = np.arange(first_tick, predicted_ticks.max() + 1, stride)
 
         observed = self._whole.recorded[panel.at(members[:, None], ticks)].sum(0)
@@ -144,6 +147,8 @@ class _Timelines:
         times = panel.clock.single(panel.stamps_at(np.full(len(ticks), members[0]), ticks))
         begin = task.first_drawn(~np.isnan(observed) | ~np.isnan(quantiles[:, 0]), _MOST_STEPS)
         chart = timeline(times[begin:], observed[begin:], quantiles[begin:], self._codec.target, _WIDTH)
+        if events := self._examples.events:
+            mark(chart, events.marked(self._examples.history.panel, self._first_series[group], ticks[begin:]))
         return self.names[group] or self._unnamed, chart
 
     def _fan(self, group: int, rows: np.ndarray) -> np.ndarray:

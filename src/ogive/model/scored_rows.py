@@ -1,17 +1,19 @@
 """One target's out-of-sample predictions with each row's errors, which is what every kind of backtest finds."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import cast
 
 import numpy as np
 import polars as pl
+import torch
 
 from ogive.drawing import FAN_LEVELS
 from ogive.encoding import Codec, Examples, SeriesCodec, SeriesExamples
-from ogive.model.fitted import BY_ROW, summed_up
-from ogive.predict import Form
-from ogive.runtime import Columns, beside
+from ogive.files import Table
+from ogive.model.fitted import BY_ROW, Fitted, summed_up
+from ogive.predict import Classes, Form, YesNo
+from ogive.runtime import Columns, Dependence, beside
 from ogive.scoring import Chunks, Judgement, judge, scorable
 
 _ERRORS = ("crps", "mae", "coverage90", "baseline_crps", "compare_mae")
@@ -23,6 +25,7 @@ class ScoredRows:
 
     - `truth`, `weight`, and `compared`, the user's own point forecast, which may be NaN;
     - `mean`, the quantiles that were asked for, and those that the report draws;
+    - `predicted`, the mean or the likeliest class's chance; `percentile`, and the same as a `normal_score`;
     - the errors `crps`, `mae`, `coverage90`, `baseline_crps` and `compare_mae`;
     - `fold`, and `series`, which numbers the series in their order;
     - for forecasts, `step`, the time `stamp`, and `origin`, which numbers a series' forecasts in their order;
@@ -34,6 +37,8 @@ class ScoredRows:
     keys: pl.DataFrame  # each row's series id and time, under the user's names; no columns for a table
     metrics: dict[str, float]
     compared: str | None = None  # the name of the user's column of forecasts
+    groups: Sequence[pl.DataFrame] = ()  # each way to group the rows for alerts, as id columns
+    correlation: np.ndarray = field(default_factory=lambda: np.ones((1, 1)))  # between a forecast's steps
 
     @property
     def target(self) -> str:
@@ -52,6 +57,16 @@ class ScoredRows:
 
     def __getitem__(self, column: str) -> np.ndarray:
         return self.frame[column].to_numpy()
+
+    def of_series(self, dependence: Dependence | None) -> "ScoredRows":
+        """Group the rows by series, whose steps go together as the model's `dependence` says."""
+        spec = self.codec.spec
+        correlation = (dependence or Dependence()).correlation(spec) if spec.horizon else self.correlation
+        return replace(self, groups=[self.ids], correlation=correlation)
+
+    def shown(self, columns: Columns) -> pl.DataFrame:
+        """Return the predictions that a user asked for, and where each outcome fell, unless it is a class."""
+        return self.frame[[*columns.of(self.codec).names, *([] if self.codec.transform.classes else ["percentile"])]]
 
     def steps(self) -> np.ndarray:
         """Return the time that each row forecasts, in steps from the earliest."""
@@ -83,20 +98,50 @@ def outcome_rows(examples: Examples) -> pl.DataFrame:
 
 
 def scored(
-    chunks: Chunks, examples: Examples, baseline: Judgement, columns: Columns, codec: Codec
+    chunks: Chunks, examples: Examples, baseline: Judgement | None, columns: Columns, codec: Codec
 ) -> tuple[Judgement, pl.DataFrame]:
     """Score the predictions and sum them up in one pass. The frame has the outcomes, the errors and the summary."""
     columns = Columns([*columns.levels, *FAN_LEVELS]).of(codec)
-    values = np.empty((len(columns.names), len(baseline.truth)))
+    truth = np.asarray(examples.truth)
+    values, levels = np.empty((len(columns.names), len(truth))), np.empty((2, len(truth)))
 
     def summarised() -> Iterator[tuple[np.ndarray, Form]]:
         for rows, form in chunks:
             values[:, rows] = summed_up(form, columns)
+            levels[:, rows] = _levels(form, truth[rows], None if examples.censored is None else examples.censored[rows])
             yield rows, form
 
     judged = judge(summarised(), examples)
     _, _, weight = scorable(judged.truth, examples.censored, judged.weight)
     crps, mae = np.asarray(judged.errors)
-    baseline_crps, _ = np.asarray(baseline.errors)
-    errors = {"crps": crps, "mae": mae, "coverage90": judged.covered, "baseline_crps": baseline_crps}
-    return judged, pl.DataFrame({"truth": judged.truth, "weight": weight, **errors}).hstack(columns.frame(values))
+    results = {"truth": judged.truth, "weight": weight, "crps": crps, "mae": mae, "coverage90": judged.covered}
+    if baseline:
+        results["baseline_crps"] = np.asarray(baseline.errors)[0]
+    below, up_to = (
+        levels  # an outcome on a point mass gets its middle as its percentile, and a draw from it as its score
+    )
+    drawn = torch.from_numpy(below + np.random.default_rng(0).random(len(truth)) * (up_to - below))
+    results |= {
+        "predicted": judged.predicted,
+        "percentile": levels.mean(0),
+        "normal_score": torch.special.ndtri(drawn).numpy(),
+    }
+    return judged, pl.DataFrame(results).hstack(columns.frame(values))
+
+
+def _levels(form: Form, truth: np.ndarray, censored: np.ndarray | None) -> np.ndarray:
+    """Give the levels [2, rows] between which outcomes lie. For classes, they are of whether the likeliest is right."""
+    outcomes = torch.tensor(truth, dtype=torch.float64)
+    if isinstance(form, Classes):
+        form, outcomes = YesNo(form.mean().unsqueeze(1)), (form.values.argmax(1) == outcomes).double()
+    return (
+        torch.stack(form.levels_of(outcomes, None if censored is None else torch.tensor(censored))).clamp(0, 1).numpy()
+    )
+
+
+def table_groups(model: Fitted, table: Table) -> list[pl.DataFrame]:
+    """Give the ways to group a table's rows: by `data.group`, or else by each categorical input; and all as one."""
+    names = [model.data_keys.get("group")]
+    if not (names[0] and table.find(names[0])):
+        names = [column.name for column in model.codec.encoders()[""].categories]
+    return [*(table.original([table.require(name, "the model")]) for name in names), pl.DataFrame()]

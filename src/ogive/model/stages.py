@@ -48,8 +48,9 @@ def _stages(graph: ExportedGraph, arrays: Tensors) -> dict[str, _Stage]:
     stages: dict[str, _Stage] = {
         "restored": (graph.restored, {"predicted": predicted} | arrays),
         "pooled": (outcome.pooled, {"predicted": draws}),
+        "draws": (lambda given, at: outcome.form(given).quantiles(at), {"values": values, "levels": weights}),
     }
-    if outcome.transform.classes:  # their values are their chances, which is all that there is to ask
+    if outcome.transform.classes:  # their values are their chances, and they have no order
         return stages
     stages |= {
         "mean": (lambda given: outcome.form(given).mean(), {"values": values}),

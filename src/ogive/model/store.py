@@ -22,7 +22,7 @@ from ogive.model.targets import Targets
 from ogive.plugin import Blueprint, blank_inputs, registry
 from ogive.predict import grid
 from ogive.runtime import ARITHMETIC, CODECS, FORMAT, migrated
-from ogive.system import atomic, places
+from ogive.system import atomic, locking, places
 
 _WAITING = ".weights.safetensors.new"  # after a dot and the hash of the weights
 _State = dict[str, torch.Tensor]
@@ -72,14 +72,21 @@ def unpack(text: str, weights: bytes, metrics: dict[str, Any] | None = None) -> 
     return _built(description, weights, name, metrics or {})
 
 
-def as_saved(model: Fitted) -> Fitted:
+def as_saved(model: Fitted, metrics: dict[str, Any] | None = None) -> Fitted:
     """A copy on the CPU, as it would be after saving and loading."""
-    return unpack(*pack(Targets.of_one(model))).first
+    return unpack(*pack(Targets.of_one(model)), metrics).first
 
 
 def save(targets: Targets, folder: Path) -> None:
     """Replacing `model.json` is the one step that changes the model. Its weights wait beside the old ones till then."""
     text, weights = pack(targets)
+    if folder.is_file():
+        raise OgiveError(f"{folder} is a file, and a model is saved as a folder. Choose another name.")
+    with locking.taking_turns(folder):
+        _write(text, weights, folder)
+
+
+def _write(text: str, weights: bytes, folder: Path) -> None:
     try:
         atomic.write(folder / f".{hashlib.sha256(weights).hexdigest()}{_WAITING}", weights)
         atomic.write(folder / "model.json", text.encode())
@@ -113,7 +120,7 @@ def _settle(folder: Path) -> None:
 def load(path: Path, device: str = "cpu") -> Targets:
     """`path` is the model's folder, or a run's."""
     folder = places.model_folder(path)
-    with _reading(name := f"the model in {folder}"):
+    with _reading(name := f"the model in {folder}"), locking.taking_turns(folder, to_read=True):
         description = _parsed(json.loads((folder / "model.json").read_text(encoding="utf-8-sig")), name)
         weights = _waiting(folder).get(description.weights_sha256, folder / "weights.safetensors").read_bytes()
     scores = {} if folder == path and _is_a_guest(path) else metrics(path)

@@ -12,7 +12,7 @@ from ogive.core.arguments import converted
 from ogive.encoding import Examples, SeriesExamples
 from ogive.files import Table
 from ogive.model.fitted import Fitted
-from ogive.runtime import beside
+from ogive.runtime import Query, beside
 from ogive.scoring import raw_ensemble_scores
 
 _MOST_VALUES, _BINS = 31, 10  # a number with more values than a month has days is put into so many bins
@@ -66,6 +66,10 @@ class Targets(Mapping[str, Fitted]):
                 f'{purpose} is for one target at a time. Use model["{target}"], or in a command, target={target}.'
             )
         return self.first
+
+    def query(self, table: Table, origin: Any = None, events: Any = None) -> Query[Fitted]:
+        """Encode a table for each of the targets."""
+        return Query(self, self.correlation, table, origin, events)
 
     def evaluation(self, table: Table, by: Any) -> Any:
         """Every target's scores on a labelled table; with `by`, a frame of them."""

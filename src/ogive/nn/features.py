@@ -32,6 +32,17 @@ class Embeddings(nn.Module):
             for bag in self._bags:  # a token that is seldom seen should add no noise
                 nn.init.zeros_(self.table.weight[starts[bag.start] : starts[bag.start] + spec.levels[bag.start]])
 
+    @torch.no_grad()
+    def grown_from(self, other: "Embeddings") -> Tensor:
+        """Give this table's weights from those of one with fewer levels. A new level starts as an unknown one."""
+        assert self.table is not None and other.table is not None
+        starts, old_starts = self.offsets.unique(), other.offsets.unique()
+        old_sizes = old_starts.diff(append=torch.tensor([other.table.num_embeddings]))
+        rows = torch.arange(self.table.num_embeddings)
+        column = torch.searchsorted(starts, rows, right=True) - 1
+        codes = rows - starts[column]
+        return other.table.weight[old_starts[column] + codes * (codes < old_sizes[column])]
+
     def forward(self, codes: Tensor) -> Tensor:
         if self.table is None:
             return torch.zeros((*codes.shape[:-1], 0), device=codes.device)

@@ -111,6 +111,10 @@ class Outcome(ABC):
         `lines` are the fitted predictors of the `responses`, and `usual` some of the members' predictions [n, P].
         """
 
+    def correction(self, held_out: HeldOut) -> Calibration:
+        """What calibrated predictions still lack, with none of the margins that their calibration has already."""
+        return self.calibration(held_out, "overall", len(held_out.index), pretrained=1)
+
     def facts(self) -> dict[str, Any]:
         """What `metrics.json` says of the outcome."""
         bounds = self.transform.bounds_in_words
@@ -160,7 +164,7 @@ class Outcome(ABC):
     def units(self, source: Source, index: Tensor) -> Units:
         """The way from predictions of stored examples to the target's units."""
         exposure: Any = 1.0
-        if self.transform.exposure:
+        if self.transform.is_exposed:
             exposure = self.outcomes_of(source, index)["exposure"].double().unsqueeze(-1)
         return Units(partial(source.restore, index), exposure)
 

@@ -23,6 +23,9 @@ class _MonotoneQuantiles(RealOutcome):
         knots = self.quantiles_of(held_out.predicted).flatten(0, 1)
         return stretch.as_levels(knots.mean(0)) if has_spread(knots) else replace(stretch, normal_tail=0)
 
+    def correction(self, held_out: HeldOut) -> Calibration:
+        return super().calibration(held_out, "overall", len(held_out.index))  # as a stretch, which the levels follow
+
     def _with_local(self, overall: Calibration, held_out: HeldOut, evidence: float) -> Calibration:
         return overall
 

@@ -200,6 +200,21 @@ class Calibration:
         margin = 1 + (1 - pretrained) * _FORECAST_MARGIN / max(forecasts, _FEWEST_FORECASTS) ** 0.5
         return replace(self, below=tempered(self.below), above=tempered(self.above)).stretched(margin, margin)
 
+    def followed_by(self, further: "Calibration", share: float) -> "Calibration":
+        """With that share of a `further` correction, which was fitted on predictions that have this one already."""
+        below, above = (
+            float(factors[:, 0].log().mean().mul(share).exp()) for factors in (further.below, further.above)
+        )
+        slope, sharpness = 1 + share * (further.link.slope - 1), 1 + share * (further.sharpness - 1)
+        pairs = zip(self.link.intercepts, further.link.intercepts, strict=True)
+        factors = [slope * sharpness] + [sharpness] * len(self.link.intercepts)
+        intercepts = [factor * own + share * more for factor, (own, more) in zip(factors, pairs, strict=False)]
+        link = replace(self.link, slope=slope * self.link.slope, intercepts=intercepts)
+        result = replace(self, link=link, sharpness=sharpness * self.sharpness)
+        if self.logits is None:
+            return result.stretched(below, above)
+        return replace(result, logits=[logit * (below if logit < 0 else above) for logit in self.logits])
+
     def stretched(self, below: float, above: float) -> "Calibration":
         """With each side of the median wider by that factor."""
         median = _median(self.offsets)

@@ -12,7 +12,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from ogive.heads import log_mass, tabulated
+from ogive.heads import count_below, log_mass, tabulated
 from ogive.predict import grid
 
 _ROWS_AT_ONCE = 2048  # of tabulated counts
@@ -38,14 +38,15 @@ class Form(ABC):
     @abstractmethod
     def mean(self) -> Tensor: ...
 
-    def of_rows(self, rows: slice) -> Self:
-        return replace(self, values=self.values[rows])  # type: ignore[type-var]
+    def with_values(self, values: Tensor) -> Self:
+        """The same kind of distribution for other rows."""
+        return replace(self, values=values)  # type: ignore[type-var]
 
     def drawn(self, scores: Tensor) -> Tensor:
         """The quantiles at normal `scores` [n, k], for as many rows at a time as stay in the processor's cache."""
         values, size = torch.empty(scores.shape, dtype=torch.float64), max(1, _DRAWS_AT_ONCE // scores.shape[1])
         for rows in (slice(start, start + size) for start in range(0, len(scores), size)):
-            values[rows] = self.of_rows(rows).at_scores(scores[rows])
+            values[rows] = self.with_values(self.values[rows]).at_scores(scores[rows])
         return values
 
     def at_scores(self, scores: Tensor) -> Tensor:
@@ -150,8 +151,8 @@ class WithZeros(Form):
         """[n, 1] the chance of an amount above the floor."""
         return self.values[:, -1:]
 
-    def of_rows(self, rows: slice) -> Self:
-        return replace(self, values=self.values[rows], amount=self.amount.of_rows(rows))
+    def with_values(self, values: Tensor) -> Self:
+        return replace(self, values=values, amount=self.amount.with_values(values[:, :-1]))
 
     def quantiles(self, levels: Tensor) -> Tensor:
         inner = 1 - (1 - levels) / self._chance.clamp(min=1e-300)
@@ -260,8 +261,8 @@ class Classes(Form):
     names: tuple[str, ...]
 
     def quantiles(self, levels: Tensor) -> Tensor:
-        passed = self.values.cumsum(1)[:, :-1].contiguous()
-        return torch.searchsorted(passed, levels.expand(len(passed), -1).contiguous()).double()
+        passed = self.values.cumsum(1)[:, :-1]
+        return count_below(passed, levels + torch.zeros_like(passed[:, :1])).double()
 
     def cdf(self, points: Tensor) -> Tensor:
         places = (points.floor() + 1).clamp(0, len(self.names)).long()
@@ -280,20 +281,3 @@ class Classes(Form):
 
     def log_loss(self, truth: Tensor) -> Tensor:
         return -self._chance_of(truth).log()
-
-
-@dataclass(frozen=True)
-class Draws(Form):
-    """Sorted draws, of distributions whose `means` are known exactly. Every quantile is one of the draws."""
-
-    values: Tensor
-    means: Tensor
-
-    def quantiles(self, levels: Tensor) -> Tensor:
-        return self.values.gather(1, (levels * self.values.shape[1]).long().expand(len(self.values), -1))
-
-    def cdf(self, points: Tensor) -> Tensor:
-        return torch.searchsorted(self.values, points.contiguous(), right=True).double() / self.values.shape[1]
-
-    def mean(self) -> Tensor:
-        return self.means

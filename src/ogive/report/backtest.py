@@ -23,21 +23,47 @@ _COVERAGE_AXIS_START = 0.7  # or lower where needed, so that a miss by chance do
 _COVERAGE_MARGIN = 0.05  # below the lowest point
 
 
-def backtest_page(targets: Sequence[ScoredRows], description: str, warnings: Sequence[str]) -> str:
+def backtest_page(
+    targets: Sequence[ScoredRows], alerts: dict[str, pl.DataFrame], description: str, warnings: Sequence[str]
+) -> str:
     """Make the whole page. A warning that several fits gave is shown once, in the first section."""
-    distinct_warnings = list(dict.fromkeys(warnings))
-    first, *others = targets
-    sections = [_section(first, description, distinct_warnings), *(_section(rows, description, []) for rows in others)]
+    first, distinct = targets[0], list(dict.fromkeys(warnings))
+    sections = [_section(rows, alerts[rows.target], description, distinct if rows is first else []) for rows in targets]
     return document(f"{first.target}: Ogive backtest", "<hr>".join(sections))
 
 
-def _section(rows: ScoredRows, description: str, warnings: Sequence[str]) -> str:
+def alert_names(alerts: pl.DataFrame) -> list[str]:
+    """Name each alert's series or group, by the columns that come before its fault."""
+    ids = alerts.columns[: alerts.columns.index("fault")]
+    is_series = "from" in alerts
+    parts = [
+        [str(row[x]) if is_series else f"{x} {row[x]}" for x in ids if row[x] is not None] for row in alerts.to_dicts()
+    ]
+    return ["/".join(each) or ("the series" if is_series else "all rows") for each in parts]
+
+
+def _alerts(alerts: pl.DataFrame) -> str:
+    if not alerts.height:
+        return '<p class="verdict"><b class="good">No alerts.</b> Every bias and coverage is within chance.</p>'
+    shown, lines = alerts.head(_MOST_SERIES), []
+    for name, row in zip(alert_names(shown), shown.to_dicts(), strict=True):
+        when = f"<small>{text(row['from'])} to {text(row['to'])}</small>" if "from" in row else ""
+        means = [number(row["observed"]), number(row["predicted"]), f"{row['coverage90']:.0%}"]
+        lines.append([f"{name_of(name)}{when}", row["fault"], f"{row['rows']:,}", *means])
+    table = table_of("scores confusion", ["", "Fault", "Rows", "Observed", "Predicted", "Coverage"], lines)
+    caption = "The clearest come first. Each has the means of the stretch in which its fault shows most."
+    title = f'<b class="bad">{alerts.height:,} alert{"s" * (alerts.height > 1)}</b>'
+    return f"<div>{figure(title, table, caption)}</div><br>"
+
+
+def _section(rows: ScoredRows, alerts: pl.DataFrame, description: str, warnings: Sequence[str]) -> str:
     error_figures = [_error_figure(rows, grouping) for grouping in _AXIS_LABELS if grouping in rows.groupings]
-    has_intervals = "test/coverage90" in rows.metrics
+    has_intervals = "test/coverage90" in rows.metrics and bool(rows.groupings)
     coverage_figure = _coverage_figure(rows, "step" if "step" in rows.groupings else "fold") if has_intervals else ""
     parts = [
         f"<h1>Backtest of {name_of(rows.target)}</h1>",
         f'<p class="soft">{text(description, _LONGEST_DESCRIPTION)}</p>',
+        _alerts(alerts),
         _verdict(rows.metrics, "baseline/crps", "CRPS", "the seasonal naive forecast"),
         _verdict(rows.metrics, "compare/mae", "MAE", name_of(rows.compared)) if rows.compared else "",
         notices(warnings),
@@ -66,7 +92,7 @@ def _verdict(metrics: dict[str, float], key: str, score: str, rival: str) -> str
 
 
 def _scores_figure(rows: ScoredRows) -> str:
-    headings = {"test": "Model", "baseline": "Baseline"}
+    headings = {"test": "Model"} | ({"baseline": "Baseline"} if "baseline/crps" in rows.metrics else {})
     if rows.compared:
         headings["compare"] = name_of(rows.compared)
     lines = []

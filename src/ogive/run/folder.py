@@ -3,12 +3,10 @@
 import errno
 import json
 import math
-import os
-import sys
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +16,7 @@ from ogive.config import FROM_A_FRAME, Config, without_keys
 from ogive.config.overrides import escaped, resume_key
 from ogive.core import OgiveError
 from ogive.core.arguments import is_data
-from ogive.system import atomic, places
+from ogive.system import atomic, locking, places
 from ogive.system.places import COMMAND, MODULE_HEADER, RUN_HEADER, is_run
 
 TARGETS = "targets"  # the subfolder that holds a run for each target, where a model has several
@@ -94,7 +92,11 @@ def held(folder: Path) -> Iterator[None]:
     except OSError as error:
         cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror
         raise OgiveError(f"out={folder} cannot be made a folder: {cause}. Choose another out=.") from error
-    with _locked(folder):
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(locking.locked(folder, waits=False))
+        except BlockingIOError:
+            raise OgiveError(f"another run is working in {folder}. Wait for it, or choose another out=.") from None
         try:
             yield
         finally:
@@ -103,34 +105,13 @@ def held(folder: Path) -> Iterator[None]:
                     path.rmdir()
 
 
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    """Lock the folder itself. filelock would leave a file of its own there, even after a refused run."""
-    if sys.platform == "win32":
-        yield
-        return
-    import fcntl
-
-    handle = os.open(folder, os.O_RDONLY)
-    try:
-        try:
-            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise OgiveError(f"another run is working in {folder}. Wait for it, or choose another out=.") from None
-        except OSError:
-            pass  # a network file system that has no locks
-        yield
-    finally:
-        os.close(handle)
-
-
 def config_text(out: Path, config: Config) -> str:
     """Return the text of config.yaml. Its paths are absolute, so the run can be repeated or resumed from anywhere."""
     if "head" not in config:  # a plain LightningModule, of whose `data.` keys nothing says which are paths
         saved = without_keys(config, "search") | {"out": _saved_path(str(out)), "resume": None}
         return MODULE_HEADER + OmegaConf.to_yaml(OmegaConf.create(escaped(saved)))
     data = dict(config["data"])
-    for key in ("path", "test_path", "labels"):
+    for key in ("path", "test_path", "labels", "events"):
         if key in data:
             data[key] = _saved_path(data[key])
     if not is_data(data.get("until")):  # a date, from Python

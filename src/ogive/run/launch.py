@@ -17,7 +17,7 @@ from ogive.config.module_job import ModuleJob
 from ogive.config.overrides import OUT_MARK, resume_key
 from ogive.config.strategies import process_count
 from ogive.core import OgiveError
-from ogive.model import Model, Targets, store
+from ogive.model import Targets, store
 from ogive.plugin import registry
 from ogive.run import folder, module_run, targets, workers
 from ogive.run.pipeline import run
@@ -27,11 +27,6 @@ from ogive.training import Diverged
 _Fold = tuple[int, int] | None  # in a backtest, the fold's index and the number of folds
 _PackedModel = tuple[str, bytes, dict[str, Any]]  # the arguments of `store.unpack`, which can pass between processes
 _Result = TypeVar("_Result")
-
-
-def launch(job: Job, fold: _Fold = None) -> Model:
-    """Train as `job` says, and return the public `Model`."""
-    return Model(fitted(job, fold))
 
 
 def metrics_of(job: Job | ModuleJob) -> dict[str, Any]:
@@ -54,7 +49,7 @@ def _fit_module(job: ModuleJob) -> dict[str, Any]:
         return _in_workers(job, train) if job.is_distributed and not place else train()
 
 
-def fitted(job: Job, fold: _Fold = None) -> Targets:
+def launch(job: Job, fold: _Fold = None) -> Targets:
     """Train as `job` says: here, in new worker processes, or as one rank of torchrun or srun. All return the model."""
     place = ranks.place() if job.is_distributed else None
     with ranks.together(place), ExitStack() as stack:
@@ -67,7 +62,7 @@ def fitted(job: Job, fold: _Fold = None) -> Targets:
                 stack.enter_context(folder.claimed(out, job.config))
         jobs = job.each_target()
         if len(jobs) > 1:
-            return targets.run_each(job, fold, fitted)
+            return targets.run_each(job, fold, launch)
         return _fit_one_target(jobs[0], fold, is_a_rank=place is not None)
 
 

@@ -99,7 +99,9 @@ def _job(run: Path, frame: Any) -> Job:
     keys = job.config["data"]
     if frame is None and keys["path"] == FROM_A_FRAME:
         raise OgiveError(f"{run} was given a frame, which calibration needs. Use ogive.load(CHECKPOINT, data=frame).")
-    lost = [key for key in ("test_path", "labels") if isinstance(keys.get(key), str) and keys[key] == FROM_A_FRAME]
+    lost = [
+        key for key in ("test_path", "labels", "events") if isinstance(keys.get(key), str) and keys[key] == FROM_A_FRAME
+    ]
     keys = keys | {key: declared.get(key) for key in lost}
     if "test_path" in lost and keys["test_path"] is None:
         keys["test"] = 0  # the same rows are trained on, with none to score

@@ -13,10 +13,10 @@ from ogive import files
 from ogive.config.job import Job
 from ogive.ensemble import correlation_between, folds_of, held_out_scores
 from ogive.model import Fitted, Targets, by_target, store
-from ogive.predict import NormalScores
 from ogive.report import write_index
 from ogive.run import command, folder, folds
 from ogive.run.preparing import prepare
+from ogive.runtime import NormalScores
 from ogive.system import console, ranks
 
 _FoldNumber = tuple[int, int] | None

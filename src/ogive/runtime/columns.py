@@ -12,17 +12,24 @@ from ogive.core.arguments import converted
 from ogive.encoding import Codec, named_classes
 
 
-class Reader(Protocol):
+class Summariser(Protocol):
     """Reads predictions, each of which is a row of P `values`, as distributions. All results are float64."""
 
     def mean(self, values: np.ndarray) -> np.ndarray:
         """[rows] each distribution's mean."""
 
     def quantiles(self, values: np.ndarray, levels: np.ndarray) -> np.ndarray:
-        """[rows, k] each distribution's quantiles at `levels` [k]."""
+        """[rows, k] each distribution's quantiles at `levels`, which are [k] or [rows, k]."""
 
     def cdf(self, values: np.ndarray, points: np.ndarray) -> np.ndarray:
         """[rows, k] the chance of an outcome up to each of `points` [rows, k]."""
+
+
+class Reader(Summariser, Protocol):
+    """Can also draw from them."""
+
+    def drawn(self, values: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """[rows, k] each distribution's quantiles at the normal `scores` [rows, k], which are float32."""
 
 
 def distinct_levels(quantiles: Any) -> list[float]:
@@ -63,7 +70,7 @@ class Columns:
             raise OgiveError(f'the classes of "{codec.target}" have no order, so leave out above and below.')
         return _ClassColumns(codec.transform.classes)
 
-    def read(self, values: np.ndarray, reader: Reader) -> np.ndarray:
+    def read(self, values: np.ndarray, reader: Summariser) -> np.ndarray:
         """Give the numbers [names, rows] of the predictions whose `values` are [rows, P]."""
         parts = [reader.mean(values)[:, None]]
         if self.levels:
@@ -84,7 +91,7 @@ class _ClassColumns(Columns):
         super().__init__(())
         self._classes, self.names = classes, ["class", *(f"p_{name}" for name in classes)]
 
-    def read(self, values: np.ndarray, reader: Reader) -> np.ndarray:
+    def read(self, values: np.ndarray, reader: Summariser) -> np.ndarray:
         return np.vstack([values.argmax(1), values.T])
 
     def frame(self, values: np.ndarray) -> pl.DataFrame:

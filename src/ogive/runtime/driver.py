@@ -18,11 +18,16 @@ _NEWCOMERS_AT_ONCE = 2048
 ValueChunks = Iterator[tuple[np.ndarray, np.ndarray]]  # positions among the output rows, and their values [rows, P]
 
 
-class Backend(Reader, Protocol):
+class Backend(Protocol):
     """Runs one target's model on arrays: in eager torch, compiled, or in ONNX Runtime. All results are float64."""
 
     codec: Codec
+    width: int  # P, if it is known before any row is predicted
     examples_at_once: int
+
+    @property
+    def reader(self) -> Reader:
+        """What reads the values as distributions."""
 
     def predicted(self, arrays: Arrays) -> np.ndarray:
         """[B, ..., P] the calibrated prediction on the network's scale."""
@@ -41,8 +46,8 @@ def summarised(backend: Backend, examples: Examples, columns: Columns) -> pl.Dat
     """Those columns, for each of the examples' output rows."""
     columns = columns.of(backend.codec)
     results = np.empty((len(columns.names), output_count(backend.codec, examples)))
-    for rows, values in value_chunks(backend, examples):
-        results[:, rows] = columns.read(values, backend)
+    for rows, chunk in value_chunks(backend, examples):
+        results[:, rows] = columns.read(chunk, backend.reader)
     return columns.frame(results)
 
 
@@ -57,6 +62,16 @@ def outputs_per_example(codec: Codec) -> int:
     """A forecast has an output for each step ahead, a labelled window one for each step, and a row just one."""
     spec = codec.spec
     return spec.horizon or spec.lookback or 1
+
+
+def values(backend: Backend, examples: Examples) -> np.ndarray:
+    """The values [rows, P] of all the examples' output rows."""
+    whole = np.empty((0, backend.width))
+    for rows, chunk in value_chunks(backend, examples):
+        if not len(whole):
+            whole = np.empty((output_count(backend.codec, examples), chunk.shape[1]))
+        whole[rows] = chunk
+    return whole
 
 
 def value_chunks(backend: Backend, examples: Examples) -> ValueChunks:
@@ -82,14 +97,14 @@ def values_function(backend: Backend, examples: Examples) -> Callable[[np.ndarra
         by_output = answers.reshape(len(index), USUAL, -1, width).swapaxes(1, 2).reshape(-1, USUAL, width)
         return backend.pooled(by_output).reshape(len(index), *answers.shape[1:])
 
-    def values(index: np.ndarray) -> np.ndarray:
+    def values_of(index: np.ndarray) -> np.ndarray:
         arrays = gather.arrays(index)
         predicted, with_blanks = backend.predicted(arrays), gather.with_new_blanks(index)
         for part in slices(len(with_blanks), max(backend.examples_at_once // USUAL, 1)):
             predicted[with_blanks[part]] = over_stand_ins(index[with_blanks[part]])
         return backend.restored(predicted, arrays)
 
-    return values
+    return values_of
 
 
 def in_chunks(work: Callable[[np.ndarray], np.ndarray], examples: Examples, size: int) -> ValueChunks:

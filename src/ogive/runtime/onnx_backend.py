@@ -4,24 +4,28 @@
 """
 
 import base64
+import functools
 import json
+import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
 from ogive.core import OgiveError, first_line, from_json, listing
-from ogive.encoding import Arrays, Codec
+from ogive.encoding import Arrays, Codec, Examples
 from ogive.runtime import onnx_file
 from ogive.runtime.arrays import input_names
 from ogive.runtime.columns import distinct_levels
+from ogive.runtime.dependence import Dependence
 from ogive.runtime.driver import slices
 from ogive.runtime.formats import ARITHMETIC, CODECS, migrated
 
 _MOST_EXAMPLES, _MOST_STEPS = 1024, 2**15  # in one run of the network, which bounds its memory
-_ROWS_AT_ONCE = 256  # in a stage, where a sorted search compares everything with everything
+_ROWS_AT_ONCE, _CELLS_AT_ONCE = 256, 2**15  # in a stage, where a sorted search compares everything with everything
+_FARTHEST_SCORE, _PER_SCORE = 8, 2**13  # of the table of normal levels
 _AGAIN = "Export the model again with `ogive export`"
 
 
@@ -44,7 +48,11 @@ class OnnxBackend:
 
     def __init__(self, model: bytes, metadata: dict[str, str], name: str) -> None:
         self._name, self._sessions = name, dict[str, Any]()
-        self.codec = _codec(json.loads(metadata["ogive.model"]), name)
+        saved = _described(json.loads(metadata["ogive.model"]), name)
+        self.codec: Codec = from_json(CODECS[saved["kind"]], saved["encoding"], "encoding")
+        self.dependence = from_json(Dependence, saved["dependence"], "dependence") if saved.get("dependence") else None
+        self.between = np.array(json.loads(metadata.get("ogive.between", "[[1]]")), np.float64).tolist()
+        self.width = len(self.codec.transform.classes) or 1
         self.levels = distinct_levels(json.loads(metadata["ogive.quantiles"]))
         spec = self.codec.spec
         steps = spec.lookback + spec.gap + spec.horizon or 1
@@ -65,6 +73,13 @@ class OnnxBackend:
         """For process pools. Sessions cannot be pickled, and are made again when needed."""
         return vars(self) | {"_sessions": {}}
 
+    @property
+    def reader(self) -> Self:
+        return self
+
+    def backend(self, examples: Examples, outputs: int | None = None) -> Self:
+        return self
+
     def predicted(self, arrays: Arrays) -> np.ndarray:
         (predicted,) = self._run("network", arrays)
         if np.isnan(predicted).any():
@@ -84,7 +99,15 @@ class OnnxBackend:
         return self._by_rows("mean", {"values": values})
 
     def quantiles(self, values: np.ndarray, levels: np.ndarray) -> np.ndarray:
-        return self._by_rows("quantiles", {"values": values}, levels=levels)
+        if levels.ndim == 1:
+            return self._by_rows("quantiles", {"values": values}, levels=levels)
+        if "draws" not in self._graphs:
+            raise OgiveError(f"{self._name} is from an earlier Ogive, and has no draws or totals. {_AGAIN}.")
+        return self._by_rows("draws", {"values": values, "levels": levels})
+
+    def drawn(self, values: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        places = np.rint((scores + _FARTHEST_SCORE) * _PER_SCORE).astype(np.int64)
+        return self.quantiles(values, _normal_levels()[places])
 
     def cdf(self, values: np.ndarray, points: np.ndarray) -> np.ndarray:
         return self._by_rows("cdf", {"values": values, "points": points})
@@ -100,11 +123,11 @@ class OnnxBackend:
             return list(session.run(None, {given.name: arrays[given.name] for given in session.get_inputs()}))
 
     def _by_rows(self, stage: str, by_row: Arrays, **for_all_rows: np.ndarray) -> np.ndarray:
-        results = []
-        for rows in slices(len(next(iter(by_row.values()))), _ROWS_AT_ONCE):
+        results, widest = [], max(values.shape[1] for values in by_row.values())
+        for rows in slices(len(next(iter(by_row.values()))), int(np.clip(_CELLS_AT_ONCE // widest, 1, _ROWS_AT_ONCE))):
             some_rows = {name: values[rows] for name, values in by_row.items()}
             results.append(self._run(stage, some_rows | for_all_rows)[0])
-        return np.concatenate(results)
+        return np.concatenate(results) if results else np.empty((0,) if stage == "mean" else (0, 1))
 
 
 class StagelessBackend(OnnxBackend):
@@ -124,7 +147,7 @@ class StagelessBackend(OnnxBackend):
         return values[:, -1]
 
     def quantiles(self, values: np.ndarray, levels: np.ndarray) -> np.ndarray:
-        if not set(levels) <= set(self.levels):
+        if levels.ndim > 1 or not set(levels) <= set(self.levels):
             self._refuse()
         return values[:, [self.levels.index(level) for level in levels]]
 
@@ -159,14 +182,21 @@ def _reading(name: str) -> Iterator[None]:
         raise OgiveError(f"{name} is damaged, or is not an ONNX file: {cause[:200]}. {_AGAIN}.") from error
 
 
-def _codec(saved: dict[str, Any], name: str) -> Codec:
+@functools.cache
+def _normal_levels() -> np.ndarray:
+    """The normal distribution function as a table, since NumPy has none."""
+    scores = np.arange(-_FARTHEST_SCORE * _PER_SCORE, _FARTHEST_SCORE * _PER_SCORE + 1) / _PER_SCORE
+    return np.array([math.erfc(-score / math.sqrt(2)) / 2 for score in scores])
+
+
+def _described(saved: dict[str, Any], name: str) -> dict[str, Any]:
     saved = migrated(saved, name)
     if (arithmetic := saved["versions"].get("arithmetic", 1)) != ARITHMETIC:
         raise OgiveError(
             f"{name} was written with version {arithmetic} of Ogive's arithmetic, and version {ARITHMETIC} is "
             "installed, under which it would predict something else. Install the Ogive that wrote it."
         )
-    return from_json(CODECS[saved["kind"]], saved["encoding"], "encoding")
+    return saved
 
 
 def session_of(model: bytes, optimised: bool = False) -> Any:

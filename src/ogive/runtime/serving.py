@@ -1,28 +1,46 @@
-"""`runtime.load`, and the model that it returns."""
+"""What a model and its export can both be asked; `runtime.load`, and the model that it returns."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
-
-import polars as pl
 
 from ogive import files
 from ogive.core import OgiveError, suggestion
-from ogive.encoding import Codec, Examples
-from ogive.runtime import driver
-from ogive.runtime.columns import Columns, side_by_side
+from ogive.core.arguments import Whole, converted
+from ogive.runtime.columns import Columns
+from ogive.runtime.distribution import Distribution
 from ogive.runtime.onnx_backend import OnnxBackend, backends_of
+from ogive.runtime.query import Query
+from ogive.runtime.totals import Totals
 from ogive.system import places
 
 
+def predicted(query: Query, frame: Any, columns: Columns, total: Any, by: Any, paths: Any, seed: Any) -> Any:
+    """Do the work of `predict`, whose arguments these are, for a model or its export."""
+    total = total is not False and converted(total, bool, "total")
+    if paths != 0 or seed != 0:  # a check of the defaults would only cost time
+        paths, seed = converted(paths, Whole, "paths"), converted(seed, Whole, "seed")
+    if total or by is not None:
+        return files.like(Totals(query, total, column_names(by)).frame(columns, paths, seed), frame)
+    return files.like(query.predictions(columns, paths, seed), frame, keep_index=query.follows_rows)
+
+
+def column_names(by: Any) -> Sequence[str] | None:
+    """Read the argument `by`, which is one name, several, or None."""
+    return None if by is None else converted(by, Sequence[str], "by")
+
+
 class ExportedModel:
-    """Predicts as the `ogive.Model` that it was exported from."""
+    """An exported model, as `ogive.runtime.load` returns it. It predicts as the `ogive.Model` that it came from.
+
+    Attributes:
+        quantiles: the levels that it was exported with.
+    """
 
     def __init__(self, backends: Sequence[OnnxBackend], name: str) -> None:
         self._targets, self._name = {backend.codec.target: backend for backend in backends}, name
-        self.codec = backends[0].codec
-        self.quantiles = backends[0].levels
-        """Those that it was exported with."""
+        self._correlation = backends[0].between if len(backends) > 1 else [[1.0]]
+        self.codec, self.quantiles = backends[0].codec, backends[0].levels
 
     def __repr__(self) -> str:
         return f"<ogive.runtime.ExportedModel {self._name}, predicting {', '.join(map(repr, self._targets))}>"
@@ -30,10 +48,13 @@ class ExportedModel:
     __iter__ = None  # which `__getitem__` would imply
 
     def __getitem__(self, target: str) -> "ExportedModel":
-        """The model of one of the targets."""
+        """Give the model of one of the targets."""
         if (name := str(target)) not in self._targets:
             raise OgiveError(f'this model has no target "{name}". {suggestion(name, self._targets)}')
         return ExportedModel([self._targets[name]], self._name)
+
+    def _query(self, frame: Any, origin: Any, events: Any) -> Query:
+        return Query(self._targets, self._correlation, self.codec.read(frame), origin, events)
 
     def predict(
         self,
@@ -45,34 +66,48 @@ class ExportedModel:
         total: bool = False,
         by: str | Sequence[str] | None = None,
         origin: Any = None,
+        events: Any = None,
+        paths: int = 0,
+        seed: int = 0,
     ) -> Any:
-        """As `ogive.Model.predict`, but with no sums. By default, the `quantiles` are those that were exported."""
-        if total or by is not None:
-            raise refusal("total" if total else "by", self._name)
+        """Predict as `ogive.Model.predict` does, which has the same arguments.
+
+        By default, the `quantiles` are those that were exported.
+
+        Returns:
+            A frame of the kind that was given, with the same columns as the model's own.
+        """
         columns = Columns(self.quantiles if quantiles is None else quantiles, above, below)
-        predictions = self.predictions(self.codec.read(frame), columns, origin)
-        return files.like(predictions, frame, keep_index=self.codec.kind == "table")
+        return predicted(self._query(frame, origin, events), frame, columns, total, by, paths, seed)
 
-    def predictions(self, table: files.Table, columns: Columns, origin: Any) -> pl.DataFrame:
-        """Those columns for every target, from a table that `codec` has read."""
-        codecs = {name: backend.codec for name, backend in self._targets.items()}
-        examples = examples_to_predict(codecs, table, origin)
-        frames = {name: driver.summarised(backend, examples[name], columns) for name, backend in self._targets.items()}
-        return side_by_side(frames, [each.keys for each in examples.values()])
+    def distribution(self, frame: Any, *, origin: Any = None, events: Any = None) -> Distribution:
+        """Give each row's whole distribution, as `ogive.Model.distribution` does, which has the same arguments.
+
+        Returns:
+            An object with the methods of `ogive.Distribution`, such as `paths`.
+        """
+        return self._query(frame, origin, events).distribution(Distribution)
 
 
-def examples_to_predict(codecs: Mapping[str, Codec], table: files.Table, origin: Any) -> dict[str, Examples]:
-    """What each target is to predict. A series is forecast from its last value of any of the targets."""
-    if origin is not None and not any(codec.spec.horizon for codec in codecs.values()):
-        raise OgiveError("origin is the time that a forecast is made at, and this model forecasts no steps ahead.")
-    return {
-        target: codec.to_predict(table, origin, [other for other in codecs if other != target])
-        for target, codec in codecs.items()
-    }
+def query_of(model: ExportedModel, table: files.Table, origin: Any, events: Any) -> Query:
+    """Put a table that has been read before an exported model, for the commands."""
+    return model._query(table, origin, events)  # noqa: SLF001
 
 
 def load(path: str | os.PathLike[str]) -> ExportedModel:
-    """Open a file that `ogive export` wrote. Nothing in it is run as code, and no other file is read."""
+    """Open an exported model. Nothing in the file is run as code, no other file is read, and torch is not imported.
+
+    Args:
+        path: a file that `Model.export` or `ogive export` wrote.
+
+    Returns:
+        The model, ready to predict.
+
+    Example:
+        >>> model.export("houses.onnx")
+        >>> ogive.runtime.load("houses.onnx").predict("new_houses.csv").columns
+        ['mean', 'q0.05', 'q0.5', 'q0.95']
+    """
     if not (file := places.named(path)).is_file():
         fault = "is a folder, which ogive.load opens" if file.is_dir() else "does not exist"
         raise OgiveError(f"{file} {fault}. Give a file that `ogive export` wrote.")
@@ -85,6 +120,4 @@ def load(path: str | os.PathLike[str]) -> ExportedModel:
 
 def refusal(what: str, name: object) -> OgiveError:
     """The error for something that only a saved model can do."""
-    return OgiveError(
-        f"{what} needs the saved model, and {name} only predicts each row. Give the run's folder instead."
-    )
+    return OgiveError(f"{what} needs the saved model, and {name} only predicts. Give the run's folder instead.")

@@ -95,7 +95,7 @@ class ForecastSource(SeriesSource):
             target=self._target(seen, frame) * observed,
             observed=observed,
             past=self._rows("past", seen, salt, seen),
-            future=self._rows("future", placed.positions, salt, placed.positions),
+            future=self._beside_usual(self._rows("future", placed.positions, salt, placed.positions)),
             static=self._rows("static", placed.series, salt, anchor_of(index)),
             lower=self._bound(spec.lower, -math.inf, frame),
             upper=self._bound(spec.upper, math.inf, frame),
@@ -117,6 +117,20 @@ class ForecastSource(SeriesSource):
                 is_on_it = (sign * scaled >= sign * limit) & (limit.abs() < _FARTHEST)
                 values = torch.where(is_on_it | (sign * values > sign * bound), bound, values)
         return values
+
+    def _beside_usual(self, future: Rows) -> Rows:
+        """Take from each relative column its mean over the window's history. A blank is 0, and stays so."""
+        numeric, parts, done = future.numeric, [], 0
+        for column in self.spec.future.columns if self.spec.future else ():
+            if column.role == "relative":
+                values = numeric[..., column.start : column.start + 1]
+                is_known = (values != 0).to(values.dtype)
+                counts = is_known[:, : self.spec.lookback].sum(1, keepdim=True)
+                usual = values[:, : self.spec.lookback].sum(1, keepdim=True) / counts.clamp(min=1)
+                parts += [numeric[..., done : column.start], (values - usual) * is_known * counts.clamp(max=1)]
+                done = column.start + 1
+        parts = [part for part in (*parts, numeric[..., done:]) if part.shape[-1]]
+        return future._replace(numeric=torch.cat(parts, -1)) if done else future
 
     def _place(self, index: Tensor) -> _Placed:
         return self._locate(index, 1 - self.spec.lookback, 1 + self.spec.gap + self.spec.horizon)

@@ -15,7 +15,8 @@ _OLDEST_ODDS = 0.2  # beside the newest window's extra 1, so that the distant pa
 _RECENT_STEPS = 8  # that a baseline's regression averages, beside the last step and the whole lookback
 _LOG_OFFSET = 0.2  # of the mean count; it gives a level of zero a logarithm
 _MOST_CYCLES = 8  # how far back the baseline looks for the same point of a cycle, past gaps
-_FORECASTS_DRAWN, _CYCLES_DRAWN, _FEWEST_DRAWN = 3, 2, 24  # a plot's history is long enough to show its pattern
+_FORECASTS_DRAWN, _FEWEST_DRAWN = 3, 24  # a report's history is long enough to show its pattern
+_HORIZONS_PLOTTED = 4  # of history, so that the forecast takes a fifth of a plot's width
 
 
 class ForecastTask(SeriesTask):
@@ -102,9 +103,7 @@ class ForecastTask(SeriesTask):
         return Fan(fan_title(panel, anchor), np.arange(len(values)) + 1 - back, values, quantiles)
 
     def history_drawn(self, most: int) -> int:
-        longest_cycle = max(self.spec.seasons, default=0)
-        wanted = max(_FORECASTS_DRAWN * self.spec.horizon, _CYCLES_DRAWN * longest_cycle, _FEWEST_DRAWN)
-        return min(wanted, most) + self.spec.gap
+        return max(min(_HORIZONS_PLOTTED * self.spec.horizon, most), self.spec.gap + self.spec.horizon)
 
     def first_drawn(self, has_value: np.ndarray, most: int) -> int:
         return int(has_value.argmax())

@@ -9,16 +9,17 @@ from pydantic import Discriminator, GetCoreSchemaHandler, GetPydanticSchema
 
 from ogive.encoding.columns.base import USUAL, USUAL_LEVELS, Candidate, Column, Encoded, Seen, Vocabulary
 from ogive.encoding.columns.calendar import SERIAL_DATES, Calendar, Zone, clock
-from ogive.encoding.columns.category import Category
+from ogive.encoding.columns.category import Category, tidied
 from ogive.encoding.columns.forecasts import Forecasts
 from ogive.encoding.columns.number import Number
 from ogive.encoding.columns.ranked import Ranked, straight_span
+from ogive.encoding.columns.relative import Relative
 from ogive.encoding.columns.text import Text, looks_like_text
 from ogive.encoding.columns.values import center_and_scale, numbers, refuse, scaled
 from ogive.files import Table
 
 # A column is of the first kind that applies to it, so a more particular kind goes in front.
-KINDS: list[type[Column]] = [Text, Forecasts, Category, Ranked, Number, Calendar]
+KINDS: list[type[Column]] = [Text, Forecasts, Category, Relative, Ranked, Number, Calendar]
 
 
 def classify(

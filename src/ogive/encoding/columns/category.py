@@ -1,6 +1,6 @@
 """A column of categories."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -58,11 +58,17 @@ class Category(Column):
 
     @classmethod
     def fit(cls, candidate: Candidate) -> "Category":
-        present = _tidied(candidate.values).drop_nulls()
+        present = tidied(candidate.values).drop_nulls()
         counts = present.alias("level").value_counts().sort("level")
         usual_codes = np.searchsorted(counts["count"].cum_sum(), USUAL_LEVELS * len(present)) + 1.0
         seen = Seen(len(present), candidate.values.has_nulls(), usual_codes.tolist())
         return cls(candidate.name, counts["level"].to_list(), len(present) / len(counts), seen)
+
+    def extended(self, table: Table) -> "Category":
+        """Give the new levels of a table the codes after those that there are."""
+        encoded = self.encode(table)
+        new = encoded.values.filter((encoded.outputs[0] == 0) & ~encoded.blank).cast(pl.String).unique().sort()
+        return replace(self, levels=[*self.levels, *new])
 
     @property
     def expects_blanks(self) -> bool:
@@ -89,7 +95,7 @@ class Category(Column):
         texts = table.column(name, "text")
         codes = self._codes(texts)
         if np.count_nonzero(codes) < texts.count() or not self._levels_are_tidy:
-            texts = self._respelled(_tidied(texts), table.stored_type(name).is_numeric())
+            texts = self._respelled(tidied(texts), table.stored_type(name).is_numeric())
             codes = self._codes(texts)
         return Encoded([codes], texts.is_null().to_numpy() if texts.has_nulls() else np.zeros(len(texts), bool), texts)
 
@@ -140,10 +146,10 @@ class Category(Column):
     @cached_property
     def _levels_are_tidy(self) -> bool:
         """Whether a text that equals a level needs no tidying. That may not be so in a model of an early release."""
-        return _tidied(pl.Series(self.levels, dtype=pl.String)).to_list() == self.levels
+        return tidied(pl.Series(self.levels, dtype=pl.String)).to_list() == self.levels
 
 
-def _tidied(texts: pl.Series) -> pl.Series:
+def tidied(texts: pl.Series) -> pl.Series:
     """Spell alike the texts that mean the same level.
 
     A no-break space is a space, and an accent has one form. 10.0 names the level 10, since a column of ids turns into

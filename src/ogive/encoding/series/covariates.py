@@ -1,7 +1,5 @@
 """The encoders of a series' covariates, and their arrays on the grid."""
 
-from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
@@ -10,14 +8,16 @@ import polars as pl
 from pydantic import AfterValidator
 
 from ogive import files
-from ogive.core import ColumnSpec, OgiveError, Spec
-from ogive.encoding.columns import Calendar
+from ogive.core import ColumnSpec, Spec
+from ogive.encoding.columns import Calendar, Number, Relative
 from ogive.encoding.encoder import Arrays, Encoder, refuse_two_roles, resolve
+from ogive.encoding.series.events import Events
 from ogive.encoding.series.frequency import is_offset
 from ogive.encoding.series.history import History
 from ogive.encoding.series.holidays import Holidays
 from ogive.encoding.series.options import SeriesOptions
 from ogive.encoding.series.panel import Panel
+from ogive.encoding.series.static import per_series
 
 GROUPS = ("static", "past", "future")
 
@@ -31,12 +31,13 @@ def _in_order(encoders: dict[str, Encoder]) -> dict[str, Encoder]:
 class Covariates:
     """An encoder for each group of covariates, and the inputs that are made from the time.
 
-    Those are known ahead, so they follow the numeric `future` columns: first the holidays, and then the calendar.
+    Those are known ahead, so they follow the numeric `future` columns: first the events, and then the calendar.
     """
 
     encoders: Annotated[dict[str, Encoder], AfterValidator(_in_order)]
     calendar: Calendar | None
-    holidays: Holidays | None = None
+    holidays: Holidays | None = None  # only in models of format 2, which have no `events`
+    events: Events | None = None
 
     @classmethod
     def fit(
@@ -54,17 +55,33 @@ class Covariates:
         if panel.time_type.is_temporal() and panel.time not in resolve(table, options.drop, "data.drop"):
             stamps = _slot_times(panel, panel.ticks(positions)).column("time", "time")
             calendar = Calendar.of(panel.time, stamps, with_trend=False)
-        holidays = Holidays.fit(options.holidays, history, positions) if options.holidays else None
-        return cls(encoders, calendar, holidays)
+        is_adapted = options.adapt and options.horizon != 0 and options.labels is None
+        if is_adapted and options.scale:
+            encoders["future"] = _with_relative(encoders["future"], training, panel.owner[positions])
+
+        events, is_asked_for = None, bool(options.holidays) or options.events is not None
+        if is_asked_for or (calendar and is_adapted):
+            scopes = [*panel.ids.columns, *names["static"]]
+            events = Events.of(options.events, options.holidays, panel, scopes, table.habits()).learned(
+                history, positions
+            )
+            events.warn_of_unseen()
+        return cls(encoders, calendar, events=events if is_asked_for or (events and events.effects) else None)
+
+    def extended(self, table: files.Table) -> "Covariates":
+        return replace(self, encoders={group: encoder.extended(table) for group, encoder in self.encoders.items()})
 
     def spec(self, group: str) -> Spec:
         spec = self.encoders[group].spec
         if group != "future":
             return spec
         columns, width = list(spec.columns), spec.numeric
-        if self.holidays:
-            outputs = tuple(f"holiday {number}" for number in range(self.holidays.width))
-            columns.append(ColumnSpec("holidays", "holidays", "numeric", width, outputs))
+        if self.holidays or self.events:
+            name, outputs = (
+                self.events.name if self.events else "holidays",
+                tuple(f"holiday {n}" for n in range(Events.width)),
+            )
+            columns.append(ColumnSpec(name, "holidays", "numeric", width, outputs))
             width += len(outputs)
         outputs = tuple(self.calendar.output_names) if self.calendar else ()
         if self.calendar and outputs:
@@ -93,7 +110,7 @@ class Covariates:
         if not encoder.columns:
             return {}, np.zeros((panel.count, 0), bool)
         read_as = {table.require(name, "the model"): kind for name, kind in self.read_as("static").items()}
-        by_series = _per_series(table, panel, read_as)
+        by_series = per_series(table, panel, read_as)
         encoded = encoder.encode(by_series, warn)
         arrays = {"static_numeric": encoded["numeric"], "static_categorical": encoded["categorical"]}
         return arrays, encoder.blanks(by_series)
@@ -105,7 +122,7 @@ class Covariates:
         was_never_blank = [bool(column.seen and not column.seen.blanks) for column in encoder.columns]
         return blanks & np.array(was_never_blank, bool)
 
-    def encode(self, table: files.Table, panel: Panel, hiding: float, warn: bool) -> Arrays:
+    def encode(self, table: files.Table, panel: Panel, hiding: float, warn: bool, recent: np.ndarray | None = None) -> Arrays:
         """Encode every group, leaving out empty arrays. A step with no row holds what a missing value would."""
         arrays: Arrays = {}
         for group, encoder in self.encoders.items():
@@ -113,16 +130,20 @@ class Covariates:
                 static, _ = self.static(table, panel, warn)
                 arrays |= static
             elif encoder.columns:
-                encoded = encoder.encode(table, warn, gappy=group == "past")  # nothing past is known of steps ahead
+                is_gappy = group == "past"  # nothing past is known of steps ahead
+                encoded = encoder.encode(table, warn, gappy=is_gappy, recent=recent)
                 numeric = panel.spread(encoded["numeric"])
                 numeric[np.ix_(~panel.has_row, encoder.flag_slots())] = 1
                 arrays[f"{group}_numeric"] = numeric
                 arrays[f"{group}_categorical"] = panel.spread(encoded["categorical"])
             if hiding:
                 arrays[f"{group}_hiding"] = encoder.hiding_rates(hiding)
+        future = [arrays.get("future_numeric", np.empty((panel.size, 0), np.float32))]
+        if self.events:
+            future.append(self.events.outputs(panel))
         if self.calendar or self.holidays:
-            from_columns = arrays.get("future_numeric", np.empty((panel.size, 0), np.float32))
-            arrays["future_numeric"] = np.concatenate([from_columns, self._from_time(panel)], axis=1)
+            future.append(self._from_time(panel))
+        arrays["future_numeric"] = np.concatenate(future, axis=1) if len(future) > 1 else future[0]
         return {name: array for name, array in arrays.items() if array.size}
 
     def _from_time(self, panel: Panel) -> np.ndarray:
@@ -135,10 +156,16 @@ class Covariates:
         return np.pad(by_tick[tick_of_position], ((1, 0), (0, 0)))  # position 0 is blank
 
 
+def _with_relative(encoder: Encoder, training: files.Table, series: np.ndarray) -> Encoder:
+    """Read each number whose level is its series' own beside that level."""
+    columns = [Relative.instead_of(x, training, series) if type(x) is Number else x for x in encoder.columns]
+    return replace(encoder, columns=columns)
+
+
 def _fit_static(panel: Panel, series: np.ndarray, names: list[str], declared: dict[str, Any], scale: bool) -> Encoder:
     """Fit the static columns on one row for each of the training `series`."""
     read_as = {name: "text" if name in declared["categorical"] else None for name in names}
-    by_series = _per_series(panel.table, panel, read_as).take(series)
+    by_series = per_series(panel.table, panel, read_as).take(series)
     # A text that differs in every series is no id to be left out: it is what tells the series apart.
     texts = [name for name in names if by_series.column(name).dtype == pl.String or read_as[name]]
     return Encoder.fit(by_series, names, scale=scale, span=0, **(declared | {"categorical": texts}))
@@ -156,55 +183,6 @@ def assign(table: files.Table, options: SeriesOptions, ids: list[str], taken: di
     default_group = "static" if options.layout == "rows" else "past"
     names[default_group] += options.inputs(table, taken={name for _, name in claims})
     return names
-
-
-def levels(table: files.Table, panel: Panel, name: str, key: str) -> pl.Series:
-    """Give each series' value [series] in a column that names series, or that does not change within them."""
-    if name in panel.ids.columns:
-        return panel.ids.get_column(name)
-    fix = "Use a column that is fixed for each series."
-    by_series = _per_series(table, panel, {table.require(name, key): None}, key, fix)
-    return by_series.original().to_series().alias(name)
-
-
-def groups(table: files.Table, panel: Panel, name: str) -> np.ndarray:
-    """Give the `codes` [series] of a column's `levels`. If it changes within a series, each series is a group."""
-    with suppress(OgiveError):
-        first_series = table.take(panel.positions < panel.starts[1])  # which rules out most columns at little cost
-        if name in panel.ids.columns or first_series.column(name).drop_nulls().n_unique() < 2:
-            return codes(levels(table, panel, name, ""))
-    return np.arange(panel.count)
-
-
-def codes(values: pl.Series) -> np.ndarray:
-    """Number the distinct values from 0, in their order. Blanks come last."""
-    ranks = values.rank("dense").cast(pl.Int64)
-    return ranks.fill_null(ranks.drop_nulls().n_unique() + 1).to_numpy() - 1
-
-
-def _per_series(
-    table: files.Table,
-    panel: Panel,
-    read_as: Mapping[str, Any],
-    key: str = "data.static",
-    fix: str = "List it in data.past or data.future instead.",
-) -> files.Table:
-    """Make one row for each series, with the one value that it has in each column. Other rows may leave it empty."""
-    owner = panel.owner[panel.positions]
-    columns = {}
-    for name, kind in read_as.items():
-        values = table.column(name, kind)
-        _, chosen_row = np.unique(owner, return_index=True)
-        filled_rows = np.flatnonzero(values.is_not_null().to_numpy())[::-1]
-        chosen_row[owner[filled_rows]] = filled_rows  # backwards, so that each series' first filled row is what stays
-        columns[name] = values.gather(chosen_row)
-        if (differs := values != columns[name].gather(owner)).any():
-            row = int(differs.arg_true()[0])
-            raise OgiveError(
-                f'column "{name}" is in {key}, but {panel.name(owner[row])} has both '
-                f"{columns[name][int(owner[row])]!r} and {values[row]!r} ({table.where(row)} of {table.name}). {fix}"
-            )
-    return files.read(pl.DataFrame(columns)) if columns else table
 
 
 def _slot_times(panel: Panel, ticks: np.ndarray) -> files.Table:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Self, cast
 
 import numpy as np
 import polars as pl
@@ -30,6 +30,7 @@ from ogive.encoding.series.wide import Wide
 from ogive.encoding.target import TargetScale, Transform
 from ogive.system import console
 
+_CLOSED = 0.15  # an event's factor below which the step, such as a day with the shops shut, says nothing of the level
 _LEAST_RATE = 1e-9  # keeps the logarithm of a count's mean finite where training had only zeros
 # Rows seem to be of a longer step than the model's if few are neighbours, and most are about equally far apart.
 _FEW_NEIGHBOURS = 0.1  # as a share of the distances between rows
@@ -123,10 +124,22 @@ class SeriesEncoder(Codec):
             roles[self.time] = f"time, {self.calendar}"
         if holidays := self.covariates.holidays:
             roles[f"public holidays of {holidays.place}"] = "future"
+        if events := self.covariates.events:
+            roles[f"public holidays of {events.place}" if events.place else "events"] = f"future, {events.describe()}"
         return roles | self.covariates.roles()
 
     def read(self, source: Any, **options: Any) -> files.Table:
         return layouts.read(source, self.wide, lambda part: self.reading.read(part, **options), lambda _: self.clock)
+
+    def with_events(self, source: Any) -> Self:
+        if source is None or not (events := self.covariates.events):
+            return cast(Self, super().with_events(source))
+        more = events.adding(source, self.reading.habits)
+        more.warn_of_unseen(but=events)
+        return replace(self, covariates=replace(self.covariates, events=more))
+
+    def extended(self, table: files.Table) -> Self:
+        return replace(self, covariates=self.covariates.extended(table))
 
     def moment(self, panel: Panel, time: Any, key: str) -> pl.Series:
         """Read a `time` that the user gave as the argument `key`."""
@@ -178,29 +191,40 @@ class SeriesEncoder(Codec):
             )
 
     def encode(
-        self, history: History, edges: Sequence[np.ndarray] = (), hiding: float = 0.0, warn: bool = True
+        self,
+        history: History,
+        edges: Sequence[np.ndarray] = (),
+        hiding: float = 0.0,
+        warn: bool = True,
+        recent: np.ndarray | None = None,
     ) -> Arrays:
         """Make the arrays from which windows are gathered.
 
         `edges` are the positions at which each series' test stretch begins, and then each validation stretch.
+        `recent` is as in `Encoder.encode`.
         """
-        panel, learned = history.panel, self.transform.learned(history.outcomes)
+        panel, outcomes, is_open = history.panel, history.outcomes, np.ones(history.panel.size, bool)
+        if self.transform.has_events and self.covariates.events:
+            factors = self.covariates.events.factors(panel)
+            outcomes = replace(outcomes, exposure=factors if outcomes.exposure is None else factors * outcomes.exposure)
+            is_open = factors > _CLOSED
+        learned = self.transform.learned(outcomes)
         test_begins = edges[0] if edges else panel.starts[1:]
         arrays = {
             "owner": panel.owner,
             "limits": stages.limits(panel.starts, edges),
-            "weight": _loss_weights(history, test_begins),
+            "weight": _loss_weights(history, test_begins) * is_open,
         }
         if self.horizon:
             arrays["value"], arrays["remainder"] = _in_two_parts(np.nan_to_num(learned))
-            observed = history.informative(self.seasons)
+            observed = history.informative(self.seasons) & is_open
             arrays["observed"] = observed.astype(np.float32)
             arrays["frame"] = self._frames(history, learned, observed)
         else:
             arrays["value"] = self.scaling.encode(learned)
             arrays["observed"] = panel.has_row.astype(np.float32)
-        arrays |= self.transform.marks(history.outcomes)
-        return arrays | self.covariates.encode(history.table, panel, hiding, warn)
+        arrays |= self.transform.marks(outcomes)
+        return arrays | self.covariates.encode(history.table, panel, hiding, warn, recent)
 
     def _frames(self, history: History, learned: np.ndarray, observed: np.ndarray) -> np.ndarray:
         """Give [size, 3] the centre, in two parts, and the scale, as of the latest observation at each position."""

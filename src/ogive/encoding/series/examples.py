@@ -8,6 +8,7 @@ from ogive.encoding.codec import Examples
 from ogive.encoding.encoder import Arrays
 from ogive.encoding.series import stages
 from ogive.encoding.series.encoder import SeriesEncoder
+from ogive.encoding.series.events import Events
 from ogive.encoding.series.history import History, overlapping_windows
 from ogive.encoding.series.peers import Newcomers
 from ogive.encoding.series.stand_ins import with_stand_ins
@@ -21,6 +22,7 @@ class SeriesExamples(Examples):
     positions: np.ndarray  # [rows] on the history's grid
     owner: np.ndarray  # [rows] the series
     ticks: np.ndarray  # [rows]
+    events: Events | None = None  # with any dates that were added for this prediction
     newcomers: Newcomers | None = None  # their rows have no window: their cells are -1, and their positions 0
 
     def only(self, rows: np.ndarray, horizon: int) -> "SeriesExamples":
@@ -70,6 +72,7 @@ def from_windows(
         positions=positions,
         owner=panel.owner[positions],
         ticks=panel.ticks(positions),
+        events=encoder.covariates.events,
     )
 
 

@@ -62,7 +62,7 @@ def to_forecast(encoder: SeriesEncoder, table: files.Table, origin: Any, others:
     arrays = {}
     if len(positions):
         _check_steps_ahead(encoder, history, positions)
-        arrays = encoder.encode(history)
+        arrays = encoder.encode(history, recent=~panel.before(extent.end - encoder.horizon)[panel.positions])
     examples = back_to_back(encoder, history, arrays, positions, begins)
     return _with_new_series(encoder, examples, new) if len(new.series) else examples
 

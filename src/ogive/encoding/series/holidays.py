@@ -1,25 +1,19 @@
-"""Public holidays as inputs that are known ahead: the days themselves, and those before and after."""
+"""The calendars of the holidays package, and the inputs that models of format 2 make of them."""
 
 import difflib
 from dataclasses import dataclass
 from datetime import date
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-import polars as pl
 
 from ogive.core import OgiveError, listing, suggestion
-from ogive.encoding.series.history import History
 from ogive.encoding.series.panel import Panel
 from ogive.encoding.series.snapping import DAY
 from ogive.system import console
 
-_WEEKS_AROUND = np.array([-3, -2, -1, 1, 2, 3]) * 7  # in days; their median is what a day would usually be
-_DAYS_PER_SERIES = 2**24  # more than any range of dates, so that one sorted key holds a series and a day
-_LARGEST_EFFECT = 20  # usual changes; one series' wild day must not decide a holiday's effect
 _SHRINKAGE = 0.5  # years of no effect that are averaged in, since one year says little
 _EFFECT_SCALE = 3  # brings effects to about the size of the other inputs
-_OVER_A_YEAR = 400  # days, which any country has a holiday in
 _EPOCH = date(1970, 1, 1)
 _MOST_SUGGESTED, _LEAST_LIKENESS = 4, 0.4  # of countries; codes are so short that one wrong letter halves the likeness
 
@@ -37,32 +31,8 @@ class Holidays:
     A date's input is their mean over the other years, so it never holds its own outcome.
     """
 
-    width: ClassVar[int] = 4
     place: str
     effects: dict[str, dict[int, float]]
-
-    @classmethod
-    def fit(cls, place: str, history: History, positions: np.ndarray) -> "Holidays":
-        """Learns the effects from those positions of the history."""
-        panel = history.panel
-        if not panel.time_type.is_temporal():
-            raise OgiveError(
-                f'data.holidays needs dates, and "{panel.time}" holds none. See data.time and data.date_format.'
-            )
-        observed = positions[history.observed[positions]]
-        days = _days(panel, panel.ticks(observed))
-        rows = pl.DataFrame({"series": panel.owner[observed], "day": days, "y": history.values[observed]})
-        daily = rows.group_by("series", "day").mean().sort("series", "day")
-        named_days = _holidays_and_neighbours(place, daily["day"].to_numpy())
-        if not named_days and daily.height > _OVER_A_YEAR:
-            console.warn(
-                f"no public holiday of {place} is known for the years of this data, so data.holidays does nothing."
-            )
-        effects: dict[str, dict[int, float]] = {}
-        for day, effect in _departures(daily).iter_rows():
-            if named := named_days.get(day):
-                effects.setdefault(named.name, {})[named.year] = round(effect, 3)
-        return cls(place, effects)
 
     def outputs(self, panel: Panel, ticks: np.ndarray) -> np.ndarray:
         """Returns [ticks, 4]: the holidays in each step's day or span, in the next, and in the last; and the effect."""
@@ -75,10 +45,21 @@ class Holidays:
         effects = np.zeros(len(days)) if is_long else self._usual_effects(days)
         return np.stack([in_this, in_next, in_last, effects], 1)
 
+    @property
+    def _days_in_training(self) -> np.ndarray:
+        years = [year for by_year in self.effects.values() for year in by_year] or [_EPOCH.year]
+        return np.array([(date(year, 7, 1) - _EPOCH).days for year in (min(years), max(years))])
+
     def _usual_effects(self, days: np.ndarray) -> np.ndarray:
         """Returns for each day the mean effect of its holiday in the other years, or 0."""
         distinct, inverse = np.unique(days, return_inverse=True)
         named_days, effects = _holidays_and_neighbours(self.place, distinct), np.zeros(len(distinct))
+        known = {each.name for each in _holidays_and_neighbours(self.place, self._days_in_training).values()}
+        if lost := sorted(self.effects.keys() - known):
+            console.warn(
+                f"the installed holidays package no longer has {listing(lost, 3)}, whose effects the model learned. "
+                "Train it again, and it will keep their dates."
+            )
         for index, day in enumerate(distinct.tolist()):
             if named := named_days.get(day):
                 others = [effect for year, effect in self.effects.get(named.name, {}).items() if year != named.year]
@@ -118,21 +99,6 @@ def _country_code(country: str, place: str) -> str:
     nearest = [f"{code} ({names[code]})" for code in dict.fromkeys(codes[spelling] for spelling in spellings)]
     advice = f"The nearest are {listing(nearest)}." if nearest else "Give one such as DE or US-CA."
     raise OgiveError(f"data.holidays={place} is no country that the holidays package knows. {advice}")
-
-
-def _departures(daily: pl.DataFrame) -> pl.DataFrame:
-    """Returns for each day how far the series lay from the same weekday of the weeks around, on average.
-
-    `daily` has a `y` for each `series` and `day`, in that order. Each series counts in units of its usual departure.
-    """
-    keys = daily["series"].to_numpy().astype(np.int64) * _DAYS_PER_SERIES + daily["day"].to_numpy()
-    wanted = keys[:, None] + _WEEKS_AROUND
-    rows = np.searchsorted(keys, wanted).clip(0, len(keys) - 1)
-    around = pl.DataFrame(np.where(keys[rows] == wanted, daily["y"].to_numpy()[rows], np.nan)).fill_nan(None)
-    daily = daily.with_columns(usual=around.select(pl.concat_list(pl.all()).list.median()).to_series())
-    departure = pl.col("y") - pl.col("usual")
-    scaled = (departure / departure.abs().mean().over("series")).fill_nan(None).clip(-_LARGEST_EFFECT, _LARGEST_EFFECT)
-    return daily.select("day", departure=scaled).drop_nulls().group_by("day").mean().sort("day")
 
 
 def _holidays(place: str, days: np.ndarray) -> dict[int, _NamedDay]:

@@ -33,6 +33,8 @@ class SeriesOptions(DataOptions):
     fill: float | None = None
     ended: Count | None = None
     holidays: str | None = None
+    events: Any = None
+    adapt: bool = False  # the config's default is true
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -59,7 +61,7 @@ class SeriesOptions(DataOptions):
         if self.hour and not isinstance(self.time, str):
             raise OgiveError("with time in several columns, list the hour's in data.time too, and leave out data.hour.")
         has_time = bool(self.time) or self.layout == "rows"
-        for key in ("until", "frequency", "fill", "ended", "holidays"):
+        for key in ("until", "frequency", "fill", "ended", "holidays", "events"):
             if getattr(self, key) is not None and not has_time:
                 raise OgiveError(f"data.{key} is about times, so name their column with data.time.")
         if self.layout == "rows" and (self.time not in (None, TIME) or self.future or self.past):

@@ -12,9 +12,10 @@ from ogive.config.job import Job
 from ogive.core import OgiveError
 from ogive.data import Prepared, task_of
 from ogive.encoding import Examples
-from ogive.model import Fitted, Model, ScoredRows, outcome_rows, scored, targets_of
+from ogive.model import Fitted, ScoredRows, Targets, outcome_rows, scored, table_groups
 from ogive.run import fingerprints, folds
-from ogive.run.backtesting.loop import Findings, Split, Splitter, prepared
+from ogive.run.backtesting.loop import Findings, Split, Splitter, prepared, refuse_test_path
+from ogive.run.backtesting.timetable import whole_table
 from ogive.runtime import Columns, beside
 from ogive.system import console
 
@@ -27,7 +28,7 @@ class ByFolds(Splitter):
     """Tests on `count` folds: random ones, or consecutive stretches where the data has a time."""
 
     def __init__(self, job: Job, count: int) -> None:
-        super().__init__(job)
+        refuse_test_path(job)
         self._job, self._count = job, count
 
     def splits(self) -> list[Split]:
@@ -36,9 +37,9 @@ class ByFolds(Splitter):
             for number in range(1, self._count + 1)
         ]
 
-    def score(self, models: Sequence[Model], columns: Columns) -> Findings:
+    def score(self, models: Sequence[Targets], columns: Columns) -> Findings:
         jobs = self._job.resolved().each_target()
-        scored_folds: dict[str, list[ScoredRows]] = {target: [] for target in targets_of(models[0])}
+        scored_folds: dict[str, list[ScoredRows]] = {target: [] for target in models[0]}
         predictions = []
         for number, (split, model) in enumerate(zip(self.splits(), models, strict=True), 1):
             frames = {}
@@ -47,11 +48,9 @@ class ByFolds(Splitter):
                 data = prepared(job, split.fold)
                 frames[target] = pl.DataFrame()
                 if data.test is not None:
-                    rows = _scored_fold(targets_of(model[target]).first, data, number, columns)
+                    rows = _scored_fold(model.only(target).first, job, data, number, columns)
                     scored_folds[target].append(rows)
-                    frames[target] = folds.beside_outcomes(
-                        data.test, data.codec, rows.frame[columns.of(data.codec).names]
-                    )
+                    frames[target] = folds.beside_outcomes(data.test, data.codec, rows.shown(columns))
             tested = folds.of_all_targets(frames)
             if tested.height:
                 predictions.append(beside(tested, pl.DataFrame({"fold": [number] * tested.height})))
@@ -59,7 +58,7 @@ class ByFolds(Splitter):
         if not predictions:
             raise OgiveError(f"none of the {self._count} folds has an outcome to score.")
         targets = [
-            _pooled(parts, _mean_scores([model[target].metrics for model in models]))
+            _pooled(parts, _mean_scores([model.only(target).metrics for model in models]), models[0][target])
             for target, parts in scored_folds.items()
             if parts
         ]
@@ -69,7 +68,7 @@ class ByFolds(Splitter):
         return Findings(pl.concat(predictions, how="vertical_relaxed"), metrics, targets, description)
 
 
-def _scored_fold(model: Fitted, data: Prepared, number: int, columns: Columns) -> ScoredRows:
+def _scored_fold(model: Fitted, job: Job, data: Prepared, number: int, columns: Columns) -> ScoredRows:
     """Predict and score the test rows of `data`, which is prepared as it was for the model's run."""
     test = cast(Examples, data.test)
     judged, results = scored(model.chunks(test), test, model.outcome.baseline(data, test), columns, model.codec)
@@ -82,10 +81,14 @@ def _scored_fold(model: Fitted, data: Prepared, number: int, columns: Columns) -
     frame = outcome_rows(test).with_columns(*results, fold=number)
     if data.task.forecasts:
         frame = frame.with_columns(origin=np.asarray(test.cells) // data.task.outputs)
-    return ScoredRows(model.codec, frame, pl.DataFrame() if test.keys is None else test.keys, judged.scores)
+    if test.keys is not None:
+        return ScoredRows(model.codec, frame, test.keys, judged.scores)
+    with console.silenced():
+        groups = table_groups(model, whole_table(job, model.codec).take(test.index))
+    return ScoredRows(model.codec, frame, pl.DataFrame(), judged.scores, groups=groups)
 
 
-def _pooled(parts: Sequence[ScoredRows], metrics: dict[str, float]) -> ScoredRows:
+def _pooled(parts: Sequence[ScoredRows], metrics: dict[str, float], model: Fitted) -> ScoredRows:
     """Put the folds' rows end to end, and number their forecasts and series throughout."""
     frame = pl.concat([part.frame for part in parts], how="diagonal_relaxed")
     keys = pl.concat([part.keys for part in parts], how="vertical_relaxed")
@@ -94,8 +97,11 @@ def _pooled(parts: Sequence[ScoredRows], metrics: dict[str, float]) -> ScoredRow
         frame = frame.with_columns(origin=pl.struct("fold", "origin").rank("dense"))
     if task.is_series:
         series = whole.ids.select(pl.struct(pl.all()).rank("dense")).to_series() if whole.ids.width else 0
-        frame = frame.with_columns(series=series)
-    return replace(whole, frame=frame)
+        return replace(whole, frame=frame.with_columns(series=series)).of_series(model.dependence)
+    by_name: dict[tuple[str, ...], list[pl.DataFrame]] = {}
+    for ids in (ids for part in parts for ids in part.groups):
+        by_name.setdefault(tuple(ids.columns), []).append(ids)
+    return replace(whole, groups=[pl.concat(each) for each in by_name.values() if len(each) == len(parts)])
 
 
 def _metrics(runs: Sequence[dict[str, Any]]) -> dict[str, Any]:

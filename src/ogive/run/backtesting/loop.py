@@ -11,10 +11,10 @@ import polars as pl
 
 from ogive import files
 from ogive.config.job import Job
-from ogive.core import OgiveError
+from ogive.core import OgiveError, listing
 from ogive.data import Prepared
-from ogive.model import Model, ScoredRows, stacked
-from ogive.report import backtest_page
+from ogive.model import ScoredRows, Targets, alerts_of, stacked
+from ogive.report import alert_names, backtest_page
 from ogive.run import command, folder
 from ogive.run.launch import launch
 from ogive.run.preparing import prepare
@@ -46,17 +46,18 @@ class Splitter(ABC):
     Making one checks its arguments, so that a mistake shows before any training.
     """
 
-    def __init__(self, job: Job) -> None:
-        if job.config["data"].get("test_path") is not None:
-            raise OgiveError("a backtest makes its own test sets, so leave out data.test_path.")
-
     @abstractmethod
     def splits(self) -> list[Split]:
         """Return the runs to train, in order."""
 
     @abstractmethod
-    def score(self, models: Sequence[Model], columns: Columns) -> Findings:
+    def score(self, models: Sequence[Targets], columns: Columns) -> Findings:
         """Score the models, one for each split. The predictions have those `columns`."""
+
+
+def refuse_test_path(job: Job) -> None:
+    if job.config["data"].get("test_path") is not None:
+        raise OgiveError("a backtest makes its own test sets, so leave out data.test_path.")
 
 
 def prepared(job: Job, fold: tuple[int, int] | None = None) -> Prepared:
@@ -66,33 +67,39 @@ def prepared(job: Job, fold: tuple[int, int] | None = None) -> Prepared:
 
 
 class Backtest:
-    """The result of `ogive.backtest`.
+    """The result of `ogive.backtest`, and of `Model.backtest`.
 
     Attributes:
-        predictions: a frame with each prediction beside its outcome.
+        predictions: a frame with each prediction beside its outcome, and the `percentile`, from 0 to 1, at which
+            that outcome fell.
+        alerts: a frame of the series, or a table's groups, whose bias or coverage is beyond chance. It is empty when
+            all is well.
         metrics: a dict of the scores, as in `metrics.json`.
         by_step: a frame of the scores at each step ahead, or None if the model does not forecast.
         by_series: a frame of the scores of each series, or None for a table.
     """
 
-    def __init__(self, findings: Findings, warnings: Sequence[str], like: Any) -> None:
+    def __init__(self, findings: Findings, alerts: dict[str, pl.DataFrame], warnings: Sequence[str], like: Any) -> None:
         frames = {
             "predictions": findings.predictions,
+            "alerts": stacked(alerts),
             "by_step": _scores_by("step", findings.targets),
             "by_series": _scores_by("series", findings.targets),
         }
         self._frames = {name: frame for name, frame in frames.items() if frame is not None}
-        self._page = backtest_page(findings.targets, findings.description, warnings)
+        self._page = backtest_page(findings.targets, alerts, findings.description, warnings)
 
         for_the_user = {name: files.like(frame, like) for name, frame in self._frames.items()}
         self.metrics = findings.metrics
         self.predictions = for_the_user["predictions"]
+        self.alerts = for_the_user["alerts"]
         self.by_step: Any = for_the_user.get("by_step")
         self.by_series: Any = for_the_user.get("by_series")
 
     def __repr__(self) -> str:
-        unit = "folds" if "folds" in self.metrics else "origins"
-        return f"<ogive backtest from {self.metrics[unit]:,} {unit}: see .metrics, .predictions and .report(path)>"
+        unit = next(unit for unit in ("folds", "origins", "rows") if unit in self.metrics)
+        parts = ".metrics, .alerts, .predictions and .report(path)"
+        return f"<ogive backtest from {self.metrics[unit]:,} {unit}: see {parts}>"
 
     def report(self, path: str | os.PathLike[str]) -> None:
         """Write the report, which is one HTML file."""
@@ -120,13 +127,22 @@ def backtest(splitter: Splitter, columns: Columns, out: Path | None, like: Any =
     with console.recording() as warnings:
         models = [_trained(split, out) for split in splitter.splits()]
         findings = splitter.score(models, columns)
-    result = Backtest(findings, warnings, like)
+    alerts = {rows.target: alerts_of(rows) for rows in findings.targets}
+    for target, frame in alerts.items():
+        _warn_of_alerts(target, frame)
+    result = Backtest(findings, alerts, warnings, like)
     if out and ranks.is_first():
         result.write(out)
     return result
 
 
-def _trained(split: Split, out: Path | None) -> Model:
+def _warn_of_alerts(target: str, alerts: pl.DataFrame) -> None:
+    if alerts.height:
+        names = [f"{name} ({fault})" for name, fault in zip(alert_names(alerts), alerts["fault"], strict=True)]
+        console.warn(f'the outcomes of "{target}" are off by more than chance for {listing(names, 5)}. See the alerts.')
+
+
+def _trained(split: Split, out: Path | None) -> Targets:
     console.note(split.note)
     if out:  # only the first rank looks at the folder
         config = ranks.agreed(command.carried_on(split.job.config, out / split.folder) if ranks.is_first() else {})

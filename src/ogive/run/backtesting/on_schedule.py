@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from ogive.config.job import Job
@@ -11,11 +12,12 @@ from ogive.config.targets import as_list, shared_out
 from ogive.core import OgiveError
 from ogive.core.arguments import Count, converted, plain
 from ogive.data import digest
-from ogive.model import Model, ScoredRows, by_target, score_from_origins, targets_of
+from ogive.model import ScoredRows, Targets, by_target, score_from_origins
 from ogive.run import fingerprints
-from ogive.run.backtesting.loop import Findings, Split, Splitter
-from ogive.run.backtesting.timetable import plan_timetable
+from ogive.run.backtesting.loop import Findings, Split, Splitter, refuse_test_path
+from ogive.run.backtesting.timetable import Timetable, compared_column, plan_timetable
 from ogive.runtime import Columns, beside, side_by_side
+from ogive.system import console
 
 
 def is_forecast(job: Job) -> bool:
@@ -33,7 +35,7 @@ class OnSchedule(Splitter):
             raise OgiveError(
                 "start and every are for forecasts, as by model=dense. For other models: ogive backtest folds=5."
             )
-        super().__init__(job)
+        refuse_test_path(job)
         data = job.config["data"]
         if data.get("until") is not None:
             raise OgiveError("a backtest sets data.until for each of its fits. Leave it out, and cut the data instead.")
@@ -56,41 +58,46 @@ class OnSchedule(Splitter):
             splits.append(Split(self._job.with_data(until=until, test=0), f"fit{number}", note))
         return splits
 
-    def score(self, models: Sequence[Model], columns: Columns) -> Findings:
-        fits, table = [targets_of(model) for model in models], self._timetable.table
-        forecasts = {}
-        for target, column in zip(fits[0], self._compare, strict=True):
-            services = [
-                self._timetable.service(fit[target], ticks) for fit, ticks in zip(fits, self._ticks_by_fit, strict=True)
-            ]
-            compare = table.require(column, "compare") if column else None
-            forecasts[target] = score_from_origins(services, table, compare, columns)
-
-        facts = self._facts(models, list(forecasts))
-        tested = [scored[column] for scored in forecasts.values() for column in ("truth", "weight", "step")]
-        facts["fingerprint/test"] = digest(*tested, self._job.config["data"].get("gap"))
-        return Findings(
-            predictions=_predictions(forecasts, columns),
-            metrics=by_target({target: scored.metrics for target, scored in forecasts.items()}) | facts,
-            targets=list(forecasts.values()),
-            description=_description(facts),
+    def score(self, models: Sequence[Targets], columns: Columns) -> Findings:
+        findings = findings_on_schedule(
+            self._timetable, models, self._ticks_by_fit, self._compare, columns, len(models)
         )
-
-    def _facts(self, models: Sequence[Model], targets: list[str]) -> dict[str, Any]:
-        """Return the entries of `metrics` that describe the schedule and the fits."""
-        ticks = self._timetable.ticks
-        facts: dict[str, Any] = {
-            "origins": len(ticks),
-            "start": self._timetable.time_of(ticks[0]),
-            "end": self._timetable.time_of(ticks[-1]),
-            "fits": len(models),
-            "train/seconds": sum(model.metrics["train/seconds"] for model in models),
-        }
-        if len(targets) > 1:
-            facts["targets"] = targets
+        if any("baseline/crps_difference_low" not in rows.metrics for rows in findings.targets):
+            console.warn(
+                "the origins span under two horizons, too little for an interval on a difference. Start earlier."
+            )
+        facts = {"train/seconds": sum(model.metrics["train/seconds"] for model in models)}
         if all(model.metrics.get("val/crps") is not None for model in models):
             facts["val/crps"] = statistics.fmean(model.metrics["val/crps"] for model in models)
-        return facts | fingerprints.of_backtest([model.metrics for model in models])
+        tested = [scored[column] for scored in findings.targets for column in ("truth", "weight", "step")]
+        facts |= fingerprints.of_backtest([model.metrics for model in models])
+        facts["fingerprint/test"] = digest(*tested, self._job.config["data"].get("gap"))
+        return findings._replace(metrics=findings.metrics | facts)
+
+
+def findings_on_schedule(
+    timetable: Timetable,
+    models: Sequence[Targets],
+    ticks_by_model: Sequence[np.ndarray],
+    compare: Any,
+    columns: Columns,
+    fits: int,
+) -> Findings:
+    """Score each model from its own origins. `fits` says how many of them the backtest has trained."""
+    table, targets, forecasts = timetable.table, list(models[0]), {}
+    for target, column in zip(targets, shared_out(plain(compare), targets, "compare"), strict=True):
+        services = [timetable.service(x[target], ticks) for x, ticks in zip(models, ticks_by_model, strict=True)]
+        forecasts[target] = score_from_origins(services, table, column and compared_column(table, column), columns)
+    first, last = (timetable.time_of(tick) for tick in timetable.ticks[[0, -1]])
+    facts = {"origins": len(timetable.ticks), "start": first, "end": last, "fits": fits}
+    if len(targets) > 1:
+        facts["targets"] = targets
+    return Findings(
+        predictions=_predictions(forecasts, columns),
+        metrics=by_target({target: scored.metrics for target, scored in forecasts.items()}) | facts,
+        targets=list(forecasts.values()),
+        description=_description(facts),
+    )
 
 
 def _check_compared(data: dict[str, Any], columns: Sequence[str]) -> None:
@@ -105,8 +112,9 @@ def _check_compared(data: dict[str, Any], columns: Sequence[str]) -> None:
 
 
 def _description(facts: dict[str, Any]) -> str:
-    trained = "once, on what was known at the first" if facts["fits"] == 1 else f"{facts['fits']:,} times"
-    return f"{facts['origins']:,} origins, from {facts['start']} to {facts['end']}. The model was trained {trained}."
+    fits = facts["fits"]
+    how = {0: "used as it is", 1: "trained once, on what was known at the first"}.get(fits, f"trained {fits:,} times")
+    return f"{facts['origins']:,} origins, from {facts['start']} to {facts['end']}. The model was {how}."
 
 
 def _predictions(forecasts: dict[str, ScoredRows], columns: Columns) -> pl.DataFrame:
@@ -115,7 +123,7 @@ def _predictions(forecasts: dict[str, ScoredRows], columns: Columns) -> pl.DataF
         beside(scored.keys, scored.frame.select(origin="origin_time", step="step")) for scored in forecasts.values()
     ]
     key_count = keys[0].width
-    each_predicted = {target: scored.frame[columns.names] for target, scored in forecasts.items()}
+    each_predicted = {target: scored.shown(columns) for target, scored in forecasts.items()}
     keys_and_predicted = side_by_side(each_predicted, keys)
 
     # The outcomes are aligned in the same way, but keep their plain names. A column that two targets share comes once.

@@ -11,7 +11,7 @@ from ogive import files
 from ogive.config.job import Job
 from ogive.config.targets import as_list
 from ogive.core import OgiveError
-from ogive.encoding import History, Panel, SeriesCodec, origins
+from ogive.encoding import Codec, History, Panel, SeriesCodec, origins
 from ogive.model import Fitted, Service, store
 from ogive.run.backtesting.loop import prepared
 from ogive.system import console, places
@@ -44,24 +44,32 @@ def plan_timetable(job: Job, start: Any, every: Any, compared_columns: Sequence[
     with console.silenced():  # the fits will say all that there is to say of the data
         job = _first_fit(job, start, compared_columns)
         codec = cast(SeriesCodec, prepared(job).codec)
-        table = _whole_table(job, codec, compared_columns)
+        table = whole_table(job, codec)
+    for column in compared_columns:
+        compared_column(table, column)
+    timetable = timetable_of(codec, table, start, every)
+    _refuse_hindsight(job.config.get("init"), timetable.ticks[0])
+    return timetable
+
+
+def timetable_of(codec: SeriesCodec, table: files.Table, start: Any, every: Any) -> Timetable:
+    """Lay the origins out from `start`, or else from the end of the codec's training."""
+    with console.silenced():  # scoring will say it
         history = codec.history(table, weighted=True)
-        panel = history.panel
-
-        if start is None:
-            first = cast(int, codec.trained_until)
-        else:
-            first = origins.tick_at(panel, codec.moment(panel, start, "start"))
-        last = _last_origin(codec, history)
-        if first >= last + codec.frequency.stride:
-            raise OgiveError(
-                f"start={start} leaves no whole horizon in {table.name} to score. The last origin that does is "
-                f"{_shown(panel, last)}."
-            )
-        _refuse_hindsight(job.config.get("init"), first)
-        every = codec.horizon if every is None else every
-        ticks = origins.schedule(codec.frequency, panel.time_type, first, last, every)
-
+    panel = history.panel
+    if not history.observed.any():
+        raise OgiveError(f'{table.name} has no value of "{codec.target}" to score.')
+    first = (
+        cast(int, codec.trained_until) if start is None else origins.tick_at(panel, codec.moment(panel, start, "start"))
+    )
+    last = _last_origin(codec, history)
+    if first >= last + codec.frequency.stride:
+        beginning = f"the end of training, {_shown(panel, first)}," if start is None else f"start={start}"
+        raise OgiveError(
+            f"{beginning} leaves no whole horizon in {table.name} to score. The last origin that does is "
+            f"{_shown(panel, last)}."
+        )
+    ticks = origins.schedule(codec.frequency, panel.time_type, first, last, codec.horizon if every is None else every)
     rows = len(ticks) * panel.count * codec.horizon
     if rows > _MOST_ROWS:
         raise OgiveError(
@@ -84,15 +92,19 @@ def _first_fit(job: Job, start: Any, compared_columns: Sequence[str]) -> Job:
     return job.with_data(until=start, test=0)
 
 
-def _whole_table(job: Job, codec: SeriesCodec, compared_columns: Sequence[str]) -> files.Table:
+def whole_table(job: Job, codec: Codec) -> files.Table:
+    """Read all of a job's data."""
     source, keys = job.source()
     read_options = {option.name: keys[option.name] for option in fields(files.ReadOptions) if keys.get(option.name)}
-    table = codec.read(source, **read_options)
-    for column in compared_columns:
-        name = table.require(column, "compare")
-        if table.column(name).dtype == pl.String:
-            raise OgiveError(f'compare must name a column of point forecasts, and "{name}" holds text.')
-    return table
+    return codec.read(source, **read_options)
+
+
+def compared_column(table: files.Table, column: str) -> str:
+    """Find the table's spelling of the user's column of forecasts."""
+    name = table.require(column, "compare")
+    if table.column(name).dtype == pl.String:
+        raise OgiveError(f'compare must name a column of point forecasts, and "{name}" holds text.')
+    return name
 
 
 def _last_origin(codec: SeriesCodec, history: History) -> int:

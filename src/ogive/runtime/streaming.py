@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import polars as pl
 
-from ogive.data import Source
-from ogive.model.query import Query
-from ogive.runtime import Columns, beside
+from ogive.runtime.columns import Columns, beside
+from ogive.runtime.query import Query
 from ogive.system import console
 
 _CELLS = 2**22  # of a piece
+_BATCH = 4096  # rows; every back end's batches of a table divide it
 
 
 def in_pieces(query: Query, columns: Columns, paths: int = 0, seed: int = 0) -> Iterator[pl.DataFrame]:
@@ -24,8 +24,8 @@ def in_pieces(query: Query, columns: Columns, paths: int = 0, seed: int = 0) -> 
         return
     table, with_paths = query.table, query.predictions(columns, paths, seed) if paths else None
     # Whole batches, since a row's last digits can depend on the batch that it is in.
-    batches = max(1, _CELLS // (len(table.columns) + len(columns.names)) // Source.chunk)
-    size = batches * Source.chunk
+    batches = max(1, _CELLS // (len(table.columns) + len(columns.names)) // _BATCH)
+    size = batches * _BATCH
     with console.progress("Predicting", -(-table.height // size)) as show:
         for number, inputs in enumerate(table.original_pieces(size)):
             rows = slice(number * size, (number + 1) * size)

@@ -4,11 +4,9 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from ogive.core import OgiveError, Spec
-from ogive.predict.dependence import Dependence, root
+from ogive.runtime.dependence import Dependence, root
 from ogive.system import console
 
 _MOST_NUMBERS = 500_000_000  # in the paths that are asked for: 4 GB
@@ -43,8 +41,8 @@ class Copula:
     def require_room(self, rows: int, draws: int) -> None:
         if rows * draws * len(self._specs) > _MOST_NUMBERS:
             raise OgiveError(
-                f"{draws:,} paths of {rows:,} rows would take {8e-9 * rows * draws * len(self._specs):,.0f} GB; the "
-                f"limit is {8e-9 * _MOST_NUMBERS:.0f}. Ask for fewer, or for totals, which keep no paths."
+                f"{draws:,} draws for {rows:,} rows would take {8e-9 * rows * draws * len(self._specs):,.0f} GB; the "
+                f"limit is {8e-9 * _MOST_NUMBERS:.0f}. Ask for fewer, or for totals, which keep no draws."
             )
 
     def check(self) -> None:
@@ -82,17 +80,17 @@ class Copula:
         mixing = root((self._between / np.maximum(alike, 0.1)).clip(-1, 1))
         return (mixing / np.linalg.norm(mixing, axis=1, keepdims=True)).astype(np.float32)
 
-    def scores(self, series: np.ndarray, draws: int, seed: int) -> Tensor:
+    def scores(self, series: np.ndarray, draws: int, seed: int) -> np.ndarray:
         """[targets, series * H, draws]. With one seed, the series of any calls meet the same shared shocks."""
         targets = len(self._specs)
-        scores = torch.zeros(len(series), targets, self.steps, draws)
+        scores = np.zeros((len(series), targets, self.steps, draws), np.float32)
         for number, (kind, roots) in enumerate(self._shocks.items()):
             noise, row_of_series = self._noise(kind, series, draws, [seed, number])
             if targets > 1:
                 noise = (self._mixing @ noise.reshape(len(noise), targets, -1)).reshape(noise.shape)
             shocks = roots @ noise if self.steps > 1 else noise * roots
-            scores += torch.from_numpy(shocks[row_of_series])
-        return scores.clamp_(-_FARTHEST, _FARTHEST).transpose(0, 1).flatten(1, 2)
+            scores += shocks[row_of_series]
+        return scores.clip(-_FARTHEST, _FARTHEST, out=scores).swapaxes(0, 1).reshape(targets, -1, draws)
 
     def _noise(
         self, kind: str | int, series: np.ndarray, draws: int, seeds: list[int]

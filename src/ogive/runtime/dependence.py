@@ -112,6 +112,10 @@ class Dependence:
         sizes = np.sqrt(np.einsum("chh->h", covariances))
         return [root(each / np.outer(sizes, sizes)) for each in covariances]
 
+    def correlation(self, spec: Spec) -> np.ndarray:
+        """[H, H] between the normal scores of one forecast's steps."""
+        return np.sum([each @ each for each in self.roots(spec)], 0)
+
 
 class _Equation(NamedTuple):
     """The mean products of some pairs of forecasts' scores, which the shocks that they share must explain."""

@@ -1,0 +1,65 @@
+"""Tells a table's new rows from those that a model was trained on."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from ogive.core import OgiveError
+from ogive.core.arguments import Whole
+from ogive.encoding.encoder import Arrays
+from ogive.files import Table
+
+_HASHED_ROWS, _HASH_RANGE = 64, 2**42 - 11
+_DISTINCTIVE, _MOST_MATCHES = (
+    0.98,
+    0.25,
+)  # as shares of a table's rows that differ, and of the hashed rows that are in it
+
+
+@dataclass(frozen=True)
+class Learned:
+    """How to tell the rows that a model has learned from, without keeping them."""
+
+    rows: Whole  # in the table that it was trained on
+    hashes: list[tuple[Whole, Whole]]  # a few of those rows, each with the hash of its encoded values
+    until: float | None = None  # the last time of training, if there is `data.time`; dates are in microseconds
+
+    @classmethod
+    def of(cls, table: Table, arrays: Arrays, training: np.ndarray, time: str | None) -> "Learned":
+        sample = np.unique(training[np.linspace(0, len(training) - 1, _HASHED_ROWS).astype(np.int64)])
+        hashes = list(zip(sample.tolist(), _hashes(arrays, sample).tolist(), strict=True))
+        return cls(table.height, hashes, float(times_of(table, time)[training].max()) if time else None)
+
+    def is_new(self, table: Table, arrays: Arrays, time: str | None) -> np.ndarray:
+        """Find the rows that come after training's: in time, or else in the table, if it begins with training's."""
+        if time and self.until is not None:
+            return times_of(table, time) > self.until
+        hashes, (rows, saved) = _hashes(arrays, np.arange(table.height)), np.array(self.hashes).T
+        if table.height >= self.rows and np.mean(hashes[rows] == saved) > 0.5:
+            return np.arange(table.height) >= self.rows
+        are_distinctive = len(np.unique(hashes)) > _DISTINCTIVE * len(hashes)  # otherwise new rows match by chance
+        if are_distinctive and np.isin(saved, hashes).mean() > _MOST_MATCHES:
+            raise OgiveError(
+                f"{table.name} has rows that the model has learned from, among any others. Give only the new rows, "
+                "or add them at the end of the table that it was trained on."
+            )
+        return np.ones(table.height, bool)
+
+
+def times_of(table: Table, name: str) -> np.ndarray:
+    """Read a column of times as numbers, with NaN for a blank."""
+    times = table.column(table.require(name, "the model's time"), "time")
+    return (
+        (times.dt.epoch("us") if times.dtype in (pl.Date, pl.Datetime) else times.to_physical())
+        .cast(pl.Float64)
+        .to_numpy()
+    )
+
+
+def _hashes(arrays: Arrays, rows: np.ndarray) -> np.ndarray:
+    """Hash rows alike on every machine and in every version, which Polars does not promise."""
+    hashes = np.zeros(len(rows), np.int64)
+    for column in (*arrays["numeric"][rows].T * 4096, *arrays["categorical"][rows].T, arrays["target"][rows] * 4096):
+        hashes = (hashes * 1_000_003 + column.round().astype(np.int64)) % _HASH_RANGE
+    return hashes
