@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import ogive
+from ogive.data.splits import RowSampler
 
 
 @pytest.mark.filterwarnings("ignore::ogive.OgiveWarning")
@@ -37,3 +38,9 @@ def test_a_file_with_only_a_header_is_refused(tmp_path, keys):
     (tmp_path / "t.csv").write_text("site,a,y\n")
     with pytest.raises(ogive.OgiveError, match="leaves 0 rows"):
         ogive.fit(tmp_path / "t.csv", target="y", **keys)
+
+
+def test_an_epoch_is_filled_where_a_large_group_is_held_out():
+    rows, edges = torch.arange(300), torch.tensor([0, 100, 300])
+    batches = RowSampler(rows, 1, None, None, 0, edges).batches(0, 0, 4, everything=False, device=torch.device("cpu"))
+    assert set(batches.flatten().tolist()) == set(range(100))

@@ -57,7 +57,7 @@ def test_they_make_up_for_a_weak_network_and_are_saved_and_exported(outcome, tmp
     frame, signal, random = stepped(800)
     y = {
         "real": signal + 0.1 * random.normal(size=800),
-        "zeros": np.exp(signal / 2 + 0.1 * random.normal(size=800)) * (frame["b"] > -0.5),
+        "zeros": np.exp(signal / 2 + 0.1 * random.normal(size=800)) * (frame["b"].to_numpy() > -0.5),
         "count": random.poisson(np.exp(signal / 2)),
         "classes": np.where(signal > 0, "corner", np.where(frame["b"] > 0, "up", "down")),
     }[outcome]
@@ -74,9 +74,9 @@ def test_they_make_up_for_a_weak_network_and_are_saved_and_exported(outcome, tmp
     new = stepped(50, seed=1)[0]
     assert ogive.load(tmp_path / "saved").predict(new).equals(mixed.predict(new))
     served, ours = (
-        x.predict(new, []).drop("class", strict=False) for x in (ogive.runtime.load(tmp_path / "model.onnx"), mixed)
+        x.predict(new, []).select(pl.selectors.float()) for x in (ogive.runtime.load(tmp_path / "model.onnx"), mixed)
     )
-    np.testing.assert_allclose(served, ours, rtol=1e-3, atol=1e-4)
+    np.testing.assert_allclose(served.to_numpy(), ours.to_numpy(), rtol=1e-3, atol=1e-4)
 
 
 def test_two_peaks_get_a_finer_quantile_function():

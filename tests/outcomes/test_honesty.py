@@ -182,7 +182,8 @@ def test_chances_of_a_threshold_and_scores_by_level(tmp_path, capsys):
     by_region = model.evaluate(frame, by="region")
     for row in by_region.iter_rows(named=True):
         own = frame.filter(region=row.pop("region"))
-        assert row == pytest.approx({"rows": len(own)} | model.evaluate(own))
+        means = {"observed": own["y"].mean(), "predicted": model.predict(own)["mean"].mean()}
+        assert row == pytest.approx({"rows": len(own)} | means | model.evaluate(own))
 
     frame.write_csv(tmp_path / "in.csv")
     common = [f"run={tmp_path / 'run'}", f"input={tmp_path / 'in.csv'}", f"output={tmp_path / 'out.csv'}"]

@@ -74,7 +74,7 @@ class RowSampler(Sampler):
         needed = self.steps_per_epoch * self.batch_size
         order = torch.from_numpy(mapped.zeros(max(count, needed), np.int64))
         torch.randperm(count, generator=generator(self._seed, epoch), out=order[:count])
-        order[count:] = order[: len(order) - count]
+        order[count:] = order[torch.arange(len(order) - count) % count]
         return order[:needed].view(self.steps_per_epoch, self.batch_size)
 
 

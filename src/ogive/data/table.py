@@ -126,6 +126,10 @@ class PreparedTable(Prepared):
                     "Check data.target, data.features and data.drop."
                 )
         if start:
+            role_of = {name: column.role for column in start.encoder.columns for name in column.sources}
+            for role in ("text", "ensemble"):
+                if any(role_of.get(name) != role for name in set(self._roles[role]) - start.encoder.left_out.keys()):
+                    raise OgiveError(f"data.{role} cannot change with init=. Train a new model.")
             had = {column.name: column.direction for column in start.spec.monotone}
             if any(
                 had.get(name) != way for name, way in self._directions.items() if name not in start.encoder.left_out

@@ -43,7 +43,8 @@ def class_codes(table: Table, name: str, classes: tuple[str, ...]) -> np.ndarray
         held = str(encoded.values[int(unknown[0])])[:60]
         raise OgiveError(
             f'column "{name}" of {table.name} holds "{held}" in {table.where(unknown[0])}, a class that training never '
-            f"saw ({len(unknown):,} such rows). Leave those out, or train with them. {suggestion(held, classes)}"
+            f"saw ({len(unknown):,} such rows). Leave those out, or train a new model with them. "
+            f"{suggestion(held, classes)}"
         )
     return np.where(encoded.blank, np.nan, codes - 1.0)
 

@@ -68,9 +68,10 @@ class Encoder:
             elif isinstance(column, Number):
                 columns.append(replace(column, direction=directions[name], holds_absurd=False))  # type: ignore[arg-type]
             else:
+                other_way = " Or write its levels as numbers, in their order." if isinstance(column, Category) else ""
                 raise OgiveError(
-                    f'column "{name}" is {column.role}, and only a number can be in data.increasing or '
-                    "data.decreasing. Write its levels as numbers in their order, or leave it out of that key."
+                    f'column "{name}" is {column.describe().partition(",")[0]}, and only a number of its own can be in '
+                    f"data.increasing or data.decreasing. Leave it out of that key.{other_way}"
                 )
         return replace(self, columns=columns)
 

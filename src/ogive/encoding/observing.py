@@ -165,10 +165,13 @@ def _labels(table: Table, name: str, outcome: OutcomeName | Literal["auto"]) -> 
         return None
     try:
         values = numbers(table, name)
-    except OgiveError:
+    except OgiveError as fault:
         words = _words(table, name).drop_nulls()
-        if outcome == "auto" and (words.n_unique() > 10 or words.cast(pl.Float64, strict=False).count()):
+        if outcome == "auto" and words.n_unique() > 10:
             raise
+        if outcome == "auto" and words.cast(pl.Float64, strict=False).count():
+            cause, _, _ = str(fault).partition("; if the column holds categories")
+            raise OgiveError(f"{cause.removesuffix('.')}; if these are classes, add data.outcome=classes.") from None
     else:
         if outcome == "auto" or np.isin([0, 1], values).all() or np.isin(values[~np.isnan(values)], [0, 1]).all():
             return None

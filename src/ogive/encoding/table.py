@@ -79,7 +79,8 @@ class TableCodec(Codec):
     ) -> Examples:
         """Make examples of those `rows` of a table that is already encoded."""
         outcomes = observed[rows].map(mapped.kept)
-        ensemble = next((column for column in self.encoder.columns if isinstance(column, Forecasts)), None)
+        forecasts = [] if self.transform.rules.is_labelled else self.encoder.columns  # members forecast a number
+        ensemble = next((column for column in forecasts if isinstance(column, Forecasts)), None)
         return Examples(
             arrays=arrays,
             index=rows,

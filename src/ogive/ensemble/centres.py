@@ -16,6 +16,7 @@ from ogive.predict import stacking
 from ogive.scoring.regression import Response
 
 _FEWEST_ROWS = 150  # with fewer, held-out rows cannot tell whether a further component helps
+_FEWEST_EVENTS = 50  # rows whose outcome is not the commonest one, for the same reason
 _SHARES = torch.linspace(0, 0.9, 19)
 _USUAL_SHARE, _PULL = 0.15, 60.0  # the pull is over the number of rows, on the logarithm of the loss
 
@@ -78,6 +79,9 @@ class CentreLearner(Component):
             return None
         outcome, index = outcome_of(data.codec, run.networks[0].head), data.baseline_examples(2 * cls.most_rows)
         outcomes = {name: values.double() for name, values in outcome.outcomes_of(data.source, index).items()}
+        _, repeats = outcomes["amount"].unique(return_counts=True)
+        if repeats.sum() - repeats.max() < _FEWEST_EVENTS:
+            return None
         shape = dict(zip(("predictors", "width"), outcome.loadings.shape, strict=True))
         empty = CentreModule(spec, **shape)
         features, held = (

@@ -18,12 +18,12 @@ def effects(fitted: Fitted, table: files.Table, name: str) -> pl.DataFrame:
     codec = fitted.codec
     if not isinstance(codec, TableCodec):
         raise OgiveError("effects is for tables. For series, explain gives each input's part in a forecast.")
-    columns = {column.name: column for column in codec.encoder.columns}
+    columns = {source: column for column in codec.encoder.columns for source in column.sources}
     spelled = {table.find(known): known for known in columns}.get(table.find(name) or name, name)
     if spelled not in columns:
         raise OgiveError(f'"{name}" is not an input of the model. {suggestion(name, columns)}')
     if not (column := columns[spelled]).has_values:
-        raise OgiveError(f'"{name}" is of the kind {column.role}, which has no values to try. Use explain.')
+        raise OgiveError(f'"{name}" is {column.describe().partition(",")[0]}, so it has no values to try. Use explain.')
     present = table.column(column.name_in(table), column.read_as).drop_nulls()
     if not len(present):
         raise OgiveError(f'{table.name} has no value of "{name}" to try.')

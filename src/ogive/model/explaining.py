@@ -77,7 +77,7 @@ def _parts(fitted: Fitted, examples: Examples, seed: int) -> pl.DataFrame:
         blanks = blanks[:, [names.index(column.name) for column in covariates]]
         difference = mean - start - parts.sum(1)
         parts += blanks * (difference / blanks.sum(1).clip(1))[:, None]
-    if not spec.horizon and any(column.seen is None for encoder in encoders.values() for column in encoder.columns):
+    if not spec.horizon and any(not (x.seen or x.is_bag) for encoder in encoders.values() for x in encoder.columns):
         console.warn("this model was saved without its columns' usual values, so parts are measured from their means.")
 
     general: dict[str, Any] = {"class": predicted["class"]} if classes else {}

@@ -104,7 +104,7 @@ def _binned(numbers: pl.Series) -> pl.Series:
     ends = pl.DataFrame({"bin": bins, "value": values}).drop_nulls().group_by("bin")
     rows = ends.agg(low=pl.min("value"), high=pl.max("value")).sort("bin").rows()
     for digits in range(5, 18):  # as few as tell the bins apart
-        names = {at: f"{low:.{digits}g} to {high:.{digits}g}" for at, low, high in rows}
+        names = {at: " to ".join(dict.fromkeys(f"{end:.{digits}g}" for end in ends)) for at, *ends in rows}
         if len(set(names.values())) == len(names):
             break
     return bins.replace_strict(names, return_dtype=pl.Enum(list(names.values()))).alias(numbers.name)

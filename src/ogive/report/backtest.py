@@ -71,11 +71,11 @@ def _scores_figure(rows: ScoredRows) -> str:
         headings["compare"] = name_of(rows.compared)
     lines = []
     for key, (name, meaning) in SCORES.items():
-        if f"test/{key}" in rows.metrics:
+        if f"test/{key}" in rows.metrics and not (key == "crps" and rows.codec.transform.classes):
             scores = [number(rows.metrics.get(f"{prefix}/{key}")) for prefix in headings]
             lines.append([f"{name}<small>{meaning}</small>", *scores])
     table = table_of("scores", ["", *headings.values()], lines)
-    return figure("Scores", table, "A point forecast's CRPS is its MAE.")
+    return figure("Scores", table, "A point forecast's CRPS is its MAE." if rows.compared else "")
 
 
 def _error_figure(rows: ScoredRows, grouping: str) -> str:

@@ -67,6 +67,9 @@ class Forecasts(Column):
     def value_names(self) -> list[str]:
         return _STATISTICS
 
+    def describe(self) -> str:
+        return "in the ensemble"
+
     def blanks(self, table: Table) -> np.ndarray:
         return np.isnan(_in_order(table, self.members)[:, 0])
 
