@@ -41,7 +41,7 @@ def draw(tasks: list[dict[str, Any]], ours: list[dict[str, float]], path: Path) 
         seconds = statistics.median(result["train_seconds"] for result in results)
         axes.plot(seconds, ratio, "o", color="#c9711c" if name == "Ogive" else "#1f66b0")
         side = -1 if name in {"tabm", "tabicl2"} else 1
-        alignment = {"ha": "left" if side > 0 else "right", "va": "center"}
+        alignment: dict[str, Any] = {"ha": "left" if side > 0 else "right", "va": "center"}
         axes.annotate(name, (seconds, ratio), (6 * side, 0), textcoords="offset points", fontsize=8, **alignment)
     axes.set(xscale="log", yscale="log", xlabel="median time to fit, in seconds", ylabel="error over tuned CatBoost's")
     axes.yaxis.set_major_formatter("{x:.1f}")

@@ -38,13 +38,17 @@ def alerts_of(rows: ScoredRows) -> pl.DataFrame:
     else:
         frame = frame.with_columns(origin=0)
     tests = (
-        3 * max(2 * frame["origin"].n_unique() - 1, 1) * np.sum([ids.n_unique() if ids.width else 1 for ids in rows.groups])
+        3
+        * max(2 * frame["origin"].n_unique() - 1, 1)
+        * np.sum([ids.n_unique() if ids.width else 1 for ids in rows.groups])
     )
     threshold = NormalDist().inv_cdf(1 - _FALSE_ALARMS / tests)
     alerts = [
         _of_groups(frame, ids[frame["row"]] if ids.width else ids, rows.correlation, threshold) for ids in rows.groups
     ]
-    if len(alerts) > 1 and sum(each.height for each in alerts[:-1]):  # a table's last grouping is all of its rows
+    if len(alerts) > 1 and not all(
+        each.is_empty() for each in alerts[:-1]
+    ):  # a table's last grouping is all of its rows
         alerts.pop()
     whole = pl.concat(alerts, how="diagonal_relaxed").sort("surprise", descending=True)
     findings = alerts[0].columns[rows.groups[0].width :]

@@ -122,7 +122,9 @@ class Covariates:
         was_never_blank = [bool(column.seen and not column.seen.blanks) for column in encoder.columns]
         return blanks & np.array(was_never_blank, bool)
 
-    def encode(self, table: files.Table, panel: Panel, hiding: float, warn: bool, recent: np.ndarray | None = None) -> Arrays:
+    def encode(
+        self, table: files.Table, panel: Panel, hiding: float, warn: bool, recent: np.ndarray | None = None
+    ) -> Arrays:
         """Encode every group, leaving out empty arrays. A step with no row holds what a missing value would."""
         arrays: Arrays = {}
         for group, encoder in self.encoders.items():

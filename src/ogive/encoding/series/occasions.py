@@ -121,7 +121,9 @@ class Schedule:
         keys = [np.array([-1, len(self.audience)]) * _DAYS_PER_AUDIENCE]  # so that every day has one on each side
         for each, applies in zip(self._occasions, self._applies, strict=True):
             if each.event == event:
-                keys.append(np.add.outer(np.flatnonzero(applies) * _DAYS_PER_AUDIENCE, np.array(each.days, np.int64)).ravel())
+                keys.append(
+                    np.add.outer(np.flatnonzero(applies) * _DAYS_PER_AUDIENCE, np.array(each.days, np.int64)).ravel()
+                )
         rising, wanted = np.sort(np.concatenate(keys)), audiences * _DAYS_PER_AUDIENCE + days
         following, latest = rising[rising.searchsorted(wanted)], rising[rising.searchsorted(wanted, "right") - 1]
         return Distances(following - wanted, wanted - latest)

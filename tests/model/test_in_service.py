@@ -1,0 +1,199 @@
+"""A fitted model week after week: its check, its alerts and its update."""
+
+import functools
+import multiprocessing
+import warnings
+
+import numpy as np
+import polars as pl
+import pytest
+from support.shops import KEYS, days_from, shops
+from support.small_models import quick, table, table_model
+
+import ogive
+from ogive.cli import main
+
+DAYS = days_from("2023-01-02", 196)
+SALES = shops(DAYS, count=12)
+TRAINED_UNTIL = DAYS[139]
+
+
+def until(day, sales=SALES):
+    return sales.filter(pl.col("day") <= day).drop("truth")
+
+
+@functools.cache
+def forecaster():
+    return quick(until(TRAINED_UNTIL), "dense", "optim.lr=0.01", steps=100, **KEYS, horizon=7, test=0)
+
+
+def changed(y):
+    is_changed = (pl.col("shop") == "s3") & pl.col("day").is_between(DAYS[154], DAYS[181])
+    return SALES.with_columns(y=pl.when(is_changed).then(y).otherwise("y"))
+
+
+def test_the_check_scores_the_models_own_forecasts_and_is_silent_when_all_is_well():
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", ogive.OgiveWarning)
+        check = forecaster().backtest(SALES)
+    assert check.alerts.is_empty() and check.predictions.height == 12 * 56
+    first = check.predictions.filter(pl.col("day") <= DAYS[146]).sort("shop", "day")
+    whole = forecaster().distribution(SALES, origin=str(TRAINED_UNTIL))
+    np.testing.assert_allclose(first["mean"], whole.mean(), rtol=1e-4)
+    np.testing.assert_allclose(first["percentile"], 100 * whole.cdf(first["y"].to_numpy()), atol=0.2)
+
+
+@pytest.mark.parametrize(
+    ("y", "fault"),
+    [(3 * pl.col("y"), "predicted too low"), (pl.col("y") ** 3 / pl.col("truth") ** 2, "intervals too narrow")],
+)
+def test_an_alert_names_the_series_and_its_fault(y, fault):
+    with pytest.warns(ogive.OgiveWarning, match="s3"):
+        alerts = forecaster().backtest(changed(y)).alerts
+    assert alerts.select("shop", "alert").rows() == [("s3", fault)]
+
+
+def test_a_tables_alert_names_the_group():
+    later = table(600, seed=1).with_columns(y=pl.col("y") + (pl.col("group") == "c"))
+    with pytest.warns(ogive.OgiveWarning):
+        alerts = table_model().backtest(later).alerts
+    assert alerts.select("group", "alert").row(0) == ("c", "predicted too low")
+
+
+def test_an_update_takes_a_new_series_from_a_saved_folder_and_leaves_the_first_model(tmp_path):
+    forecaster().save(tmp_path / "first")
+    first = ogive.load(tmp_path / "first")
+    opened = SALES.filter(pl.col("day") > DAYS[110], shop="s0").with_columns(shop=pl.lit("new"))
+    history = until(DAYS[153], pl.concat([SALES, opened]))
+    before, second = first.predict(SALES), first.update(history)
+    assert first.predict(SALES).equals(before) and not second.predict(SALES).equals(before)
+    assert second.metrics["update/rows"] == 13 * 14
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", ogive.OgiveWarning)
+        assert second.predict(history).filter(shop="new").height == 7
+    assert second.backtest(SALES).predictions["day"].min() == DAYS[154].item()
+    with pytest.raises(ogive.OgiveError, match="no new rows"):
+        second.update(history)
+
+
+def test_an_update_is_judged_on_forecasts_that_it_had_not_learned_from():
+    history = until(DAYS[153])
+    assert forecaster().update(history).metrics["val/crps"] == pytest.approx(
+        forecaster().evaluate(history)["crps"], 0.02
+    )
+
+
+def test_an_update_widens_intervals_that_have_become_too_narrow():
+    wilder = pl.concat(
+        [
+            SALES.filter(pl.col("day") <= TRAINED_UNTIL),
+            shops(DAYS, count=12, noise=0.2).filter(pl.col("day") > TRAINED_UNTIL),
+        ]
+    )
+    model = forecaster().update(until(DAYS[167], wilder))
+    assert model.evaluate(wilder)["coverage90"] == pytest.approx(0.9, abs=0.07)
+
+
+def test_a_tables_update_learns_a_new_level_from_the_new_rows_alone():
+    def with_level_e(rows, seed):
+        frame, is_e = table(rows, seed), pl.col("group") == "d"
+        return frame.with_columns(group=pl.when(is_e).then(pl.lit("e")).otherwise("group"), y=pl.col("y") + 4 * is_e)
+
+    new, later = with_level_e(600, 1), with_level_e(300, 2)
+    alone, after_the_old = (table_model().update(rows) for rows in (new, pl.concat([table(), new])))
+    assert alone.metrics["update/rows"] == 600 <= after_the_old.metrics["update/rows"] < 700  # and the old test rows
+    for model in (alone, after_the_old):
+        assert np.sqrt(((model.predict(later)["mean"] - later["y"]) ** 2).mean()) < 0.6  # the noise is 0.3
+
+
+def test_a_history_with_other_columns_is_refused():
+    for job in (forecaster().update, forecaster().backtest):
+        with pytest.raises(ogive.OgiveError, match='"shop"'):
+            job(SALES.rename({"shop": "store"}))
+
+
+def test_check_and_update_on_the_command_line(tmp_path, capsys):
+    forecaster().save(tmp_path / "first")
+    changed(3 * pl.col("y")).write_csv(tmp_path / "sales.csv")
+    common = [f"run={tmp_path / 'first'}", f"input={tmp_path / 'sales.csv'}"]
+    assert main(["backtest", *common, f"out={tmp_path / 'check'}"]) == 0
+    assert pl.read_csv(tmp_path / "check" / "alerts.csv")["shop"].to_list() == ["s3"]
+    page = (tmp_path / "check" / "report.html").read_text()
+    assert page.index("predicted too low") < page.index("<svg")
+    assert main(["update", *common, f"out={tmp_path / 'second'}"]) == 0
+    assert ogive.load(tmp_path / "second").metrics["update/rows"] == 12 * 56
+    assert main(["update", common[1], f"run={tmp_path / 'second'}", f"out={tmp_path / 'third'}"]) != 0
+    assert "no new rows" in capsys.readouterr().err and not (tmp_path / "third").exists()
+
+
+def test_an_old_row_out_of_range_is_not_reported_at_every_forecast():
+    priced = SALES.with_columns(price=np.random.default_rng(0).uniform(1, 2, SALES.height))
+    model = quick(until(TRAINED_UNTIL, priced), "dense", steps=2, **KEYS, horizon=7, lookback=14, future=["price"])
+    odd = priced.with_columns(price=pl.when(pl.col("day") == DAYS[150]).then(900).otherwise("price"))
+    with pytest.warns(ogive.OgiveWarning, match="price"):
+        model.predict(odd, origin=str(DAYS[147]))
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", ogive.OgiveWarning)
+        model.predict(odd, origin=str(DAYS[185]))
+
+
+def save_and_load(own, other, folder):
+    rows = table(5)
+    models = [ogive.load(each) for each in (own, other)]
+    answers = [model.predict(rows) for model in models]
+    for turn in range(200):
+        models[0].save(folder)
+        found = ogive.load(folder)
+        assert turn % 10 or any(found.predict(rows).equals(answer) for answer in answers)
+
+
+@pytest.mark.slow
+def test_two_processes_that_save_and_load_one_folder_always_find_one_whole_model(tmp_path):
+    folders = [tmp_path / "a", tmp_path / "b"]
+    for members, folder in enumerate(folders, 1):
+        quick(table(), "linear", steps=2, members=members).save(folder)
+    with multiprocessing.get_context("spawn").Pool(2) as pool:
+        pool.starmap(save_and_load, [(*folders, tmp_path / "both"), (*folders[::-1], tmp_path / "both")])
+    assert ogive.load(tmp_path / "both").predict(table(5)).height == 5
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_is_told_to_spawn():
+    rows = table(5)
+    table_model().predict(rows)
+    answers = multiprocessing.get_context("fork").SimpleQueue()
+
+    def child():
+        try:
+            table_model().predict(rows)
+        except ogive.OgiveError as fault:
+            answers.put(str(fault))
+
+    process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
+    process.start()
+    process.join(30)
+    assert not answers.empty() and "spawn" in answers.get()
+
+
+def test_a_column_may_be_named_like_a_pattern():
+    rows = pl.DataFrame(table().to_dict() | {"^p$": table(seed=1)["x"]})
+    model = quick(rows, "linear", steps=2)
+    assert model.predict(rows).height == 400 and "^p$" in model.explain(rows[:3]).columns
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda: table_model().distribution(table(5)).sample(-1), "n"),
+        (lambda: table_model().distribution(table(14_000)).sample(10**6), "fewer"),
+        (lambda: table_model().distribution(table(5)).cdf("a"), "number"),
+        (lambda: table_model().save(__file__), "is a file"),
+        (lambda: quick(table(), "linear", "seed=-1"), "seed"),
+        (lambda: forecaster().predict(SALES, origin="9999-12-31"), "origin"),
+    ],
+)
+def test_bad_arguments_name_their_cause(call, cause):
+    with pytest.raises(ogive.OgiveError, match=cause) as caught:
+        call()
+    print(caught.value)
