@@ -108,8 +108,9 @@ def _factor(fate: str, random: Random, since: Array) -> Array:
 class _Panel:
     """What the series of a task share, and how each is drawn."""
 
-    def __init__(self, random: Random) -> None:
-        self.random = random
+    def __init__(self, random: Random, retail: Random) -> None:
+        """The events, list prices and stock-outs are drawn from `retail`."""
+        self.random, self.retail = random, retail
         self.calendar, self.kind = _CALENDARS[random.integers(len(_CALENDARS))], _KINDS[random.integers(len(_KINDS))]
         self.trained = int(random.choice(self.calendar.lengths))
         self.known = self.trained + self.calendar.later
@@ -120,6 +121,20 @@ class _Panel:
         self.swing, self.wander = random.choice([0, 0.15, 0.4]), random.choice([0, 0, 0.1, 0.3]) / self.trained**0.5
         self.phase, self.price_spread = random.uniform(0, 7), random.choice([0.001, 0.08])
         self.origin = random.choice([0, -1, 1e5]) if self.kind.values is _real else 0  # in units of a series' size
+        self.times = pl.datetime_range(datetime(2015, 1, 1), datetime(2030, 1, 1), self.calendar.step, eager=True)
+        self.elasticity = retail.choice([1, 2])
+        self.runs_out = self.kind.values is not _real and retail.random() < 0.25
+        has_events = self.calendar.step in ("1d", "1w") and retail.random() < 0.35
+        self.event_steps, self.event_factor = self._events() if has_events else (np.zeros(0, int), 1.0)
+
+    def _events(self) -> tuple[Array, Array | float]:
+        """Give the steps of an event that training meets three times or more, and its factor, which has a run-up."""
+        spacing = self.trained // self.retail.integers(3, 6)
+        last = self.known + self.retail.integers(self.calendar.horizon)
+        steps = np.arange(last, 0, -spacing)[::-1]
+        steps[:-1] += self.retail.integers(0, spacing // 4, len(steps) - 1)
+        ahead, length = steps[:, None] - self.steps, self.retail.integers(1, 8) if self.calendar is _DAILY else 1
+        return steps, 1 + self.retail.uniform(0.5, 3) * ((1 - ahead / length).clip(0) * (ahead >= 0)).sum(0)
 
     def series(self) -> tuple[float, Array, Array, dict[str, Array]]:
         """A series' size, its means and values if nothing befalls it, and its covariates."""
@@ -127,11 +142,13 @@ class _Panel:
         size = float(np.clip(self.size * np.exp(self.unlike * random.normal()), 0.02, 1e9))
         cycle = self.swing * np.sin(2 * np.pi * self.steps / self.calendar.cycle + self.phase + 0.3 * random.normal())
         walk = (self.wander * random.normal(size=count) * (self.steps < self.known)).cumsum()
-        mean, covariates = size * np.exp(cycle + walk), {}
+        mean, covariates = size * np.exp(cycle + walk) * self.event_factor, {}
         if self.has_covariates:
             offer = 1.0 * (random.random(count) < 0.1)
-            price = (10 * np.exp(self.price_spread * random.normal(size=count // 7 + 1))).round(2).repeat(7)[:count]
-            mean, covariates = mean * (1 + 0.6 * offer) * 10 / price, {"offer": offer, "price": price}
+            listed, by_week = self.retail.lognormal(2.3, 1), random.normal(size=count // 7 + 1)
+            price = (listed * np.exp(self.price_spread * by_week)).round(2).repeat(7)[:count]
+            mean = mean * (1 + 0.6 * offer) * (listed / price) ** self.elasticity
+            covariates = {"offer": offer, "price": price}
         return size, mean, self.values(mean, size), covariates
 
     def values(self, mean: Array, size: float) -> Array:
@@ -145,7 +162,7 @@ class _Panel:
         mean = usual * _factor(fate, random, since)
         if fate == "price cut":
             cut = np.where(self.steps >= known - random.choice([0, 3, 30]), 0.9, 1)
-            mean, covariates = mean / cut, covariates | {"price": (cut * covariates["price"]).round(2)}
+            mean, covariates = mean / cut**self.elasticity, covariates | {"price": (cut * covariates["price"]).round(2)}
         history = np.where(self.steps < self.trained, values, self.values(mean, size))[:known]
         if fate == "launch":
             history[since[:known] < 0] = np.nan
@@ -159,18 +176,26 @@ class _Panel:
 
     def frame(self, targets: list[Array], covariates: list[dict[str, Array]]) -> pl.DataFrame:
         """A row for each step that has a value, or that is to be forecast."""
-        times = pl.datetime_range(datetime(2015, 1, 1), datetime(2030, 1, 1), self.calendar.step, eager=True)
         parts = []
         for number, (target, columns) in enumerate(zip(targets, covariates, strict=True)):
             steps = np.flatnonzero(~np.isnan(target) | (self.steps[: len(target)] >= self.known))
-            columns = {name: values[steps] for name, values in (columns | {"y": target}).items()}
-            parts.append(pl.DataFrame({"id": number, "time": times.gather(steps)} | columns))
+            sales = self._sold(target) if self.runs_out else {"y": target}
+            columns = {name: values[steps] for name, values in (columns | sales).items()}
+            parts.append(pl.DataFrame({"id": number, "time": self.times.gather(steps)} | columns))
         return pl.concat(parts).fill_nan(None)
+
+    def _sold(self, demand: Array) -> dict[str, Array]:
+        """For three steps at a time, the stock may be less than the demand. Those steps are flagged."""
+        is_short = (self.retail.random(len(demand) // 3 + 1) < 0.08).repeat(3)[: len(demand)]
+        stock = np.nanmean(demand) * self.retail.random(len(demand))
+        stock = np.floor(stock) if self.kind.event else stock
+        is_out = is_short & (demand >= stock)
+        return {"y": np.where(is_out, stock, demand), "out": is_out}
 
 
 def draw(seed: int) -> SeriesTruth:
     """From 1 to 40 series, of sizes from 0.02 to 1e9."""
-    panel = _Panel(np.random.default_rng([seed, 21]))
+    panel = _Panel(np.random.default_rng([seed, 21]), np.random.default_rng([seed, 22]))
     calendar, count = panel.calendar, int(panel.random.choice([1, 3, 10, 10, 40]))
     series = [panel.series() for _ in range(count)]
     train = panel.frame([values[: panel.trained] for _, _, values, _ in series], [each[-1] for each in series])
@@ -180,10 +205,16 @@ def draw(seed: int) -> SeriesTruth:
     targets = [np.r_[case.history, np.full(calendar.horizon, np.nan)] for case in cases]
     later = panel.frame(targets, [case.covariates for case in cases])
 
-    keys = {"horizon": calendar.horizon} | ({"future": ["offer", "price"]} if panel.has_covariates else {})
+    keys: dict[str, Any] = {"horizon": calendar.horizon}
+    if panel.has_covariates:
+        keys["future"] = ["offer", "price"]
+    if panel.runs_out:
+        keys["censored"] = "out"
+    if len(panel.event_steps):
+        keys["events"] = pl.DataFrame({"event": "fair", "date": panel.times.gather(panel.event_steps)})
     description = (
         f"{panel.kind.values.__name__[1:]} near {panel.size:.2g}, {count} series of {panel.trained} x {calendar.step}, "
-        f"unlike {panel.unlike}, noise {panel.noise}{', covariates' * panel.has_covariates}"
+        f"unlike {panel.unlike}, noise {panel.noise}{''.join(f', {key}' for key in list(keys)[1:])}"
     )
     return SeriesTruth(description, train, later, cases, keys, -np.inf if panel.kind.values is _real else 0, seed)
 

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from ogive.predict import Distribution
     from ogive.training import Trainer
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Batch",
     "Distribution",

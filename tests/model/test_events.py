@@ -46,7 +46,7 @@ def fair_case():
 def test_a_moving_feast_with_a_run_up_is_recovered(origin):
     sales, model = easter_case()
     ratios, coverage = over_truth(model, sales, origin)
-    assert 0.85 < ratios.min() and ratios.max() < 1.15 and coverage > 0.8
+    assert ratios.min() > 0.85 and ratios.max() < 1.15 and coverage > 0.8
 
 
 def test_on_weekly_data_it_falls_in_the_right_week():

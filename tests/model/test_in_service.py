@@ -2,7 +2,9 @@
 
 import functools
 import multiprocessing
+import sys
 import warnings
+from subprocess import PIPE, Popen
 
 import numpy as np
 import polars as pl
@@ -40,7 +42,7 @@ def test_the_check_scores_the_models_own_forecasts_and_is_silent_when_all_is_wel
     first = check.predictions.filter(pl.col("day") <= DAYS[146]).sort("shop", "day")
     whole = forecaster().distribution(SALES, origin=str(TRAINED_UNTIL))
     np.testing.assert_allclose(first["mean"], whole.mean(), rtol=1e-4)
-    np.testing.assert_allclose(first["percentile"], 100 * whole.cdf(first["y"].to_numpy()), atol=0.2)
+    np.testing.assert_allclose(first["percentile"], whole.cdf(first["y"].to_numpy()), atol=0.002)
 
 
 @pytest.mark.parametrize(
@@ -50,14 +52,14 @@ def test_the_check_scores_the_models_own_forecasts_and_is_silent_when_all_is_wel
 def test_an_alert_names_the_series_and_its_fault(y, fault):
     with pytest.warns(ogive.OgiveWarning, match="s3"):
         alerts = forecaster().backtest(changed(y)).alerts
-    assert alerts.select("shop", "alert").rows() == [("s3", fault)]
+    assert alerts.select("shop", "fault").rows() == [("s3", fault)]
 
 
 def test_a_tables_alert_names_the_group():
     later = table(600, seed=1).with_columns(y=pl.col("y") + (pl.col("group") == "c"))
     with pytest.warns(ogive.OgiveWarning):
         alerts = table_model().backtest(later).alerts
-    assert alerts.select("group", "alert").row(0) == ("c", "predicted too low")
+    assert alerts.select("group", "fault").row(0) == ("c", "predicted too low")
 
 
 def test_an_update_takes_a_new_series_from_a_saved_folder_and_leaves_the_first_model(tmp_path):
@@ -120,7 +122,7 @@ def test_check_and_update_on_the_command_line(tmp_path, capsys):
     assert main(["backtest", *common, f"out={tmp_path / 'check'}"]) == 0
     assert pl.read_csv(tmp_path / "check" / "alerts.csv")["shop"].to_list() == ["s3"]
     page = (tmp_path / "check" / "report.html").read_text()
-    assert page.index("predicted too low") < page.index("<svg")
+    assert page.index("predicted too low") < page.index("Scores")
     assert main(["update", *common, f"out={tmp_path / 'second'}"]) == 0
     assert ogive.load(tmp_path / "second").metrics["update/rows"] == 12 * 56
     assert main(["update", common[1], f"run={tmp_path / 'second'}", f"out={tmp_path / 'third'}"]) != 0
@@ -138,14 +140,17 @@ def test_an_old_row_out_of_range_is_not_reported_at_every_forecast():
         model.predict(odd, origin=str(DAYS[185]))
 
 
-def save_and_load(own, other, folder):
-    rows = table(5)
-    models = [ogive.load(each) for each in (own, other)]
-    answers = [model.predict(rows) for model in models]
-    for turn in range(200):
-        models[0].save(folder)
-        found = ogive.load(folder)
-        assert turn % 10 or any(found.predict(rows).equals(answer) for answer in answers)
+SAVE_AND_LOAD = """
+import sys, ogive
+rows, folder, *both = sys.argv[1:]
+models = [ogive.load(each) for each in both]
+answers = [model.predict(rows) for model in models]
+print(flush=True), input()  # so that the two begin together
+for turn in range(200):
+    models[0].save(folder)
+    opened = ogive.load(folder)
+    assert turn % 10 or any(opened.predict(rows).equals(answer) for answer in answers)
+"""
 
 
 @pytest.mark.slow
@@ -153,9 +158,17 @@ def test_two_processes_that_save_and_load_one_folder_always_find_one_whole_model
     folders = [tmp_path / "a", tmp_path / "b"]
     for members, folder in enumerate(folders, 1):
         quick(table(), "linear", steps=2, members=members).save(folder)
-    with multiprocessing.get_context("spawn").Pool(2) as pool:
-        pool.starmap(save_and_load, [(*folders, tmp_path / "both"), (*folders[::-1], tmp_path / "both")])
-    assert ogive.load(tmp_path / "both").predict(table(5)).height == 5
+    table(5).write_csv(tmp_path / "rows.csv")
+    command = [sys.executable, "-c", SAVE_AND_LOAD, tmp_path / "rows.csv", tmp_path / "both"]
+    workers = [Popen([*command, *both], stdin=PIPE, stdout=PIPE) for both in (folders, folders[::-1])]
+    for worker in workers:
+        worker.stdout.readline()
+    for worker in workers:
+        worker.stdin.write(b"\n")
+        worker.stdin.flush()
+    for worker in workers:
+        worker.communicate()
+    assert [worker.returncode for worker in workers] == [0, 0]
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
@@ -185,7 +198,7 @@ def test_a_column_may_be_named_like_a_pattern():
 @pytest.mark.parametrize(
     ("call", "cause"),
     [
-        (lambda: table_model().distribution(table(5)).sample(-1), "n"),
+        (lambda: table_model().distribution(table(5)).sample(-1), "n must be"),
         (lambda: table_model().distribution(table(14_000)).sample(10**6), "fewer"),
         (lambda: table_model().distribution(table(5)).cdf("a"), "number"),
         (lambda: table_model().save(__file__), "is a file"),
@@ -194,6 +207,5 @@ def test_a_column_may_be_named_like_a_pattern():
     ],
 )
 def test_bad_arguments_name_their_cause(call, cause):
-    with pytest.raises(ogive.OgiveError, match=cause) as caught:
+    with pytest.raises(ogive.OgiveError, match=cause):
         call()
-    print(caught.value)

@@ -14,7 +14,7 @@ import ogive
 from ogive.cli import main
 from ogive.data import Source
 from ogive.encoding import matrix
-from ogive.model import streaming
+from ogive.runtime import streaming
 
 JOB = ["model=tiny", "data.path=parts", "data.target=y", "model.members=2", "optim.steps=30", "guard=off"]
 

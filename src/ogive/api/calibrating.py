@@ -31,9 +31,15 @@ def calibrate(
     *,
     metrics: Mapping[str, Any] | None = None,
 ) -> Model:
-    """A model from a module, or several, that your own `lightning.Trainer` trained on `datamodule`.
+    """Make a `Model` from a module that your own `lightning.Trainer` has trained. The module stays as it is.
 
-    Copies of them are averaged, calibrated on its validation rows, and scored on its test rows.
+    Args:
+        module: a `TableModule` or `SeriesModule`, or a list of them, which are averaged.
+        datamodule: the one that it was trained on. Its validation rows calibrate the model, and its test rows score it.
+        metrics: torchmetrics metrics by name, to score the test rows with.
+
+    Returns:
+        The calibrated model, with its scores in `metrics`.
     """
     user_metrics = checked_metrics({} if metrics is None else metrics)
     hooks = own_data_hooks(type(datamodule))

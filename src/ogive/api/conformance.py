@@ -56,9 +56,17 @@ class _Skipped(Exception):
 
 
 def check(model: str, overrides: Sequence[str] = ()) -> list[Result]:
-    """Check a registered model on small generated data. Raises an `OgiveError` that lists the failures, if any.
+    """Check that a registered model keeps the plugin contract, on small generated data.
 
-    `overrides` are config keys, as on the command line, such as the model's own arguments.
+    Args:
+        model: the name that it is registered under.
+        overrides: config keys as on the command line, such as `["model.width=8"]`.
+
+    Returns:
+        A result for each check, with its name in `check`, its `status` and any `detail`.
+
+    Raises:
+        OgiveError: if any check fails. The message lists the failures.
     """
     results = list(results_of(model, [overrides] if isinstance(overrides, str) else overrides))
     refuse_failures(model, results)

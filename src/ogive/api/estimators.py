@@ -22,11 +22,7 @@ except ImportError as error:
 
 
 class _Estimator(BaseEstimator):
-    """Takes arrays or frames, with text, dates and missing values as they are. After `fit`, `model_` is the model.
-
-    `members` and `steps` default to the plugin's own. `categorical` lists columns by name or position. `data` holds
-    any further `data.` keys, and `overrides` any other config keys, written as on the command line.
-    """
+    """What the regressor and the classifier share."""
 
     def __init__(
         self,
@@ -102,28 +98,89 @@ class _Estimator(BaseEstimator):
 
 
 class OgiveRegressor(RegressorMixin, _Estimator):
-    __doc__ = _Estimator.__doc__
+    """A table model as a scikit-learn regressor. It takes arrays or frames, with text, dates and blanks as they are.
+
+    Args:
+        model: the name of a table plugin.
+        members: how many networks are trained and averaged. By default, the plugin's own number.
+        steps: the planned optimiser steps. By default, they follow the size of the data.
+        categorical: columns to treat as categories, by name or position.
+        lower: a value below which the target cannot lie.
+        upper: a value above which it cannot lie.
+        data: any further `data.` keys, such as `{"val": 0.1}`.
+        overrides: any other config keys, written as on the command line.
+        random_state: the seed.
+
+    Attributes:
+        model_: after `fit`, the `ogive.Model`.
+
+    Example:
+        >>> houses = pl.read_csv("houses.csv")
+        >>> regressor = ogive.OgiveRegressor("linear").fit(houses.drop("price"), houses["price"])
+        >>> regressor.predict(houses.drop("price"), quantiles=[0.1, 0.9]).shape
+        (2000, 2)
+    """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Train on all the rows.
+
+        Args:
+            X: the inputs, as an array or a frame.
+            y: the number to predict, for each row.
+            sample_weight: a weight for each row.
+
+        Returns:
+            This estimator.
+        """
         return self._fit(X, self._target(y, np.float64), sample_weight)
 
     def predict(self, X: Any, quantiles: float | Sequence[float] | None = None) -> np.ndarray:
-        """Predict the mean of each row, or its `quantiles`: [rows] for one number, and [rows, k] for a list."""
+        """Predict the mean of each row, or some of its quantiles.
+
+        Args:
+            X: the inputs, with the columns that `fit` had.
+            quantiles: a level between 0 and 1, or a list of them.
+
+        Returns:
+            An array [rows] for the mean or one level, and [rows, k] for k levels.
+        """
         check_is_fitted(self, "model_")
         if quantiles is None:
             return np.array(self.model_.predict(self._frame(X), [])["mean"])
         return self.predict_distribution(X).quantile(quantiles)
 
     def predict_distribution(self, X: Any) -> Distribution:
-        """Predict each row's whole distribution, which has `mean`, `quantile`, `cdf` and `sample`."""
+        """Predict each row's whole distribution.
+
+        Args:
+            X: the inputs, with the columns that `fit` had.
+
+        Returns:
+            The distributions, which give any quantile, chance or draw.
+        """
         check_is_fitted(self, "model_")
         return self.model_.distribution(self._frame(X))
 
 
 class OgiveClassifier(ClassifierMixin, _Estimator):
-    """For two or more classes, with calibrated chances. Its parameters are those of `OgiveRegressor`."""
+    """A table model as a scikit-learn classifier, with calibrated chances. It takes the arguments of `OgiveRegressor`.
+
+    Attributes:
+        classes_: after `fit`, the classes in sorted order.
+        model_: after `fit`, the `ogive.Model`.
+    """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Train on all the rows.
+
+        Args:
+            X: the inputs, as an array or a frame.
+            y: the class of each row.
+            sample_weight: a weight for each row.
+
+        Returns:
+            This estimator.
+        """
         y = self._target(y, None)
         if (kind := type_of_target(y, input_name="y", raise_unknown=True)) not in ("binary", "multiclass"):
             raise OgiveError(f"Unknown label type: {kind}. y must hold classes; for a number, use OgiveRegressor.")
@@ -133,11 +190,26 @@ class OgiveClassifier(ClassifierMixin, _Estimator):
         return self._fit(X, codes, sample_weight, outcome="binary" if len(self.classes_) == 2 else "classes")
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Predict the chance of each of `classes_`, as [rows, classes]."""
+        """Predict the chance of each class.
+
+        Args:
+            X: the inputs, with the columns that `fit` had.
+
+        Returns:
+            An array [rows, classes], in the order of `classes_`.
+        """
         check_is_fitted(self, "model_")
         return self.model_.distribution(self._frame(X)).probabilities()
 
     def predict(self, X: Any) -> np.ndarray:
+        """Predict each row's likeliest class.
+
+        Args:
+            X: the inputs, with the columns that `fit` had.
+
+        Returns:
+            An array [rows] of values from `classes_`.
+        """
         likelier = self.predict_proba(X).argmax(1)
         return self.classes_[likelier]
 

@@ -28,12 +28,36 @@ from ogive.system import places, signals
 from ogive.system.signals import Interrupted
 
 _Folder = str | os.PathLike[str] | None
+_Names = str | Sequence[str] | None
+
+
+class _Default:
+    """Stands for a key that is left to the config. None cannot, since it overrules a DataModule's key."""
+
+    def __repr__(self) -> str:
+        return "default"
+
+
+_DEFAULT: Any = _Default()
 
 
 def fit(
     data: Any = None,
     model: str | None = None,
     *,
+    target: _Names = _DEFAULT,
+    time: _Names = _DEFAULT,
+    series: _Names = _DEFAULT,
+    horizon: int | None = _DEFAULT,
+    future: _Names = _DEFAULT,
+    static: _Names = _DEFAULT,
+    holidays: str | None = _DEFAULT,
+    events: Any = _DEFAULT,
+    drop: _Names = _DEFAULT,
+    categorical: _Names = _DEFAULT,
+    outcome: str = _DEFAULT,
+    weight: str | None = _DEFAULT,
+    test: float | None = _DEFAULT,
     overrides: Sequence[str] = (),
     out: _Folder = None,
     init: _Folder = None,
@@ -44,24 +68,62 @@ def fit(
     metrics: Mapping[str, Any] | None = None,
     **keys: Any,
 ) -> Model:
-    """Train a model, and return it.
+    """Train a model on a table or on series, calibrate it, and score it on rows that it sets aside.
 
     Args:
         data: a pandas or Polars frame, a file's path or an Ogive DataModule.
-        model: a plugin's name; by default, `embed_mlp`.
-        overrides: config keys other than the `data.` ones, as on the command line.
-        out: a folder for the run. Without it, nothing is written.
+        model: a plugin's name. `bernstein` gives a table's best distribution, and `dense` the best forecast. By
+            default it is `dense` if there is a `horizon`, and otherwise `embed_mlp`, which gives a table's best mean.
+        target: the column to predict, or a list of them.
+        time: the column of dates or times. The test rows are then the latest.
+        series: for a forecast, the column or columns that name a series.
+        horizon: for a forecast, how many steps ahead it goes.
+        future: for a forecast, columns that are known ahead, such as a price.
+        static: for a forecast, columns that are fixed for each series.
+        holidays: for a forecast, a country or region such as "DE" or "US-CA".
+        events: for a forecast, a frame or file with the columns `event` and `date`.
+        drop: columns that are not to be inputs.
+        categorical: columns of numbers that are really codes.
+        outcome: "real", "positive", "count", "binary" or "classes". By default it is inferred.
+        weight: a column of row weights.
+        test: the share of the rows to set aside for the scores: 0.2 by default, or 0.1 of series. 0 trains on all.
+        overrides: config keys other than the `data.` ones, as on the command line, such as `["seed=1"]`.
+        out: a folder for the run and its report. Without it, nothing is written.
         init: the folder of a saved model to start from.
         resume: the folder of an interrupted run to carry on.
         calibrate: False keeps the networks' own distribution.
         callbacks: Lightning's callbacks, which join those of the config.
         logger: Lightning's loggers, which join those of the config.
         metrics: torchmetrics metrics by name, to score the test rows with.
-        keys: the `data.` config keys, such as `target`.
+        keys: any other `data.` config keys, such as `lower`, `exposure` or `increasing`.
+
+    Returns:
+        The trained model. Its scores are in `metrics`.
 
     Example:
-        model = ogive.fit("houses.csv", target="price", overrides=["optim.steps=500"])
+        >>> model = ogive.fit("houses.csv", "bernstein", target="price")
+        >>> model.predict("new_houses.csv").columns
+        ['mean', 'q0.05', 'q0.5', 'q0.95']
+        >>> forecaster = ogive.fit("sales.csv", "dense", target="sold", time="day", series="shop", horizon=7)
+        >>> forecaster.predict("sales.csv").columns
+        ['shop', 'day', 'mean', 'q0.05', 'q0.5', 'q0.95']
     """
+    named_keys = {
+        "target": target,
+        "time": time,
+        "series": series,
+        "horizon": horizon,
+        "future": future,
+        "static": static,
+        "holidays": holidays,
+        "events": events,
+        "drop": drop,
+        "categorical": categorical,
+        "outcome": outcome,
+        "weight": weight,
+        "test": test,
+    }
+    keys |= {key: value for key, value in named_keys.items() if value is not _DEFAULT}
     with _ending_on_sigterm():
         job = _job(data, model, overrides, out, init, resume, calibrate, callbacks, logger, metrics, **keys)
         return Model(launch(job))
@@ -98,10 +160,12 @@ def backtest(
         keys: any other arguments of `fit`.
 
     Returns:
-        A result with `metrics`, `predictions`, `by_step`, `by_series` and `report(path)`.
+        A result with `metrics`, `predictions`, `alerts`, `by_step`, `by_series` and `report(path)`.
 
     Example:
-        ogive.backtest("houses.csv", target="price", folds=3).metrics["test/crps"]
+        >>> result = ogive.backtest("houses.csv", "linear", target="price", folds=3)
+        >>> result.predictions.height
+        2000
     """
     is_of_series = "horizon" in keys or getattr(type(data), "kind", None) == "series"
     if model is None and not keys.get("init") and (folds is None or is_of_series):
@@ -187,6 +251,8 @@ def _job(
     if model is not None and not value_of(overrides, "model"):
         overrides = [f"model={model}", *overrides]
     config = load_config([*overrides, *_folder_overrides(out=out, init=init, resume=resume)])
+    if model is None and "horizon" in keys and config["data"].get("kind") == "table" and not (init or resume):
+        config = load_config(["model=dense", *overrides, *_folder_overrides(out=out)])
     own_module.refuse(config["model"]["name"])
 
     module_kind = getattr(module, "kind", None)

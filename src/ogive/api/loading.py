@@ -12,10 +12,22 @@ _Path = str | os.PathLike[str]
 
 
 def load(folder: _Path, device: str = "cpu", *, run: _Path | None = None, data: Any = None) -> Model:
-    """Open a saved model, the model of a run, or a run's `.ckpt` file. Nothing in them is run as code.
+    """Open a saved model. Nothing in its files is run as code.
 
-    A checkpoint is calibrated on its run's data. Give `run` if the file is not inside that run's folder, and `data`
-    (a frame, file or DataModule) if the run had no file or the file has moved.
+    Args:
+        folder: a folder that `Model.save` wrote, a run's folder, or a `.ckpt` file that a run kept.
+        device: where the model predicts, such as "cuda".
+        run: for a checkpoint that lies outside its run's folder, that folder.
+        data: for a checkpoint, the training frame, file or DataModule, on which it is calibrated. It is needed only if
+            the run had no file, or the file has moved.
+
+    Returns:
+        The model, ready to predict.
+
+    Example:
+        >>> model.save("my_model")
+        >>> ogive.load("my_model").predict("new_houses.csv").shape
+        (200, 4)
     """
     return Model(opened(folder, device, run, data))
 

@@ -14,6 +14,7 @@ from ogive.core.arguments import Count, Whole, converted, plain
 from ogive.drawing import Plot
 from ogive.model import Fitted, Targets, effects, explained, export, insight, plot, saving, store, unpickled, updated
 from ogive.predict import Distribution
+from ogive.report import model_summary
 from ogive.runtime import Columns, Query, column_names, gatherer, predicted
 from ogive.system import places
 
@@ -42,6 +43,9 @@ class Model:
         if len(self._targets) == 1 and not transform.rules.is_default:
             targets += f" ({transform})"
         return f"<ogive.Model {blueprint.members} x {blueprint.plugin}, predicting {targets}>"
+
+    def _repr_html_(self) -> str:
+        return model_summary(self._targets)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickled and copied in its saved form, since a loose plugin's class has no module to be imported from."""

@@ -13,32 +13,57 @@ if TYPE_CHECKING:  # encoding, which needs no torch, imports this package
 
 
 class Rows(NamedTuple):
-    """Encoded columns."""
+    """Encoded columns: what a `TableModule` gets in `forward`.
 
-    numeric: Tensor  # [..., N] float32, centred and scaled
-    categorical: Tensor  # [..., C] int64, each column counting from 0
+    Attributes:
+        numeric: the numbers [..., N], centred and scaled.
+        categorical: a code [..., C] for each categorical column. 0 is an unknown or missing level.
+    """
+
+    numeric: Tensor
+    categorical: Tensor
 
 
 class Windows(NamedTuple):
-    """What is known at a forecast's origin, already scaled."""
+    """What is known at a forecast's origin, already scaled: what a `SeriesModule` gets in `forward`.
 
-    target: Tensor  # [B, L], 0 where not observed
-    observed: Tensor  # [B, L] float32, 1 or 0
-    past: Rows  # [B, L]
-    future: Rows  # [B, L + gap + H]
-    static: Rows  # [B]
-    lower: Tensor  # [B] the target's bounds on each window's scale; infinite where there is none
+    B is the batch, L the lookback, G the gap and H the horizon.
+
+    Attributes:
+        target: the latest values [B, L], with 0 where there is none.
+        observed: 1 [B, L] where there is a value, and else 0.
+        past: the columns [B, L] that are known up to the origin.
+        future: the columns [B, L + G + H] that are known ahead, the calendar included.
+        static: the columns [B] that are fixed for each series.
+        lower: the target's lower bound [B] on each window's scale. It is infinite where there is none.
+        upper: the same for its upper bound.
+        center: what was subtracted [B] from each window's target. That of all the training targets is 0.
+        scale: what the target was then divided by [B]. That of all the training targets is 1.
+    """
+
+    target: Tensor
+    observed: Tensor
+    past: Rows
+    future: Rows
+    static: Rows
+    lower: Tensor
     upper: Tensor
-    center: Tensor  # [B] what was taken from the window's target, and what it was then divided by,
-    scale: Tensor  # both measured against all the training targets, whose own are 0 and 1
+    center: Tensor
+    scale: Tensor
 
 
 class Batch(NamedTuple):
-    """Inputs with their answers. A missing answer is 0 and has weight 0; weights average 1 in training."""
+    """Inputs with their answers: what Ogive's DataModules give to a `training_step`.
 
-    inputs: Any  # Rows or Windows
-    target: Tensor  # [B] for rows; [B, H] for windows, or [B, L] when the horizon is 0
-    weight: Tensor  # shaped like target
+    Attributes:
+        inputs: `Rows` for a table, or `Windows` for series.
+        target: the scaled answers: [B] for rows, [B, H] for windows, or [B, L] when the horizon is 0.
+        weight: each answer's weight, which averages 1 in training. A missing answer is 0 and has the weight 0.
+    """
+
+    inputs: Any
+    target: Tensor
+    weight: Tensor
 
 
 class MarkedBatch(NamedTuple):

@@ -56,8 +56,19 @@ else:
 class Spec:
     """The shape of the encoded data: all that a network needs to build itself.
 
-    A table has `numeric` and `levels`. Series have one `Spec` for each kind of covariate instead.
-    `columns` lists the input columns of either, and `column` finds one by name.
+    Attributes:
+        numeric: for a table, how many numeric inputs there are.
+        levels: for a table, how many codes each categorical column has, the one for an unknown level included.
+        examples: how many rows or observed steps there are to learn from.
+        outcome: `real`, `positive`, `count`, `binary` or `classes`.
+        static: for series, a `Spec` of the columns that are fixed for each series.
+        past: the same for the columns that are known up to the origin.
+        future: the same for the columns that are known ahead.
+        lookback: how many steps a window looks back.
+        gap: how many steps are skipped before the first one to forecast.
+        horizon: how many steps are forecast.
+        seasons: the lengths of the series' cycles in steps, shortest first.
+        columns: where each input column lies in a batch. `column` finds one by name.
     """
 
     numeric: int = 0
@@ -108,8 +119,13 @@ class Spec:
     def column(self, name: str) -> ColumnSpec:
         """Find an input column by its name in the training data.
 
-        Call it in a network's `__init__`, as `self.age = spec.column("age")`. Then `self.age.of(batch)` in `forward`
-        gives its values. A name that is not an input raises an `OgiveError`.
+        Call it in a network's `__init__`, as `self.age = spec.column("age")`.
+
+        Args:
+            name: the column's name. One that is not an input raises an `OgiveError`.
+
+        Returns:
+            Its place in a batch. In `forward`, `self.age.of(batch)` gives its values [..., width].
         """
         by_name = {column.name: column for column in reversed(self.columns)}
         if name not in by_name:
@@ -119,5 +135,12 @@ class Spec:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Spec":
-        """Undo `dataclasses.asdict`, after a trip through JSON. The result has no `columns`."""
+        """Undo `dataclasses.asdict`, after a trip through JSON.
+
+        Args:
+            fields: the values by name.
+
+        Returns:
+            The `Spec`, without its `columns`.
+        """
         return from_json(cls, fields, "spec")

@@ -100,11 +100,20 @@ class DataModule(lightning.LightningDataModule):
 
 
 class TableDataModule(DataModule):
-    """A table whose rows are examples.
+    """A LightningDataModule for a table. It reads, splits and encodes the rows once, and batches them on the device.
 
-    `source` is a file or a frame, `seed` fixes the split, and `keys` are the `data.` config keys. For example:
+    Args:
+        source: a frame or a file's path.
+        seed: fixes the split.
+        keys: the `data.` config keys, such as `target`.
 
-        data = ogive.TableDataModule("houses.csv", target="price", test=0.1)
+    Attributes:
+        spec: the shape of the encoded data, from which a module is built.
+
+    Example:
+        >>> data = ogive.TableDataModule("houses.csv", target="price", test=0.1)
+        >>> data.spec.numeric
+        2
     """
 
     kind = "table"
@@ -112,11 +121,20 @@ class TableDataModule(DataModule):
 
 
 class SeriesDataModule(DataModule):
-    """Series whose windows are examples.
+    """A LightningDataModule for series. It stores them once, and cuts their windows on the device.
 
-    `source` is a file, a frame or a matrix, `seed` fixes the split, and `keys` are the `data.` keys. For example:
+    Args:
+        source: a frame, a file's path or a matrix.
+        seed: fixes the split.
+        keys: the `data.` config keys, such as `target`.
 
-        data = ogive.SeriesDataModule("load.csv", target="kwh", time="stamp", series="meter", horizon=24)
+    Attributes:
+        spec: the shape of the encoded data, from which a module is built.
+
+    Example:
+        >>> data = ogive.SeriesDataModule("load.csv", target="kwh", time="stamp", series="meter", horizon=24)
+        >>> data.spec.seasons
+        (24, 168)
     """
 
     kind = "series"

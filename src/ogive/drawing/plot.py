@@ -16,6 +16,8 @@ _LINE = 17
 
 
 class Plot:
+    """A picture, as `Model.plot` returns it. It shows in a notebook, and `save` writes it to a file."""
+
     def __init__(self, charts: Sequence[tuple[str, Chart]], notes: Sequence[str]) -> None:
         across = 1 if len(charts) == 1 else 2
         width, top, below = charts[0][1].width + 24, 12 + _LINE * len(notes), HEIGHT + 30
@@ -38,12 +40,17 @@ class Plot:
         return "<ogive plot: it shows in a notebook, and .save('plot.svg') writes it>"
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """As `.svg` or `.html`."""
+        """Write the picture.
+
+        Args:
+            path: the file, whose name ends in `.svg` or `.html`.
+        """
         is_page = self.checked(path := places.named(path)) == ".html"
         atomic.write(path, '<!doctype html><meta charset="utf-8"><title>Ogive plot</title>\n' * is_page + self._svg)
 
     @staticmethod
     def checked(path: Path) -> str:
+        """Give the ending of a file for a plot, or raise an error if it is not one that can be written."""
         if (suffix := path.suffix.lower()) not in (".svg", ".html"):
             raise OgiveError(f"a plot is saved as .svg or .html, which {path.name} is not. Change its ending.")
         return suffix

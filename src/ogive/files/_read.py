@@ -22,9 +22,16 @@ _DEFAULTS = ReadOptions()
 
 
 def read(source: Any, options: ReadOptions = _DEFAULTS, habits: Mapping[str, str] | None = None) -> Table:
-    """Open a file, a folder of Parquet files, a Polars or pandas frame, or a matrix.
+    """Open a table as every command does: find its header, and be ready to give each column a type.
 
-    `habits` are those of the table that a model was fitted on. They settle only what this source leaves open.
+    Args:
+        source: a file, a folder of Parquet files, a Polars or pandas frame, or a matrix.
+        options: the keys that settle a doubt, such as `date_format`.
+        habits: how the table that a model was fitted on wrote its dates and numbers. They settle only what this source
+            leaves open.
+
+    Returns:
+        A table with `columns`, `height` and `column(name)`.
     """
     if isinstance(source, Table):
         return source

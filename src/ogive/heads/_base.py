@@ -13,7 +13,13 @@ CONTINUOUS = ("real", "positive", "count")  # what quantiles can serve, after a 
 
 
 class Head(nn.Module, ABC):
-    """Reads `raw` [..., width], the network's output, as a distribution of the scaled target."""
+    """The base class of heads. A head reads a network's output as a distribution of the scaled target.
+
+    A subclass sets `width`, and writes `loss` and `quantiles`.
+
+    Attributes:
+        width: how many outputs the network must give for each row or step.
+    """
 
     width: int
     locations: tuple[int, ...] = ()  # the outputs in which the mean and every quantile rise; monotone columns need one
@@ -26,22 +32,64 @@ class Head(nn.Module, ABC):
 
     @abstractmethod
     def loss(self, raw: Tensor, target: Tensor) -> Tensor:
-        """One loss [...] for each target [...]."""
+        """Say how badly each output predicts its target.
+
+        Args:
+            raw: the network's output [..., width].
+            target: the scaled outcomes [...].
+
+        Returns:
+            One loss [...] for each target.
+        """
 
     @abstractmethod
     def quantiles(self, raw: Tensor, levels: Tensor) -> Tensor:
-        """Quantiles [..., K] at levels [K]. A head that gives one value for all levels gets residual quantiles."""
+        """Read quantiles from the output. A head that gives one value for all levels gets its spread from residuals.
+
+        Args:
+            raw: the network's output [..., width].
+            levels: rising numbers [K] between 0 and 1.
+
+        Returns:
+            The scaled target's quantiles [..., K].
+        """
 
     def mean(self, raw: Tensor) -> Tensor:
-        """The mean [...]. By default, the average of evenly spaced quantiles."""
+        """Read the mean from the output. By default it is the average of evenly spaced quantiles.
+
+        Args:
+            raw: the network's output [..., width].
+
+        Returns:
+            The scaled target's mean [...].
+        """
         return self.quantiles(raw, (torch.arange(1000, device=raw.device) + 0.5) / 1000).mean(-1)
 
     def censored_loss(self, raw: Tensor, target: Tensor, lower: Tensor, upper: Tensor) -> Tensor:
-        """The loss when the forecast will be clamped to bounds, which broadcast to `target`. By default, `loss`."""
+        """Give the loss when predictions will be clamped to bounds. By default it is `loss`.
+
+        Args:
+            raw: the network's output [..., width].
+            target: the scaled outcomes [...].
+            lower: the lower bound, which broadcasts to `target`.
+            upper: the upper bound, likewise.
+
+        Returns:
+            One loss [...] for each target.
+        """
         return self.loss(raw, target)
 
     def survival_loss(self, raw: Tensor, target: Tensor, censored: Tensor) -> Tensor:
-        """The loss when a target is only a lower bound where `censored` is 1. By default, from the quantiles."""
+        """Give the loss when some outcomes are only known to be at least their value. By default it uses the quantiles.
+
+        Args:
+            raw: the network's output [..., width].
+            target: the scaled outcomes [...].
+            censored: 1 [...] where the target is only a lower bound, and else 0.
+
+        Returns:
+            One loss [...] for each target.
+        """
         logits = torch.linspace(-7, 7, 29, device=raw.device)
         return survival_loss(self.quantiles(raw, logits.sigmoid()), logits, target, censored)
 

@@ -44,7 +44,7 @@ def _log_rate_of_forecast(output: Tensor, spec: Spec, windows: Windows) -> Tenso
 
 
 class Bernoulli(Discrete):
-    """The chance of yes."""
+    """Yes or no. Its one output is the log-odds of yes."""
 
     width = 1
     locations = (0,)
@@ -91,7 +91,11 @@ class Poisson(_Count):
 
 
 class NegBin(_Count):
-    """The negative binomial, of variance mean + dispersion * mean ** 2. `extra_zeros` adds a further chance of 0."""
+    """Counts from a negative binomial, whose variance is mean + dispersion * mean ** 2.
+
+    Args:
+        extra_zeros: whether 0 has a further chance of its own.
+    """
 
     def __init__(self, extra_zeros: bool = True) -> None:
         super().__init__()

@@ -68,7 +68,11 @@ class Normal(_LocationScale):
 
 
 class StudentT(_LocationScale):
-    """Student's t with `df` degrees of freedom, which outliers hardly move."""
+    """Student's t, which outliers hardly move.
+
+    Args:
+        df: the degrees of freedom. Fewer give heavier tails.
+    """
 
     def __init__(self, df: Annotated[float, Interval(gt=1, le=1000)] = 4.0) -> None:
         checked(StudentT, {"df": df}, "head.")

@@ -10,7 +10,12 @@ from ogive.heads._base import CONTINUOUS, Head
 
 
 class Point(Head):
-    """One number, by squared, absolute or Huber loss. Its spread comes from out-of-fold residuals."""
+    """One number for each row. The model's spread then comes from its residuals on held-out rows.
+
+    Args:
+        loss: "squared" learns the mean, "absolute" the median, and "huber" something between.
+        delta: the error, on the scaled target, beyond which Huber's loss is linear.
+    """
 
     width = 1
     locations = (0,)

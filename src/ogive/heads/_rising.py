@@ -74,8 +74,11 @@ class _Rising(Head):
 class Bernstein(_Rising):
     """A Bernstein polynomial with rising coefficients as the quantile function (Bremnes 2020).
 
-    With `tails`, log(t) and -log(1 - t) join it, which makes the support unbounded. `levels` are where it is
-    trained: a list, or a count of Chebyshev nodes, which reach far into the tails and are weighted to sum to the CRPS.
+    Args:
+        degree: that of the polynomial. A higher one can follow a more intricate shape.
+        tails: whether log(t) and -log(1 - t) are added, so that the distribution has no ends.
+        levels: where it is trained: a list, or a count of Chebyshev nodes. Those reach far into the tails, and are
+            weighted so that the loss is the CRPS.
     """
 
     def __init__(self, degree: Degree = 12, tails: bool = True, levels: Count | Sequence[float] = 32) -> None:
@@ -128,7 +131,11 @@ class Anchored(Bernstein):
 
 
 class Quantile(_Rising):
-    """One output for each of `levels`. Between them it is linear in logit(t), which gives exponential tails."""
+    """One output for each of some quantiles. Between them it is linear in logit(t), which gives exponential tails.
+
+    Args:
+        levels: those of the quantiles, each between 0 and 1.
+    """
 
     def __init__(self, levels: Sequence[float] = (0.01, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.99)) -> None:
         super().__init__()

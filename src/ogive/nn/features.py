@@ -9,9 +9,14 @@ _TOKEN_PACE = 0.5  # over the root of a text's slots, is how fast its tokens lea
 
 
 class Embeddings(nn.Module):
-    """One lookup for all categorical columns: codes [..., C] to vectors [..., width].
+    """One lookup for all the categorical columns. A text's vector is the sum of its tokens' vectors, and comes last.
 
-    Each column gets `size` numbers. Those of a text are the sum of its tokens' vectors, and come last.
+    Args:
+        spec: the shape of the data, as the plugin gets it.
+        size: how many numbers each column gets.
+
+    Attributes:
+        width: the last dimension of the result.
     """
 
     offsets: Tensor
@@ -44,6 +49,14 @@ class Embeddings(nn.Module):
         return other.table.weight[old_starts[column] + codes * (codes < old_sizes[column])]
 
     def forward(self, codes: Tensor) -> Tensor:
+        """Look the codes up.
+
+        Args:
+            codes: the `categorical` [..., C] of some `Rows`.
+
+        Returns:
+            The columns' vectors side by side, [..., width].
+        """
         if self.table is None:
             return torch.zeros((*codes.shape[:-1], 0), device=codes.device)
         vectors = self.table(codes + self.offsets)
@@ -55,7 +68,15 @@ class Embeddings(nn.Module):
 
 
 class Features(nn.Module):
-    """Numeric columns beside the embeddings of categorical ones: `Rows` to [..., width]."""
+    """The usual first layer: the numeric columns beside the embeddings of the categorical ones.
+
+    Args:
+        spec: the shape of the data, as the plugin gets it.
+        embedding: how many numbers each categorical column gets.
+
+    Attributes:
+        width: the last dimension of the result.
+    """
 
     def __init__(self, spec: Spec, embedding: int = 8) -> None:
         super().__init__()
@@ -63,13 +84,29 @@ class Features(nn.Module):
         self.width = spec.numeric + self.embeddings.width
 
     def forward(self, rows: Rows) -> Tensor:
+        """Turn each row into one vector.
+
+        Args:
+            rows: the encoded columns.
+
+        Returns:
+            A tensor [..., width].
+        """
         if not self.embeddings.width:
             return rows.numeric
         return torch.cat([rows.numeric, self.embeddings(rows.categorical)], -1)
 
 
 def soft_clip(values: Tensor, limit: float = 3.0) -> Tensor:
-    """Bend `values` so that they hardly change near 0, and never pass `limit` (Holzmüller and others 2024)."""
+    """Bend values so that they hardly change near 0, and never pass a limit (Holzmüller and others 2024).
+
+    Args:
+        values: any tensor.
+        limit: the largest size that a result can have.
+
+    Returns:
+        A tensor of the same shape.
+    """
     return values * torch.rsqrt(1 + (values / limit).square())
 
 

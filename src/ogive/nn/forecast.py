@@ -225,10 +225,17 @@ class _Forecast(nn.Module):
 
 
 class SeriesDecoder(nn.Module):
-    """From an encoder's `states` [B, steps, states] to a series model's result, `outputs` wide.
+    """The part that `dense`, `tcn`, `lstm` and `gru` share, which turns an encoder's states into a head's outputs.
 
     A forecast starts from what happened at the same point of earlier cycles, and uses the last state. With a label
-    at every step, each state is read by one linear layer. `vary` makes it a flexible or a cautious one of `variants`.
+    at every step, each state is read by one linear layer.
+
+    Args:
+        spec: the shape of the data, as the plugin gets it.
+        states: the width of the encoder's states.
+        outputs: how many numbers it gives for each step; usually `head.width`.
+        width: that of its hidden layers.
+        dropout: the share of units that training drops.
     """
 
     def __init__(self, spec: Spec, states: int, outputs: int, width: int = 32, dropout: float = 0.3) -> None:
@@ -237,8 +244,22 @@ class SeriesDecoder(nn.Module):
         self.net = _Forecast(spec, states, outputs, width, dropout) if spec.horizon else nn.Linear(states, outputs)
 
     def vary(self, variant: int) -> None:
+        """Become one of the variants.
+
+        Args:
+            variant: 0 for the flexible one, and 1 for the cautious one, whose median ignores the encoder.
+        """
         if isinstance(self.net, _Forecast):
             self.net.flexibility.copy_(torch.tensor(_VARIANTS[variant]))
 
     def forward(self, batch: Windows, states: Tensor) -> Tensor:
+        """Work out each step.
+
+        Args:
+            batch: the windows.
+            states: the encoder's output [B, steps, states].
+
+        Returns:
+            A tensor [B, H, outputs], or [B, L, outputs] when the horizon is 0.
+        """
         return self.net(batch, states[:, -1]) if isinstance(self.net, _Forecast) else self.net(states)

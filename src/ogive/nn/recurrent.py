@@ -21,6 +21,7 @@ class LSTM(nn.LSTM):
     """`torch.nn.LSTM`, with the same arguments, outputs and weights. On the CPU it is differentiable only once."""
 
     def forward(self, input: Any, hx: Any = None) -> Any:
+        """Run the layer, with the arguments and results of `torch.nn.LSTM`."""
         with OwnKernel() if self.hidden_size <= _WIDEST else nullcontext():
             return super().forward(input, hx)
 
@@ -29,6 +30,7 @@ class GRU(nn.GRU):
     """`torch.nn.GRU`, with the same arguments, outputs and weights. On the CPU it is differentiable only once."""
 
     def forward(self, input: Any, hx: Any = None) -> Any:
+        """Run the layer, with the arguments and results of `torch.nn.GRU`."""
         with OwnKernel() if self.hidden_size <= _WIDEST else nullcontext():
             return super().forward(input, hx)
 

@@ -12,7 +12,16 @@ def between(rows: Rows, start: int, stop: int) -> Rows:
 
 
 class StepFeatures(nn.Module):
-    """The latest `steps` of a window as a sequence: `Windows` to [B, steps, width]."""
+    """The latest steps of a window as a sequence of vectors, for a recurrent or convolutional encoder.
+
+    Args:
+        spec: the shape of the data, as the plugin gets it.
+        steps: how many to read. By default, two of the shortest cycle or one horizon, between 16 and 96.
+        embedding: how many numbers each categorical column gets.
+
+    Attributes:
+        width: the last dimension of the result.
+    """
 
     def __init__(self, spec: Spec, steps: int | None = None, embedding: int = 4) -> None:
         super().__init__()
@@ -26,6 +35,14 @@ class StepFeatures(nn.Module):
         self.width = covariates + self._forecasts + self._flags
 
     def forward(self, batch: Windows) -> Tensor:
+        """Give a vector for each of the latest steps.
+
+        Args:
+            batch: the windows.
+
+        Returns:
+            A tensor [B, steps, width].
+        """
         start, stop = self._start, self._stop
         parts = [self.past(between(batch.past, start, stop)), self.future(between(batch.future, start, stop))]
         if self.static.width:
@@ -40,9 +57,14 @@ class StepFeatures(nn.Module):
 
 
 class AheadFeatures(nn.Module):
-    """What is known of each step ahead: `Windows` to [B, H, width].
+    """What is known of each step ahead: its future columns, its distance, and the target one cycle earlier.
 
-    That is its future covariates, how far ahead it lies, and the target at the same point of each latest cycle.
+    Args:
+        spec: the shape of the data, as the plugin gets it.
+        embedding: how many numbers each categorical column gets.
+
+    Attributes:
+        width: the last dimension of the result.
     """
 
     distance: Tensor
@@ -63,6 +85,14 @@ class AheadFeatures(nn.Module):
         self.width = self.future.width + 1 + len(cycles)
 
     def forward(self, batch: Windows) -> Tensor:
+        """Give a vector for each step to forecast.
+
+        Args:
+            batch: the windows.
+
+        Returns:
+            A tensor [B, H, width].
+        """
         horizon = len(self.distance)
         earlier = batch.target.index_select(1, self.lags).unflatten(1, (horizon, -1))
         parts = [earlier, self.distance.expand(len(earlier), -1, -1)]

@@ -33,13 +33,20 @@ _VARIANTS = (_Roughness(3, 3, 1, 1, 2), _Roughness(0.15, 0, 1, 0.5, 1), _Roughne
 
 
 class TableNet(nn.Module):
-    """`Rows` to [B, outputs]: a feed-forward network beside a linear path.
+    """The network of `bernstein` and `embed_mlp`: a feed-forward network beside a linear path.
 
-    The network sees each number softly clipped, and as `periodic` learned mixes of cosines (Gorishniy and others
-    2022), with a learned scale on every input (Holzmüller and others 2024). The linear path sees the numbers
-    unclipped, so it extrapolates. `vary` makes it a middling, a smooth or a rough one of `variants`.
+    The network sees each number softly clipped, and as learned mixes of cosines (Gorishniy and others 2022), with a
+    learned scale on every input (Holzmüller and others 2024). The linear path sees the numbers unclipped, so it
+    extrapolates. Monotone columns take a path of their own.
 
-    Monotone columns take a path of their own, which reaches only the outputs at `locations`: the head's.
+    Args:
+        spec: the shape of the data, as the plugin gets it.
+        outputs: how many numbers it gives for each row; usually `head.width`.
+        hidden: the widths of its layers.
+        dropout: the share of units that training drops.
+        embedding: how many numbers each categorical column gets.
+        periodic: how many mixes of cosines each number gets; 0 for none.
+        locations: the outputs that monotone columns may change; usually `head.locations`.
     """
 
     variants = len(_VARIANTS)
@@ -80,7 +87,11 @@ class TableNet(nn.Module):
 
     @torch.no_grad()
     def vary(self, variant: int) -> None:
-        """Start afresh as that variant."""
+        """Start afresh as one of the variants.
+
+        Args:
+            variant: 0 for the middling one, 1 for the smooth one and 2 for the rough one.
+        """
         chosen = _VARIANTS[variant]
         spread = 2 ** (-chosen.octaves * torch.rand_like(self.frequencies))
         self.frequencies.copy_(2 * math.pi * chosen.frequency * spread * torch.randn_like(spread))
@@ -90,6 +101,14 @@ class TableNet(nn.Module):
             weight.uniform_(-bound, bound)
 
     def forward(self, rows: Rows) -> Tensor:
+        """Run the network.
+
+        Args:
+            rows: the encoded columns.
+
+        Returns:
+            A tensor [B, outputs].
+        """
         periodic_weight, gain, sharpness = self.hyperparameters.unbind()
         free = self.monotone.without_monotone(rows.numeric) if self.monotone else rows.numeric
         numbers = soft_clip(free)

@@ -60,14 +60,33 @@ class Module(lightning.LightningModule):
 
         Members take the variants in turn, each set of them holding out the same examples. The model then
         weights the variants by how well they predict those.
+
+        Args:
+            variant: its number, from 0.
         """
 
     def loss(self, batch: Any, target: Tensor) -> Tensor:
-        """One loss for each row or step, shaped like `target`."""
+        """Say how badly the network predicts each target. By default it is the head's loss.
+
+        Args:
+            batch: `Rows` or `Windows`.
+            target: the scaled outcomes.
+
+        Returns:
+            One loss for each row or step, shaped like `target`. Ogive masks, weights and averages them.
+        """
         return _by_head(self, batch, target, lambda raw: _plain_loss(self, raw, batch, target))
 
     def quantiles(self, batch: Any, levels: Tensor) -> Tensor:
-        """The scaled target's quantiles [*target.shape, K], before any clamping to its bounds."""
+        """Make the prediction, from which all else follows. By default it is the head's quantiles.
+
+        Args:
+            batch: `Rows` or `Windows`.
+            levels: rising numbers [K] between 0 and 1.
+
+        Returns:
+            The scaled target's quantiles [*target.shape, K], before any clamping to its bounds.
+        """
         return self.head.quantiles(self(batch), levels)
 
     def training_step(self, batch: Batch, batch_idx: int = 0) -> Tensor:
@@ -93,7 +112,12 @@ class Module(lightning.LightningModule):
 
 
 class TableModule(Module):
-    """`forward` takes `Rows` and returns [B, head.width]."""
+    """The base class of table models. Write `forward`, which takes `Rows` and returns [B, head.width].
+
+    Args:
+        spec: the shape of the encoded data.
+        head: what gives meaning to the outputs. Its `width` says how many there must be.
+    """
 
     kind = "table"
 
@@ -104,7 +128,14 @@ class TableModule(Module):
 
 
 class SeriesModule(Module):
-    """`forward` takes `Windows` and returns [B, H, head.width], or [B, L, head.width] when the horizon is 0."""
+    """The base class of series models. Write `forward`, which takes `Windows` and returns [B, H, head.width].
+
+    With a horizon of 0 there is a label at every step, and it returns [B, L, head.width].
+
+    Args:
+        spec: the shape of the encoded data.
+        head: what gives meaning to the outputs. Its `width` says how many there must be.
+    """
 
     kind = "series"
 

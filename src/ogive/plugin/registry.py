@@ -137,13 +137,32 @@ def _origin_of(cls: type) -> str:
 
 
 def register(name: str, defaults: Mapping[str, Any] | None = None, version: int = 1) -> Callable[[_Class], _Class]:
-    """Make a model, head or DataModule available by `name`. Its arguments become `model.`, `head.` or `data.` keys.
+    """Make a model, head or DataModule available by name. Its arguments become `model.`, `head.` or `data.` keys.
 
     Any LightningModule or LightningDataModule will do, though only Ogive's own classes give a model that predicts.
 
-    `defaults` are config keys that suit a model, such as `{"head": "point", "optim.lr": 0.01}`. The default
-    of a `model.` or `optim.` key may be a function of the `Spec`. Raise `version` when the same weights would
-    predict something else: a model saved under another is then refused.
+    Args:
+        name: what `model=`, `head=` or `data=` will call it.
+        defaults: config keys that suit a model, such as `{"head": "point", "optim.lr": 0.01}`. The default of a
+            `model.` or `optim.` key may be a function of the `Spec`.
+        version: raise it when the same weights would predict something else. Models that were saved under another
+            version are then refused.
+
+    Returns:
+        A decorator for the class.
+
+    Example:
+        >>> @ogive.register("one_layer")
+        ... class OneLayer(ogive.TableModule):
+        ...     def __init__(self, spec, head):
+        ...         super().__init__(spec, head)
+        ...         self.features = ogive.nn.Features(spec)
+        ...         self.layer = torch.nn.Linear(self.features.width, head.width)
+        ...
+        ...     def forward(self, batch):
+        ...         return self.layer(self.features(batch))
+        >>> ogive.fit("houses.csv", "one_layer", target="price").predict("new_houses.csv").shape
+        (200, 4)
     """
     version = converted(version, Count, "version")
     if not (isinstance(name, str) and re.fullmatch(r"[A-Za-z_][\w-]*", name, re.ASCII)):

@@ -70,9 +70,19 @@ class ExportedModel:
         paths: int = 0,
         seed: int = 0,
     ) -> Any:
-        """Predict as `ogive.Model.predict` does, which has the same arguments.
+        """Predict as `ogive.Model.predict` does.
 
-        By default, the `quantiles` are those that were exported.
+        Args:
+            frame: the rows to predict, or the history to forecast from.
+            quantiles: the levels to give. By default, those that were exported.
+            above: values for which to add the chance of more.
+            below: values for which to add the chance of less.
+            total: whether to sum each forecast over its horizon.
+            by: columns by which to sum the series; `[]` sums them all.
+            origin: the last known time, from which every series is then forecast.
+            events: a frame or file with later dates of the model's events.
+            paths: how many joint draws to add.
+            seed: fixes those draws, and those from which sums are made.
 
         Returns:
             A frame of the kind that was given, with the same columns as the model's own.
@@ -81,7 +91,12 @@ class ExportedModel:
         return predicted(self._query(frame, origin, events), frame, columns, total, by, paths, seed)
 
     def distribution(self, frame: Any, *, origin: Any = None, events: Any = None) -> Distribution:
-        """Give each row's whole distribution, as `ogive.Model.distribution` does, which has the same arguments.
+        """Give each row's whole distribution, as `ogive.Model.distribution` does.
+
+        Args:
+            frame: the rows to predict, or the history to forecast from.
+            origin: the last known time, as in `predict`.
+            events: later dates of the model's events, as in `predict`.
 
         Returns:
             An object with the methods of `ogive.Distribution`, such as `paths`.

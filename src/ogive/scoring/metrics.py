@@ -23,12 +23,20 @@ class _Ratio(Metric):
             self.add_state(name, torch.zeros((), dtype=torch.float64), dist_reduce_fx="sum")
 
     @abstractmethod
-    def row_scores(self, prediction: Tensor, target: Tensor) -> Tensor: ...
+    def row_scores(self, prediction: Tensor, target: Tensor) -> Tensor:
+        """Give the score [...] of each prediction of its target."""
 
     def _sizes(self, target: Tensor) -> Tensor:
         return torch.ones_like(target)
 
     def update(self, prediction: Tensor, target: Tensor, weight: Tensor | None = None) -> None:
+        """Add some rows to the score.
+
+        Args:
+            prediction: a number [...] for each row, or for a score of quantiles [..., K].
+            target: the outcomes [...].
+            weight: the rows' weights [...].
+        """
         prediction, target = prediction.double(), target.double()
         weights = 1.0 if weight is None else weight
         self.total += (self.row_scores(prediction, target) * weights).sum()
@@ -39,6 +47,7 @@ class _Ratio(Metric):
         return self.total / self.size
 
     def compute(self) -> Tensor:
+        """Give the score of all the rows so far."""
         return self.local()
 
 
@@ -63,6 +72,14 @@ class MASE(MAE):
     """Mean absolute error in units of `scale`, each row's naive in-sample error. Rows with no scale do not count."""
 
     def update(self, prediction: Tensor, target: Tensor, scale: Tensor, weight: Tensor | None = None) -> None:  # type: ignore[override]
+        """Add some rows to the score.
+
+        Args:
+            prediction: a number [...] for each row.
+            target: the outcomes [...].
+            scale: the naive forecast's mean absolute error [...] on each row's series, in training.
+            weight: the rows' weights [...].
+        """
         has_scale = scale > 0
         weight = None if weight is None else weight[has_scale]
         super().update((prediction / scale)[has_scale], (target / scale)[has_scale], weight)
@@ -86,21 +103,41 @@ class _OfQuantiles(_Ratio):
 
 
 class Pinball(_OfQuantiles):
-    """The pinball loss, averaged over the levels."""
+    """The pinball loss, averaged over the levels.
+
+    Args:
+        levels: the rising levels [K] of the quantiles [..., K] that `update` will get.
+        options: those of `torchmetrics.Metric`.
+    """
 
     def row_scores(self, prediction: Tensor, target: Tensor) -> Tensor:
         return self._pinball(prediction, target).mean(-1)
 
 
 class WeightedQuantileLoss(Pinball):
-    """Twice the pinball loss over the mean absolute target."""
+    """Twice the pinball loss over the mean absolute target.
+
+    Args:
+        levels: the rising levels [K] of the quantiles [..., K] that `update` will get.
+        options: those of `torchmetrics.Metric`.
+    """
 
     def _sizes(self, target: Tensor) -> Tensor:
         return target.abs() / 2
 
 
 class CRPS(_OfQuantiles):
-    """Twice the pinball loss integrated over all levels. Each level stands for those nearer to it than to another."""
+    """Twice the pinball loss integrated over all levels. Each level stands for those nearer to it than to another.
+
+    Args:
+        levels: the rising levels [K] of the quantiles [..., K] that `update` will get.
+        options: those of `torchmetrics.Metric`.
+
+    Example:
+        >>> crps = ogive.metrics.CRPS([0.25, 0.75])
+        >>> crps(torch.tensor([[1.0, 3.0]]), torch.tensor([2.0])).item()
+        0.5
+    """
 
     def row_scores(self, prediction: Tensor, target: Tensor) -> Tensor:
         between = (self.levels[1:] + self.levels[:-1]) / 2
@@ -112,6 +149,11 @@ class Coverage(_OfQuantiles):
     """The share of outcomes in the central `interval`, whose ends should be among the levels.
 
     An outcome that ties with quantiles, as at a point mass, is spread evenly over the levels that they span.
+
+    Args:
+        levels: the rising levels [K] of the quantiles [..., K] that `update` will get.
+        interval: the share of outcomes that the interval is meant to hold.
+        options: those of `torchmetrics.Metric`.
     """
 
     higher_is_better = None

@@ -22,7 +22,11 @@ _LATEST = (1, 4, 16)  # steps, over which past covariates are averaged
 
 
 class Prior(nn.Module):
-    """From `Windows` to an `Outlook` for each step ahead."""
+    """The pretrained forecaster, with its weights loaded. `plugins/prior.py` shows its use.
+
+    Args:
+        spec: the shape of the data, as the plugin gets it.
+    """
 
     def __init__(self, spec: Spec) -> None:
         super().__init__()
@@ -33,6 +37,14 @@ class Prior(nn.Module):
         self.spec, self.network, self.columns = spec, Network(spec, layers), _Columns(spec)
 
     def forward(self, batch: Windows) -> Outlook:
+        """Forecast the windows.
+
+        Args:
+            batch: the windows.
+
+        Returns:
+            An `Outlook`, which has the centre, spread and shape of each step ahead.
+        """
         center, scale = batch.center.unsqueeze(1), batch.scale.unsqueeze(1)
         one = 1 / (scale * self.spec.link[1]) if self.spec.outcome == "count" else torch.ones_like(scale)
         zero, learned = (self.spec.zero - center) / scale, self.columns(batch)

@@ -14,7 +14,7 @@ from ogive.config.job import Job
 from ogive.core import OgiveError, listing
 from ogive.data import Prepared
 from ogive.model import ScoredRows, Targets, alerts_of, stacked
-from ogive.report import alert_names, backtest_page
+from ogive.report import alert_names, backtest_page, backtest_summary
 from ogive.run import command, folder
 from ogive.run.launch import launch
 from ogive.run.preparing import prepare
@@ -88,6 +88,7 @@ class Backtest:
         }
         self._frames = {name: frame for name, frame in frames.items() if frame is not None}
         self._page = backtest_page(findings.targets, alerts, findings.description, warnings)
+        self._summary = backtest_summary(findings.description, findings.metrics, alerts)
 
         for_the_user = {name: files.like(frame, like) for name, frame in self._frames.items()}
         self.metrics = findings.metrics
@@ -101,12 +102,23 @@ class Backtest:
         parts = ".metrics, .alerts, .predictions and .report(path)"
         return f"<ogive backtest from {self.metrics[unit]:,} {unit}: see {parts}>"
 
+    def _repr_html_(self) -> str:
+        return self._summary
+
     def report(self, path: str | os.PathLike[str]) -> None:
-        """Write the report, which is one HTML file."""
+        """Write the report, which leads with the alerts.
+
+        Args:
+            path: the HTML file to write.
+        """
         atomic.write(places.named(path), self._page)
 
     def write(self, out: Path) -> None:
-        """Write the frames, the report and the scores into a folder."""
+        """Write the frames as CSV files, the report and `metrics.json`.
+
+        Args:
+            out: the folder to write them in.
+        """
         for name, frame in self._frames.items():
             files.write(frame, out / f"{name}.csv")
         self.report(out / "report.html")

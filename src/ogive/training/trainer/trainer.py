@@ -15,11 +15,19 @@ EngineName = Literal["auto", "fused", "plain"]
 
 
 class Trainer(lightning_private.SurroundedTrainer):
-    """A `lightning.Trainer`, with all its arguments, whose `fit` runs a small module many times as fast.
+    """A `lightning.Trainer` whose `fit` runs a small module many times as fast, by compiling its steps.
 
-    `engine="auto"` fuses the steps of a run that is long enough to repay compiling. What cannot be fused runs as
-    ordinary Lightning, after a warning that says why. `"fused"` compiles whatever the length, and makes that warning
-    an error. `"plain"` is Lightning itself. After `fit`, the attribute `engine` names the one that ran.
+    Args:
+        engine: "auto" compiles a run that is long enough to repay it. What cannot be compiled runs as ordinary
+            Lightning, after a warning that says why. "fused" compiles whatever the length, and makes that warning an
+            error. "plain" is Lightning itself.
+        arguments: any of those of `lightning.Trainer`.
+
+    Attributes:
+        engine: after `fit`, the one that ran: "fused" or "plain".
+
+    Example:
+        >>> trainer = ogive.Trainer(max_epochs=20)  # in place of lightning.Trainer(max_epochs=20)
     """
 
     def __init__(self, *, engine: EngineName = "auto", **arguments: Any) -> None:
@@ -31,6 +39,7 @@ class Trainer(lightning_private.SurroundedTrainer):
 
     @contextmanager
     def around_fit(self) -> Iterator[None]:
+        """Put the fused loops in place of Lightning's for one `fit`."""
         self.engine = "plain"
         with ExitStack() as stack:
             if self._wanted_engine != "plain":
