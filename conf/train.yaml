@@ -1,4 +1,4 @@
-# The root config. docs/config.md explains every key. Options of `model` and `head` come from the plugin registry.
+# The root config. docs/reference/config.md explains every key. Options of `model` and `head` come from the plugin registry.
 defaults:
   - _self_
   - data: table

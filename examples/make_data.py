@@ -131,3 +131,43 @@ def tickets(count: int) -> pl.DataFrame:
 
 
 tickets(1000).write_csv("tickets.csv")
+
+
+def ice_cream(days: int) -> pl.DataFrame:
+    """Four shops' daily sales up to 30 June 2024. An offer runs from a Thursday to the Sunday, and adds half."""
+    day = np.datetime64("2024-07-01") + np.arange(-days, 0)
+    weekday, parts = np.arange(days) % 7, []
+    for shop, size in {"beach": 120, "harbour": 80, "park": 45, "station": 25}.items():
+        promotion = (random.random(days // 7) < 0.25).repeat(7) & (weekday >= 3)
+        spell = np.convolve(random.normal(0, 0.02, days), 0.95 ** np.arange(60))[:days]
+        mean = size * np.array([0.7, 0.7, 0.8, 0.9, 1.1, 1.5, 1.3])[weekday] * np.exp(spell) * (1 + promotion / 2)
+        parts.append(pl.DataFrame({"shop": shop, "day": day, "promotion": 1 * promotion, "sold": random.poisson(mean)}))
+    return pl.concat(parts)
+
+
+ice_cream(364).write_csv("ice_cream.csv")
+EASTERS = np.array(["2021-04-04", "2022-04-17", "2023-04-09", "2024-03-31"], "datetime64[D]")
+FESTIVALS = np.array(["2021-08-07", "2022-07-23", "2023-08-12", "2024-08-17"], "datetime64[D]")
+
+
+def groceries(weeks: int) -> pl.DataFrame:
+    """Six items' daily sales, with an elasticity of -2. They rise before Easter, and on the coast at a festival."""
+    day, parts = np.datetime64("2021-01-04") + np.arange(7 * weeks), []
+
+    def run_up(peaks: np.ndarray, length: int) -> np.ndarray:
+        ahead = (peaks[:, None] - day).astype(int)
+        return ((1 - ahead / length).clip(0) * (ahead >= 0)).sum(0)
+
+    items = {"butter": 2.4, "coffee": 7.5, "eggs": 3.1, "flour": 0.9, "lemons": 0.5, "salmon": 12.0}
+    for number, (item, list_price) in enumerate(items.items()):
+        region, share = ("inland", "coast")[number % 2], random.choice([1, 1, 1, 0.9, 0.8, 1.1], weeks).repeat(7)
+        mean = random.uniform(30, 90) * np.tile([0.8, 0.8, 0.9, 1, 1.2, 1.5, 0.8], weeks) / share**2
+        mean *= 1 + 1.5 * run_up(EASTERS - 1, 10) + (region == "coast") * run_up(FESTIVALS, 3)
+        mean *= np.where((item == "lemons") & (day >= np.datetime64("2024-05-13")), 3, 1)  # a rival has closed
+        columns = {"day": day, "price": (list_price * share).round(2), "sold": random.poisson(mean)}
+        parts.append(pl.DataFrame({"item": item, "region": region} | columns))
+    return pl.concat(parts)
+
+
+groceries(180).write_csv("groceries.csv")
+pl.DataFrame({"event": "harbour festival", "date": FESTIVALS, "region": "coast"}).write_csv("events.csv")

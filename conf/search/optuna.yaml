@@ -1,4 +1,4 @@
-# With -m: minimise val/crps over the swept keys. See docs/scaling.md.
+# With -m: minimise val/crps over the swept keys. See docs/guides/experiments.md.
 name: optuna
 trials: 20 # in all, counting those already run
 parallel: 1 # handed to the launcher at a time

@@ -37,7 +37,7 @@ def assert_exports(model, frame, folder):
 DAY = 86_400
 PERIODS = {"day": DAY, "half day": DAY / 2, "year": 365.2425 * DAY}
 
-# The next four functions follow the definitions of docs/elsewhere.md, and use nothing of Ogive's.
+# The next four functions follow the definitions of docs/reference/onnx.md, and use nothing of Ogive's.
 
 
 def column_outputs(column, values):

@@ -45,6 +45,15 @@ def test_the_check_scores_the_models_own_forecasts_and_is_silent_when_all_is_wel
     np.testing.assert_allclose(first["percentile"], whole.cdf(first["y"].to_numpy()), atol=0.002)
 
 
+def test_a_first_horizon_that_has_partly_passed_is_scored_on_that_part():
+    part, whole = (forecaster().backtest(until(day)).predictions for day in (DAYS[142], DAYS[146]))
+    np.testing.assert_allclose(
+        part.sort("shop", "day")["mean"], whole.filter(pl.col("step") <= 3).sort("shop", "day")["mean"], rtol=1e-4
+    )
+    with pytest.raises(ogive.OgiveError, match="no later outcome"):
+        forecaster().backtest(until(TRAINED_UNTIL))
+
+
 @pytest.mark.parametrize(
     ("y", "fault"),
     [(3 * pl.col("y"), "predicted too low"), (pl.col("y") ** 3 / pl.col("truth") ** 2, "intervals too narrow")],

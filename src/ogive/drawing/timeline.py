@@ -38,7 +38,8 @@ def mark(chart: Chart, names: dict[int, str]) -> None:
     for step, name in sorted(names.items(), reverse=True):
         label = cut(name, _LONGEST_NAME)
         width = CHARACTER * len(label)
-        left = min(chart.place([step], [0])[0, 0] + 3, chart.width - width)
+        line_at = chart.place([step], [0])[0, 0]
+        left = line_at + 3 if line_at < chart.width / 2 else line_at - 3 - width  # which leaves the forecast clear
         if (line := next((at for at, end in enumerate(free_until) if left + width <= end), None)) is not None:
             free_until[line] = left - CHARACTER
             chart.write(left, 34 + 12 * line, label)

@@ -21,7 +21,7 @@ _MOST_UNTIMED = 0.25  # of the rows; more blanks than this suggest that the wron
 
 @dataclass(frozen=True, kw_only=True)
 class DataOptions:
-    """The values of the `data.` keys, as in docs/config.md. `None` leaves the choice to the data."""
+    """The values of the `data.` keys, as in docs/reference/config.md. `None` leaves the choice to the data."""
 
     target: str | None = None
     outcome: Literal["auto", OutcomeName] = "real"  # the config's default is auto

@@ -10,13 +10,17 @@ import torch
 from torch import Tensor
 
 from ogive.core import Spec
-from ogive.ensemble.component import Fold, TrainedRun
+from ogive.data import Source
+from ogive.ensemble.component import Component, Fold, TrainedRun, out_of_fold
 from ogive.ensemble.networks import NetworkAverage
+from ogive.outcomes import Outcome
 from ogive.plugin import Blueprint, Module, registry
-from ogive.predict import stacking
+from ogive.predict import HeldOut, stacking
 from ogive.system import console
 from ogive.training import Recipe, Settings, fit
 
+_Weights = dict[str, Tensor]
+_TUNED_SHARES = (0.75, 0.5)  # of the change that tuning made, which are tried in turn
 _FEWEST_EXAMPLES = 500  # with fewer, tuning gains nothing
 _MOST_COPIES = 4  # a series holds out no more stretches than this
 _MOST_STEPS = 400
@@ -40,10 +44,12 @@ class TunedPrior(NetworkAverage):
     kind = key = "prior"
     is_pretrained = True
 
-    def __init__(self, network: Module, copies: Sequence[tuple[Module, Tensor]] = ()) -> None:
-        """Each of the `copies` comes with the examples that it held out."""
+    def __init__(
+        self, network: Module, copies: Sequence[tuple[Module, Tensor]] = (), untuned: _Weights | None = None
+    ) -> None:
+        """Each of the `copies` comes with the examples that it held out. They all started from `untuned`."""
         super().__init__([network.eval()], [1.0], (0, 0))
-        self.module, self._copies = network, copies
+        self.module, self._copies, self._untuned = network, copies, untuned or {}
 
     @classmethod
     def fit(cls, run: TrainedRun) -> Self | None:
@@ -54,9 +60,10 @@ class TunedPrior(NetworkAverage):
         for component in run.start:
             if isinstance(component, cls):
                 network.load_state_dict(component.module.state_dict())
+        untuned = deepcopy(network.state_dict())
         copies = _tune(network, run, run.settings) if spec.examples >= _FEWEST_EXAMPLES else []
         device = run.networks[0].device
-        return cls(network.to(device), [(copy.to(device), held_out) for copy, held_out in copies])
+        return cls(network.to(device), [(copy.to(device), held_out) for copy, held_out in copies], untuned)
 
     @classmethod
     def untrained(cls, blueprint: Blueprint, spec: Spec, settings: dict[str, Any]) -> Self:
@@ -64,6 +71,33 @@ class TunedPrior(NetworkAverage):
 
     def without(self, fold: Fold) -> "TunedPrior":
         return next((TunedPrior(copy) for copy, held_out in self._copies if held_out.equal(fold.held_out)), self)
+
+    def weighted(self, outcome: Outcome, folds: Sequence[Fold], source: Source) -> tuple[Component, HeldOut]:
+        """Go back towards the untuned weights for as long as that improves the held-out forecasts.
+
+        Tuning also learns the accidents of its data, and on some panels it ends behind where it began.
+        """
+        best, best_held_out = self, out_of_fold(self, outcome, folds, source)
+        for share in _TUNED_SHARES if self._copies else ():
+            rival = self._partly_tuned(share)
+            held_out = out_of_fold(rival, outcome, folds, source)
+            contest = outcome.contest(held_out, [best_held_out.predicted, held_out.predicted])
+            best_loss, rival_loss = map(contest.loss, contest.predictions)
+            if not rival_loss < best_loss:
+                break
+            best, best_held_out = rival, held_out
+        return best, best_held_out
+
+    def _partly_tuned(self, share: float) -> Self:
+        """Give the network and its copies with only that share of the change that tuning made."""
+
+        def pulled_back(network: Module) -> Module:
+            copy = deepcopy(network)
+            for name, weight in copy.named_parameters():
+                weight.detach().lerp_(self._untuned[name].to(weight.device), 1 - share)
+            return copy
+
+        return type(self)(pulled_back(self.module), [(pulled_back(copy), held_out) for copy, held_out in self._copies])
 
     def mixed_in(self, others: Tensor, predicted: Tensor, share: float) -> Tensor:
         return stacking.blended(others, predicted, share)

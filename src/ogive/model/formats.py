@@ -1,4 +1,4 @@
-"""What `model.json` holds. See docs/format.md; its migrations are in `runtime/formats.py`."""
+"""What `model.json` holds. See docs/reference/format.md; its migrations are in `runtime/formats.py`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -27,6 +27,7 @@ class Service(NamedTuple):
 
     model: Fitted
     ticks: np.ndarray
+    steps_to_come: int = 0  # how many of a forecast's steps may lie beyond the last outcome
 
 
 def score_from_origins(services: Sequence[Service], table: Table, compare: str | None, columns: Columns) -> ScoredRows:
@@ -57,13 +58,15 @@ def _pieces(services: Sequence[Service], table: Table) -> Iterator[tuple[Fitted,
     Each pass encodes the pieces anew, as all of them would not fit in memory.
     """
     earlier_origins = 0
-    for model, ticks in services:
+    for model, ticks, steps_to_come in services:
         codec = cast(SeriesCodec, model.codec)
-        history = codec.history(table, weighted=True)
+        history = codec.history(table, weighted=True, panel=codec.panel(table, steps_to_come))
         history.warn_of_wild(codec.target)
         origins_at_once = max(1, _ROWS_AT_ONCE // (history.panel.count * codec.horizon))
         for start in range(0, len(ticks), origins_at_once):
-            if encoded := codec.from_origins(history, ticks[start : start + origins_at_once]):
+            if encoded := codec.from_origins(
+                history, ticks[start : start + origins_at_once], codec.horizon - steps_to_come
+            ):
                 examples, origin = encoded
                 yield model, examples, earlier_origins + start + origin
         earlier_origins += len(ticks)

@@ -1,4 +1,4 @@
-"""A model as one function of named arrays, which is what gets exported. See docs/elsewhere.md."""
+"""A model as one function of named arrays, which is what gets exported. See docs/reference/onnx.md."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""The saved model: `model.json` and `weights.safetensors`. See docs/format.md."""
+"""The saved model: `model.json` and `weights.safetensors`. See docs/reference/format.md."""
 
 import hashlib
 import json

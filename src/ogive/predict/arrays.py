@@ -1,7 +1,7 @@
 """From the named arrays that the prediction driver gathers to a network's inputs, and from its outputs to units.
 
-docs/elsewhere.md defines the arrays. They are laid out as a `Source`, so that they are scaled and restored by the very
-code that training runs. Nothing here depends on the size of the batch, so it can be exported too.
+docs/reference/onnx.md defines the arrays. They are laid out as a `Source`, so that they are scaled and restored by
+the very code that training runs. Nothing here depends on the size of the batch, so it can be exported too.
 """
 
 from collections.abc import Callable

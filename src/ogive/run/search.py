@@ -38,7 +38,7 @@ _MOST_CHECKED_POINTS = 16  # each is composed before the search begins, which ta
 
 @dataclass(frozen=True, kw_only=True)
 class SearchOptions:
-    """The `search.` keys. See docs/scaling.md."""
+    """The `search.` keys. See docs/guides/experiments.md."""
 
     name: Literal["optuna"] = "optuna"
     trials: Count = 20

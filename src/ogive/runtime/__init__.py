@@ -1,4 +1,4 @@
-"""Predicts from an exported file with ONNX Runtime, and without torch. See docs/elsewhere.md.
+"""Predicts from an exported file with ONNX Runtime, and without torch. See docs/guides/serving.md.
 
 What a model shares with it is here too: the prediction driver, distributions, joint paths and totals, a prediction's
 columns and the format's versions.

@@ -1,4 +1,4 @@
-"""The named arrays that a back end takes, gathered in NumPy from encoded examples. docs/elsewhere.md defines them."""
+"""The named arrays that a back end takes, gathered in NumPy from encoded examples. See docs/reference/onnx.md."""
 
 import numpy as np
 

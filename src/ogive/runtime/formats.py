@@ -1,4 +1,4 @@
-"""The versions of `model.json`, and how each earlier format becomes the present one. See docs/format.md.
+"""The versions of `model.json`, and how each earlier format becomes the present one. See docs/reference/format.md.
 
 A new field needs only a default under which earlier models behave as they did. Any other change needs a migration.
 """

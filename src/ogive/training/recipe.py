@@ -38,7 +38,7 @@ class Coefficients(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """How the weights are updated. The fields are the `optim.` keys of docs/config.md."""
+    """How the weights are updated. The fields are the `optim.` keys of docs/reference/config.md."""
 
     name: str = "adamw"
     lr: Positive = 3e-3

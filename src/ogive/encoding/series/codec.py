@@ -61,15 +61,20 @@ class SeriesCodec(SeriesEncoder):
             return self._with_truth(back_to_back(self, history, arrays, positions, begins), begins)
         return self._with_truth(labelling(self, history, arrays, positions), begins)
 
-    def from_origins(self, history: History, ticks: np.ndarray) -> tuple[SeriesExamples, np.ndarray] | None:
-        """Score each series' whole forecasts from those ticks. Also gives the place in `ticks` of each output row."""
+    def from_origins(
+        self, history: History, ticks: np.ndarray, least_steps: int
+    ) -> tuple[SeriesExamples, np.ndarray] | None:
+        """Score each series' forecasts from those ticks, if at least `least_steps` of their steps have passed.
+
+        Also gives the place in `ticks` of each output row. The panel must have room for the steps that have not passed.
+        """
         panel, gap, horizon = history.panel, self.gap, self.horizon
         latest_observed = np.maximum.accumulate(np.where(history.observed, np.arange(panel.size), 0))
         anchors = np.stack([panel.after(tick) - 1 for tick in ticks.tolist()])  # [ticks, series]
         has_history = latest_observed[anchors] >= np.maximum(panel.starts[:-1], anchors + 1 - self.lookback)
-        is_whole = has_history & (anchors + gap + horizon < history.extent.end)
-        places, _ = is_whole.nonzero()
-        anchors = anchors[is_whole]
+        is_scored = has_history & (anchors + gap + least_steps < history.extent.end)
+        places, _ = is_scored.nonzero()
+        anchors = anchors[is_scored]
         positions = (anchors[:, None] + 1 + gap + np.arange(horizon)).ravel()
         cells = np.flatnonzero(history.counted[positions])
         if not len(cells):

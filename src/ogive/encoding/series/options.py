@@ -14,7 +14,7 @@ from ogive.encoding.series.stated import Stated
 
 @dataclass(frozen=True, kw_only=True)
 class SeriesOptions(DataOptions):
-    """The values of the `data.` keys of series, as in docs/series.md. `None` leaves the choice to the data."""
+    """The values of the `data.` keys of series, as in docs/reference/series.md. `None` leaves it to the data."""
 
     time: str | Sequence[str] | None = None  # type: ignore[assignment]
     series: Sequence[str] = ()

@@ -39,7 +39,7 @@ class InService(Splitter):
         codec = cast(SeriesCodec, codec)
         if not (codec.horizon and codec.trained_until is not None):
             raise OgiveError("a backtest of series needs a model that forecasts, with data.time. Use evaluate.")
-        timetable = timetable_of(codec, self._table, self._start, self._every)
+        timetable = timetable_of(codec, self._table, self._start, self._every, takes_a_part=True)
         if timetable.ticks[0] < codec.trained_until:
             console.warn(f"training ran to {timetable.time_of(codec.trained_until)}, {_FLATTERED}.")
         return findings_on_schedule(timetable, [self._targets], [timetable.ticks], self._compare, columns, fits=0)

@@ -26,6 +26,7 @@ class Timetable:
     table: files.Table
     panel: Panel  # the table on its grid of time
     ticks: np.ndarray  # the origins, on that grid
+    steps_to_come: int  # of the last origin's forecast, whose outcomes are not known yet
 
     def time_of(self, tick: int) -> Any:
         """Return an origin as the user would write it."""
@@ -36,7 +37,7 @@ class Timetable:
         frequency = cast(SeriesCodec, model.codec).frequency
         if frequency != self.panel.frequency:
             ticks = origins.last_ticks(frequency, self.panel.frequency.stamps(ticks, self.panel.time_type))
-        return Service(model, ticks)
+        return Service(model, ticks, self.steps_to_come)
 
 
 def plan_timetable(job: Job, start: Any, every: Any, compared_columns: Sequence[str]) -> Timetable:
@@ -47,13 +48,16 @@ def plan_timetable(job: Job, start: Any, every: Any, compared_columns: Sequence[
         table = whole_table(job, codec)
     for column in compared_columns:
         compared_column(table, column)
-    timetable = timetable_of(codec, table, start, every)
+    timetable = timetable_of(codec, table, start, every, takes_a_part=False)
     _refuse_hindsight(job.config.get("init"), timetable.ticks[0])
     return timetable
 
 
-def timetable_of(codec: SeriesCodec, table: files.Table, start: Any, every: Any) -> Timetable:
-    """Lay the origins out from `start`, or else from the end of the codec's training."""
+def timetable_of(codec: SeriesCodec, table: files.Table, start: Any, every: Any, takes_a_part: bool) -> Timetable:
+    """Lay the origins out from `start`, or else from the end of the codec's training.
+
+    With `takes_a_part`, a first horizon that has only partly passed is scored on that part.
+    """
     with console.silenced():  # scoring will say it
         history = codec.history(table, weighted=True)
     panel = history.panel
@@ -63,19 +67,23 @@ def timetable_of(codec: SeriesCodec, table: files.Table, start: Any, every: Any)
         cast(int, codec.trained_until) if start is None else origins.tick_at(panel, codec.moment(panel, start, "start"))
     )
     last = _last_origin(codec, history)
-    if first >= last + codec.frequency.stride:
-        beginning = f"the end of training, {_shown(panel, first)}," if start is None else f"start={start}"
+    steps_to_come = max((first - last) // codec.frequency.stride, 0)
+    beginning = f"the end of training, {_shown(panel, first)}," if start is None else f"start={start}"
+    if takes_a_part and steps_to_come >= codec.horizon:
+        raise OgiveError(f"{beginning} leaves no later outcome in {table.name} to score. Add the rows since then.")
+    if steps_to_come and not takes_a_part:
         raise OgiveError(
             f"{beginning} leaves no whole horizon in {table.name} to score. The last origin that does is "
             f"{_shown(panel, last)}."
         )
+    last += steps_to_come * codec.frequency.stride
     ticks = origins.schedule(codec.frequency, panel.time_type, first, last, codec.horizon if every is None else every)
     rows = len(ticks) * panel.count * codec.horizon
     if rows > _MOST_ROWS:
         raise OgiveError(
             f"this backtest has {rows:,} steps to forecast; the limit is {_MOST_ROWS:,}. Raise every, or start later."
         )
-    return Timetable(table, panel, ticks)
+    return Timetable(table, panel, ticks, steps_to_come)
 
 
 def _first_fit(job: Job, start: Any, compared_columns: Sequence[str]) -> Job:

@@ -18,6 +18,7 @@ _BACKTEST_KEYS = ("folds", "origins", "start", "end")
 _SAME_PROBLEM_KEYS = {
     *("features", "drop", "categorical", "numeric", "static", "past", "future", "lookback", "seasons", "holidays"),
     *("outcome", "lower", "upper", "scale", "ranks", "unknown", "batch_size", "device_memory_mb"),
+    *("text", "ensemble", "increasing", "decreasing", "events", "adapt"),
     *("path", "example", "val", "seed", "given"),
 }
 
