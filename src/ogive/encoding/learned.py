@@ -11,10 +11,8 @@ from ogive.encoding.encoder import Arrays
 from ogive.files import Table
 
 _HASHED_ROWS, _HASH_RANGE = 64, 2**42 - 11
-_DISTINCTIVE, _MOST_MATCHES = (
-    0.98,
-    0.25,
-)  # as shares of a table's rows that differ, and of the hashed rows that are in it
+_DISTINCTIVE = 0.98  # the share of a table's rows that must differ, for a match of hashes to mean anything
+_MOST_MATCHES = 0.25  # the share of the hashed rows that a table of new rows may have
 
 
 @dataclass(frozen=True)

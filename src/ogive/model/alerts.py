@@ -18,6 +18,9 @@ _FARTHEST = 4.0  # a normal score; one outlier must not make an alert
 # No model is exact for every series. So much bias, in standard deviations, and so much more variance are not faults.
 _TOLERATED_BIAS, _TOLERATED_VARIANCE = 0.25, 1.15
 _FAULTS = ("predicted too low", "predicted too high", "intervals too narrow")
+# Sales that leap and later fall back miss on both sides, as if the spread had grown. The leap is what to report.
+_BY_SHIFTS = 0.8  # if whole forecasts' shifts make up this share of the squares, the spread is not to blame
+_LATE_DISCOUNT = 0.1  # so that of two like faults, the earlier is named
 _MOST_CELLS = 4_000_000  # series times origins that are tested together
 
 
@@ -37,19 +40,15 @@ def alerts_of(rows: ScoredRows) -> pl.DataFrame:
         frame = frame.sort("step").unique(["series", "stamp"], keep="first").sort("row")
     else:
         frame = frame.with_columns(origin=0)
-    tests = (
-        3
-        * max(2 * frame["origin"].n_unique() - 1, 1)
-        * np.sum([ids.n_unique() if ids.width else 1 for ids in rows.groups])
-    )
+    stretches = max(2 * frame["origin"].n_unique() - 1, 1)
+    groups = sum(ids.n_unique() if ids.width else 1 for ids in rows.groups)
+    tests = len(_FAULTS) * stretches * groups
     threshold = NormalDist().inv_cdf(1 - _FALSE_ALARMS / tests)
     alerts = [
         _of_groups(frame, ids[frame["row"]] if ids.width else ids, rows.correlation, threshold) for ids in rows.groups
     ]
-    if len(alerts) > 1 and not all(
-        each.is_empty() for each in alerts[:-1]
-    ):  # a table's last grouping is all of its rows
-        alerts.pop()
+    if not all(each.is_empty() for each in alerts[:-1]):
+        alerts.pop()  # a table's last grouping is all of its rows, which says less than any other
     whole = pl.concat(alerts, how="diagonal_relaxed").sort("surprise", descending=True)
     findings = alerts[0].columns[rows.groups[0].width :]
     return whole.select(*(name for name in whole.columns if name not in findings), *findings).drop("surprise")
@@ -88,17 +87,24 @@ def _worst_stretches(
     of_total, of_squares = (
         count / steps * (correlation**power).cumsum(0).cumsum(1).diagonal()[steps - 1] for power in (1, 2)
     )
-    by_origin = np.reshape([count, total, squares, of_total, of_squares], (5, groups, origins))
+    shifts = total**2 / count.clip(1) * (of_total < _BY_SHIFTS * count**2)  # unless the steps always move as one
+    by_origin = np.reshape([count, total, squares, of_total, of_squares, shifts], (6, groups, origins))
     running = np.pad(by_origin.cumsum(-1), ((0, 0), (0, 0), (1, 0)))
 
     worst = _Worst(np.full(groups, -np.inf), *np.zeros((3, groups), np.int64))
+    most_surprise = worst.surprise
     for length in sorted({origins, *2 ** np.arange(int(np.log2(origins)) + 1)}):
-        surprises = _surprises(*(running[..., length:] - running[..., :-length])).reshape(groups, -1)
-        first, fault = np.divmod(surprises.argmax(1), len(_FAULTS))
-        is_worse = surprises.max(1) > worst.surprise
-        candidate = surprises.max(1), fault, first, first + length
+        count, total, squares, of_total, of_squares, shifts = running[..., length:] - running[..., :-length]
+        surprises = _surprises(count, total, squares, of_total, of_squares)
+        most_surprise = np.maximum(most_surprise, surprises.max((1, 2)))
+        surprises[shifts > _BY_SHIFTS * squares, _FAULTS.index("intervals too narrow")] = 0
+        lateness = np.arange(surprises.shape[1])[:, None] / origins
+        claims = (surprises * (1 - _LATE_DISCOUNT * lateness)).reshape(groups, -1)
+        first, fault = np.divmod(claims.argmax(1), len(_FAULTS))
+        is_worse = claims.max(1) > worst.surprise
+        candidate = claims.max(1), fault, first, first + length
         worst = _Worst(*(np.where(is_worse, new, old) for new, old in zip(candidate, worst, strict=True)))
-    return worst
+    return worst._replace(surprise=most_surprise)
 
 
 def _surprises(

@@ -241,9 +241,8 @@ def _sensitivities(steps: _Steps, logs: dict[str, np.ndarray]) -> dict[str, dict
         weights = pattern * np.minimum(factors, 1)
         misses = np.where(weights > 0, np.nan_to_num(steps.values) / (level * pattern * factors).clip(1e-30) - 1, 0)
         noise = (weights * misses**2).sum(1) / (weights > 0).sum(1).clip(1) + _LEAST_NOISE**2
-        total = sum(
-            map(np.abs, logs.values())
-        )  # events that overlap share what is left, or their steps would overshoot
+        # Events that overlap share what is left, or their steps would overshoot.
+        total = sum(map(np.abs, logs.values()))
         for event, effect in logs.items():
             precision = (weights * np.abs(effect) * total).sum(1) + 1e-9
             step = ((weights * effect * misses).sum(1) / precision).clip(-1, 1)

@@ -32,6 +32,7 @@ from ogive.system import console
 
 _YEARS_BEFORE, _YEARS_AFTER = 10, 30  # the data, for which the holidays' dates are saved
 _LARGEST_LOG = 5.0  # of a factor, whatever events coincide
+_MOST_MARKS = 10
 _LONGEST_STEP = 31  # days; events are lost in longer ones
 
 
@@ -134,12 +135,18 @@ class Events:
         return np.column_stack([*counts, np.log(self.factors(panel))]).astype(np.float32)
 
     def marked(self, panel: Panel, series: int, ticks: np.ndarray) -> dict[int, str]:
-        """Name the event that begins at each of those ticks of a series, by its place among them."""
+        """Name the event that begins at each of those ticks of a series, by its place among them.
+
+        Where they would crowd a plot, only the latest of those with an effect are named.
+        """
         schedule, marks = self._schedule(panel), dict[int, str]()
         days, shares = schedule.spans(ticks)
         for event in dict.fromkeys(each.event for each in self.occasions if each.event != ANY_HOLIDAY):
             is_on = ((schedule.distances(event, schedule.audience[series], days).until == 0) & (shares > 0)).any(1)
             marks |= dict.fromkeys(np.flatnonzero(is_on & ~np.r_[False, is_on[:-1]]).tolist(), event)
+        if len(marks) > _MOST_MARKS:
+            with_effect = [(place, event) for place, event in sorted(marks.items()) if event in self.effects]
+            return dict(with_effect[-_MOST_MARKS:])
         return marks
 
     def _schedule(self, panel: Panel) -> Schedule:

@@ -16,6 +16,7 @@ from ogive.encoding.series.frequency import Frequency, in_zone
 from ogive.encoding.series.panel import Panel
 from ogive.encoding.series.snapping import DAY
 from ogive.encoding.series.stated import Stated
+from ogive.system import console
 
 _UNDER_A_MONTH = 27 * DAY  # a span of four weeks is as good as a monthly step
 
@@ -31,7 +32,8 @@ def moment(value: Any, key: str, clock: Clock, dtype: pl.DataType, habits: Mappi
     for spelling in (habits, {}) if isinstance(value, str) else ({}, habits):
         try:
             table = files.read(pl.DataFrame({clock.name: [str(clock.given(value))]}), files.ReadOptions(), spelling)
-            stamp = table.column(clock.name, "time" if is_dated else "number")
+            with console.silenced():  # its warnings would be about a column, and this is one argument
+                stamp = table.column(clock.name, "time" if is_dated else "number")
         except OgiveError:
             continue
         if stamp.dtype.is_temporal() != is_dated or stamp.has_nulls():
