@@ -181,7 +181,7 @@ def test_a_leap_in_the_latest_value_is_named_and_does_not_blow_up_the_calibratio
 
 def test_one_absurd_covariate_and_an_absurd_horizon_are_named():
     frame = series(ahead=3)
-    with pytest.warns(ogive.OgiveWarning, match='"price": 1 of 360 rows lie outside'):
+    with pytest.warns(ogive.OgiveWarning, match='"price": 1 of 24 rows lie outside'):
         series_model().predict(frame.with_columns(frame["price"].clone().scatter(359, 1e4)))
     with pytest.warns(ogive.OgiveWarning, match="60 steps says little of 600 ahead"):
         ogive.fit(panel(np.arange(60.0)[None]), "prior", horizon=600, **KEYS)

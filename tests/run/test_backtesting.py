@@ -21,7 +21,7 @@ def test_forecasts_are_those_from_each_origin_and_scores_are_theirs():
     rows = series().with_columns(plan=pl.col("t").sin() + 2)
     result = ogive.backtest(rows, "prior", start=50, every=4, compare="plan", **KEYS)
     made = result.predictions
-    assert made.columns == ["id", "t", "origin", "step", "y", "plan", "mean", "q0.05", "q0.5", "q0.95"]
+    assert made.columns == ["id", "t", "origin", "step", "y", "plan", "mean", "q0.05", "q0.5", "q0.95", "percentile"]
     assert made["origin"].unique().to_list() == list(range(50, 77, 4))
     assert (made["t"] == made["origin"] + made["step"]).all()
     model = ogive.fit(rows.drop("plan").filter(pl.col("t") <= 50), "prior", test=0, **KEYS)
@@ -101,7 +101,7 @@ def test_the_command_writes_a_report_and_resumes(capsys):
 def test_folds_resume_in_python_only_as_they_began():
     keys = {"model": "linear", "target": "y", "overrides": BRIEF}
     first = ogive.backtest(table(), folds=2, quantiles=[0.25], out="test", **keys)
-    assert first.predictions.columns == ["row", "y", "mean", "q0.25", "fold"]
+    assert first.predictions.columns == ["row", "y", "mean", "q0.25", "percentile", "fold"]
     again = ogive.backtest(table(), folds=2, quantiles=[0.25], resume="test", **keys)
     assert again.metrics == first.metrics
     assert again.predictions.equals(first.predictions)

@@ -161,14 +161,21 @@ def test_what_needs_the_saved_model_says_so(exported, tmp_path, capsys):
     path = exported(series_model())
     series(ahead=3).write_csv(tmp_path / "new.csv")
     given = [f"run={path}", f"input={tmp_path / 'new.csv'}", f"output={tmp_path / 'out.csv'}"]
-    more = ["total=true", "by=[]", "paths=3", f"plot={tmp_path / 'p.svg'}", "device=cuda"]
+    more = [f"plot={tmp_path / 'p.svg'}", "device=cuda"]
     for command in [["explain"], ["evaluate"], *(["predict", key] for key in more)]:
         assert main([*command, *given]) == 2
         assert "needs the saved model" in capsys.readouterr().err
-    with pytest.raises(ogive.OgiveError, match="total needs the saved model"):
-        runtime.load(path).predict(series(ahead=3), total=True)
     with pytest.raises(ogive.OgiveError, match=r"ogive\.runtime\.load"):
         ogive.load(path)
+
+
+@pytest.mark.parametrize("keys", [{"total": True}, {"by": []}, {"paths": 3, "seed": 5}])
+def test_totals_and_paths_are_the_models_own(exported, keys):
+    ours, theirs = (
+        each.predict(series(ahead=3), **keys) for each in (series_model(), runtime.load(exported(series_model())))
+    )
+    assert theirs.columns == ours.columns
+    np.testing.assert_allclose(*(each.select(pl.selectors.float()) for each in (theirs, ours)), rtol=1e-3, atol=2e-3)
 
 
 def test_a_damaged_or_foreign_file_is_refused(exported, tmp_path):

@@ -28,7 +28,6 @@ from ogive.system import places, signals
 from ogive.system.signals import Interrupted
 
 _Folder = str | os.PathLike[str] | None
-_Names = str | Sequence[str] | None
 
 
 class _Default:
@@ -38,26 +37,26 @@ class _Default:
         return "default"
 
 
-_DEFAULT: Any = _Default()
+DEFAULT: Any = _Default()
 
 
 def fit(
     data: Any = None,
     model: str | None = None,
     *,
-    target: _Names = _DEFAULT,
-    time: _Names = _DEFAULT,
-    series: _Names = _DEFAULT,
-    horizon: int | None = _DEFAULT,
-    future: _Names = _DEFAULT,
-    static: _Names = _DEFAULT,
-    holidays: str | None = _DEFAULT,
-    events: Any = _DEFAULT,
-    drop: _Names = _DEFAULT,
-    categorical: _Names = _DEFAULT,
-    outcome: str = _DEFAULT,
-    weight: str | None = _DEFAULT,
-    test: float | None = _DEFAULT,
+    target: str | Sequence[str] | None = DEFAULT,
+    time: str | Sequence[str] | None = DEFAULT,
+    series: str | Sequence[str] | None = DEFAULT,
+    horizon: int | None = DEFAULT,
+    future: str | Sequence[str] | None = DEFAULT,
+    static: str | Sequence[str] | None = DEFAULT,
+    holidays: str | None = DEFAULT,
+    events: Any = DEFAULT,
+    drop: str | Sequence[str] | None = DEFAULT,
+    categorical: str | Sequence[str] | None = DEFAULT,
+    outcome: str = DEFAULT,
+    weight: str | None = DEFAULT,
+    test: float | None = DEFAULT,
     overrides: Sequence[str] = (),
     out: _Folder = None,
     init: _Folder = None,
@@ -123,7 +122,7 @@ def fit(
         "weight": weight,
         "test": test,
     }
-    keys |= {key: value for key, value in named_keys.items() if value is not _DEFAULT}
+    keys |= {key: value for key, value in named_keys.items() if value is not DEFAULT}
     with _ending_on_sigterm():
         job = _job(data, model, overrides, out, init, resume, calibrate, callbacks, logger, metrics, **keys)
         return Model(launch(job))
