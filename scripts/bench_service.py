@@ -34,7 +34,7 @@ def panel(count: int, days: int, seed: int, factor: Any = 1.0, spread: Any = 1.0
 
 
 def first(sales: pl.DataFrame, days: int) -> pl.DataFrame:
-    return sales.filter(pl.col("day") < FIRST_DAY + days).drop("truth")
+    return sales.filter(pl.col("day") < (FIRST_DAY + days).item()).drop("truth")
 
 
 def events(options: argparse.Namespace) -> None:
@@ -60,8 +60,8 @@ def update(options: argparse.Namespace) -> None:
     print("| series | fit, CPU s | update over fit | its CRPS over the fit's | with no update | check, CPU s |")
     print(f"|{'--:|' * 6}")
     for count in options.series or [100, 1000]:
-        sales = panel(count, 427, 0).drop("truth")
-        before, now = (sales.filter(pl.col("day") < FIRST_DAY + days) for days in (364, 371))
+        sales = panel(count, 427, 0)
+        before, now = first(sales, 364), first(sales, 371)
         old = ogive.fit(before, "dense", horizon=7, **KEYS)
         times = [cpu_seconds()]
         refitted = ogive.fit(now, "dense", horizon=7, **KEYS)

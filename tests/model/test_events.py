@@ -80,6 +80,20 @@ def test_an_event_applies_where_it_is_said_to_and_later_dates_can_be_added(tmp_p
     assert over_truth(model, sales.filter(shop="s1"), "2024-04-18")[0].min() < 0.4
 
 
+def test_a_place_is_matched_whatever_its_case_and_one_that_no_series_has_is_named():
+    sales, model = fair_case()
+    exact, loose = (pl.DataFrame({"event": "fair", "date": FAIRS[3:], "shop": shop}) for shop in ("s1", "S1"))
+    assert model.predict(sales, origin="2024-04-18", events=loose).equals(
+        model.predict(sales, origin="2024-04-18", events=exact)
+    )
+    with pytest.warns(ogive.OgiveWarning, match='shop "s11", which no series has'):
+        fitted(
+            shops(DAYS[:200], count=2),
+            "2021-07-01",
+            events=pl.DataFrame({"event": "fair", "date": FAIRS[0], "shop": ["s1", "s11"]}),
+        )
+
+
 def test_an_event_that_training_never_saw_has_no_effect():
     sales, model = fair_case()
     with pytest.warns(ogive.OgiveWarning, match="circus"):

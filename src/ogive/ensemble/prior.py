@@ -97,7 +97,9 @@ class TunedPrior(NetworkAverage):
                 weight.detach().lerp_(self._untuned[name].to(weight.device), 1 - share)
             return copy
 
-        return type(self)(pulled_back(self.module), [(pulled_back(copy), held_out) for copy, held_out in self._copies])
+        return type(self)(
+            pulled_back(self.networks[0]), [(pulled_back(copy), held_out) for copy, held_out in self._copies]
+        )
 
     def mixed_in(self, others: Tensor, predicted: Tensor, share: float) -> Tensor:
         return stacking.blended(others, predicted, share)

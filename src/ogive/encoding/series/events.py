@@ -74,6 +74,8 @@ class Events:
         """Learn the effects from those positions of the history."""
         panel, schedule = history.panel, self._schedule(history.panel)
         cells = _Cells(schedule, panel, positions)
+        if schedule.unmatched:
+            console.warn(f"some events are for {listing(schedule.unmatched)}, which no series has. Check the spelling.")
         events = dict.fromkeys(each.event for each in self.occasions)
         seen = [event for event in events if (cells.distances(event).until == 0).any()]
         if self.place and ANY_HOLIDAY not in seen and np.ptp(cells.days) > 400:

@@ -1,5 +1,6 @@
 """When events happen, and to which series: the user's own, public holidays and the days of the month."""
 
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import date
@@ -89,9 +90,15 @@ class Schedule:
         self._occasions, self._panel = occasions, panel
         texts = {name: tidied(values).fill_null("").to_numpy() for name, values in levels.items()}
         applies = np.ones((len(occasions), panel.count), bool)
+        loose_texts = {name: np.array([_loosely(text) for text in values]) for name, values in texts.items()}
+        self.unmatched: dict[str, None] = {}  # the places that occasions name and no series has, in words
         for row, each in zip(applies, occasions, strict=True):
             for name, value in each.where.items():
-                row &= texts[name] == value
+                is_exact = texts[name] == value
+                matches = is_exact if is_exact.any() else loose_texts[name] == _loosely(value)
+                row &= matches
+                if not matches.any():
+                    self.unmatched[f'{name} "{value}"'] = None
         _, leaders, self.audience = np.unique(np.packbits(applies, 0), return_index=True, return_inverse=True, axis=1)
         self._applies = applies[:, leaders]  # [occasions, audiences]
 
@@ -127,6 +134,11 @@ class Schedule:
         rising, wanted = np.sort(np.concatenate(keys)), audiences * _DAYS_PER_AUDIENCE + days
         following, latest = rising[rising.searchsorted(wanted)], rising[rising.searchsorted(wanted, "right") - 1]
         return Distances(following - wanted, wanted - latest)
+
+
+def _loosely(text: str) -> str:
+    """Give what is left of a name without its case, its letters' width and any full stop after it."""
+    return unicodedata.normalize("NFKC", text).casefold().rstrip(".")
 
 
 def along(curves: np.ndarray, distances: Distances) -> np.ndarray:
