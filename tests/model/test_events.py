@@ -1,6 +1,7 @@
 """Holidays, the user's events, days of the month and prices, against their known effects."""
 
 import functools
+import warnings
 
 import numpy as np
 import polars as pl
@@ -92,6 +93,43 @@ def test_a_place_is_matched_whatever_its_case_and_one_that_no_series_has_is_name
             "2021-07-01",
             events=pl.DataFrame({"event": "fair", "date": FAIRS[0], "shop": ["s1", "s11"]}),
         )
+
+
+@pytest.mark.parametrize(("occasions_sold_out", "least"), [(3, 1.8), (1, 2.6)])
+def test_an_event_that_sold_out_keeps_at_least_the_effect_that_its_sales_show(occasions_sold_out, least):
+    """Demand triples, and the stock is twice what usually sells."""
+    sales = shops(DAYS, run_up(DAYS, FAIRS, 3, 1), count=3)
+    is_out = pl.col("day").cast(pl.String).is_in(FAIRS[:occasions_sold_out])
+    sales = sales.with_columns(out=is_out, y=pl.when(is_out).then(pl.col("truth") / 1.5).otherwise("y"))
+    model = fitted(sales, "2024-04-26", 1, events=pl.DataFrame({"event": "fair", "date": FAIRS}), censored="out")
+    assert least < 3 * over_truth(model, sales, "2024-04-26")[0].item() < 3.4
+
+
+def test_an_update_learns_a_new_event_and_does_not_call_it_unseen():
+    promotions = ["2024-04-20", "2024-04-26", "2024-05-05"]
+    sales = fair_case()[0].with_columns(pl.col("y", "truth") * np.tile(run_up(DAYS, promotions, 3, 1), 6))
+    with warnings.catch_warnings(record=True) as caught:
+        history = sales.filter(pl.col("day") <= pl.date(2024, 5, 4))
+        model = fair_case()[1].update(history, events={"event": ["offer"] * 3, "date": promotions})
+    assert not any("never saw" in str(each.message) for each in caught)
+    assert over_truth(model, sales, "2024-05-04")[0][0] == pytest.approx(1, abs=0.2)
+
+
+@pytest.mark.parametrize(("column", "advice"), [("shpo", 'Did you mean "shop"'), ("end date", "a row for each day")])
+def test_a_column_of_the_events_that_seems_to_matter_is_not_ignored_silently(column, advice):
+    sales, model = fair_case()
+    with pytest.warns(ogive.OgiveWarning, match=advice):
+        model.predict(sales, events=pl.DataFrame({"event": "fair", "date": FAIRS[3:], column: "s1"}))
+
+
+def test_an_events_dates_are_read_as_the_series_own_were():
+    sales, events = shops(DAYS[:200], count=1).drop("truth"), pl.DataFrame({"event": ["fair"], "date": ["05/06/2021"]})
+    typed = sales.with_columns(pl.col("day").dt.strftime("%d/%m/%Y"))
+    model = ogive.fit(typed, "prior", **KEYS, horizon=7, events=events, test=0)
+    assert "fair" in model.plot(typed, origin="2021-06-01")._repr_svg_()
+    assert model.predict(typed, events=events.clear()).equals(model.predict(typed))
+    with pytest.raises(ogive.OgiveError, match=r"in the events, .*like 2025-04-20"):
+        ogive.fit(sales, "prior", **KEYS, events=events)
 
 
 def test_an_event_that_training_never_saw_has_no_effect():

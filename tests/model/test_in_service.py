@@ -118,6 +118,36 @@ def test_a_tables_update_learns_a_new_level_from_the_new_rows_alone():
         assert np.sqrt(((model.predict(later)["mean"] - later["y"]) ** 2).mean()) < 0.6  # the noise is 0.3
 
 
+def test_a_stray_date_does_not_end_the_updates():
+    history = until(DAYS[146])
+    with pytest.raises(ogive.OgiveError, match="leap from 2023-05-28 to 2024-05-28"):
+        forecaster().update(pl.concat([history, history.tail(1).with_columns(day=pl.date(2024, 5, 28))]))
+
+
+@pytest.mark.parametrize("y", [pl.col("y"), pl.col("y").abs().round()], ids=["real", "count"])
+def test_a_tables_old_rows_are_known_wherever_they_lie_in_order(y):
+    old, new, older = (table(rows, seed).with_columns(y) for rows, seed in [(400, 0), (50, 1), (70, 2)])
+    model = quick(old, "linear", steps=2, test=0)
+    for rows in ([new], [old, new], [old.tail(200), new], [older, old, new]):
+        assert model.backtest(pl.concat(rows)).predictions.height == 50
+    with pytest.raises(ogive.OgiveError, match="rows that the model has learned from"):
+        model.update(pl.concat([old, new]).sample(fraction=1, shuffle=True, seed=0))
+
+
+def test_an_alert_of_classes_names_the_class():
+    def classed(rows):
+        return rows.with_columns(
+            y=pl.col("y").rank().mul(3 / (rows.height + 1)).floor().replace_strict([0, 1, 2], ["lo", "mid", "top"])
+        )
+
+    model = quick(classed(table(1000)), "linear", "optim.lr=0.03", steps=200)
+    later = classed(table(1000, seed=1))
+    assert model.backtest(later).alerts.is_empty()
+    with pytest.warns(ogive.OgiveWarning):
+        alerts = model.backtest(later.with_columns(y=pl.when(group="a").then(pl.lit("top")).otherwise("y"))).alerts
+    assert ("a", "top", "predicted too low") in alerts.select("group", "class", "fault").rows()
+
+
 def test_a_history_with_other_columns_is_refused():
     for job in (forecaster().update, forecaster().backtest):
         with pytest.raises(ogive.OgiveError, match='"shop"'):

@@ -11,6 +11,8 @@ from ogive.encoding.encoder import Arrays
 from ogive.files import Table
 
 _HASHED_ROWS, _HASH_RANGE = 64, 2**42 - 11
+_IN_ORDER, _FEWEST_MATCHES = 0.8, 12  # the share and the number of the hashed rows that must lie in their places
+_MOST_COPIES = 100  # of a hashed row, that are tried as its new place
 _DISTINCTIVE = 0.98  # the share of a table's rows that must differ, for a match of hashes to mean anything
 _MOST_MATCHES = 0.25  # the share of the hashed rows that a table of new rows may have
 
@@ -30,34 +32,47 @@ class Learned:
         return cls(table.height, hashes, float(times_of(table, time)[training].max()) if time else None)
 
     def is_new(self, table: Table, arrays: Arrays, time: str | None) -> np.ndarray:
-        """Find the rows that come after training's: in time, or else in the table, if it begins with training's."""
+        """Find the rows that come after training's: in time, or else in the table, if it has training's."""
         if time and self.until is not None:
             return times_of(table, time) > self.until
         hashes, (rows, saved) = _hashes(arrays, np.arange(table.height)), np.array(self.hashes).T
-        if table.height >= self.rows and np.mean(hashes[rows] == saved) > 0.5:
-            return np.arange(table.height) >= self.rows
+        if (shift := _shift(hashes, rows, saved)) is not None:
+            return np.arange(table.height) >= self.rows + shift
         are_distinctive = len(np.unique(hashes)) > _DISTINCTIVE * len(hashes)  # otherwise new rows match by chance
         if are_distinctive and np.isin(saved, hashes).mean() > _MOST_MATCHES:
             raise OgiveError(
                 f"{table.name} has rows that the model has learned from, among any others. Give only the new rows, "
-                "or add them at the end of the table that it was trained on."
+                "or add them at the end of the table that it last learned from."
             )
         return np.ones(table.height, bool)
+
+
+def _shift(hashes: np.ndarray, rows: np.ndarray, saved: np.ndarray) -> int | None:
+    """Find how far training's `rows`, whose hashes were `saved`, have moved in a table that has them in their order.
+
+    Rows may have been added before them, or the earliest dropped.
+    """
+    moves = [np.flatnonzero(hashes == each)[:_MOST_COPIES] - row for row, each in zip(rows, saved, strict=True)]
+    shifts, counts = np.unique(np.concatenate([[0], *moves]), return_counts=True)
+    for shift in (0, int(shifts[counts.argmax()])):
+        is_inside = (rows + shift >= 0) & (rows + shift < len(hashes))
+        matches = np.sum(hashes[rows[is_inside] + shift] == saved[is_inside])
+        if matches >= max(_IN_ORDER * is_inside.sum(), min(_FEWEST_MATCHES, len(rows))):
+            return shift
+    return None
 
 
 def times_of(table: Table, name: str) -> np.ndarray:
     """Read a column of times as numbers, with NaN for a blank."""
     times = table.column(table.require(name, "the model's time"), "time")
-    return (
-        (times.dt.epoch("us") if times.dtype in (pl.Date, pl.Datetime) else times.to_physical())
-        .cast(pl.Float64)
-        .to_numpy()
-    )
+    numbers = times.dt.epoch("us") if times.dtype in (pl.Date, pl.Datetime) else times.to_physical()
+    return numbers.cast(pl.Float64).to_numpy()
 
 
 def _hashes(arrays: Arrays, rows: np.ndarray) -> np.ndarray:
     """Hash rows alike on every machine and in every version, which Polars does not promise."""
     hashes = np.zeros(len(rows), np.int64)
-    for column in (*arrays["numeric"][rows].T * 4096, *arrays["categorical"][rows].T, arrays["target"][rows] * 4096):
-        hashes = (hashes * 1_000_003 + column.round().astype(np.int64)) % _HASH_RANGE
+    outcomes = arrays["marks"][rows, 0] if "marks" in arrays else arrays["target"][rows]  # a count's target has noise
+    for column in (*arrays["numeric"][rows].T * 4096, *arrays["categorical"][rows].T, outcomes * 4096):
+        hashes = (hashes * 1_000_003 + (column.astype(np.float64).round() % _HASH_RANGE).astype(np.int64)) % _HASH_RANGE
     return hashes

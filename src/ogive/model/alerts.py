@@ -4,14 +4,15 @@ Under a right prediction, an outcome's level as a normal score has mean 0 and va
 stretch of 1, 2, 4, ... origins, since a fault of a fortnight would be lost in the mean of a season.
 """
 
+from dataclasses import replace
 from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from ogive.model.scored_rows import ScoredRows
-from ogive.runtime import beside
+from ogive.model.scored_rows import ScoredRows, normal_scores
+from ogive.runtime import Columns, beside
 
 _FALSE_ALARMS = 0.02  # the chance of any alert from a sound model, however many series and stretches there are
 _FARTHEST = 4.0  # a normal score; one outlier must not make an alert
@@ -21,6 +22,7 @@ _FAULTS = ("predicted too low", "predicted too high", "intervals too narrow")
 # Sales that leap and later fall back miss on both sides, as if the spread had grown. The leap is what to report.
 _BY_SHIFTS = 0.8  # if whole forecasts' shifts make up this share of the squares, the spread is not to blame
 _LATE_DISCOUNT = 0.1  # so that of two like faults, the earlier is named
+_MOST_CLASSES = 20  # the commonest, which are tested
 _MOST_CELLS = 4_000_000  # series times origins that are tested together
 
 
@@ -35,6 +37,7 @@ class _Worst(NamedTuple):
 
 def alerts_of(rows: ScoredRows) -> pl.DataFrame:
     """Give a row for each group at fault, the clearest first: its id, the fault, and the means where it shows."""
+    rows = _class_by_class(rows) if rows.codec.transform.classes else rows
     frame = rows.frame.with_row_index("row").filter(pl.col("weight") > 0)
     if "step" in frame:  # an outcome counts once, by its latest forecast
         frame = frame.sort("step").unique(["series", "stamp"], keep="first").sort("row")
@@ -50,8 +53,24 @@ def alerts_of(rows: ScoredRows) -> pl.DataFrame:
     if not all(each.is_empty() for each in alerts[:-1]):
         alerts.pop()  # a table's last grouping is all of its rows, which says less than any other
     whole = pl.concat(alerts, how="diagonal_relaxed").sort("surprise", descending=True)
-    findings = alerts[0].columns[rows.groups[0].width :]
+    findings = alerts[0].columns[rows.groups[0].width - bool(rows.codec.transform.classes) :]
     return whole.select(*(name for name in whole.columns if name not in findings), *findings).drop("surprise")
+
+
+def _class_by_class(rows: ScoredRows) -> ScoredRows:
+    """Restate the rows once for each class, as a yes or no. The class joins each group's id."""
+    classes, truth = rows.codec.transform.classes, rows["class_code"]
+    chance_columns = Columns(()).of(rows.codec).names[-len(classes) :]
+    codes = np.argsort(-np.bincount(truth, minlength=len(classes)), kind="stable")[:_MOST_CLASSES]
+    is_yes = (codes[:, None] == truth).ravel()
+    chance = np.concatenate([rows[chance_columns[code]] for code in codes]).clip(0, 1)
+    scores = normal_scores(np.where(is_yes, 1 - chance, 0), np.where(is_yes, 1, 1 - chance))
+    columns = {"truth": 1.0 * is_yes, "predicted": chance, "weight": np.tile(rows["weight"], len(codes))}
+    is_covered = np.abs(scores) < NormalDist().inv_cdf(0.95)
+    frame = pl.DataFrame(columns | {"normal_score": scores, "coverage90": 1.0 * is_covered})
+    labels = pl.DataFrame({"class": classes})[codes.repeat(len(truth))]
+    groups = [beside(pl.concat([ids] * len(codes)) if ids.width else None, labels) for ids in rows.groups]
+    return replace(rows, frame=frame, groups=groups)
 
 
 def _of_groups(frame: pl.DataFrame, ids: pl.DataFrame, correlation: np.ndarray, threshold: float) -> pl.DataFrame:
@@ -116,7 +135,7 @@ def _surprises(
     variance = 2 * of_squares / (9 * count**2)
     narrow = ((squares / count / _TOLERATED_VARIANCE) ** (1 / 3) - 1 + variance) / variance**0.5
     # Scores that are large mostly because they lie to one side show a bias, and are called so.
-    is_one_sided = (total / count) ** 2 > squares / count / 2
+    is_one_sided = (total / count) ** 2 > (squares / count - 1).clip(0) / 2
     low, high = (
         np.where(is_one_sided & (side * total > 0), np.maximum(x, narrow), x) for side, x in ((1, low), (-1, high))
     )

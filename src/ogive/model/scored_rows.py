@@ -12,7 +12,7 @@ from ogive.drawing import FAN_LEVELS
 from ogive.encoding import Codec, Examples, SeriesCodec, SeriesExamples
 from ogive.files import Table
 from ogive.model.fitted import BY_ROW, Fitted, summed_up
-from ogive.predict import Classes, Form, YesNo
+from ogive.predict import Form
 from ogive.runtime import Columns, Dependence, beside
 from ogive.scoring import Chunks, Judgement, judge, scorable
 
@@ -25,7 +25,8 @@ class ScoredRows:
 
     - `truth`, `weight`, and `compared`, the user's own point forecast, which may be NaN;
     - `mean`, the quantiles that were asked for, and those that the report draws;
-    - `predicted`, the mean or the likeliest class's chance; `percentile`, and the same as a `normal_score`;
+    - `predicted`, the mean or the likeliest class's chance; but for classes, `percentile` and its `normal_score`;
+    - for classes, the `class_code` of the outcome, since `truth` then says whether the likeliest class is right;
     - the errors `crps`, `mae`, `coverage90`, `baseline_crps` and `compare_mae`;
     - `fold`, and `series`, which numbers the series in their order;
     - for forecasts, `step`, the time `stamp`, and `origin`, which numbers a series' forecasts in their order;
@@ -108,7 +109,10 @@ def scored(
     def summarised() -> Iterator[tuple[np.ndarray, Form]]:
         for rows, form in chunks:
             values[:, rows] = summed_up(form, columns)
-            levels[:, rows] = _levels(form, truth[rows], None if examples.censored is None else examples.censored[rows])
+            if not codec.transform.classes:
+                levels[:, rows] = _levels(
+                    form, truth[rows], None if examples.censored is None else examples.censored[rows]
+                )
             yield rows, form
 
     judged = judge(summarised(), examples)
@@ -117,26 +121,25 @@ def scored(
     results = {"truth": judged.truth, "weight": weight, "crps": crps, "mae": mae, "coverage90": judged.covered}
     if baseline:
         results["baseline_crps"] = np.asarray(baseline.errors)[0]
-    below, up_to = (
-        levels  # an outcome on a point mass gets its middle as its percentile, and a draw from it as its score
-    )
-    drawn = torch.from_numpy(below + np.random.default_rng(0).random(len(truth)) * (up_to - below))
-    results |= {
-        "predicted": judged.predicted,
-        "percentile": levels.mean(0),
-        "normal_score": torch.special.ndtri(drawn).numpy(),
-    }
+    results["predicted"] = judged.predicted
+    if codec.transform.classes:
+        results["class_code"] = truth.astype(np.int64)
+    else:  # an outcome on a point mass gets that mass's middle as its percentile
+        results |= {"percentile": levels.mean(0), "normal_score": normal_scores(*levels)}
     return judged, pl.DataFrame(results).hstack(columns.frame(values))
 
 
 def _levels(form: Form, truth: np.ndarray, censored: np.ndarray | None) -> np.ndarray:
-    """Give the levels [2, rows] between which outcomes lie. For classes, they are of whether the likeliest is right."""
+    """Give the levels [2, rows] between which outcomes lie."""
     outcomes = torch.tensor(truth, dtype=torch.float64)
-    if isinstance(form, Classes):
-        form, outcomes = YesNo(form.mean().unsqueeze(1)), (form.values.argmax(1) == outcomes).double()
-    return (
-        torch.stack(form.levels_of(outcomes, None if censored is None else torch.tensor(censored))).clamp(0, 1).numpy()
-    )
+    levels = form.levels_of(outcomes, None if censored is None else torch.tensor(censored))
+    return torch.stack(levels).clamp(0, 1).numpy()
+
+
+def normal_scores(below: np.ndarray, up_to: np.ndarray) -> np.ndarray:
+    """Draw a level between those two for each outcome, as a normal score. Right predictions give N(0, 1)."""
+    drawn = below + np.random.default_rng(0).random(len(below)) * (up_to - below)
+    return torch.special.ndtri(torch.from_numpy(drawn)).numpy()
 
 
 def table_groups(model: Fitted, table: Table) -> list[pl.DataFrame]:

@@ -12,7 +12,7 @@ import torch
 from ogive import files
 from ogive.core import OgiveError, Spec
 from ogive.data import Prepared, PreparedSeries, PreparedTable, RowSampler, Sampler, SharedFolds, source_of
-from ogive.encoding import Codec, DataOptions, Examples, Learner, SeriesCodec, SeriesOptions, TableCodec
+from ogive.encoding import Codec, DataOptions, Examples, Learner, Panel, SeriesCodec, SeriesOptions, TableCodec
 from ogive.ensemble import folds_of, predictions, stacked_and_calibrated
 from ogive.model import store
 from ogive.model.fitted import Fitted
@@ -31,6 +31,7 @@ _CHECKS = 10  # validations in a table's update
 _MOST_OUTPUTS = 20_000  # that calibration looks at
 # The calibration so far counts for so many rows of a table, or forecasts of a series, beside the new ones.
 _SETTLED_ROWS, _SETTLED_FORECASTS = 500, 8
+_LONGEST_PAUSE, _STRAY_SHARE = 28, 0.1  # so small a share of the new rows, after so many empty steps, is misdated
 _AMPLE_SHARE = 0.25  # of the rows; with so many new ones, a table's mix and calibration are made afresh
 
 
@@ -41,7 +42,11 @@ def updated(targets: Targets, source: Any, events: Any = None, **read_options: A
         began = time.perf_counter()
         update = _of_series if isinstance(model.codec, SeriesCodec) else _of_table
         table = model.codec.read(source, **read_options)
-        new = update(_grown(model, model.codec.with_events(events), table), table, source, read_options)
+        with console.silenced():  # an event that is new to the model may yet be learned from these rows
+            codec = model.codec.with_events(events)
+        new = update(_grown(model, codec, table), table, source, read_options)
+        if isinstance(new.codec, SeriesCodec) and new.codec.covariates.events:
+            new.codec.covariates.events.warn_of_unseen(but=cast(SeriesCodec, model.codec).covariates.events)
         models.append(replace(new, metrics=new.metrics | {"train/seconds": time.perf_counter() - began}))
     metrics = by_target({model.codec.target: model.metrics for model in models})
     return Targets(models, targets.correlation, metrics | ({"targets": list(targets)} if len(models) > 1 else {}))
@@ -62,7 +67,8 @@ def _of_series(model: Fitted, table: files.Table, source: Any, read_options: dic
     history = codec.history(table, weighted=True)
     new = history.between(history.panel.after(codec.trained_until), history.extent.end)
     if not len(new):
-        raise _nothing_new(table, f"up to {history.panel.clock.shown(history.panel.latest(codec.trained_until))}")
+        raise _nothing_new(codec, table, f"those up to {_time_of(history.panel, codec.trained_until)}")
+    _refuse_stray_times(codec, history.panel, new)
     held_out = _held_out(model, codec.to_score(table))
     forecasts = len(np.unique(history.panel.ticks(new))) / model.codec.spec.horizon if codec.horizon else len(new)
     model = _recalibrated(
@@ -88,7 +94,7 @@ def _of_table(model: Fitted, table: files.Table, source: Any, read_options: dict
     data = PreparedTable(table, DataOptions(**_options(model, DataOptions, read_options)), 0, model.codec)
     old, new = data.rows[~is_new[data.rows]], data.rows[is_new[data.rows]]
     if not len(new):
-        raise _nothing_new(table, "all of them")
+        raise _nothing_new(model.codec, table, "all of them")
     members, rows = model.ensemble.members, torch.from_numpy(np.r_[old, new])
     variants = len(members.shares)
     folds = math.ceil(len(members.networks) / variants)
@@ -112,8 +118,27 @@ def _of_table(model: Fitted, table: files.Table, source: Any, read_options: dict
     return _finished(model, data, held_out, len(new), steps)
 
 
-def _nothing_new(table: files.Table, extent: str) -> OgiveError:
-    return OgiveError(f"{table.name} has no new rows with an outcome: the model has learned from {extent}. Add some.")
+def _nothing_new(codec: Codec, table: files.Table, extent: str) -> OgiveError:
+    return OgiveError(
+        f'{table.name} has no new rows with a value of "{codec.target}": the model has learned from {extent}. Add some.'
+    )
+
+
+def _refuse_stray_times(codec: SeriesCodec, panel: Panel, new: np.ndarray) -> None:
+    """A mistyped date would move the end of training, and no later update would then find anything new."""
+    ticks = np.sort(np.r_[cast(int, codec.trained_until), panel.ticks(new)])
+    widest = int(np.diff(ticks).argmax())
+    is_far = ticks[widest + 1] - ticks[widest] > _LONGEST_PAUSE * codec.frequency.stride
+    if is_far and (strays := len(new) - widest) <= _STRAY_SHARE * len(new):
+        raise OgiveError(
+            f"the times of {panel.table.name} leap from {_time_of(panel, ticks[widest])} to "
+            f"{_time_of(panel, ticks[widest + 1])}, with only {strays:,} of the new rows after that. Correct those "
+            "dates, or leave the rows out."
+        )
+
+
+def _time_of(panel: Panel, tick: int) -> str:
+    return panel.clock.shown(panel.latest(tick))
 
 
 def _options(model: Fitted, kind: type, read_options: dict[str, Any]) -> dict[str, Any]:

@@ -62,9 +62,8 @@ class Covariates:
         events, is_asked_for = None, bool(options.holidays) or options.events is not None
         if is_asked_for or (calendar and is_adapted):
             scopes = [*panel.ids.columns, *names["static"]]
-            events = Events.of(options.events, options.holidays, panel, scopes, table.habits()).learned(
-                history, positions
-            )
+            events = Events.of(options.events, options.holidays, panel, scopes, table.habits())
+            events = events.learned(history, positions)
             events.warn_of_unseen()
         return cls(encoders, calendar, events=events if is_asked_for or (events and events.effects) else None)
 

@@ -134,7 +134,7 @@ class SeriesEncoder(Codec):
     def with_events(self, source: Any) -> Self:
         if source is None or not (events := self.covariates.events):
             return cast(Self, super().with_events(source))
-        more = events.adding(source, self.reading.habits)
+        more = events.adding(source, self.reading.habits.get(self.time or ""))
         more.warn_of_unseen(but=events)
         return replace(self, covariates=replace(self.covariates, events=more))
 

@@ -48,7 +48,7 @@ class _Steps(NamedTuple):
 
 
 def learn(history: History, positions: np.ndarray, schedule: Schedule, events: Sequence[str]) -> dict[str, Learned]:
-    """Give the effects of those `events` that have any, from those positions of the history."""
+    """Give the effects of those `events` that have any, from those observed positions of the history."""
     steps = _by_day(history, positions, schedule)
     if np.ptp(steps.days) < 30 * _FEWEST_MONTHS or schedule.has_long_steps:
         events = [event for event in events if event != MONTH_DAYS]
@@ -83,8 +83,7 @@ def learn(history: History, positions: np.ndarray, schedule: Schedule, events: S
 
 
 def _by_day(history: History, positions: np.ndarray, schedule: Schedule) -> _Steps:
-    panel, censored = history.panel, history.outcomes.censored
-    positions = positions[history.observed[positions] & (True if censored is None else censored[positions] != 1)]
+    panel = history.panel
     ticks, tick_of = np.unique(panel.ticks(positions), return_inverse=True)
     days, first, day_of = np.unique(schedule.days_of(ticks), return_index=True, return_inverse=True)
     rows = pl.DataFrame({"series": panel.owner[positions], "day": day_of[tick_of], "y": history.values[positions]})

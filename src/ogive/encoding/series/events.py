@@ -33,6 +33,7 @@ from ogive.system import console
 _YEARS_BEFORE, _YEARS_AFTER = 10, 30  # the data, for which the holidays' dates are saved
 _LARGEST_LOG = 5.0  # of a factor, whatever events coincide
 _MOST_MARKS = 10
+_NEARLY_ALL = 0.8  # of an effect, which a day that sold out must show to count
 _LONGEST_STEP = 31  # days; events are lost in longer ones
 
 
@@ -63,15 +64,33 @@ class Events:
             years = panel.stamps(panel.positions).dt.year().to_numpy()
             saved_years = range(max(years.min() - _YEARS_BEFORE, 1), min(years.max() + _YEARS_AFTER, 9999))
             events = replace(events, occasions=public_holidays(place, saved_years))
-        return events if source is None else events.adding(source, habits)
+        if source is None:
+            return events
+        if (added := events.adding(source, habits.get(panel.time or ""))) == events:
+            raise OgiveError('data.events has no rows. Give it one for each "event" and "date", or leave it out.')
+        return added
 
-    def adding(self, source: Any, habits: dict[str, str]) -> "Events":
-        """Add the dates of a table of events."""
-        added = read_occasions(source, self.scopes, habits)
+    def adding(self, source: Any, time_habit: str | None) -> "Events":
+        """Add the dates of a table of events. `time_habit` says how the series' own times were written."""
+        added = read_occasions(source, self.scopes, time_habit)
         return replace(self, occasions=[*self.occasions, *(each for each in added if each not in self.occasions)])
 
     def learned(self, history: History, positions: np.ndarray) -> "Events":
-        """Learn the effects from those positions of the history."""
+        """Learn the effects from those positions of the history.
+
+        A day that sold out counts only if it sold about as much as was to be expected. That depends on the effects,
+        so they are then learned twice. An event that always sold out keeps the effect that its sales show.
+        """
+        if history.outcomes.censored is None:
+            return self._learned(history, positions, history.observed)
+        cycles = history.panel.frequency.seasons()
+        events = self._learned(history, positions, history.informative(cycles))
+        if not events.effects:
+            return events
+        without_events = replace(history, values=history.values / events.factors(history.panel) ** _NEARLY_ALL)
+        return self._learned(history, positions, without_events.informative(cycles))
+
+    def _learned(self, history: History, positions: np.ndarray, is_informative: np.ndarray) -> "Events":
         panel, schedule = history.panel, self._schedule(history.panel)
         cells = _Cells(schedule, panel, positions)
         if schedule.unmatched:
@@ -83,7 +102,8 @@ class Events:
         if cells.days.shape[1] > _LONGEST_STEP:
             return replace(self, seen=seen)
         names, effects = _series_names(panel), {}
-        for event, (curve, multiples) in event_effects.learn(history, positions, schedule, [*seen, MONTH_DAYS]).items():
+        learned = event_effects.learn(history, positions[is_informative[positions]], schedule, [*seen, MONTH_DAYS])
+        for event, (curve, multiples) in learned.items():
             effects[event] = Effect(curve.round(4).tolist(), {names[at]: x for at, x in multiples.items()})
         return replace(self, effects=effects, seen=seen)
 

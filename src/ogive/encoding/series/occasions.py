@@ -1,5 +1,7 @@
 """When events happen, and to which series: the user's own, public holidays and the days of the month."""
 
+import difflib
+import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -15,12 +17,14 @@ from ogive.encoding.columns import tidied
 from ogive.encoding.series.holidays import calendar_of
 from ogive.encoding.series.panel import Panel
 from ogive.encoding.series.snapping import DAY
+from ogive.system import console
 
 REACH = 28  # days before and after an event, in which it may have an effect
 ANY_HOLIDAY, MONTH_DAYS = "public holidays", "days of the month"  # events that Ogive adds itself
 _MOST_EVENTS = 100  # names in the user's table
 _MOST_IN_A_YEAR = 40  # days of one holiday; the holidays package lists every Sunday for some countries
 _DAYS_PER_AUDIENCE = 2**24  # more than any range of dates, so that one sorted key holds an audience and a day
+_MISSPELT = 0.75  # the likeness of two names, from which one is taken for a slip of the other
 _EPOCH = date(1970, 1, 1)
 
 
@@ -34,15 +38,22 @@ class Occasions:
     is_holiday: bool = False
 
 
-def read_occasions(source: Any, scopes: Sequence[str], habits: dict[str, str]) -> list[Occasions]:
+def read_occasions(source: Any, scopes: Sequence[str], time_habit: str | None) -> list[Occasions]:
     """Read a table with the columns `event` and `date`. Any of the `scopes` that it has say where a row applies."""
-    table = files.read(source, habits=habits)
+    table = files.read(pl.DataFrame(source) if isinstance(source, dict) else source, habits={"date": time_habit or ""})
     if missing := [name for name in ("event", "date") if not table.find(name)]:
         raise OgiveError(
             f'the events need the columns "event" and "date", but {table.name} has no "{missing[0]}": it has '
             f"{listing(table.columns)}."
         )
-    names, dates = table.column("event", "text"), table.column("date", "time")
+    if not table.height:
+        return []
+    _warn_of_unread_columns(table, scopes)
+    try:
+        names, dates = table.column("event", "text"), table.column("date", "time")
+    except OgiveError as fault:
+        cause = str(fault).partition(". ")[0]  # the advice after it names keys, which are for the series' own file
+        raise OgiveError(f"in the events, {cause}. Write their dates like 2025-04-20.") from fault
     if not (dates.dtype.is_temporal() and dates.count()):
         raise OgiveError(f'column "date" of the events in {table.name} holds no dates. Write them like 2025-04-20.')
     if len(blank := (names.is_null() != dates.is_null()).arg_true()):
@@ -62,6 +73,16 @@ def read_occasions(source: Any, scopes: Sequence[str], habits: dict[str, str]) -
         Occasions(event, sorted(each), {name: x for name, x in zip(scopes, values, strict=True) if x is not None})
         for (event, *values), each in sorted(days.items(), key=lambda item: str(item[0]))
     ]
+
+
+def _warn_of_unread_columns(table: files.Table, scopes: Sequence[str]) -> None:
+    """Name the columns that seem meant to say where an event applies, or until when. Others may be notes."""
+    read = {table.find(name) for name in ("event", "date", *scopes)}
+    for name in (name for name in table.columns if name not in read):
+        if near := difflib.get_close_matches(name.lower(), scopes, 1, _MISSPELT):
+            console.warn(f'the column "{name}" of the events is ignored. Did you mean "{near[0]}"?')
+        elif re.search(r"(^|[_ ])(end|until|to)($|[_ ])", name.lower()):
+            console.warn(f'the column "{name}" of the events is ignored. Give a row for each day of a longer event.')
 
 
 def public_holidays(place: str, years: range) -> list[Occasions]:

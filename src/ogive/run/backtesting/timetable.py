@@ -70,7 +70,8 @@ def timetable_of(codec: SeriesCodec, table: files.Table, start: Any, every: Any,
     steps_to_come = max((first - last) // codec.frequency.stride, 0)
     beginning = f"the end of training, {_shown(panel, first)}," if start is None else f"start={start}"
     if takes_a_part and steps_to_come >= codec.horizon:
-        raise OgiveError(f"{beginning} leaves no later outcome in {table.name} to score. Add the rows since then.")
+        beyond_gap = f" beyond the gap of {codec.gap:,} steps" if codec.gap else ""
+        raise OgiveError(f"{beginning} leaves no later outcome{beyond_gap} in {table.name} to score. Add later rows.")
     if steps_to_come and not takes_a_part:
         raise OgiveError(
             f"{beginning} leaves no whole horizon in {table.name} to score. The last origin that does is "
