@@ -6,6 +6,7 @@ import warnings
 import numpy as np
 import polars as pl
 import pytest
+from scipy.stats import poisson
 from support.shops import KEYS, days_from, easters, run_up, shops
 from support.small_models import quick
 
@@ -63,6 +64,16 @@ def test_the_first_and_last_of_the_month_are_learned_unasked():
     sales = shops(DAYS, 1 + 2.5 * is_first + 0.5 * is_last, count=1)
     ratios, _ = over_truth(fitted(sales, "2024-03-20"), sales, "2024-03-20")
     np.testing.assert_allclose(ratios, 1, atol=0.15)
+
+
+def test_counts_keep_the_noise_of_counting_on_a_day_that_an_event_empties():
+    closings = DAYS[30:800:25]
+    sales = shops(DAYS[:800], run_up(DAYS[:800], closings, 0.25, 1), count=30)
+    sales = sales.with_columns(y=np.random.default_rng(0).poisson(sales["truth"]))
+    model = fitted(sales, str(closings[-1] - 1), 1, events=pl.DataFrame({"event": "storm", "date": closings}))
+    rows = model.predict(sales, origin=str(closings[-1] - 1)).join(sales, on=["shop", "day"])
+    covered = poisson.cdf(rows["q0.95"], rows["truth"]) - poisson.cdf(rows["q0.05"] - 1, rows["truth"])
+    assert 0.87 < covered.mean() < 0.97
 
 
 def test_holidays_with_no_effect_change_nothing():

@@ -236,7 +236,12 @@ def _job(
     given_callbacks = attachments.given(callbacks, Callback, "callbacks")
     given_loggers = attachments.given(logger, Logger, "logger")
     if model is not None and not isinstance(model, str):
-        raise OgiveError("model must be a plugin's name. Give a class one with @ogive.register(NAME).")
+        if isinstance(model, type | lightning.LightningModule):
+            raise OgiveError('model must be a plugin\'s name: the text that its class has in @ogive.register("NAME").')
+        raise OgiveError(
+            'model must be a plugin\'s name, such as "bernstein". Put the outcomes in the frame and name their column '
+            "with target=, or use ogive.OgiveRegressor().fit(X, y)."
+        )
     for key in keys.keys() & TOP_KEYS:
         hint = f' To fix the split alone, use overrides=["data.seed={keys[key]}"].' if key == "seed" else ""
         raise OgiveError(f'{key} is a top-level key. Pass it as overrides=["{key}={keys[key]}"].{hint}')
@@ -257,6 +262,8 @@ def _job(
     module_kind = getattr(module, "kind", None)
     if module_kind not in (None, config["data"]["kind"]):
         raise OgiveError(f"{type(module).__name__} holds {module_kind} data. Choose a {module_kind} model with model=.")
+    for key in (keys.keys() & config["model"].keys()) - config["data"].keys() - {"name"}:
+        raise OgiveError(f'{key} is a key of the model. Pass it as overrides=["model.{key}={keys[key]}"].')
     if data is None:
         data = keys.pop("path", None)
     _set_data_keys(config, {key: plain(value) for key, value in keys.items()})

@@ -19,8 +19,9 @@ _TRAIN = """
 
 With no data.path, a bundled example is used.
 
-  model=    tables: embed_mlp, bernstein, vae, linear, mlp; series: lstm, gru, tcn, dense; or your plugin
-  head=     point, quantile, bernstein, normal, student_t, poisson, negbin, bernoulli
+  model=    tables: bernstein, embed_mlp, vae, ft_transformer, linear, mlp; or your plugin
+            series: dense, prior, lstm, gru, tcn, nhits, patchtst, tft
+  head=     point, quantile, bernstein, anchored, normal, student_t, poisson, negbin, bernoulli, multinomial
   data.outcome=  auto, real, positive, count, binary, classes
   data.text=[title]   data.increasing=[size]   data.decreasing=[price]   data.ensemble=[m1,m2]
   optim=    adamw, adam, sgd

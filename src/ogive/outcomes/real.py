@@ -32,7 +32,9 @@ from ogive.predict import (
 from ogive.scoring import Baselines, Chunks, Predictor, uncensored_weights
 from ogive.scoring.regression import ANY_EVENT, LOGIT, Response
 
-_ADVICE = "If the spread depends on the inputs, use head=bernstein. Otherwise add data, or check data.outcome."
+_ADVICE = (
+    "If the spread depends on the inputs, use the bernstein model or head. Otherwise add data, or check data.outcome."
+)
 _RANGES = 100  # times the range of training's outcomes, is as far as a straight line is followed
 _CENSORED_ROUNDS = 3  # of drawing censored outcomes and calibrating on them, after which little changes
 
@@ -41,6 +43,8 @@ _CENSORED_ROUNDS = 3  # of drawing censored outcomes and calibrating on them, af
 _MARGIN, _AMPLE_ROWS, _FEWEST_ROWS = 16, 400, 5
 _UPPER_MARGIN_POWER = 0.3  # on a log scale, the whole margin above the median would multiply the mean
 
+_DEVIATIONS_IN_80 = 2.563  # the width of a normal distribution's 80% interval
+_LEAST_EVENT_FACTOR = 0.1  # a smaller one is a closure, and has no noise to add
 _PINBALL_PER_LOG_LOSS = 3  # the summed pinball loss of an amount that counts as much as a unit of its hurdle's loss
 _ROWS_TO_SEE: dict[Literal[95, 99], int] = {99: 3000, 95: 600}  # held-out amounts that show the tail to a percentile
 
@@ -269,6 +273,18 @@ class RoundedCountOutcome(PositiveOutcome):
 
     def _least_amount(self) -> float:
         return 1.0 if self._has_hurdle else 0.0
+
+    def restored(self, predicted: Tensor, units: Units) -> Tensor:
+        """Where an event quarters a count, the noise of counting only halves. So its quantiles are spread out again."""
+        values = super().restored(predicted, units)
+        if not self.transform.has_events or self.transform.exposure:
+            return values
+        knots, factor = self.quantiles_of(values), units.exposure.clamp(_LEAST_EVENT_FACTOR, 1)
+        low, median, high = (knots[..., place : place + 1] for place in map(grid.place, (0.1, 0.5, 0.9)))
+        variance = ((high - low) / _DEVIATIONS_IN_80).square().clamp(min=1e-12)
+        by_counting = (median * factor / variance).clamp(0, 1)  # the share of the variance
+        stretch = (1 + by_counting * (1 / factor - 1)).sqrt()
+        return torch.cat([median + stretch * (knots - median), values[..., knots.shape[-1] :]], -1)
 
     def baselines(self, data: Prepared, test: Examples) -> Iterator[Chunks]:
         yield from super().baselines(data, test)

@@ -95,7 +95,8 @@ class Catalog:
             raise OgiveError(clash)
         if matches := self._named(group, name):
             return matches[0]
-        hints = [suggestion(name, self.names(group)), *self.failures]
+        advice = f"{suggestion(name, self.names(group))} If it is your own, import it or put its file in plugins/."
+        hints = [advice, *self.failures]
         raise OgiveError(f'the {group} plugin "{name}" is not installed. ' + "\n".join(hints))
 
     def of(self, cls: type) -> Plugin:

@@ -28,6 +28,7 @@ _MOST_BANDS = 12  # a horizon's factors vary in no more stretches than this, how
 _NORMAL_TAIL_LEVELS = {90: (0.5, 0.9), 95: (0.7, 0.95), 99: (0.95, 0.99)}
 _NORMAL_TAIL_PLACES = {start: tuple(map(grid.place, levels)) for start, levels in _NORMAL_TAIL_LEVELS.items()}
 
+_ROUNDING = 1e-5  # of float32, with room to spare
 _NARROWING_POWER = 0.3  # a forecast's factor below 1 is raised to this, since a calm stretch says little of the next
 _FORECAST_MARGIN = 1.5  # over the root of the number of held-out forecasts, is the share that intervals are widened by
 _FEWEST_FORECASTS = 4  # that are counted there, which keeps the margin below 75%
@@ -263,8 +264,8 @@ class Calibration:
 
 
 def has_spread(knots: Tensor) -> bool:
-    """Whether any of these predictions is more than a point."""
-    return bool((knots[..., -1] > knots[..., 0]).any())
+    """Whether any of these predictions is more than a point. Averaging equal numbers can part them in the last bit."""
+    return bool((knots[..., -1] - knots[..., 0] > _ROUNDING * (1 + knots[..., 0].abs())).any())
 
 
 def _median(knots: Tensor) -> Tensor:

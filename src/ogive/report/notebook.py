@@ -22,7 +22,7 @@ def model_summary(targets: Targets) -> str:
     facts = {"Predicts": listing(f"{name} ({model.codec.transform})" for name, model in targets.items())}
     if isinstance(codec, SeriesCodec) and codec.horizon:
         facts["Forecasts"] = f"{codec.horizon:,} steps ahead, from the last {codec.lookback:,}"
-    facts["Inputs"] = listing(dict.fromkeys(column.name for column in codec.spec.columns)) or "none"
+    facts["Inputs"] = listing(f"{column.name} ({column.role})" for column in codec.spec.columns) or "none"
     facts["Learned from"] = f"{codec.spec.examples:,} rows"
     return _summary(f"Ogive model: {blueprint.members} x {blueprint.plugin}", facts, targets.metrics, list(targets))
 

@@ -38,6 +38,11 @@ class Distribution:
     def __init__(self, targets: dict[str, Predicted], copula: Copula) -> None:
         self._targets, self._copula = targets, copula
 
+    def __repr__(self) -> str:
+        return (
+            f"<ogive.Distribution of {len(self):,} rows: see .mean(), .quantile(levels), .cdf(values) and .sample(n)>"
+        )
+
     @classmethod
     def joint(cls, targets: dict[str, Predicted], copula: Copula) -> Self:
         """Make the distribution of these targets' predictions, whose errors go together as the `copula` says."""

@@ -25,6 +25,9 @@ def is_forecast(job: Job) -> bool:
     return bool(job.config["data"]["kind"] == "series" and job.config["data"].get("horizon") != 0)
 
 
+_BASELINE = "The baseline repeats the last cycle."
+
+
 class OnSchedule(Splitter):
     """Forecasts from past origins, as the model would have in use. The arguments are those of `ogive.backtest`."""
 
@@ -114,7 +117,7 @@ def _check_compared(data: dict[str, Any], columns: Sequence[str]) -> None:
 def _description(facts: dict[str, Any]) -> str:
     fits = facts["fits"]
     how = {0: "used as it is", 1: "trained once, on what was known at the first"}.get(fits, f"trained {fits:,} times")
-    return f"{facts['origins']:,} origins, from {facts['start']} to {facts['end']}. The model was {how}."
+    return f"{facts['origins']:,} origins, from {facts['start']} to {facts['end']}. The model was {how}. " + _BASELINE
 
 
 def _predictions(forecasts: dict[str, ScoredRows], columns: Columns) -> pl.DataFrame:
