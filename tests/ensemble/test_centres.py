@@ -6,12 +6,13 @@ import pytest
 import torch
 from sklearn.gaussian_process.kernels import Matern
 from sklearn.kernel_ridge import KernelRidge
-from support.small_models import quick
+from support.small_models import quick, table
 
 import ogive
 from ogive.api.model import targets_of
 from ogive.ensemble import boosting, kernel
 from ogive.ensemble.centres import CentreModule
+from ogive.predict import has_spread
 from ogive.scoring.regression import Response
 
 
@@ -85,3 +86,12 @@ def test_two_peaks_get_a_finer_quantile_function():
     one, two = (pl.DataFrame({"x": x, "y": random.lognormal(gap * (x > 0.5), 1 / (1 + gap))}) for gap in (0, 4))
     degrees = [targets_of(quick(y, "bernstein", steps=1)).first.blueprint.head_arguments["degree"] for y in (one, two)]
     assert degrees == [12, 40]
+
+
+def test_the_floors_beside_a_point_model_are_points_too():
+    """A floor with a spread would win weight for that alone, and pull the centre towards a straight line."""
+    nearly_a_point = torch.full((1, 53), 1.7).index_add(1, torch.tensor([52]), torch.tensor([[2e-7]]))
+    assert not has_spread(nearly_a_point) and has_spread(1e-3 * torch.arange(53.0)[None])
+    model = quick(table(100), "linear", "head=point", "floor=true", steps=2, members=7)
+    floors = targets_of(model).first.ensemble.components[1:]
+    assert floors and all(floor.module.intercept.unique().numel() == 1 for floor in floors)

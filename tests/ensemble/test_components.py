@@ -75,12 +75,3 @@ def test_a_model_with_an_unknown_component_is_refused(with_toy, tmp_path, monkey
     monkeypatch.setattr(LeastSquares, "kind", "another")
     with pytest.raises(ogive.OgiveError, match="components are not ones that this Ogive has"):
         ogive.load(tmp_path)
-
-
-def test_the_floors_beside_a_point_model_are_points_too():
-    """A floor with a spread would win weight for that alone, and pull the centre towards a straight line."""
-    nearly_a_point = torch.full((1, 53), 1.7).index_add(1, torch.tensor([52]), torch.tensor([[2e-7]]))
-    assert not has_spread(nearly_a_point) and has_spread(1e-3 * torch.arange(53.0)[None])
-    model = quick(table(100), "linear", "head=point", "floor=true", steps=2, members=7)
-    floors = targets_of(model).first.ensemble.components[1:]
-    assert floors and all(floor.module.intercept.unique().numel() == 1 for floor in floors)

@@ -193,7 +193,10 @@ def test_with_a_handful_of_yeses_the_chance_is_no_worse_than_a_constant(seed):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("family", "seed"), [("tables", 3), ("tables", 2000), ("tables", 2051), ("series", 2)])
+@pytest.mark.parametrize(
+    ("family", "seed"),
+    [("tables", 3), ("tables", 2000), ("tables", 2051), ("tables", 4249), ("tables", 4274), ("series", 2)],
+)
 def test_a_slice_of_the_search_finds_no_gross_fault(family, seed, monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "scripts")
     verdict, _ = importlib.import_module("bench_truths").judged(family, seed, [])

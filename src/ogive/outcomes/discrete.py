@@ -134,6 +134,18 @@ class CountOutcome(LikelihoodOutcome):
     def responses(self, outcomes: dict[str, Tensor]) -> list[Response]:
         return [Response(outcomes["amount"], outcomes["weight"], LOG, outcomes["exposure"].clamp(min=1e-20).log())]
 
+    def around_lines(self, outcomes: dict[str, Tensor], lines: list[Tensor], usual: Tensor) -> Tensor:
+        """A line explains less than the members, who may even know their rows by heart, so it needs more dispersion."""
+        shape, weight = super().around_lines(outcomes, lines, usual), outcomes["weight"]
+        mean = lines[0].clamp(max=_LARGEST_LOG_RATE).exp() * outcomes["exposure"]
+        excess = (weight * ((outcomes["amount"] - mean) ** 2 - mean)).sum() / (weight * mean**2).sum()
+        log_dispersion, log_odds_of_zero = (self.parameter(name, shape) for name in self.parameters[1:])
+        dispersion = (1 + excess) / (1 + log_odds_of_zero.exp()) - 1  # less what the extra zeros account for
+        is_poisson = log_dispersion < NEVER + 1
+        if not is_poisson and log_dispersion.exp() < dispersion < math.inf:
+            log_dispersion.copy_(dispersion.log())
+        return shape
+
     def limits(self, outcomes: dict[str, Tensor]) -> Limits | None:
         has_outcome = outcomes["weight"] > 0
         rates = outcomes["amount"][has_outcome].clamp(min=1) / outcomes["exposure"][has_outcome]

@@ -214,6 +214,10 @@ class PositiveOutcome(RealOutcome):
             seen = evidence * float((amounts.weight > 0).sum()) / len(held_out.weight)
             percentile: Any = next((level for level, rows in _ROWS_TO_SEE.items() if seen > rows), 90)
             calibration = replace(calibration, normal_tail=percentile)
+            if not task_of(
+                self.codec.spec
+            ).forecasts:  # a few amounts cannot justify a stretch that multiplies the mean
+                calibration = replace(calibration, above=calibration.above.clamp(max=max(seen, 1) ** 0.5))
         link = LinkCorrection.none(len(self.parameters))
         if how and self._has_hurdle:
             hurdle = self.parameter("hurdle", held_out.predicted).reshape(-1, 1).double()
