@@ -47,6 +47,8 @@ def briefly(tmp_path, monkeypatch):
         return make(recipe, length, refit, epochs, steps or 6)
 
     monkeypatch.setattr(Plan, "make", shortened)
+    monkeypatch.setattr("ogive.ensemble.prior._FEWEST_EXAMPLES", 10**9)  # so that it is not fine-tuned
+    monkeypatch.setattr("ogive.ensemble.stacking._most_examples", lambda data, most_outputs: 200)
     monkeypatch.chdir(tmp_path)
 
 
