@@ -24,6 +24,7 @@ set_up() {
         base=$(suitable_python)
         "$base" -m venv "$root/.venv"
     fi
-    (cd "$root" && "$python" -m pip install --quiet --constraint constraints.txt --editable ".${extras:+[$extras]}") >&2
+    (cd "$root" && "$python" -m pip install --quiet --no-compile --constraint constraints.txt --editable ".${extras:+[$extras]}") >&2
+    "$python" -m compileall -qq -j 0 "$root/.venv/lib" 2>/dev/null || true # pip uses one core; some files are only templates
     echo "$wanted" >"$stamp"
 }

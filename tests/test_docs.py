@@ -49,6 +49,7 @@ def briefly(tmp_path, monkeypatch):
     monkeypatch.setattr(Plan, "make", shortened)
     monkeypatch.setattr("ogive.ensemble.prior._FEWEST_EXAMPLES", 10**9)  # so that it is not fine-tuned
     monkeypatch.setattr("ogive.ensemble.stacking._most_examples", lambda data, most_outputs: 200)
+    monkeypatch.setattr("ogive.model.updating._FEWEST_STEPS", 1)
     monkeypatch.chdir(tmp_path)
 
 

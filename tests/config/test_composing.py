@@ -83,7 +83,13 @@ def test_fit_is_silent_writes_nothing_and_repeats(folder, capfd):
 
 
 @pytest.mark.parametrize(
-    ("keys", "advice"), [({"tagret": "y"}, "data.target"), ({"seed": 1}, "overrides="), ({"horizon": 2}, "series")]
+    ("keys", "advice"),
+    [
+        ({"tagret": "y"}, "data.target"),
+        ({"seed": 1}, "overrides="),
+        ({"model": "linear", "horizon": 2}, "series"),
+        ({"dropout": 0.1}, "model.dropout=0.1"),
+    ],
 )
 def test_fit_names_a_wrong_keyword(keys, advice):
     with pytest.raises(ogive.OgiveError, match=advice):

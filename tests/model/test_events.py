@@ -206,7 +206,15 @@ def test_an_elasticity_is_learned_from_the_price_itself():
     share = random.choice([1, 1, 1, 0.9, 0.8, 0.7, 1.1], (40, 53)).repeat(7, 1)
     sales = shops(days, share**-2.0, count=40).with_columns(price=(listed * share).ravel())
     is_known = pl.col("day") < days[-7]
-    model = ogive.fit(sales.filter(is_known).drop("truth"), "dense", **KEYS, horizon=7, future=["price"], test=0)
+    model = ogive.fit(
+        sales.filter(is_known).drop("truth"),
+        "dense",
+        **KEYS,
+        horizon=7,
+        future=["price"],
+        test=0,
+        overrides=["model.members=2", "prior=false"],
+    )
 
     def forecast(cut):
         price = pl.when(is_known).then("price").otherwise(pl.Series(cut * listed.repeat(len(days))))

@@ -134,6 +134,13 @@ def test_a_tables_old_rows_are_known_wherever_they_lie_in_order(y):
         model.update(pl.concat([old, new]).sample(fraction=1, shuffle=True, seed=0))
 
 
+def test_new_rows_that_are_mostly_alike_are_not_taken_for_old_ones():
+    def rare(seed):
+        return pl.DataFrame(np.random.default_rng(seed).random((2, 500)).T < 0.04, ["x", "y"]).cast(pl.Int64)
+
+    assert quick(rare(0), "linear", steps=2).backtest(rare(1)).predictions.height == 500
+
+
 def test_an_alert_of_classes_names_the_class():
     def classed(rows):
         return rows.with_columns(

@@ -1,4 +1,4 @@
-"""The table models, with their defaults, on data whose truth is known."""
+"""The table models, with their defaults but fewer members, on data whose truth is known."""
 
 import numpy as np
 import polars as pl
@@ -15,7 +15,12 @@ def fitted(model, draw, rows=40_000, **keys):
     """With fewer rows, the luck of the sample alone takes up most of the bounds below."""
     random = np.random.default_rng(0)
     x = random.uniform(-1, 1, rows)
-    return ogive.fit(pl.DataFrame({"x": x, "y": draw(x, random)}), model=model, target="y", **{"test": 0} | keys)
+    return ogive.fit(
+        pl.DataFrame({"x": x, "y": draw(x, random)}),
+        model=model,
+        target="y",
+        **{"test": 0, "overrides": ["model.members=6"]} | keys,
+    )
 
 
 def test_line_fit_ends_at_two():

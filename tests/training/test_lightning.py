@@ -46,7 +46,7 @@ def test_every_callback_works_or_gets_a_short_error(name, tmp_path, monkeypatch)
     if name in REFUSED:
         with pytest.raises(ogive.OgiveError, match=f"the callback {name} cannot work in an Ogive run"):
             trained(Net, "auto", val=0.2, trainer=trainer)
-        assert f"`{name}`" in (Path(__file__).parents[2] / "docs" / "plugins.md").read_text("utf-8")
+        assert f"`{name}`" in (Path(__file__).parents[2] / "docs/reference/plugins.md").read_text("utf-8")
     else:
         assert_same(trained(Net, "auto", val=0.2, trainer=trainer)[0], undisturbed())
 

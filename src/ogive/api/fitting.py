@@ -252,11 +252,12 @@ def _job(
         data, keys, overrides = own_data.unpacked(module, keys, overrides)
     if calibrate is not None:
         overrides = [*overrides, f"calibrate={calibrate}"]
+    is_chosen = model or init or resume or any(value_of(overrides, group) for group in ("data", "experiment"))
+    if not is_chosen and keys.get("horizon") is not None and getattr(module, "kind", "series") == "series":
+        model = "dense"
     if model is not None and not value_of(overrides, "model"):
         overrides = [f"model={model}", *overrides]
     config = load_config([*overrides, *_folder_overrides(out=out, init=init, resume=resume)])
-    if model is None and "horizon" in keys and config["data"].get("kind") == "table" and not (init or resume):
-        config = load_config(["model=dense", *overrides, *_folder_overrides(out=out)])
     own_module.refuse(config["model"]["name"])
 
     module_kind = getattr(module, "kind", None)

@@ -11,7 +11,8 @@ from ogive.encoding.encoder import Arrays
 from ogive.files import Table
 
 _HASHED_ROWS, _HASH_RANGE = 64, 2**42 - 11
-_IN_ORDER, _FEWEST_MATCHES = 0.8, 12  # the share and the number of the hashed rows that must lie in their places
+# Beyond what chance would give, this share and this number of the hashed rows must lie in their places.
+_IN_ORDER, _FEWEST_MATCHES = 0.8, 8
 _MOST_COPIES = 100  # of a hashed row, that are tried as its new place
 _DISTINCTIVE = 0.98  # the share of a table's rows that must differ, for a match of hashes to mean anything
 _MOST_MATCHES = 0.25  # the share of the hashed rows that a table of new rows may have
@@ -52,12 +53,15 @@ def _shift(hashes: np.ndarray, rows: np.ndarray, saved: np.ndarray) -> int | Non
 
     Rows may have been added before them, or the earliest dropped.
     """
-    moves = [np.flatnonzero(hashes == each)[:_MOST_COPIES] - row for row, each in zip(rows, saved, strict=True)]
+    copies = [np.flatnonzero(hashes == each) for each in saved]
+    chances = np.array([max(len(places) - 1, 0) for places in copies]) / len(hashes)  # of a match by accident
+    moves = [places[:_MOST_COPIES] - row for row, places in zip(rows, copies, strict=True)]
     shifts, counts = np.unique(np.concatenate([[0], *moves]), return_counts=True)
     for shift in (0, int(shifts[counts.argmax()])):
         is_inside = (rows + shift >= 0) & (rows + shift < len(hashes))
         matches = np.sum(hashes[rows[is_inside] + shift] == saved[is_inside])
-        if matches >= max(_IN_ORDER * is_inside.sum(), min(_FEWEST_MATCHES, len(rows))):
+        by_chance = chances[is_inside].sum()
+        if matches - by_chance >= max(_IN_ORDER * (is_inside.sum() - by_chance), min(_FEWEST_MATCHES, len(rows))):
             return shift
     return None
 
