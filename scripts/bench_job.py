@@ -62,13 +62,15 @@ def measure(folder: Path, options: argparse.Namespace) -> None:
 def in_children(trees: list[Path], folder: Path, options: argparse.Namespace) -> list[dict[str, float]]:
     """One fits after the other. At predicting they take turns, since a machine's speed drifts from second to second."""
     threads = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "POLARS_MAX_THREADS"], "1")
-    line = [sys.executable, __file__, *sys.argv[1:], "--child", str(folder)]
+    line = [sys.executable, __file__, *sys.argv[1:], "--child", str(folder.resolve())]
     children: list[Any] = []
     found = []
     with ExitStack() as running:
         for tree in trees:
             environment = os.environ | threads | {"PYTHONPATH": str(tree / "src")}
-            child = subprocess.Popen(line, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+            child = subprocess.Popen(
+                line, cwd=tree, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+            )
             children.append(running.enter_context(child))
             found.append(json.loads(children[-1].stdout.readline()))
         if options.what == "fit":

@@ -1,6 +1,7 @@
 """Boosted trees as a component. They find steps and sparse interactions, which a smooth network blurs."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import torch
 from torch import Tensor
@@ -57,10 +58,12 @@ class Trees(CentreLearner):
             console.note(f"Boosted trees are left out of the model, as {reason}.")
             return None
         binned, most_trees = boosting.Binned.of(features), min(run.trained_for[0] // _STEPS_PER_TREE + 1, _MOST_TREES)
-        by_fold = [
-            _side_by_side([boosting.boost(binned, response, is_held, most_trees, fold) for response in responses])
-            for fold, is_held in enumerate(held)
-        ]
+
+        def boosted(fold: int) -> dict[str, Tensor]:
+            return _side_by_side([boosting.boost(binned, each, held[fold], most_trees, fold) for each in responses])
+
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:  # growing a tree does not hold Python's lock
+            by_fold = list(pool.map(boosted, range(len(held))))
         whole = {name: torch.cat([each[name] for each in by_fold], 1) for name in ("columns", "edges")}
         whole["leaves"] = torch.cat([each["leaves"] for each in by_fold]) / len(held)
         whole["constant"] = torch.stack([each["constant"] for each in by_fold]).mean(0)
